@@ -1,0 +1,1 @@
+"""The rules, with no I/O: requests, policy, placement and the picker."""

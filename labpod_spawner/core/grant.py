@@ -1,0 +1,87 @@
+"""What a workspace holds while it runs."""
+
+import math
+from dataclasses import dataclass
+
+from .errors import Refused
+from .policy import Policy
+from .request import Mode, Request
+from .wording import counted, gb, listed, quoted
+
+MIN_DEFAULT_MEMORY_MB = 8 * 1024
+HOST_MEMORY_PART = 0.8
+
+
+@dataclass(frozen=True)
+class Grant:
+    """`devices` go into the container. `cards` are the cards they are on, which differ only for a slice."""
+
+    mode: Mode
+    devices: tuple[str, ...] = ()
+    cards: tuple[str, ...] = ()
+    model: str | None = None
+    mig_profile: str | None = None
+    vram_limit_mb: int | None = None
+    compute_percent: int | None = None
+    machine_part: float = 0.0
+
+    def describe(self) -> str:
+        vram = f", {gb(self.vram_limit_mb)}" if self.vram_limit_mb else ""
+        if self.mode == "whole":
+            return f"{counted(len(self.devices), 'whole GPU')}{vram}"
+        if self.mode == "shared":
+            return f"Shared GPU{vram}, {self.compute_percent}% compute"
+        if self.mode == "mig":
+            return f"{self.mig_profile} slice{vram}"
+        return "CPU only"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A workspace's RAM, CPUs and image."""
+
+    memory_mb: int
+    cpus: float | None
+    image: str
+
+    @property
+    def shm_mb(self) -> int:
+        return self.memory_mb // 2
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a workspace gets unless its request says otherwise."""
+
+    image: str
+    host_memory_mb: int
+    memory_mb: int | None = None
+    cpus: float | None = None
+
+    def limits(self, request: Request, grant: Grant) -> Limits:
+        by_part = math.floor(grant.machine_part * HOST_MEMORY_PART * self.host_memory_mb)
+        asked_mb = math.floor((request.memory_gb or 0) * 1024)
+        memory_mb = asked_mb or self.memory_mb or max(by_part, MIN_DEFAULT_MEMORY_MB)
+        # An even figure makes /dev/shm exactly half.
+        return Limits(memory_mb - memory_mb % 2, request.cpus or self.cpus, request.image or self.image)
+
+
+def check_choices(request: Request, policy: Policy, defaults: Defaults) -> None:
+    """Refuse memory, CPUs or an image that the admin does not offer."""
+    for key, asked, most in (
+        ("memory_gb", request.memory_gb, policy.max_memory_gb),
+        ("cpus", request.cpus, policy.max_cpus),
+    ):
+        if asked is None:
+            continue
+        if most is None:
+            raise Refused(f"This hub offers no choice of {key}. Leave it out.")
+        if asked > most:
+            raise Refused(f"{key} cannot be {asked:g}. The most allowed is {most:g}.")
+    images = offered_images(policy, defaults)
+    if request.image is not None and request.image not in images:
+        raise Refused(f"image cannot be {quoted(request.image)}. It must be one of {listed(images)}.")
+
+
+def offered_images(policy: Policy, defaults: Defaults) -> list[str]:
+    return list(dict.fromkeys([defaults.image, *policy.images]))

@@ -1,0 +1,69 @@
+"""The machine's cards and slices at one moment. An unknown figure is None, never 0."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process that holds a device.
+
+    `pid` is the host's, and `inner_pid` the one its owner sees. `grant_id` is None outside any workspace.
+    """
+
+    pid: int
+    used_mb: int | None
+    compute: bool = True
+    name: str = ""
+    inner_pid: int | None = None
+    grant_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Slice:
+    uuid: str
+    profile: str
+    memory_mb: int
+    used_mb: int | None = None
+    processes: tuple[Process, ...] | None = ()
+
+
+@dataclass(frozen=True)
+class Card:
+    """`slices` holds only isolated ones, so a card in MIG mode may have none."""
+
+    uuid: str
+    index: int
+    name: str
+    memory_mb: int | None
+    reserved_mb: int = 0
+    used_mb: int | None = None
+    mig: bool = False
+    slices: tuple[Slice, ...] = ()
+    nvlink_peers: frozenset[str] = frozenset()
+    healthy: bool = True
+    processes: tuple[Process, ...] | None = ()
+
+    @property
+    def usable_mb(self) -> int:
+        """What shares may add up to."""
+        return 0 if self.memory_mb is None else self.memory_mb - self.reserved_mb
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """`fault` says why the driver gave no answer. A machine with no driver has no cards and no fault."""
+
+    cards: tuple[Card, ...] = ()
+    fault: str | None = None
+
+    def devices(self) -> Iterator[tuple[Card, Card | Slice]]:
+        """Every card and slice, each with the card that it is on."""
+        for card in self.cards:
+            yield card, card
+            for piece in card.slices:
+                yield card, piece
+
+
+def outside_processes(device: Card | Slice) -> list[Process]:
+    return [process for process in device.processes or () if process.grant_id is None]

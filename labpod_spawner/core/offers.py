@@ -1,0 +1,135 @@
+"""What the form shows. Every figure comes from the same rules that a start runs."""
+
+from dataclasses import dataclass
+
+from .errors import Busy, Refused
+from .grant import Defaults, Grant, Limits, offered_images
+from .picker import pick
+from .placement import (
+    capped,
+    largest_share,
+    left_of,
+    most_of_one_model,
+    profiles,
+    roomiest,
+    shares_that_fit,
+)
+from .policy import Policy
+from .pool import Pool
+from .request import SIZES, Mode, Request, Size
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a request would get. While it is busy, what it would get on an idle machine."""
+
+    grant: Grant
+    limits: Limits
+    nearest: bool
+    free: int
+    own_limit: bool = False
+
+
+@dataclass(frozen=True)
+class WholeOffer:
+    one: Outcome
+    free: int
+    total: int
+    most: int
+    left_to_user: int | None
+
+
+@dataclass(frozen=True)
+class ShareOffer:
+    default: Outcome
+    most_mb: int
+    most_percent: int
+    room_mb: int
+    room_percent: int
+
+
+@dataclass(frozen=True)
+class SliceOffer:
+    one: Outcome
+    total: int
+
+
+@dataclass(frozen=True)
+class Offers:
+    """A size or mode that can never be granted is left out."""
+
+    policy: Policy
+    sizes: dict[Size, Outcome]
+    cpu: Outcome | None
+    whole: WholeOffer | None
+    shared: ShareOffer | None
+    slices: list[SliceOffer]
+    models: list[str]
+    images: list[str]
+    driver_down: bool
+
+    @property
+    def modes(self) -> list[Mode]:
+        offered: dict[Mode, object] = {
+            "none": self.cpu,
+            "whole": self.whole,
+            "shared": self.shared,
+            "mig": self.slices,
+        }
+        return [mode for mode, offer in offered.items() if offer]
+
+
+def make_offers(pool: Pool, defaults: Defaults) -> Offers:
+    def outcome(request: Request) -> Outcome | None:
+        return _outcome(request, pool, defaults)
+
+    whole = shared = None
+    if one := outcome(Request(gpu_mode="whole")):
+        cards, cap = pool.whole_cards(), pool.policy.max_gpu_count
+        held = sum(len(grant.devices) for grant in pool.mine("whole"))
+        free = sum(map(pool.is_free, cards))
+        whole = WholeOffer(one, free, len(cards), capped(most_of_one_model(cards), cap), left_of(cap, held))
+    if default := outcome(Request(gpu_mode="shared")):
+        shared = ShareOffer(default, *largest_share(pool), *roomiest(pool))
+    return Offers(
+        policy=pool.policy,
+        sizes={size: found for size in SIZES if (found := outcome(Request(size=size)))},
+        cpu=outcome(Request(gpu_mode="none")),
+        whole=whole,
+        shared=shared,
+        slices=[
+            SliceOffer(found, sum(piece.profile == profile for _, piece in pool.slices()))
+            for profile in profiles(pool)
+            if (found := outcome(Request(gpu_mode="mig", mig_profile=profile)))
+        ],
+        models=pool.models(),
+        images=offered_images(pool.policy, defaults),
+        driver_down=pool.inventory.fault is not None,
+    )
+
+
+def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None:
+    try:
+        try:
+            picked, own_limit = pick(request, pool), False
+            free = _free_like(picked.grant, pool)
+        except Busy as busy:
+            picked, own_limit, free = pick(request, pool.idle()), busy.own_limit, 0
+    except (Refused, Busy):
+        return None
+    return Outcome(picked.grant, defaults.limits(request, picked.grant), picked.nearest, free, own_limit)
+
+
+def _free_like(grant: Grant, pool: Pool) -> int:
+    """How many grants like this one the machine has room for."""
+    if grant.mode == "whole":
+        return sum(map(pool.is_free, pool.whole_cards(grant.model)))
+    if grant.mode == "mig":
+        return sum(
+            piece.profile == grant.mig_profile and pool.slice_is_free(card, piece)
+            for card, piece in pool.slices()
+        )
+    if grant.vram_limit_mb and grant.compute_percent:
+        cards = pool.shareable_cards(grant.model)
+        return sum(shares_that_fit(pool, card, grant.vram_limit_mb, grant.compute_percent) for card in cards)
+    return 1

@@ -1,0 +1,226 @@
+"""Which devices a request gets. No function here overbooks, or refuses what fits.
+
+Each raises Refused if the request could not fit on an idle machine, and Busy if it does not fit now.
+"""
+
+from collections.abc import Sequence
+
+from .errors import Busy, Refused
+from .grant import Grant
+from .inventory import Card
+from .pool import Pool, part_of
+from .request import MIN_SHARE_MB
+from .wording import counted, free_now, listed, mb, quoted
+
+
+def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: bool = True) -> Grant:
+    asked = f"You asked for {counted(count, 'whole GPU')}"
+    cards, cap = pool.whole_cards(model), pool.policy.max_gpu_count
+    most = most_of_one_model(cards)
+    if cap is not None and count > cap and cap <= most:
+        raise Refused(f"{asked}, and your limit is {cap}. Choose a gpu_count within it.")
+    if count > most:
+        of_kind = " of one model" if most < len(cards) or model else ""
+        raise Refused(f"{asked}, and this machine offers {most}{of_kind}. Choose a gpu_count within that.")
+    held = sum(len(grant.devices) for grant in pool.mine("whole"))
+    if cap is not None and held + count > cap:
+        raise Busy(f"{asked}, and you already hold {held} of your limit of {cap}.", own_limit=True)
+
+    free = [card for card in cards if pool.is_free(card)]
+    groups = [group for group in _by_model(free) if len(group) >= count]
+    if not groups:
+        now = most_of_one_model(free)
+        reason = f"{asked} and {free_now(now)}{' of one model' if now < len(free) else ''}."
+        raise Busy(reason, f"take {now} now") if now else Busy(reason)
+    sign = -1 if largest else 1
+    group = min(groups, key=lambda group: (group[0].memory_mb is None, sign * (group[0].memory_mb or 0)))
+    chosen = _best_linked(group, count)
+    uuids = tuple(card.uuid for card in chosen)
+    return Grant(
+        "whole",
+        devices=uuids,
+        cards=uuids,
+        model=chosen[0].name,
+        vram_limit_mb=sum(card.memory_mb or 0 for card in chosen) or None,
+        machine_part=count / len(pool.inventory.cards),
+    )
+
+
+def most_of_one_model(cards: Sequence[Card]) -> int:
+    return max(map(len, _by_model(cards)), default=0)
+
+
+def _by_model(cards: Sequence[Card]) -> list[list[Card]]:
+    groups: dict[str, list[Card]] = {}
+    for card in cards:
+        groups.setdefault(card.name, []).append(card)
+    return list(groups.values())
+
+
+def _best_linked(free: list[Card], count: int) -> list[Card]:
+    """The set with the most NVLinks inside it, and then the fewest broken to the cards left free."""
+
+    def links(card: Card, others: Sequence[Card]) -> int:
+        return sum(other.uuid in card.nvlink_peers for other in others)
+
+    def grow(first: Card) -> list[Card]:
+        chosen, rest = [first], [card for card in free if card is not first]
+        while len(chosen) < count:
+            chosen.append(max(rest, key=lambda card: links(card, chosen)))
+            rest.remove(chosen[-1])
+        return chosen
+
+    def cost(chosen: list[Card]) -> tuple[int, int]:
+        return -sum(links(card, chosen) for card in chosen), sum(links(card, free) for card in chosen)
+
+    best = min(map(grow, free), key=cost)
+    return sorted(best, key=lambda card: card.index)
+
+
+def take_share(
+    pool: Pool,
+    fraction: float,
+    memory_mb: int | None = None,
+    percent: int | None = None,
+    model: str | None = None,
+) -> Grant:
+    """A share of `memory_mb` and `percent`. `fraction` of the card stands in for either."""
+    cards, policy = pool.shareable_cards(model), pool.policy
+    if not cards:
+        raise Refused("No card on this machine can be shared. Choose another gpu_mode.")
+    most_mb, most_percent = largest_share(pool, model)
+    if most_mb < MIN_SHARE_MB or most_percent < 1:
+        raise Refused("Your limits allow no shared GPU. Choose another gpu_mode.")
+    if memory_mb and memory_mb > most_mb:
+        raise Refused(
+            f"You asked for a {mb(memory_mb)} share, and the largest allowed is {mb(most_mb)}. "
+            "Choose a gpu_memory_mb within it."
+        )
+    if percent and percent > most_percent:
+        raise Refused(
+            f"You asked for {percent}% of a card's compute, and the most allowed is {most_percent}%. "
+            "Choose a compute_percent within it."
+        )
+    percent = percent or min(part_of(100, fraction), most_percent)
+    sized = [(card, memory_mb or _fraction_mb(card, fraction, most_mb)) for card in cards]
+    least_mb = min(need_mb for _, need_mb in sized)
+    asked = f"You asked for a {mb(least_mb)} share with {percent}% compute"
+
+    left_mb, left_percent = _share_allowance(pool)
+    if left_percent is not None and percent > left_percent:
+        raise Busy(
+            f"{asked}, and {left_percent}% is left of your limit of {policy.max_compute_percent}%.",
+            own_limit=True,
+        )
+    if left_mb is not None and least_mb > left_mb:
+        limit = mb(policy.max_gpu_memory_mb or 0)
+        raise Busy(f"{asked}, and {mb(left_mb)} is left of your limit of {limit}.", own_limit=True)
+
+    fits = [
+        (card, need_mb)
+        for card, need_mb in sized
+        if shares_that_fit(pool, card, need_mb, percent) and (left_mb is None or need_mb <= left_mb)
+    ]
+    if not fits:
+        room_mb, room_percent = roomiest(pool, model)
+        if not room_mb:
+            raise Busy(f"{asked}, and no card has room.")
+        raise Busy(f"{asked}, and it does not fit.", f"take up to {mb(room_mb)} with {room_percent}% now")
+
+    def fullest_then_smallest(fit: tuple[Card, int]) -> tuple[bool, int]:
+        card = fit[0]
+        return not pool.is_shared(card), pool.share_room(card)[0]
+
+    card, need_mb = min(fits, key=fullest_then_smallest)
+    return Grant(
+        "shared",
+        devices=(card.uuid,),
+        cards=(card.uuid,),
+        model=card.name,
+        vram_limit_mb=need_mb,
+        compute_percent=percent,
+        machine_part=need_mb / card.usable_mb / len(pool.inventory.cards),
+    )
+
+
+def _fraction_mb(card: Card, fraction: float, most_mb: int) -> int:
+    return max(MIN_SHARE_MB, min(part_of(card.usable_mb, fraction), most_mb))
+
+
+def shares_that_fit(pool: Pool, card: Card, memory_mb: int, percent: int) -> int:
+    room_mb, room_percent = pool.share_room(card)
+    return min(room_mb // memory_mb, room_percent // percent)
+
+
+def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:
+    """The most VRAM in MB and compute percent that this user could ever get in one share."""
+    card_mb = max((card.usable_mb for card in pool.shareable_cards(model)), default=0)
+    return (
+        capped(card_mb, pool.policy.max_gpu_memory_mb),
+        capped(min(100, pool.card_percent), pool.policy.max_compute_percent),
+    )
+
+
+def _share_allowance(pool: Pool) -> tuple[int | None, int | None]:
+    """What the user's running shares leave of their caps, in MB and percent."""
+    shares, policy = pool.mine("shared"), pool.policy
+    return (
+        left_of(policy.max_gpu_memory_mb, sum(grant.vram_limit_mb or 0 for grant in shares)),
+        left_of(policy.max_compute_percent, sum(grant.compute_percent or 0 for grant in shares)),
+    )
+
+
+def roomiest(pool: Pool, model: str | None = None) -> tuple[int, int]:
+    """The share with the most VRAM that this user could start now, or zeros."""
+    left_mb, left_percent = _share_allowance(pool)
+    rooms = [
+        (capped(room_mb, left_mb), capped(min(100, room_percent), left_percent))
+        for room_mb, room_percent in map(pool.share_room, pool.shareable_cards(model))
+    ]
+    return max((room for room in rooms if room[0] >= MIN_SHARE_MB and room[1]), default=(0, 0))
+
+
+def capped(amount: int, cap: int | None) -> int:
+    return amount if cap is None else min(amount, cap)
+
+
+def left_of(cap: int | None, held: int) -> int | None:
+    return None if cap is None else max(0, cap - held)
+
+
+def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Grant:
+    """A slice of `profile`, or with None the smallest free one."""
+    slices, cap = pool.slices(model), pool.policy.max_mig_slices
+    if not slices:
+        raise Refused("This machine has no MIG slices. Choose another gpu_mode.")
+    if cap == 0:
+        raise Refused("Your limit is 0 MIG slices. Choose another gpu_mode.")
+    matching = [(card, piece) for card, piece in slices if profile in (None, piece.profile)]
+    if not matching:
+        raise Refused(
+            f"mig_profile cannot be {quoted(profile)}. It must be one of {listed(profiles(pool, model))}."
+        )
+    asked = f"You asked for a {profile or 'MIG'} slice"
+    held = len(pool.mine("mig"))
+    if cap is not None and held >= cap:
+        raise Busy(f"{asked}, and you already hold {held} of your limit of {cap}.", own_limit=True)
+    for card, piece in matching:
+        if pool.slice_is_free(card, piece):
+            card_mb = card.memory_mb or sum(each.memory_mb for each in card.slices)
+            return Grant(
+                "mig",
+                devices=(piece.uuid,),
+                cards=(card.uuid,),
+                model=card.name,
+                mig_profile=piece.profile,
+                vram_limit_mb=piece.memory_mb,
+                machine_part=piece.memory_mb / card_mb / len(pool.inventory.cards),
+            )
+    other = next((piece for card, piece in slices if pool.slice_is_free(card, piece)), None)
+    reason = f"{asked} and none is free."
+    raise Busy(reason, f"take a {other.profile} slice now") if other else Busy(reason)
+
+
+def profiles(pool: Pool, model: str | None = None) -> list[str]:
+    """Smallest first."""
+    return list(dict.fromkeys(piece.profile for _, piece in pool.slices(model)))

@@ -1,0 +1,149 @@
+"""The cards, what is held on them, and so what room is left."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Literal
+
+from .errors import Refused
+from .grant import Grant
+from .inventory import Card, Inventory, Slice, outside_processes
+from .policy import Policy
+from .request import MIN_SHARE_MB, Mode
+from .wording import listed, quoted
+
+CardState = Literal["free", "whole", "shared", "mig", "excluded", "unavailable"]
+
+
+class Pool:
+    """One user's view of the machine. `held` is every live grant, and `mine` that user's among them."""
+
+    def __init__(
+        self, inventory: Inventory, policy: Policy, held: Sequence[Grant] = (), mine: Sequence[Grant] = ()
+    ) -> None:
+        self.inventory = inventory
+        self.policy = policy
+        self._mine = mine
+        self.cards = [card for card in inventory.cards if not policy.excludes(card)]
+        self._tenants: dict[str, list[Grant]] = defaultdict(list)
+        for grant in held:
+            for uuid in grant.cards:
+                self._tenants[uuid].append(grant)
+
+    def mine(self, mode: Mode) -> list[Grant]:
+        return [grant for grant in self._mine if grant.mode == mode]
+
+    def idle(self) -> "Pool":
+        """The same machine with nothing running on it."""
+        cards = tuple(
+            replace(
+                card,
+                healthy=True,
+                processes=(),
+                slices=tuple(replace(piece, processes=()) for piece in card.slices),
+            )
+            for card in self.inventory.cards
+        )
+        return Pool(replace(self.inventory, cards=cards), self.policy)
+
+    # What could ever be granted
+
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(card.name for card in self.cards))
+
+    def find_model(self, typed: str | None) -> str | None:
+        """The full name of the model that someone means by "a100" or "RTX 4090"."""
+        if typed is None:
+            return None
+        models, words = self.models(), _words(typed)
+        found = [name for name in models if _words(name) == words] or [
+            name for name in models if words and set(words) <= set(_words(name))
+        ]
+        if len(found) != 1:
+            problem = "is ambiguous" if found else "is not on this machine"
+            raise Refused(f"gpu_model {quoted(typed)} {problem}. Choose from: {listed(found or models)}.")
+        return found[0]
+
+    def _of_model(self, model: str | None) -> list[Card]:
+        if model is not None:
+            return [card for card in self.cards if card.name == model]
+        # A card far smaller than the rest is there to drive a display.
+        largest_mb = max((card.memory_mb or 0 for card in self.cards), default=0)
+        return [card for card in self.cards if card.memory_mb is None or card.memory_mb * 4 >= largest_mb]
+
+    def whole_cards(self, model: str | None = None) -> list[Card]:
+        return [card for card in self._of_model(model) if not card.mig]
+
+    def shareable_cards(self, model: str | None = None) -> list[Card]:
+        return [card for card in self.whole_cards(model) if card.usable_mb >= MIN_SHARE_MB]
+
+    def slices(self, model: str | None = None) -> list[tuple[Card, Slice]]:
+        """Smallest first."""
+        found = [
+            (card, piece)
+            for card in self._of_model(model)
+            for piece in card.slices
+            if not self.policy.excludes(piece)
+        ]
+        return sorted(found, key=lambda pair: (pair[1].memory_mb, pair[1].profile))
+
+    @property
+    def card_percent(self) -> int:
+        """What the compute shares on one card may add up to."""
+        return part_of(100, self.policy.compute_overcommit)
+
+    # What can be granted now
+
+    def is_free(self, card: Card) -> bool:
+        return card.healthy and not self._tenants[card.uuid] and not _computes_outside(card)
+
+    def is_shared(self, card: Card) -> bool:
+        return any(grant.mode == "shared" for grant in self._tenants[card.uuid])
+
+    def slice_is_free(self, card: Card, piece: Slice) -> bool:
+        # A grant from before the card entered MIG mode holds all of it.
+        taken = any(grant.mode != "mig" or piece.uuid in grant.devices for grant in self._tenants[card.uuid])
+        barred = self.policy.excludes(card) or self.policy.excludes(piece)
+        return card.healthy and not taken and not barred and not _computes_outside(piece)
+
+    def share_room(self, card: Card) -> tuple[int, int]:
+        """The VRAM in MB and the compute percent that new shares may still take."""
+        tenants = self._tenants[card.uuid]
+        if not card.healthy or any(grant.mode != "shared" for grant in tenants):
+            return 0, 0
+        outside_mb = sum(process.used_mb or 0 for process in outside_processes(card))
+        return (
+            max(0, card.usable_mb - outside_mb - self.granted_mb(card)),
+            max(0, self.card_percent - sum(grant.compute_percent or 0 for grant in tenants)),
+        )
+
+    def granted_mb(self, card: Card) -> int:
+        return sum((grant.vram_limit_mb or 0) // len(grant.cards) for grant in self._tenants[card.uuid])
+
+    def state(self, card: Card) -> CardState:
+        tenants = self._tenants[card.uuid]
+        if not card.healthy:
+            return "unavailable"
+        if tenants and tenants[0].mode != "none":
+            return tenants[0].mode
+        if self.policy.excludes(card):
+            return "excluded"
+        if card.mig:
+            return "mig"
+        return "free" if self.is_free(card) else "unavailable"
+
+
+def part_of(amount: int, fraction: float) -> int:
+    """floor(amount * fraction) in decimal, so that 0.29 of 100 is 29."""
+    return math.floor(Fraction(str(fraction)) * amount)
+
+
+def _computes_outside(device: Card | Slice) -> bool:
+    return any(process.compute for process in outside_processes(device))
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", name.lower())

@@ -1,0 +1,105 @@
+"""Values as people type them. Options and settings are both read through here.
+
+Each reader returns the clean value, or raises ValueError with what it allows.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+from .wording import listed
+
+MAX_LENGTH = 256
+
+_MB_PER_UNIT = {
+    f"{prefix}{suffix}": 1024**power for power, prefix in enumerate("mgt") for suffix in ("", "b", "i", "ib")
+}
+_GROUPED = re.compile(r"[1-9]\d{0,2}([, _'])\d{3}(\1\d{3})*(\.\d+)?")
+_DECIMAL = re.compile(r"\d+([.,]\d*)?|[.,]\d+")
+_POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+
+
+def text(value: object) -> str:
+    """Text without the padding and invisible characters that pasting brings along."""
+    if not isinstance(value, str) or len(value) > MAX_LENGTH:
+        raise ValueError(f"text of at most {MAX_LENGTH} characters")
+    spaced = " ".join(unicodedata.normalize("NFKC", value).split())
+    return "".join(char for char in spaced if char.isprintable()).strip()
+
+
+def one_of(value: object, allowed: Sequence[str]) -> str:
+    if isinstance(value, str) and len(value) <= MAX_LENGTH and (word := text(value).lower()) in allowed:
+        return word
+    raise ValueError(f"one of {listed(allowed)}")
+
+
+def _quantity(value: object, units: Mapping[str, int], allowed: str) -> tuple[Fraction, str]:
+    """The exact amount, scaled by its unit, and the unit as it was typed."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(allowed)
+    if not isinstance(value, str):
+        if not 0 <= value < 2**53:  # also catches NaN
+            raise ValueError(allowed)
+        return Fraction(str(value)) * units[""], ""
+    match = len(value) <= MAX_LENGTH and re.fullmatch(r"\+?([\d., _']+?) ?([a-z%]*)", text(value).lower())
+    if not match or match[2] not in units:
+        raise ValueError(allowed)
+    digits, unit = match.groups()
+    if _POINT_OR_THOUSANDS.fullmatch(digits) and unit[:1] in ("", "m") and units.get("mb") == units[""]:
+        raise ValueError(f"{allowed}; {digits} is ambiguous, so leave out the point")
+    if _GROUPED.fullmatch(digits):
+        digits = re.sub(r"[, _']", "", digits)
+    elif not _DECIMAL.fullmatch(digits):
+        raise ValueError(allowed)
+    return Fraction(digits.replace(",", ".")) * units[unit], unit
+
+
+def whole_number(value: object, least: int = 1) -> int:
+    allowed = f"a whole number, {least} or more"
+    amount, _ = _quantity(value, {"": 1}, allowed)
+    if amount.denominator != 1 or amount < least:
+        raise ValueError(allowed)
+    return int(amount)
+
+
+def percent(value: object, least: int = 1, most: int | None = 100) -> int:
+    allowed = f"a whole percentage from {least} " + (f"to {most}" if most else "up")
+    amount, _ = _quantity(value, {"": 1, "%": 1, "percent": 1}, allowed)
+    if amount.denominator != 1 or amount < least or (most and amount > most):
+        raise ValueError(allowed)
+    return int(amount)
+
+
+def megabytes(value: object, least: int) -> int:
+    allowed = f"a size of at least {least} MB, such as 8192 or 8 GB"
+    amount, unit = _quantity(value, {"": 1, **_MB_PER_UNIT}, allowed)
+    if amount < least or (amount.denominator != 1 and _MB_PER_UNIT.get(unit, 1) == 1):
+        raise ValueError(allowed)
+    return math.floor(amount)
+
+
+def gigabytes(value: object, least: float) -> float:
+    allowed = f"a size of at least {least:g} GB, such as 16 or 16 GB"
+    amount_mb, _ = _quantity(value, {"": 1024, **_MB_PER_UNIT}, allowed)
+    return _at_least(amount_mb / 1024, least, allowed)
+
+
+def number(value: object, least: float) -> float:
+    allowed = f"a number, {least:g} or more"
+    return _at_least(_quantity(value, {"": 1}, allowed)[0], least, allowed)
+
+
+def fraction(value: object) -> float:
+    allowed = "a fraction from 0.01 to 1, such as 0.25 or 25%"
+    hundredths, _ = _quantity(value, {"": 100, "%": 1}, allowed)
+    if not 1 <= hundredths <= 100:
+        raise ValueError(allowed)
+    return float(hundredths / 100)
+
+
+def _at_least(amount: Fraction, least: float, allowed: str) -> float:
+    if not least <= float(amount) < 2**53:
+        raise ValueError(allowed)
+    return int(amount) if amount.denominator == 1 else float(amount)

@@ -1,0 +1,38 @@
+"""How figures and lists read in messages and pages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def mb(amount_mb: int) -> str:
+    return f"{amount_mb:,} MB"
+
+
+def gb(amount_mb: int) -> str:
+    """A size to read at a glance. Limits that a user may type back use `mb`, which is exact."""
+    if amount_mb < 1024:
+        return mb(amount_mb)
+    return f"{amount_mb / 1024:,.1f}".removesuffix(".0") + " GB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def free_now(count: int) -> str:
+    return "none is free" if count == 0 else f"{count} {'is' if count == 1 else 'are'} free"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "nothing"
+
+
+def quoted(value: object) -> str:
+    """Someone's input, short enough to repeat in a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def suggestion(typed: str, names: Iterable[str]) -> str:
+    close = get_close_matches(typed, list(names), n=1)
+    return f" Did you mean {close[0]}?" if close else ""

@@ -1,0 +1,1 @@
+"""The allocation table and its migrations."""

@@ -1,0 +1,51 @@
+"""The table's rows as frozen values."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..core.grant import Grant, Limits
+
+GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
+
+
+@dataclass(frozen=True)
+class Account:
+    """A Hub user. `key` stays the same through a rename, and is never that of another user."""
+
+    key: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`server` is None once the server or its owner is deleted."""
+
+    id: int
+    account: Account
+    home: str
+    server: str | None
+    options: dict[str, Any] | None
+    message: str | None
+    waiting: bool
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where a grant's container runs."""
+
+    container_id: str
+    pid: int
+    port: int
+    unapplied_limits: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One workspace's hold on a grant."""
+
+    id: str
+    workspace: Workspace
+    state: GrantState
+    grant: Grant
+    limits: Limits
+    placed: Placed | None = None

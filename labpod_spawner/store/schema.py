@@ -1,0 +1,57 @@
+"""The allocation table's columns. Every change here needs a migration beside it."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+metadata = MetaData()
+
+owners = Table(
+    "owners",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("home", Text, nullable=False, unique=True),
+    Column("deleted", Boolean, nullable=False),
+    Index("owners_by_account", "account", unique=True, sqlite_where=text("deleted = 0")),
+    Index("owners_by_name", "name", unique=True, sqlite_where=text("deleted = 0")),
+)
+
+workspaces = Table(
+    "workspaces",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("owner_id", ForeignKey("owners.id"), nullable=False),
+    # NULL once the server is deleted. The row stays, because past grants refer to it.
+    Column("server", Text),
+    Column("options", JSON(none_as_null=True)),
+    Column("message", Text),
+    Column("waiting", Boolean, nullable=False),
+    UniqueConstraint("owner_id", "server"),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("workspace_id", ForeignKey("workspaces.id"), nullable=False),
+    Column("state", Text, nullable=False),
+    Column("granted", JSON, nullable=False),
+    Column("limits", JSON, nullable=False),
+    Column("placed", JSON(none_as_null=True)),
+    Column("reserved_at", Float, nullable=False),
+    Column("released_at", Float),
+    Index("one_live_grant", "workspace_id", unique=True, sqlite_where=text("released_at IS NULL")),
+)
