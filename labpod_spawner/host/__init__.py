@@ -1,0 +1,1 @@
+"""This machine: NVML, Podman, the container spec and homes."""

@@ -1,0 +1,106 @@
+"""Turns a grant into the arguments that create its container. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..store.records import Holding
+from .labels import labels_for
+
+MB = 1024 * 1024
+CPU_PERIOD_US = 100_000
+KIT_PATH = "/run/labpod"
+
+# Both reserve nearly all the VRAM they can see at start-up, which would fill the usage bar.
+SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the admin's spawner settings say about one container."""
+
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    port: int = 8888
+    cdi_kind: str = "nvidia.com/gpu"
+    home_path: str = "/home/jovyan"
+    home_root: Path | None = None
+    data_mounts: Mapping[str, str] = field(default_factory=dict)
+    memory_guarantee_mb: int | None = None
+    relay_hub: bool = True
+    boot_timeout_s: float = 120
+
+
+@dataclass(frozen=True)
+class Site:
+    """What this machine adds. A limit in `unapplied_limits` is one that its cgroups cannot hold."""
+
+    hub: str
+    kit_dir: Path
+    unapplied_limits: tuple[str, ...] = ()
+    new_home_folder: bool = False
+
+
+def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, Any]:
+    """Keyword arguments for podman-py's `containers.create`."""
+    home = holding.workspace.home
+    mounts = [bind(site.kit_dir, KIT_PATH), *(bind(*pair) for pair in launch.data_mounts.items())]
+    volumes = {}
+    if launch.home_root:
+        # `chown` gives a new folder to the image's user. It walks the whole tree, so only then.
+        mounts.append(
+            bind(launch.home_root / home, launch.home_path, read_only=False, chown=site.new_home_folder)
+        )
+    else:
+        volumes[f"labpod-home-{home}"] = {"bind": launch.home_path, "mode": "rw"}
+    return {
+        "name": f"labpod-{home}-{holding.id[:8]}",
+        "image": holding.limits.image,
+        # The image's entrypoint stays: docker-stacks images set up conda there.
+        "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
+        "environment": _environment(holding, launch),
+        "labels": labels_for(holding, site.hub),
+        "working_dir": launch.home_path,
+        "mounts": mounts,
+        "volumes": volumes,
+        "devices": [f"{launch.cdi_kind}={uuid}" for uuid in holding.grant.devices],
+        "ports": {f"{launch.port}/tcp": ("127.0.0.1", 0)},
+        "shm_size": holding.limits.shm_mb * MB,
+        # Without an init, SIGTERM is ignored and each stop waits for SIGKILL.
+        "init": True,
+        # SELinux would otherwise deny the GPU's device nodes and the Hub's socket.
+        "security_opt": ["disable"],
+        **_resources(holding, launch, site),
+    }
+
+
+def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool = False) -> dict[str, Any]:
+    return {"type": "bind", "source": str(source), "target": target, "read_only": read_only, "chown": chown}
+
+
+def _environment(holding: Holding, launch: Launch) -> dict[str, str]:
+    limits = holding.limits
+    return {
+        "HOME": launch.home_path,
+        **(SHARE_ENVIRONMENT if holding.grant.mode == "shared" else {}),
+        **launch.environment,
+        "MEM_LIMIT": str(limits.memory_mb * MB),
+        **({"CPU_LIMIT": str(limits.cpus)} if limits.cpus else {}),
+        **({"LABPOD_HUB_SOCKET": f"{KIT_PATH}/hub.sock"} if launch.relay_hub else {}),
+        # With NVIDIA's legacy hook installed, an image's own "all" would expose every card.
+        "NVIDIA_VISIBLE_DEVICES": "void",
+    }
+
+
+def _resources(holding: Holding, launch: Launch, site: Site) -> dict[str, int]:
+    limits, resources = holding.limits, {}
+    if "memory" not in site.unapplied_limits:
+        # Swap would otherwise come on top of the limit.
+        resources["mem_limit"] = resources["memswap_limit"] = limits.memory_mb * MB
+        if launch.memory_guarantee_mb:
+            resources["mem_reservation"] = min(launch.memory_guarantee_mb, limits.memory_mb) * MB
+    if limits.cpus and "cpu" not in site.unapplied_limits:
+        resources["cpu_period"] = CPU_PERIOD_US
+        resources["cpu_quota"] = round(limits.cpus * CPU_PERIOD_US)
+    return resources

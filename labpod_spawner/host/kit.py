@@ -1,0 +1,80 @@
+"""The folder that every workspace mounts read-only: the launcher, and a socket that leads to the Hub.
+
+A container cannot reach a Hub that listens on loopback, and a socket needs no network setup at all.
+"""
+
+import asyncio
+import os
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+def write_kit(folder: Path) -> None:
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o755)
+    replace_file(folder / "launch.py", Path(__file__).with_name("launch.py").read_bytes())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, and whoever has the old one open keeps it."""
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            os.fchmod(descriptor, 0o644)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def listen(folder: Path) -> socket.socket:
+    """Running workspaces mount the folder, so they find the new socket after a Hub restart."""
+    path = folder / "hub.sock"
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    # A socket's address holds only 107 bytes, and the folder's own path may be longer.
+    directory = os.open(folder, os.O_PATH)
+    try:
+        listener.bind(f"/proc/self/fd/{directory}/{path.name}")
+    finally:
+        os.close(directory)
+    path.chmod(0o666)
+    return listener
+
+
+async def relay_to_hub(listener: socket.socket, hub_bind_url: str) -> asyncio.AbstractServer:
+    url = urlsplit(hub_bind_url)
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError):
+                if url.scheme == "http+unix":
+                    hub_reader, hub_writer = await asyncio.open_unix_connection(unquote(url.netloc))
+                else:
+                    everywhere = {None: "127.0.0.1", "*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+                    host = everywhere.get(url.hostname, url.hostname)
+                    hub_reader, hub_writer = await asyncio.open_connection(host, url.port or 80)
+                try:
+                    await asyncio.gather(_copy(reader, hub_writer), _copy(hub_reader, writer))
+                finally:
+                    hub_writer.close()
+        finally:
+            writer.close()
+
+    return await asyncio.start_unix_server(relay, sock=listener, backlog=1024)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+            await writer.drain()
+    with suppress(OSError, RuntimeError):
+        writer.write_eof()

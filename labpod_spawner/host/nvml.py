@@ -1,0 +1,165 @@
+"""Reads the cards from NVML. Any call here can hang on a sick card: go through `gpus.py`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pynvml
+
+from ..core.inventory import Card, Inventory, Process, Slice
+
+MB = 1024 * 1024
+T = TypeVar("T")
+
+_WOULD_NOT_SAY = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+)
+_EMPTY_MIG_SLOT = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+
+
+class Nvml:
+    """Stays initialised between reads, which is slow to do on real cards, and starts over after an error."""
+
+    def __init__(self) -> None:
+        self._ready = False
+        self._last: dict[int, Card] = {}
+        self._links: dict[tuple[str, str], bool] = {}
+
+    def read(self) -> Inventory:
+        try:
+            if not self._ready:
+                pynvml.nvmlInit()
+                self._ready = True
+            cards = self._cards()
+        except pynvml.NVMLError as error:
+            self._start_over()
+            if _code(error) == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+                return Inventory()
+            return self.last_known(f"NVML failed: {error}")
+        self._last = {card.index: card for card in cards}
+        return Inventory(tuple(cards))
+
+    def last_known(self, fault: str) -> Inventory:
+        return Inventory(tuple(map(_sick, self._last.values())), fault)
+
+    def _start_over(self) -> None:
+        if self._ready:
+            self._ready = False
+            try:
+                pynvml.nvmlShutdown()
+            except pynvml.NVMLError:
+                return
+
+    def _cards(self) -> list[Card]:
+        found, sick = [], []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                found.append((handle, _card(handle, index)))
+            except pynvml.NVMLError:
+                sick.append(_sick(self._last.get(index) or Card(f"unknown-{index}", index, "Unknown", None)))
+        whole = [(handle, card) for handle, card in found if not card.mig]
+        linked = [
+            card if card.mig else replace(card, nvlink_peers=self._peers(handle, card, whole))
+            for handle, card in found
+        ]
+        return sorted(linked + sick, key=lambda card: card.index)
+
+    def _peers(self, handle: Any, card: Card, others: list[tuple[Any, Card]]) -> frozenset[str]:
+        peers = set()
+        for other_handle, other in others:
+            pair = (card.uuid, other.uuid)
+            if pair not in self._links:
+                self._links[pair] = other is not card and _joined_by_nvlink(handle, other_handle)
+            if self._links[pair]:
+                peers.add(other.uuid)
+        return frozenset(peers)
+
+
+def _code(error: Any) -> int:
+    return int(error.value)
+
+
+def _sick(card: Card) -> Card:
+    slices = tuple(replace(piece, used_mb=None, processes=None) for piece in card.slices)
+    return replace(card, healthy=False, used_mb=None, processes=None, slices=slices)
+
+
+def _optional(call: Callable[..., T], *arguments: Any, absent: tuple[int, ...] = _WOULD_NOT_SAY) -> T | None:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if _code(error) in absent:
+            return None
+        raise
+
+
+def _joined_by_nvlink(first: Any, second: Any) -> bool:
+    try:
+        status = pynvml.nvmlDeviceGetP2PStatus(first, second, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    except pynvml.NVMLError:
+        return False
+    return bool(status == pynvml.NVML_P2P_STATUS_OK)
+
+
+def _memory_mb(handle: Any) -> tuple[int | None, int, int | None]:
+    """Total, reserved and used. Only the v2 call tells reserved from used."""
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    if memory is None:
+        return None, 0, None
+    return memory.total // MB, -(-memory.reserved // MB), memory.used // MB
+
+
+def _card(handle: Any, index: int) -> Card:
+    current_and_pending = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+    mig = current_and_pending is not None and current_and_pending[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    total_mb, reserved_mb, used_mb = _memory_mb(handle)
+    slices = _slices(handle) if mig else ()
+    if used_mb is None and slices and all(piece.used_mb is not None for piece in slices):
+        used_mb = sum(piece.used_mb or 0 for piece in slices)
+    return Card(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        index=index,
+        name=pynvml.nvmlDeviceGetName(handle),
+        memory_mb=total_mb,
+        reserved_mb=reserved_mb,
+        used_mb=used_mb,
+        mig=mig,
+        slices=slices,
+        # A card in MIG mode tells only root, so each slice is asked for its own.
+        processes=() if mig else _processes(handle),
+    )
+
+
+def _slices(card: Any) -> tuple[Slice, ...]:
+    slices = []
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        handle = _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot, absent=_EMPTY_MIG_SLOT)
+        if handle is None:
+            continue
+        profile = pynvml.nvmlDeviceGetName(handle).rpartition("MIG ")[2].lower()
+        total_mb, _, used_mb = _memory_mb(handle)
+        # Compute instances, such as 1c.3g.40gb, share their memory with their siblings.
+        if total_mb and not re.match(r"\d+c\.", profile):
+            uuid = pynvml.nvmlDeviceGetUUID(handle)
+            slices.append(Slice(uuid, profile, total_mb, used_mb, _processes(handle)))
+    return tuple(slices)
+
+
+def _processes(handle: Any) -> tuple[Process, ...] | None:
+    compute = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    if compute is None:
+        return None
+    graphics = _optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    # A process that does both is in both lists, with the same memory.
+    found = {
+        each.pid: Process(
+            each.pid, None if each.usedGpuMemory is None else each.usedGpuMemory // MB, computes
+        )
+        for listed, computes in ((graphics, False), (compute, True))
+        for each in listed
+    }
+    return tuple(found.values())

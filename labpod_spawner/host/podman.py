@@ -1,0 +1,151 @@
+"""Everything we ask of Podman. "It did not answer" and "it is not there" are never confused."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from podman import PodmanClient
+from podman.domain.containers import Container as ClientContainer
+from podman.errors import APIError, ImageNotFound, NotFound
+
+from ..core.errors import StartFailed
+
+CALL_TIMEOUT_S = 120
+STOP_GRACE_S = 10
+LOG_LINES = 20
+
+
+class PodmanDown(StartFailed):
+    def __init__(self, url: str) -> None:
+        super().__init__(
+            "Podman, which runs the workspaces, is not answering. Please tell your admin.",
+            f"Podman does not answer at {url}. Run `systemctl enable --now podman.socket` "
+            "(with --user if it is rootless), or correct c.LabPodSpawner.podman_url.",
+        )
+
+
+class PodmanRefused(StartFailed):
+    """Podman answered with an error. `detail` holds its words."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__("Podman could not run your workspace. Please tell your admin.", said)
+
+
+@dataclass(frozen=True)
+class Container:
+    """`exit_code` is None until it has run and ended."""
+
+    id: str
+    labels: Mapping[str, str]
+    running: bool
+    exit_code: int | None
+    pid: int
+    port: int | None
+
+
+def default_url() -> str:
+    runtime_dir = (
+        "/run" if os.geteuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
+    )
+    return os.environ.get("CONTAINER_HOST") or f"unix://{runtime_dir}/podman/podman.sock"
+
+
+class Podman:
+    """Blocking and thread-safe."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._client = PodmanClient(base_url=url, timeout=CALL_TIMEOUT_S, max_pool_size=64)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            if error.status_code is None:
+                raise PodmanDown(self.url) from error
+            raise PodmanRefused(error.explanation or str(error)) from error
+        except OSError as error:
+            raise PodmanDown(self.url) from error
+
+    def cgroup_controllers(self) -> list[str]:
+        with self._asking():
+            return list(self._client.info()["host"].get("cgroupControllers") or [])
+
+    def has_image(self, image: str) -> bool:
+        with self._asking():
+            return bool(self._client.images.exists(image))
+
+    def pull(self, image: str) -> Iterator[int]:
+        """Yields the bytes fetched so far. It gives up only when nothing arrives for CALL_TIMEOUT_S."""
+        layers: dict[str, int] = {}
+        with self._asking():
+            events: Any = self._client.images.pull(image, stream=True, decode=True)
+            for event in events:
+                if said := event.get("error") or event.get("errorDetail", {}).get("message"):
+                    raise PodmanRefused(said)
+                if current := (event.get("progressDetail") or {}).get("current"):
+                    layers[event.get("id", "")] = current
+                yield sum(layers.values())
+
+    def containers(self, label: str, value: str) -> list[Container]:
+        with self._asking():
+            listed = self._client.containers.list(all=True, filters=[f"label={label}={value}"])
+        return [_from_list(each.attrs) for each in listed]
+
+    def inspect(self, container_id: str) -> Container | None:
+        with self._asking(), suppress(NotFound):
+            return _from_inspect(self._client.containers.get(container_id).attrs)
+        return None
+
+    def create(self, spec: Mapping[str, Any]) -> str:
+        with self._asking():
+            try:
+                return str(self._client.containers.create(**spec).id)
+            except ImageNotFound as error:
+                raise PodmanRefused(f"The image {spec['image']} is missing.") from error
+
+    def start(self, container_id: str) -> None:
+        with self._asking():
+            self._handle(container_id).start()
+
+    def last_output(self, container_id: str) -> str:
+        with self._asking(), suppress(NotFound):
+            frames: Any = self._handle(container_id).logs(tail=LOG_LINES)
+            return b"".join(frames).decode(errors="replace").strip()
+        return ""
+
+    def remove(self, container: Container) -> None:
+        """SIGTERM, then SIGKILL after STOP_GRACE_S. Named volumes stay."""
+        with self._asking(), suppress(NotFound):
+            if container.running:
+                self._handle(container.id).stop(timeout=STOP_GRACE_S, ignore=True)
+            self._client.containers.remove(container.id, force=True, v=True)
+
+    def _handle(self, container_id: str) -> ClientContainer:
+        handle: Any = self._client.containers.prepare_model(attrs={"Id": container_id})
+        return handle  # type: ignore[no-any-return]
+
+
+def _container(attrs: Any, labels: Any, status: str, state: Any, port: Any) -> Container:
+    return Container(
+        id=attrs["Id"],
+        labels=labels or {},
+        running=status in ("running", "paused", "stopping"),
+        exit_code=state["ExitCode"] if status in ("exited", "stopped") else None,
+        pid=state["Pid"],
+        port=int(port) if port else None,
+    )
+
+
+def _from_list(attrs: Any) -> Container:
+    port = next((each["host_port"] for each in attrs.get("Ports") or []), None)
+    return _container(attrs, attrs["Labels"], attrs["State"], attrs, port)
+
+
+def _from_inspect(attrs: Any) -> Container:
+    bindings = (attrs["NetworkSettings"].get("Ports") or {}).values()
+    port = next((each[0]["HostPort"] for each in bindings if each), None)
+    return _container(attrs, attrs["Config"]["Labels"], attrs["State"]["Status"], attrs["State"], port)

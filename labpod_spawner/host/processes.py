@@ -1,0 +1,76 @@
+"""Which container each GPU process is in. NVML gives only the host's pids."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.inventory import Inventory, Process
+
+MAX_NAME_LENGTH = 120
+
+
+def attribute(inventory: Inventory, by_container: Mapping[str, str], by_pid: Mapping[int, str]) -> Inventory:
+    """Fill in each process's grant, from its container's id or its container's first process."""
+
+    def place(process: Process) -> Process:
+        status = _status(process.pid)
+        return replace(
+            process,
+            name=_command(process.pid) or status.get("Name", ""),
+            inner_pid=int(status["NSpid"].split()[-1]) if "NSpid" in status else None,
+            grant_id=_grant_of(process.pid, by_container, by_pid),
+        )
+
+    def placed(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:
+        return processes and tuple(map(place, processes))
+
+    cards = tuple(
+        replace(
+            card,
+            processes=placed(card.processes),
+            slices=tuple(replace(piece, processes=placed(piece.processes)) for piece in card.slices),
+        )
+        for card in inventory.cards
+    )
+    return replace(inventory, cards=cards)
+
+
+def _grant_of(pid: int, by_container: Mapping[str, str], by_pid: Mapping[int, str]) -> str | None:
+    if found := re.search(r"libpod-([0-9a-f]{64})", _read(pid, "cgroup")):
+        return by_container.get(found[1])
+    # Rootless Podman on cgroup v1 gives a container no cgroup, but it still has its own pid namespace.
+    namespace = _pid_namespace(pid)
+    if namespace is None or namespace == _pid_namespace(os.getpid()):
+        return None
+    return next((grant for first, grant in by_pid.items() if _pid_namespace(first) == namespace), None)
+
+
+def _pid_namespace(pid: int) -> str | None:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/pid")
+    except OSError:
+        return None
+
+
+def _read(pid: int, name: str) -> str:
+    try:
+        with Path(f"/proc/{pid}/{name}").open("rb") as file:
+            return file.read(8192).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _status(pid: int) -> dict[str, str]:
+    lines = (line.partition(":") for line in _read(pid, "status").splitlines())
+    return {key: value.strip() for key, _, value in lines}
+
+
+def _command(pid: int) -> str:
+    program, *arguments = _read(pid, "cmdline").split("\0")
+    return " ".join([program.rpartition("/")[2], *arguments]).strip()[:MAX_NAME_LENGTH]
+
+
+def host_memory_mb() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20

@@ -1,0 +1,1 @@
+"""Start, stop and sweep: the only code that changes both the table and Podman."""

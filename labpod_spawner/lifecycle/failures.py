@@ -1,0 +1,57 @@
+"""Says why a start failed: to the user in plain words, and to the admin with the fix."""
+
+import re
+from collections.abc import Iterable
+
+from ..core.errors import StartFailed
+from ..host.container import Launch
+from ..host.launch import NO_COMMAND
+from ..host.podman import PodmanRefused
+from ..store.records import Holding
+
+MAX_OUTPUT_CHARS = 2000
+
+
+def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
+    return StartFailed(
+        f"The image {image} is not on this machine and could not be downloaded. Please tell your admin.",
+        f"Pulling {image} failed: {error.detail}. Check the image's name, or run `podman pull {image}`.",
+    )
+
+
+def container_failed(holding: Holding, error: PodmanRefused) -> StartFailed:
+    if holding.grant.devices and "CDI" in error.detail:
+        return StartFailed(
+            "The GPU could not be attached to your workspace. Please tell your admin. CPU only still works.",
+            f"{error.detail}. The CDI spec is missing or out of date: run "
+            "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`.",
+        )
+    return error
+
+
+def server_failed(
+    holding: Holding, launch: Launch, what: str, exit_code: int | None, output: str
+) -> StartFailed:
+    image = holding.limits.image
+    if f"labpod: {launch.command[0]} is not" in output or (
+        exit_code in (1, NO_COMMAND) and re.search(r"python3\W.*(No such file|not found)", output)
+    ):
+        return StartFailed(
+            f"The image {image} has no {launch.command[0]}, so it cannot be a workspace. "
+            "Please tell your admin.",
+            f"{image} needs python3 and {launch.command[0]} on its PATH. "
+            "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile.",
+        )
+    secrets = [
+        value for name, value in launch.environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)
+    ]
+    output = _without(secrets, output)[-MAX_OUTPUT_CHARS:]
+    return StartFailed(
+        f"Your server {what}. " + (f"Its last output:\n{output}" if output else "It printed nothing.")
+    )
+
+
+def _without(secrets: Iterable[str], output: str) -> str:
+    for secret in filter(None, secrets):
+        output = output.replace(secret, "[hidden]")
+    return re.sub(r"\x1b\[[0-9;]*m", "", output)

@@ -1,0 +1,204 @@
+"""Starting a workspace. The row comes before the container, and a start that fails holds nothing."""
+
+import http.client
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+from ..core.errors import Busy, LabPodError, StartFailed
+from ..core.grant import Defaults, Grant, Limits, check_choices
+from ..core.inventory import Inventory
+from ..core.picker import pick
+from ..core.request import Request
+from ..core.wording import gb
+from ..host.container import Launch, Site, container_spec
+from ..host.podman import PodmanRefused
+from ..store.records import Account, GrantState, Holding, Placed, Workspace
+from . import failures
+from .machine import Machine
+from .stop import release
+
+PROBE_EVERY_S = 0.025
+INSPECT_EVERY_S = 0.5
+PULL_REPORT_EVERY_S = 2
+
+log = logging.getLogger(__name__)
+
+
+class Cancelled(LabPodError):
+    def __init__(self) -> None:
+        super().__init__("Its start was cancelled.")
+
+
+@dataclass
+class Start:
+    """One attempt. `run` blocks, and gives up soon after `abort` is set."""
+
+    machine: Machine
+    account: Account
+    server: str
+    request: Request
+    defaults: Defaults
+    launch: Launch
+    report: Callable[[int, str], None] = lambda percent, message: None
+    abort: threading.Event = field(default_factory=threading.Event)
+
+    def run(self) -> Placed:
+        """Raises Refused before anything is written, and Busy once the request is saved."""
+        table = self.machine.table
+        self.report(5, f"Checking your request: {self.request.describe()}")
+        check_choices(self.request, self.machine.policy, self.defaults)
+        busy = self._busy_now()
+        workspace = table.save_request(self.account, self.server, self.request.to_options())
+        try:
+            if busy:
+                raise busy
+            self._have_image(self.request.image or self.defaults.image)
+            with self.machine.claims.claim(workspace):
+                return self._start_claimed(workspace)
+        except LabPodError as error:
+            table.tell(workspace, str(error), waiting=isinstance(error, Busy))
+            raise
+
+    def _busy_now(self) -> Busy | None:
+        """An early answer, so that nobody waits for a download only to be refused."""
+        live = self.machine.table.live()
+        mine = self.machine.table.workspace(self.account, self.server)
+        others = [holding for holding in live if mine is None or holding.workspace.id != mine.id]
+        try:
+            self._choose(self._inventory(live), others)
+        except Busy as busy:
+            return busy
+        return None
+
+    def _inventory(self, live: Sequence[Holding]) -> Inventory:
+        # A CPU workspace starts even while the driver hangs.
+        return self.machine.inventory(live, max_age_s=0) if self.request.wants_gpu else Inventory()
+
+    def _choose(self, inventory: Inventory, live: Sequence[Holding]) -> tuple[Grant, Limits]:
+        grant = pick(self.request, self.machine.pool_of(inventory, live, self.account.name)).grant
+        return grant, self.defaults.limits(self.request, grant)
+
+    def _have_image(self, image: str) -> None:
+        if self.machine.podman.has_image(image):
+            return
+        self.report(10, f"Downloading {image}. No GPU is held meanwhile.")
+        reported_at = time.monotonic()
+        try:
+            for fetched in self.machine.podman.pull(image):
+                self._check_abort()
+                if fetched and time.monotonic() - reported_at > PULL_REPORT_EVERY_S:
+                    reported_at = time.monotonic()
+                    self.report(15, f"Downloading {image}: {gb(fetched // 2**20)} so far")
+        except PodmanRefused as error:
+            raise failures.pull_failed(image, error) from error
+
+    def _start_claimed(self, workspace: Workspace) -> Placed:
+        self._check_abort()
+        table = self.machine.table
+        # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
+        if leftover := table.held_by(workspace):
+            release(self.machine, leftover)
+        inventory = self._inventory(table.live())
+        holding = table.reserve(workspace, lambda live: self._choose(inventory, live))
+        try:
+            self.report(30, f"Granted: {holding.grant.describe()}")
+            holding = self._advance(holding, "starting")
+            placed = self._run_container(holding)
+            holding = self._advance(holding, "starting", placed)
+            self.report(70, "Waiting for the server to answer")
+            self._wait_for_server(holding, placed)
+            self._advance(holding, "running")
+            return placed
+        except BaseException:
+            try:
+                release(self.machine, holding)
+            except StartFailed as error:
+                log.warning("A failed start's grant will be released later. %s", error.detail)
+            raise
+
+    def _advance(self, holding: Holding, state: GrantState, placed: Placed | None = None) -> Holding:
+        self._check_abort()
+        if not self.machine.table.advance(holding, [holding.state], state, placed=placed):
+            raise Cancelled
+        return replace(holding, state=state)
+
+    def _check_abort(self) -> None:
+        if self.abort.is_set():
+            raise Cancelled
+
+    def _run_container(self, holding: Holding) -> Placed:
+        podman, limits = self.machine.podman, holding.limits
+        unapplied = self.machine.unapplied_limits(limits)
+        site = Site(self.machine.hub, self.machine.kit_dir, unapplied, self._make_home_folder(holding))
+        try:
+            self.report(
+                40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
+            )
+            container_id = podman.create(container_spec(holding, self.launch, site))
+            self._check_abort()
+            self.report(55, "Starting the container")
+            podman.start(container_id)
+        except PodmanRefused as error:
+            raise failures.container_failed(holding, error) from error
+        container = podman.inspect(container_id)
+        if not (container and container.running and container.port):
+            raise self._ended(holding, container_id, container.exit_code if container else None)
+        return Placed(container_id, container.pid, container.port, unapplied)
+
+    def _make_home_folder(self, holding: Holding) -> bool:
+        """True if the home is a host folder with nothing in it yet."""
+        if self.launch.home_root is None:
+            return False
+        folder = self.launch.home_root / holding.workspace.home
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StartFailed(
+                "Your home folder could not be made. Please tell your admin.",
+                f"{error}. The Hub must be able to write to c.LabPodSpawner.home_root.",
+            ) from error
+        try:
+            return not any(folder.iterdir())
+        except PermissionError:  # It already belongs to the image's user.
+            return False
+
+    def _wait_for_server(self, holding: Holding, placed: Placed) -> None:
+        """The Hub's own probe backs off, and would add about a second."""
+        path = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path + "api"
+        began_at = inspected_at = time.monotonic()
+        while not answers(placed.port, path):
+            if self.abort.wait(PROBE_EVERY_S):
+                raise Cancelled
+            now = time.monotonic()
+            if now - began_at > self.launch.boot_timeout_s:
+                what = f"did not answer within {self.launch.boot_timeout_s:g} s"
+                output = self.machine.podman.last_output(placed.container_id)
+                raise failures.server_failed(holding, self.launch, what, None, output)
+            if now - inspected_at > INSPECT_EVERY_S:
+                inspected_at = now
+                container = self.machine.podman.inspect(placed.container_id)
+                if not (container and container.running):
+                    raise self._ended(
+                        holding, placed.container_id, container.exit_code if container else None
+                    )
+
+    def _ended(self, holding: Holding, container_id: str, exit_code: int | None) -> StartFailed:
+        what = "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
+        output = self.machine.podman.last_output(container_id)
+        return failures.server_failed(holding, self.launch, what, exit_code, output)
+
+
+def answers(port: int, path: str) -> bool:
+    """Podman's port accepts connections before the server does, so only an HTTP answer counts."""
+    try:
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=1)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status < 500
+    except (OSError, http.client.HTTPException):
+        return False

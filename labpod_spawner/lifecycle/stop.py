@@ -1,0 +1,41 @@
+"""Giving a grant back. It is released only once Podman confirms that its container is gone."""
+
+from ..core.wording import gb
+from ..host.podman import Container, PodmanRefused
+from ..store.records import Account, Holding
+from .machine import Machine
+
+SIGKILL_EXIT = 137
+
+
+def stop_workspace(machine: Machine, account: Account, server: str) -> None:
+    if workspace := machine.table.workspace(account, server):
+        with machine.claims.claim(workspace):
+            if holding := machine.table.held_by(workspace):
+                release(machine, holding)
+
+
+def release(machine: Machine, holding: Holding, why: str | None = None) -> None:
+    """The caller holds the claim. If this raises, the grant stays held and `reconcile` finishes the job."""
+    machine.table.advance(holding, ("reserved", "starting", "running"), "releasing", message=why)
+    # A reserved row has no container: it moves on to "starting" before one is asked for.
+    if holding.state != "reserved" and (container := machine.container_of(holding)):
+        machine.podman.remove(container)
+        if machine.podman.inspect(container.id):
+            raise PodmanRefused(f"Container {container.id[:12]} is still there after its removal.")
+    machine.table.advance(holding, ["releasing"], "released")
+
+
+def why_it_ended(holding: Holding, container: Container | None) -> str:
+    if container is None:
+        return "Its container was removed outside the Hub."
+    if container.exit_code is None:
+        return "Its container stopped, most likely because the machine restarted."
+    if container.exit_code == SIGKILL_EXIT:
+        return (
+            f"It was killed, most likely for passing its {gb(holding.limits.memory_mb)} memory limit. "
+            "Files in /dev/shm count towards that limit."
+        )
+    if container.exit_code == 0:
+        return "Its server shut down."
+    return f"Its server ended with exit code {container.exit_code}."
