@@ -1,0 +1,1 @@
+"""The labpod-spawner command."""

@@ -1,0 +1,1 @@
+"""A whole hub on loopback, with a Podman of its own."""

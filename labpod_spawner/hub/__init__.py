@@ -1,0 +1,1 @@
+"""What runs inside JupyterHub: settings, the form and the spawner."""

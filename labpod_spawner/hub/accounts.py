@@ -1,0 +1,59 @@
+"""Who a Hub user is, through renames and deletions. The Hub has no hook for them: we watch its database."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from jupyterhub import orm
+from sqlalchemy import event, inspect
+from sqlalchemy.orm import Session, object_session
+
+from ..store.records import Account
+
+log = logging.getLogger(__name__)
+
+_CHANGES = "labpod_changes"
+
+
+class Registrar(Protocol):
+    def rename_user(self, account: Account, new_name: str | None) -> None:
+        """Returns at once. A new name of None is a deletion."""
+
+
+_registrar: Callable[[], Registrar] | None = None
+
+
+def account_of(user: Any, name: str | None = None) -> Account:
+    # SQLite gives a deleted user's id to the next new one, so the id alone would not do.
+    return Account(f"{user.id}:{user.created.isoformat() if user.created else ''}", name or user.name)
+
+
+def follow_changes(registrar: Callable[[], Registrar]) -> None:
+    global _registrar
+    if _registrar is None:
+        event.listen(orm.User, "after_update", _updated)
+        event.listen(orm.User, "before_delete", _deleted)
+        event.listen(Session, "after_commit", _committed)
+        event.listen(Session, "after_rollback", lambda session: session.info.pop(_CHANGES, None))
+    _registrar = registrar
+
+
+def _note(user: orm.User, account: Account, new_name: str | None) -> None:
+    if session := object_session(user):
+        session.info.setdefault(_CHANGES, []).append((account, new_name))
+
+
+def _updated(mapper: Any, connection: Any, user: Any) -> None:
+    history = inspect(user).attrs.name.history
+    if history.added:
+        _note(user, account_of(user, next(iter(history.deleted), None)), user.name)
+
+
+def _deleted(mapper: Any, connection: Any, user: Any) -> None:
+    _note(user, account_of(user), None)
+
+
+def _committed(session: Session) -> None:
+    for account, new_name in session.info.pop(_CHANGES, []):
+        assert _registrar is not None
+        _registrar().rename_user(account, new_name)

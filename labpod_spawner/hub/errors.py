@@ -1,0 +1,27 @@
+"""Our errors, in the form that the Hub shows to users and API clients."""
+
+from jupyterhub.spawner import SpawnException
+from markupsafe import Markup
+
+from ..core.errors import Busy
+
+
+class NotStarted(SpawnException):
+    def __init__(self, message: str, *, reason: str, status_code: int, log_message: str = "") -> None:
+        SpawnException.__init__(
+            self, message, reason=reason, status_code=status_code, log_message=log_message
+        )
+        self.jupyterhub_message = message
+
+
+class Saved(NotStarted):
+    """The request is valid and does not fit now. `saved_url` is the page that says so."""
+
+    def __init__(self, busy: Busy, saved_url: str, *, redirect: bool) -> None:
+        super().__init__(str(busy), reason="gpus_busy", status_code=303 if redirect else 409)
+        self.saved_url = saved_url
+        # The form's handler copies an error's status and headers, which turns this one into a redirect.
+        self.headers = {"Location": saved_url} if redirect else {}
+        # Our spawn_pending.html follows this link.
+        link = Markup('{} <a href="{}" data-labpod-saved>See your workspace.</a>')
+        self.jupyterhub_html_message = link.format(busy, saved_url)

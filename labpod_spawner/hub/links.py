@@ -1,0 +1,18 @@
+"""Where the service's pages are."""
+
+from urllib.parse import quote
+
+SERVICE_NAME = "labpod"
+
+
+def workspace_path(user: str, server: str) -> str:
+    """USER or USER/SERVER, as the Hub's and the service's routes both end."""
+    return "/".join(quote(part, safe="@~") for part in (user, server) if part)
+
+
+def service_url(base_url: str) -> str:
+    return f"{base_url}services/{SERVICE_NAME}/"
+
+
+def detail_url(base_url: str, user: str, server: str) -> str:
+    return f"{service_url(base_url)}workspaces/{workspace_path(user, server)}"

@@ -1,0 +1,26 @@
+"""The settings as the Hub hands them to its service: validated once, then plain JSON."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from ..core.frozen import from_json
+from ..core.policy import Policy
+
+VARIABLE = "LABPOD_SETTINGS"
+
+
+@dataclass(frozen=True)
+class Published:
+    policy: Policy
+    state_dir: str
+    podman_url: str
+    template_paths: tuple[str, ...] = ()
+    template_vars: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Published":
+        values = json.loads(text)
+        return from_json(cls, {**values, "policy": from_json(Policy, values["policy"])})

@@ -1,0 +1,183 @@
+"""`LabPodSpawner`: JupyterHub's calls, handed to `lifecycle/` on other threads."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from traitlets import default
+
+from ..core import typed
+from ..core.errors import StartFailed
+from ..core.grant import Defaults
+from ..core.pool import Pool
+from ..core.request import Request
+from ..host.container import MB, Launch
+from ..host.podman import default_url
+from ..host.processes import host_memory_mb
+from ..lifecycle.start import Start
+from ..lifecycle.stop import stop_workspace
+from ..store.records import Account
+from . import accounts, traits
+from .options import OptionsMixin
+from .progress import Progress
+from .runtime import Runtime
+from .traits import Setting, optional
+
+
+class LabPodSpawner(OptionsMixin):
+    """Runs each workspace in a Podman container, with the GPUs that it was granted."""
+
+    image = Setting(
+        traits.image_name,
+        "quay.io/jupyter/base-notebook:latest",
+        help="The workspaces' image. It needs python3 and jupyterhub-singleuser on its PATH.",
+    )
+    podman_url = Setting(
+        traits.matching(r"(http\+)?unix:///.+", "a local socket, such as unix:///run/podman/podman.sock"),
+        default_url(),
+        help="Podman's socket. The default is $CONTAINER_HOST, or else the usual socket of the Hub's user.",
+    )
+    cdi_kind = Setting(
+        traits.matching(r"[\w.-]+/[\w.-]+", "a CDI kind, such as nvidia.com/gpu"),
+        Launch.cdi_kind,
+        help="The kind in the CDI spec that names the cards and slices by UUID.",
+    )
+    home_path = Setting(
+        traits.container_path, Launch.home_path, help="Where the home is mounted in the container."
+    )
+    home_root = Setting(
+        optional(traits.host_path),
+        None,
+        help="If set, homes are folders in this one, such as '/srv/homes'. If not, they are Podman volumes.",
+    )
+    data_mounts = Setting(
+        traits.mounts, {}, help="Host folders that every workspace can read, such as {'/srv/data': '/data'}."
+    )
+    mem_limit = Setting(
+        optional(traits.memory_bytes),
+        None,
+        help="Each workspace's RAM, such as '32G'. /dev/shm is half of it. Unset, it is the workspace's part "
+        "of all the cards times 80% of the host's RAM, and at least 8 GB.",
+    )
+    cpu_limit = Setting(  # type: ignore[assignment]
+        optional(lambda value: typed.number(value, 0.01)), None, help="Each workspace's CPUs, such as 4."
+    )
+
+    @default("ip")
+    def _default_ip(self) -> str:
+        """Inside the container. Podman publishes the port on the host's loopback alone."""
+        return "0.0.0.0"
+
+    @default("port")
+    def _default_port(self) -> int:
+        return Launch.port
+
+    @default("start_timeout")
+    def _default_start_timeout(self) -> int:
+        """Long enough for a large download. Each step has a shorter deadline for making no progress."""
+        return 3600
+
+    @default("http_timeout")
+    def _default_http_timeout(self) -> int:
+        return int(Launch.boot_timeout_s)
+
+    @default("poll_interval")
+    def _default_poll_interval(self) -> int:
+        return 5
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._progress = Progress()
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        runtime = Runtime.of(self)
+        accounts.follow_changes(lambda: runtime)
+        return runtime
+
+    @property
+    def _workspace(self) -> tuple[Account, str]:
+        return accounts.account_of(self.user), self.name
+
+    async def _pool(self) -> Pool:
+        return await self._runtime.run(self._runtime.machine.pool, self.user.name)
+
+    def _defaults(self) -> Defaults:
+        return Defaults(self.image, host_memory_mb(), self.mem_limit and self.mem_limit // MB, self.cpu_limit)
+
+    def _launch(self) -> Launch:
+        return Launch(
+            command=[*(self.cmd or ["jupyterhub-singleuser"]), *self.get_args()],
+            environment={name: str(value) for name, value in self.get_env().items() if value is not None},
+            port=self.port,
+            cdi_kind=self.cdi_kind,
+            home_path=self.home_path,
+            home_root=Path(self.home_root) if self.home_root else None,
+            data_mounts=self.data_mounts,
+            memory_guarantee_mb=self.mem_guarantee and self.mem_guarantee // MB,
+            relay_hub=self.hub_connect_url is None,
+            boot_timeout_s=self.http_timeout,
+        )
+
+    async def _start_workspace(self, request: Request) -> str:
+        runtime, progress, loop = self._runtime, self._progress, asyncio.get_running_loop()
+
+        def report(percent: int, message: str) -> None:
+            loop.call_soon_threadsafe(progress.add, percent, message)
+
+        await runtime.renames_recorded()
+        await runtime.open_kit(self.hub.bind_url)
+        start = Start(runtime.machine, *self._workspace, request, self._defaults(), self._launch(), report)
+        try:
+            return _url((await runtime.run(start.run)).port)
+        except asyncio.CancelledError:
+            # The thread cleans up by itself. A cancel that waited for it would leave the server marked ready.
+            start.abort.set()
+            raise
+
+    async def progress(self) -> AsyncIterator[dict[str, Any]]:
+        async for event in self._progress.follow():
+            yield event
+
+    async def poll(self) -> int | None:
+        runtime = self._runtime
+        try:
+            running = await runtime.run(runtime.watch.is_running, *self._workspace, self.poll_interval)
+            if running:
+                await runtime.open_kit(self.hub.bind_url)
+        except StartFailed as error:
+            # Any other answer would make the Hub forget a server that may be running well.
+            self.log.warning("Cannot check on %s. %s", self._log_name, error.detail)
+            return None
+        return None if running else 0
+
+    async def get_url(self) -> str:
+        try:
+            placed = await self._runtime.run(self._runtime.watch.place, *self._workspace)
+        except StartFailed:
+            placed = None
+        return _url(placed.port) if placed else str(self.server.url)
+
+    async def stop(self, now: bool = False) -> None:
+        try:
+            await self._runtime.run(stop_workspace, self._runtime.machine, *self._workspace)
+        except StartFailed as error:
+            self.log.error("%s's grant will be released later. %s", self._log_name, error.detail)
+
+    def clear_state(self) -> None:
+        super().clear_state()  # type: ignore[no-untyped-call]
+        self._progress = Progress()
+
+    async def rename(self, old_name: str, new_name: str) -> None:
+        account, _ = self._workspace
+        await self._runtime.run(self._runtime.machine.table.rename_server, account, old_name, new_name)
+
+    async def delete_forever(self) -> None:
+        """The home belongs to the user, not to the server, and stays."""
+        await self._runtime.run(self._runtime.machine.table.rename_server, *self._workspace, None)
+
+
+def _url(port: int) -> str:
+    return f"http://127.0.0.1:{port}"

@@ -1,0 +1,20 @@
+"""Our Jinja templates. Everything that they are given is escaped."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import BaseLoader, ChoiceLoader, Environment, FileSystemLoader
+
+from ..core import wording
+
+TEMPLATES = Path(str(files("labpod_spawner.templates")))
+
+
+def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
+    loader = ChoiceLoader([*loaders, FileSystemLoader(TEMPLATES)])
+    jinja = Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
+    )
+    jinja.filters.update(mb=wording.mb, gb=wording.gb, counted=wording.counted)
+    return jinja

@@ -1,0 +1,131 @@
+"""Settings that are read like user options, and whose errors name the setting and what it allows."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from traitlets import TraitError, TraitType
+from traitlets.config import Config, Configurable
+
+from ..core import typed
+from ..core.wording import listed, quoted, suggestion
+
+T = TypeVar("T")
+MIN_MEMORY_BYTES = 64 * 2**20
+
+
+class Setting(TraitType[T, Any]):
+    """`read` returns the clean value, or raises ValueError with what it allows."""
+
+    def __init__(self, read: Callable[[Any], T], default: Any, *, help: str) -> None:
+        super().__init__(default, help=help, allow_none=default is None)
+        self.tag(config=True)
+        self._read = read
+
+    def validate(self, obj: Any, value: Any) -> T:
+        try:
+            return self._read(value)
+        except ValueError as allowed:
+            setting = f"c.{type(obj).__name__}.{self.name}"
+            raise TraitError(f"{setting} cannot be {quoted(value)}. It must be {allowed}.") from None
+
+
+def optional(read: Callable[[Any], T]) -> Callable[[Any], T | None]:
+    return lambda value: None if value is None else read(value)
+
+
+def list_of(read: Callable[[Any], T], *, may_be_empty: bool = True) -> Callable[[Any], list[T]]:
+    """One value, or text with commas, counts as a list too."""
+
+    def read_list(value: Any) -> list[T]:
+        if isinstance(value, str):
+            value = [part for part in value.split(",") if part.strip()]
+        elif not isinstance(value, list | tuple | set | frozenset):
+            value = [value]
+        try:
+            values = list(dict.fromkeys(map(read, value)))
+        except ValueError as allowed:
+            raise ValueError(f"a list in which each is {allowed}") from None
+        if not values and not may_be_empty:
+            raise ValueError("a list of at least one")
+        return values
+
+    return read_list
+
+
+def matching(pattern: str, allowed: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if isinstance(value, str) and len(value) <= typed.MAX_LENGTH and re.fullmatch(pattern, value.strip()):
+            return value.strip()
+        raise ValueError(allowed)
+
+    return read
+
+
+image_name = matching(r"[A-Za-z0-9][\w.:/@-]*", "an image's name, such as localhost/lab-pytorch:latest")
+
+
+def host_path(value: Any) -> str:
+    """Absolute, so that it means the same to the Hub, the service and Podman."""
+    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("a path")
+    return os.path.realpath(os.path.expanduser(str(value).strip()))
+
+
+def container_path(value: Any) -> str:
+    path = PurePosixPath(str(value).strip())
+    if not path.is_absolute() or len(path.parts) < 2 or ".." in path.parts:
+        raise ValueError("an absolute path below /, such as /data")
+    return str(path)
+
+
+def mounts(value: Any) -> dict[str, str]:
+    allowed = "a dict from a host folder to an absolute path in the container, such as {'/srv/data': '/data'}"
+    if not isinstance(value, Mapping):
+        raise ValueError(allowed)
+    try:
+        found = {host_path(source): container_path(target) for source, target in value.items()}
+    except ValueError:
+        raise ValueError(allowed) from None
+    for source in found:
+        if not os.path.exists(source):
+            raise ValueError(f"a dict of folders that exist, and {source} does not")
+    return found
+
+
+def memory_bytes(value: Any) -> int:
+    """As in JupyterHub, a bare number is bytes."""
+    allowed = "a size of at least 64M, such as '32G' (a bare number is bytes)"
+    try:
+        bare = not isinstance(value, str) or typed.text(value).isdecimal()
+        amount = (
+            int(typed.number(value, 0)) if bare else typed.megabytes(_without_kilobytes(value), 1) * 2**20
+        )
+    except ValueError:
+        raise ValueError(allowed) from None
+    if amount < MIN_MEMORY_BYTES:
+        raise ValueError(allowed)
+    return amount
+
+
+def _without_kilobytes(value: str) -> str:
+    kilobytes = re.fullmatch(r"(\d+) ?ki?b?", typed.text(value).lower())
+    return f"{int(kilobytes[1]) // 1024}M" if kilobytes else value
+
+
+def check_names(config: Config, *owners: type[Configurable]) -> None:
+    """traitlets only warns of a misspelt setting. A cap that is ignored is worse than a Hub that stops."""
+    known = {owner.__name__: owner.class_trait_names(config=True) for owner in owners}
+    for section in config:
+        meant = next((name for name in known if name.lower() == section.lower()), None)
+        if meant not in (None, section):
+            raise TraitError(f"There is no c.{section}. Did you mean c.{meant}?")
+    for section, names in known.items():
+        for name in config.get(section, {}):
+            if name in names or isinstance(config[section][name], Config):
+                continue
+            home = next((f" It belongs to c.{other}." for other in known if name in known[other]), None)
+            choices = f" The settings are {listed(sorted(names))}." if len(names) < 30 else ""
+            raise TraitError(f"c.{section} has no setting {name}.{home or suggestion(name, names) + choices}")

@@ -1,0 +1,1 @@
+"""The Hub service: the API and the workspace pages."""

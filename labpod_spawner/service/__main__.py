@@ -1,0 +1,77 @@
+"""The service's process, which the Hub starts: the routes, and the loop that reconciles."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from jupyterhub.services.auth import HubOAuth
+
+from ..core.errors import StartFailed
+from ..core.policy import names_device
+from ..hub.published import VARIABLE, Published
+from ..lifecycle.machine import Machine
+from ..lifecycle.reconcile import reconcile
+from .app import make_app
+
+RECONCILE_EVERY_S = 2
+# How long a revoked token, or a right that was taken away, may still work.
+LOGIN_CACHE_S = 10
+MAX_BODY_BYTES = 16 * 1024
+
+log = logging.getLogger("labpod_spawner.service")
+
+
+def keep_reconciling(machine: Machine) -> None:
+    _warn_of_unused_exclusions(machine)
+    last_problem = None
+    while True:
+        try:
+            reconcile(machine)
+            last_problem = None
+        except StartFailed as error:
+            if error.detail != last_problem:
+                log.error("%s", error.detail)
+            last_problem = error.detail
+        except Exception:
+            log.exception("Reconciling failed")
+        time.sleep(RECONCILE_EVERY_S)
+
+
+def _warn_of_unused_exclusions(machine: Machine) -> None:
+    devices = [device for _, device in machine.gpus.inventory(0).devices()]
+    for entry in machine.policy.exclude_gpus:
+        if not any(names_device(entry, device) for device in devices):
+            log.warning("c.LabPod.exclude_gpus has %r, which matches no card or slice here.", entry)
+
+
+async def serve() -> None:
+    hub_pid = os.getppid()
+    published = Published.from_json(os.environ[VARIABLE])
+    machine = Machine(Path(published.state_dir), published.podman_url, published.policy)
+    HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
+    url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
+    app = make_app(machine, published, os.environ["JUPYTERHUB_BASE_URL"])
+    app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
+    threading.Thread(target=keep_reconciling, args=[machine], daemon=True).start()
+    # A Hub that was killed cannot stop its service, and its successor starts a new one.
+    while os.getppid() == hub_pid:  # noqa: ASYNC110 (nothing signals a parent's death)
+        await asyncio.sleep(0.5)
+
+
+def main() -> None:
+    logging.basicConfig(format="[%(levelname)1.1s %(asctime)s labpod] %(message)s", level=logging.INFO)
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    # Over plain HTTP, JupyterHub's login code warns of this on every request of every open page.
+    logging.getLogger("tornado.application").addFilter(lambda record: "Skipping XSRF" not in str(record.msg))
+    # Each change is a transaction, so there is nothing to tidy when the Hub says stop.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    asyncio.run(serve())
+
+
+if __name__ == "__main__":
+    main()

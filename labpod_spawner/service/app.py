@@ -1,0 +1,58 @@
+"""The service's routes. It sees the machine only through an Observer."""
+
+import logging
+import os
+import re
+
+from jinja2 import FileSystemLoader, PrefixLoader
+from jupyterhub._data import DATA_FILES_PATH
+from jupyterhub.services.auth import HubOAuthCallbackHandler
+from tornado.web import Application, RequestHandler
+
+from ..core.status import Observer
+from ..hub.links import service_url
+from ..hub.published import Published
+from ..hub.templates import environment
+from . import api, pages
+
+WORKSPACE = r"workspaces/([^/]+)(?:/([^/]*))?"
+
+log = logging.getLogger(__name__)
+
+
+def make_app(observer: Observer, published: Published, base_url: str) -> Application:
+    prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
+    hub_templates = FileSystemLoader(os.path.join(DATA_FILES_PATH, "templates"))
+    loaders = [
+        PrefixLoader({"templates": hub_templates}),
+        FileSystemLoader(published.template_paths),
+        hub_templates,
+    ]
+    return Application(
+        [
+            (prefix + "api/gpus/?", api.Gpus),
+            (prefix + "api/workspaces/?", api.Workspaces),
+            (prefix + "api/" + WORKSPACE, api.Workspace),
+            (prefix + "?", pages.Overview),
+            (prefix + WORKSPACE, pages.Detail),
+            (prefix + "parts/", pages.Overview, part_only),
+            (prefix + "parts/home", pages.Home, part_only),
+            (prefix + "parts/" + WORKSPACE, pages.Detail, part_only),
+            (prefix + "oauth_callback", HubOAuthCallbackHandler),
+        ],
+        default_handler_class=api.Unknown,
+        # After a restart each page logs in again by itself, through the Hub.
+        cookie_secret=os.urandom(32),
+        xsrf_cookies=True,
+        log_function=_log_request,
+        observer=observer,
+        base_url=base_url,
+        jinja=environment(loaders),
+        template_vars=published.template_vars,
+    )
+
+
+def _log_request(handler: RequestHandler) -> None:
+    """Only failures, since every open page asks each second. No query, which may hold a token."""
+    if handler.get_status() >= 500:
+        log.error("%d %s %s", handler.get_status(), handler.request.method, handler.request.path)

@@ -1,0 +1,128 @@
+"""Who is asking, and which workspaces they may see. Every route gets its workspaces through here."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from jupyterhub.scopes import has_scope
+from jupyterhub.services.auth import HubOAuthenticated
+from tornado.httpclient import AsyncHTTPClient
+from tornado.web import HTTPError, RequestHandler
+
+from ..core.errors import Refused, StartFailed
+from ..core.request import parse_request
+from ..core.status import Observer, WorkspaceStatus
+from ..hub.links import workspace_path
+
+T = TypeVar("T")
+
+
+class Problem(HTTPError):
+    """An error whose message is shown to the caller."""
+
+    def __init__(self, status_code: int, message: str, detail: str = "") -> None:
+        super().__init__(status_code, "%s", detail or message)
+        self.message = message
+
+
+class Handler(HubOAuthenticated, RequestHandler):
+    @property
+    def observer(self) -> Observer:
+        observer: Observer = self.settings["observer"]
+        return observer
+
+    @property
+    def me(self) -> str | None:
+        """A service may have the name of a user, and is not that user."""
+        return self.current_user["name"] if self.current_user["kind"] == "user" else None
+
+    def set_default_headers(self) -> None:
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Content-Security-Policy", "frame-ancestors 'none'")
+
+    def compute_etag(self) -> None:
+        return None
+
+    async def prepare(self) -> None:
+        # This fills the cache that `current_user` reads, which would otherwise ask the Hub and block.
+        known = await self.hub_auth.get_user(self, sync=False)
+        if known and not self.current_user:
+            raise Problem(403, "This login or token lacks the scope access:services!service=labpod.")
+        if not known:
+            self.ask_for_login()
+
+    def ask_for_login(self) -> None:
+        raise Problem(403, "Log in to the Hub, or send a Hub token in the Authorization header.")
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error = kwargs.get("exc_info", (None, None))[1]
+        self.write_problem(status_code, getattr(error, "message", HTTPStatus(status_code).phrase))
+
+    def write_problem(self, status_code: int, message: str) -> None:
+        self.finish({"status": status_code, "message": message})
+
+    async def observe(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return await asyncio.to_thread(blocking, *arguments)
+        except StartFailed as error:
+            raise Problem(503, str(error), error.detail) from None
+
+    def may_read(self, user: str, server: str) -> bool:
+        scopes = self.current_user["scopes"]
+        # A scope's filter cannot say where a name with one of these ends.
+        plain = not set(user + server) & set("/!=")
+        wanted = f"read:servers!server={user}/{server}" if plain else "read:servers"
+        return user == self.me or bool(has_scope(wanted, [scope for scope in scopes if _is_usable(scope)]))
+
+    async def visible_workspaces(self) -> list[WorkspaceStatus]:
+        own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")
+        sees_others = any(
+            _is_usable(scope) and scope != own_only[0] and not scope.startswith(own_only[1])
+            for scope in self.current_user["scopes"]
+        )
+        found = await self.observe(self.observer.workspaces, None if sees_others else self.me or "")
+        return [workspace for workspace in found if self.may_read(workspace.user, workspace.server)]
+
+    async def find_workspace(self, user: str, server: str | None) -> WorkspaceStatus:
+        """Someone else's workspace gets the same answer as one that does not exist."""
+        server = server or ""
+        allowed = self.may_read(user, server)
+        # The Hub knows of workspaces that were never started, and of scopes that cover a group.
+        in_hub = None if allowed else await self._ask_hub(user, server)
+        if allowed or in_hub:
+            for workspace in await self.observe(self.observer.workspaces, user):
+                if workspace.server == server:
+                    return workspace
+            if (user, server) == (self.me, ""):
+                return WorkspaceStatus(user, server)
+            if in_hub := in_hub or await self._ask_hub(user, server):
+                return _never_started(user, server, in_hub)
+        raise Problem(404, "There is no such workspace, or it is not yours.")
+
+    async def _ask_hub(self, user: str, server: str) -> dict[str, Any] | None:
+        """The Hub's model of a server, read with the caller's own token."""
+        if {user, server} & {".", ".."}:
+            return None
+        response = await AsyncHTTPClient().fetch(
+            f"{self.hub_auth.api_url}/users/{workspace_path(user, '')}/"
+            + (f"servers/{workspace_path(server, '')}" if server else "server"),
+            headers={"Authorization": f"token {self.hub_auth.get_token(self)}"},
+            raise_error=False,
+        )
+        return dict(json.loads(response.body)) if response.code == 200 else None
+
+
+def _is_usable(scope: str) -> bool:
+    """Whether a scope reads servers. Only the Hub can tell who is in a group."""
+    return scope.partition("!")[0] == "read:servers" and "!group=" not in scope
+
+
+def _never_started(user: str, server: str, in_hub: dict[str, Any]) -> WorkspaceStatus:
+    with suppress(Refused):
+        if options := in_hub.get("user_options"):
+            return WorkspaceStatus(user, server, request=parse_request(options))
+    return WorkspaceStatus(user, server)

@@ -1,0 +1,50 @@
+"""The JSON that the routes return. Outside programs rely on these keys."""
+
+from typing import Any
+
+from ..core.pool import Pool
+from ..core.status import WorkspaceStatus
+
+
+def gpu_models(pool: Pool) -> list[dict[str, Any]]:
+    return [
+        {
+            "uuid": card.uuid,
+            "index": card.index,
+            "name": card.name,
+            "state": pool.state(card),
+            "memory_mb": card.memory_mb,
+            "granted_mb": None if card.memory_mb is None and not card.slices else pool.granted_mb(card),
+            "used_mb": card.used_mb,
+            "slices": [
+                {
+                    "uuid": piece.uuid,
+                    "profile": piece.profile,
+                    "memory_mb": piece.memory_mb,
+                    "free": pool.slice_is_free(card, piece),
+                }
+                for piece in card.slices
+            ],
+        }
+        for card in pool.inventory.cards
+    ]
+
+
+def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
+    """A workspace that holds nothing shows the mode and profile it asked for, and no figures."""
+    grant, request = workspace.grant, workspace.request
+    return {
+        "user": workspace.user,
+        "server": workspace.server,
+        "state": workspace.state,
+        "gpu_mode": grant.mode if grant else request and request.gpu_mode,
+        "devices": list(grant.devices) if grant else [],
+        "mig_profile": grant.mig_profile if grant else request and request.mig_profile,
+        "vram_limit_mb": grant and grant.vram_limit_mb,
+        "vram_used_mb": workspace.vram_used_mb,
+        "compute_percent": grant and grant.compute_percent,
+        "shm_mb": workspace.limits and workspace.limits.shm_mb,
+        "queue_position": None,
+        "message": workspace.message,
+        "request": request and request.to_options(),
+    }
