@@ -42,6 +42,14 @@ class OptionsMixin(Spawner):
         """Returns the server's URL, or raises a LabPodError."""
         raise NotImplementedError
 
+    # JupyterHub refuses any subclass that lacks these two, even a mixin.
+
+    async def poll(self) -> Any:
+        return await super().poll()
+
+    async def stop(self, now: bool = False) -> None:
+        await super().stop(now)
+
     # The form
 
     @default("options_form")

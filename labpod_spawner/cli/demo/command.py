@@ -1,0 +1,223 @@
+"""`labpod-spawner demo`: a whole hub on loopback, in one folder."""
+
+import argparse
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import time
+import urllib.request
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jupyterhub.utils import random_port
+
+from ...host.gpus import Gpus
+from ...hub.traits import image_name
+from ...simulator.hostfile import Device, read_host
+from ...simulator.machine import SimulatedMachine
+from ..errors import CommandError
+from . import hub_config, rootfs
+from .hub_config import ADMIN, Logins, Plan
+from .image import built_image, fetch_image
+from .podman import PrivatePodman, shared_store
+from .supervised import Supervised
+
+SUMMARY = "Run a whole hub on loopback, with real GPUs if there are any and simulated ones if not."
+READY_TIMEOUT_S = 120
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dir", type=Path, default=Path("labpod-demo"), help="its state; a second run resumes (%(default)s)"
+    )
+    parser.add_argument("--port", type=_port, default=8000, help="0 takes any free one (%(default)s)")
+    parser.add_argument("--simulate", type=Path, metavar="HOST.json", help="simulate this machine's GPUs")
+    parser.add_argument("--config", type=Path, metavar="EXTRA.py", help="Hub settings, applied last")
+    parser.add_argument("--image", type=_image, metavar="NAME", help="use this image instead of building one")
+
+
+def _port(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def _image(text: str) -> str:
+    try:
+        return image_name(text)
+    except ValueError as allowed:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {allowed}") from None
+
+
+def run(options: argparse.Namespace) -> int:
+    folder: Path = options.dir.expanduser().resolve()
+    if options.config and not options.config.is_file():
+        raise CommandError(f"--config {options.config} is not a file.")
+    devices = _devices_to_simulate(options.simulate)
+    _check_port(options.port)
+    search_path = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+    if not shutil.which("configurable-http-proxy", path=search_path):
+        raise CommandError(
+            "The proxy is missing. Run scripts/demo, or: npm install -g configurable-http-proxy"
+        )
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
+        _claim_folder(folder, cleanup)
+        podman, image = _podman_with_image(folder, options.image)
+        cleanup.callback(podman.shut_down)
+        environment = {**os.environ, "PATH": search_path}
+        simulated = None
+        if devices is not None:
+            simulated = _simulate(devices, folder, podman, cleanup)
+            environment.update(simulated.environment)
+        plan = Plan(
+            port=options.port or random_port(),
+            hub_port=random_port(),
+            podman_url=podman.url,
+            image=image,
+            simulated_kind=simulated.cdi_kind if simulated else None,
+            extra_config=options.config and str(options.config.resolve()),
+            logins=_logins(folder),
+        )
+        try:
+            _serve(folder, plan, podman, environment, cleanup)
+        finally:
+            # A second Ctrl-C would leave containers running.
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+    return 0
+
+
+def _devices_to_simulate(host: Path | None) -> list[Device] | None:
+    """None means real GPUs."""
+    if host is None and Gpus().inventory(0).cards:
+        return None
+    return read_host(host or Path("lab"))
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise CommandError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
+
+
+def _claim_folder(folder: Path, cleanup: ExitStack) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = cleanup.enter_context((folder / "demo.lock").open("w"))
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise CommandError(
+            f"A demo is already running in {folder}. Stop it, or choose another --dir."
+        ) from None
+    (folder / "demo.json").unlink(missing_ok=True)
+    cleanup.callback((folder / "demo.json").unlink, missing_ok=True)
+
+
+def _podman_with_image(folder: Path, image: str | None) -> tuple[PrivatePodman, str]:
+    if image is None:
+        image = built_image()
+    else:
+        shared_store().run("images")  # This makes the store, which the folder's Podman then reads.
+    podman = PrivatePodman(folder / "podman")
+    if not podman.has_image(image):
+        fetch_image(image)
+    return podman, image
+
+
+def _simulate(
+    devices: list[Device], folder: Path, podman: PrivatePodman, cleanup: ExitStack
+) -> SimulatedMachine:
+    machine = SimulatedMachine(folder / "simulator")
+    machine.set_fault("none")
+    machine.set_devices(devices)
+    try:
+        cleanup.callback(machine.write_cdi_spec(devices, podman.cdi_dir).unlink, missing_ok=True)
+    except PermissionError:
+        raise CommandError(
+            f"Before version 5.8, Podman finds simulated GPUs only in {podman.cdi_dir}. Run this with sudo."
+        ) from None
+    return machine
+
+
+def _logins(folder: Path) -> Logins:
+    """Other people on this machine can reach loopback too, so the passwords are random."""
+    path = folder / "logins.json"
+    if not path.exists():
+        _write_private(path, asdict(Logins(*map(secrets.token_hex, (5, 16, 32)))))
+    return Logins(**json.loads(path.read_text()))
+
+
+def _write_private(path: Path, content: dict[str, Any]) -> None:
+    new = path.with_suffix(".new")
+    new.touch(0o600)
+    new.write_text(json.dumps(content, indent=2) + "\n")
+    new.replace(path)
+
+
+def _serve(
+    folder: Path, plan: Plan, podman: PrivatePodman, environment: dict[str, str], cleanup: ExitStack
+) -> None:
+    _write_private(folder / hub_config.PLAN_FILE, asdict(plan))
+    (folder / hub_config.URL_FILE).unlink(missing_ok=True)
+    config = folder / "demo_hub_config.py"
+    config.write_text(f"from {hub_config.__name__} import configure\n\nconfigure(get_config())\n")
+    service = Supervised("podman", podman.service_command, podman.environment, folder)
+    cleanup.callback(service.stop)
+    cleanup.callback(_stop_orphaned_proxy, folder)
+    hub = Supervised("hub", [sys.executable, "-m", "jupyterhub", "-f", str(config)], environment, folder)
+    cleanup.callback(hub.stop)
+
+    url = _wait_until_ready(folder, plan, [service, hub])
+    _write_private(
+        folder / "demo.json",
+        {"url": url, "podman_url": plan.podman_url, "image": plan.image, **asdict(plan.logins)},
+    )
+    print(
+        f"\nThe hub is ready at {url} with {'simulated' if plan.simulated_kind else 'real'} GPUs.\n"
+        f"  Log in with any name and the password {plan.logins.password}\n"
+        f"  or as {ADMIN} with the password {plan.logins.admin_password}\n"
+        f"Pick a size, run {rootfs.NOTEBOOK.name}, and watch {url}/hub/home\n"
+        f"Ctrl-C stops everything. Homes and logs stay in {folder}",
+        flush=True,
+    )
+    while True:
+        time.sleep(0.1)
+        service.keep_running()
+        hub.keep_running()
+
+
+def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> str:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct.addheaders = [("Authorization", f"token {plan.logins.admin_token}")]
+    deadline = time.monotonic() + READY_TIMEOUT_S
+    while time.monotonic() < deadline:
+        for process in processes:
+            if not process.running:
+                raise CommandError(f"The {process.name} process stopped. It said:\n{process.last_output()}")
+        with suppress(OSError, ValueError):
+            url = (folder / hub_config.URL_FILE).read_text()
+            direct.open(f"{url}/services/labpod/api/workspaces", timeout=5).close()
+            return url
+        time.sleep(0.1)
+    raise CommandError(f"The hub did not answer within {READY_TIMEOUT_S} s. See {folder / 'hub.log'}")
+
+
+def _stop_orphaned_proxy(folder: Path) -> None:
+    """A Hub that was killed leaves its proxy running."""
+    with suppress(OSError, ValueError):
+        pid = int((folder / "jupyterhub-proxy.pid").read_text())
+        if Path(f"/proc/{pid}/cwd").resolve() == folder:
+            os.kill(pid, signal.SIGTERM)

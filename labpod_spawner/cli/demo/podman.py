@@ -1,0 +1,133 @@
+"""A Podman of our own in one folder. It reads and changes none of the machine's Podman settings."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from ...simulator.build import cache_dir
+from ..errors import CommandError
+
+SYSTEM_CDI_DIR = Path("/run/cdi")
+# Older versions ignore cdi_spec_dirs.
+OWN_CDI_DIR_SINCE = (5, 8)
+
+
+class PrivatePodman:
+    """It can run the images in `shared_store()`, so that each is fetched once for all folders."""
+
+    def __init__(self, folder: Path, *, program: str = "podman", with_shared_images: bool = True) -> None:
+        found = shutil.which(program)
+        if found is None:
+            raise CommandError("Podman is not installed. Run scripts/demo, or: apt-get install podman")
+        self.program = found
+        self.folder = folder = folder.resolve()
+        # Socket paths below it must fit in 107 bytes, and it must be empty after a reboot.
+        base = "/run" if os.geteuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
+        self.run_dir = Path(base, f"labpod-{hashlib.sha256(bytes(folder)).hexdigest()[:10]}")
+        self.url = f"unix://{self.run_dir}/podman.sock"
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("CONTAINER_")},
+            "CONTAINERS_CONF": str(folder / "containers.conf"),
+            "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        self.run_dir.mkdir(mode=0o700, exist_ok=True)
+        if self.run_dir.lstat().st_uid != os.geteuid():
+            raise CommandError(f"{self.run_dir} belongs to another user. Choose another --dir.")
+        _write_toml(folder / "containers.conf", self._engine_settings())
+        _write_toml(folder / "storage.conf", self._storage_settings(with_shared_images))
+
+    @property
+    def service_command(self) -> list[str]:
+        return [self.program, "system", "service", "--time=0", self.url]
+
+    @cached_property
+    def version(self) -> tuple[int, ...]:
+        said = subprocess.run([self.program, "--version"], capture_output=True, text=True).stdout
+        return tuple(map(int, re.findall(r"\d+", said)[:2]))
+
+    @property
+    def cdi_dir(self) -> Path:
+        """Where this Podman finds a spec that we add."""
+        return self.folder / "cdi" if self.version >= OWN_CDI_DIR_SINCE else SYSTEM_CDI_DIR
+
+    def run(self, *arguments: str | Path, stdin: IO[bytes] | None = None) -> str:
+        done = self._run(*arguments, stdin=stdin)
+        if done.returncode:
+            raise CommandError(f"podman {arguments[0]} failed: {done.stderr.strip()}")
+        return done.stdout.strip()
+
+    def has_image(self, image: str) -> bool:
+        return self._run("image", "exists", image).returncode == 0
+
+    def shut_down(self) -> None:
+        """Removes its containers. Volumes and images stay."""
+        self._run("rm", "--all", "--force", "--time=10")
+        # Podman leaves its storage mounted on itself, and then the folder could not be deleted.
+        subprocess.run(["umount", "--lazy", self.folder / "storage/overlay"], capture_output=True)
+        shutil.rmtree(self.run_dir, ignore_errors=True)
+
+    def _run(
+        self, *arguments: str | Path, stdin: IO[bytes] | None = None
+    ) -> "subprocess.CompletedProcess[str]":
+        command = [self.program, *map(str, arguments)]
+        return subprocess.run(command, env=self.environment, stdin=stdin, capture_output=True, text=True)
+
+    def _engine_settings(self) -> dict[str, dict[str, Any]]:
+        return {
+            "containers": {
+                # Podman's own defaults are above the hard limits of a restricted host.
+                "default_ulimits": ["nofile=4096:4096", "nproc=4096:4096"],
+                "log_driver": "k8s-file",
+                # Unlike a bridge, this adds no interface or firewall rule to the machine.
+                **({"netns": "slirp4netns"} if shutil.which("slirp4netns") else {}),
+            },
+            "engine": {
+                # crun refuses a host with hybrid cgroups.
+                **({"runtime": "runc"} if shutil.which("runc") else {}),
+                **({} if Path("/run/systemd/system").exists() else {"cgroup_manager": "cgroupfs"}),
+                "events_logger": "file",
+                "lock_type": "file",
+                "tmp_dir": str(self.run_dir / "libpod"),
+                "cdi_spec_dirs": ["/etc/cdi", str(SYSTEM_CDI_DIR), str(self.folder / "cdi")],
+            },
+            "network": {"network_config_dir": str(self.folder / "networks")},
+        }
+
+    def _storage_settings(self, with_shared_images: bool) -> dict[str, dict[str, Any]]:
+        storage = str(self.folder / "storage")
+        shared = _shared_folder() / "storage"
+        return {
+            "storage": {
+                "driver": "overlay",
+                "graphroot": storage,
+                "rootless_storage_path": storage,
+                "runroot": str(self.run_dir / "run"),
+            },
+            "storage.options": {
+                "additionalimagestores": [str(shared)] if with_shared_images and shared.exists() else []
+            },
+        }
+
+
+def _shared_folder() -> Path:
+    return cache_dir() / "images"
+
+
+def shared_store() -> PrivatePodman:
+    return PrivatePodman(_shared_folder(), with_shared_images=False)
+
+
+def _write_toml(path: Path, sections: dict[str, dict[str, Any]]) -> None:
+    """TOML writes text, and lists of text, as JSON does."""
+    lines = []
+    for section, values in sections.items():
+        lines.append(f"[{section}]")
+        lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
+    path.write_text("\n".join(lines) + "\n")

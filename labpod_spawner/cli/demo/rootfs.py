@@ -1,0 +1,102 @@
+"""A JupyterLab image's files, made from this machine's Python and tools and from packages.
+
+It has the shape of the Jupyter docker-stacks images: the user jovyan, who owns the Python installation.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ..errors import CommandError
+
+PYTHON_DIR = "opt/python"
+HOME_DIR = "home/jovyan"
+UID, GID = 1000, 100
+NOTEBOOK = Path(__file__).with_name("watch-the-vram-bar.ipynb")
+
+_TOOLS = (
+    *("bash", "cat", "chmod", "cp", "date", "dd", "df", "du", "echo", "env", "false", "find", "grep", "head"),
+    *("id", "kill", "ln", "ls", "mkdir", "mv", "nproc", "ps", "rm", "sed", "sh", "sleep", "sort", "stat"),
+    *("tail", "tar", "test", "touch", "true", "uname", "wc", "whoami"),
+)
+# A binary wheel may count on these without shipping them.
+_LIBRARIES = ("dl", "gcc_s", "gomp", "m", "pthread", "resolv", "rt", "stdc++", "util", "z")
+
+
+def fill(root: Path, packages: Sequence[str]) -> None:
+    for name in ("bin", "lib", "lib64"):
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+    for name in ("etc", "tmp", HOME_DIR):
+        (root / name).mkdir(parents=True)
+    (root / "tmp").chmod(0o1777)
+    (root / "etc/passwd").write_text(
+        f"root:x:0:0::/root:/bin/sh\njovyan:x:{UID}:{GID}::/{HOME_DIR}:/bin/bash\n"
+    )
+    (root / "etc/group").write_text(f"root:x:0:\nusers:x:{GID}:\n")
+    shutil.copy(NOTEBOOK, root / HOME_DIR)
+
+    tools = [Path(found) for name in _TOOLS if (found := shutil.which(name, path=os.defpath))]
+    for tool in tools:
+        shutil.copy(tool, root / "usr/bin")
+    python = _copy_python(root / PYTHON_DIR)
+    modules = Path(sysconfig.get_config_var("DESTSHARED")).glob("*.so")
+    _copy_libraries(root, [*tools, _base_python(), *modules])
+    _install(python, root, packages)
+
+
+def _base_python() -> Path:
+    return Path(sys.executable).resolve()
+
+
+def _copy_python(prefix: Path) -> Path:
+    stdlib = Path(os.__file__).parent
+    left_out = shutil.ignore_patterns(
+        "__pycache__", "*-packages", "test", "idlelib", "config-3*", "EXTERNALLY-MANAGED", "sitecustomize.py"
+    )
+    shutil.copytree(stdlib, prefix / stdlib.parent.name / stdlib.name, ignore=left_out)
+    (prefix / "bin").mkdir()
+    python = Path(shutil.copy(_base_python(), prefix / "bin/python3"))
+    (prefix / "bin/python").symlink_to("python3")
+    # Debian's Python installs packages below local/, where Jupyter would not look for their data.
+    (prefix / "local").symlink_to(".")
+    return python
+
+
+def _copy_libraries(root: Path, programs: Iterable[Path]) -> None:
+    known = _run(shutil.which("ldconfig") or "/sbin/ldconfig", "-p")
+    extra = re.findall(rf"lib(?:{'|'.join(map(re.escape, _LIBRARIES))})\.so\.\d+ .*64.* => (\S+)", known)
+    needed = subprocess.run(["ldd", *map(str, programs), *extra], capture_output=True, text=True).stdout
+    for library in {*extra, *re.findall(r"(/\S+) \(0x", needed)}:
+        usual = re.match(r"(/usr)?/lib(64)?/", library)
+        target = root / (library.lstrip("/") if usual else f"usr/lib/{os.path.basename(library)}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, target)
+
+
+def _install(python: Path, root: Path, packages: Sequence[str]) -> None:
+    pip = (sys.executable, "-m", "pip", "--python", python, "install", "--quiet")
+    _run(*pip, "--no-user", "--ignore-installed", "--no-compile", "pip", *packages)
+    for script in python.parent.iterdir():
+        content = b"" if script.is_symlink() else script.read_bytes()
+        if content.startswith(b"#!"):
+            script.write_bytes(content.replace(bytes(root), b""))
+    # An image's files lose their times, which would make every ordinary .pyc stale.
+    compile_all = ("-m", "compileall", "-qq", "-j0", "--invalidation-mode=unchecked-hash", "-f")
+    libraries = list(python.parent.parent.glob("lib*"))
+    # It reports failure for the few files that packages keep as examples of bad syntax.
+    subprocess.run([python, *compile_all, "-s", root, "-p", "/", *libraries], capture_output=True)
+
+
+def _run(*command: str | Path) -> str:
+    library_path = [sysconfig.get_config_var("LIBDIR"), os.environ.get("LD_LIBRARY_PATH")]
+    environment = {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, library_path))}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        raise CommandError(f"The image could not be built:\n{done.stderr.strip()[-2000:]}")
+    return done.stdout

@@ -1,0 +1,68 @@
+"""A process that is started again when it dies, as systemd would."""
+
+import ctypes
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+RESTART_AFTER_S = 0.5
+STOP_GRACE_S = 15
+_PR_SET_PDEATHSIG = 1
+
+
+class Supervised:
+    """Writes NAME.pid and NAME.log in `folder`, and runs there."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], environment: Mapping[str, str], folder: Path
+    ) -> None:
+        self.name = name
+        self.log = folder / f"{name}.log"
+        self._pid_file = folder / f"{name}.pid"
+        self._command, self._environment, self._folder = command, environment, folder
+        self._start()
+
+    def _start(self) -> None:
+        libc = ctypes.CDLL(None)
+        with self.log.open("ab") as log:
+            self._log_offset = log.tell()
+            self._process = subprocess.Popen(
+                self._command,
+                env=self._environment,
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C goes to the demo alone, which stops things in order.
+                start_new_session=True,
+                # Nothing is left behind even if the demo is killed.
+                preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            )
+        self._started_at = time.monotonic()
+        self._pid_file.with_suffix(".new").write_text(f"{self._process.pid}\n")
+        self._pid_file.with_suffix(".new").replace(self._pid_file)
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def last_output(self, lines: int = 12) -> str:
+        with self.log.open("rb") as log:
+            log.seek(self._log_offset)
+            return "\n".join(log.read().decode(errors="replace").splitlines()[-lines:])
+
+    def keep_running(self) -> None:
+        if not self.running and time.monotonic() - self._started_at > RESTART_AFTER_S:
+            print(f"The {self.name} process ended, and is starting again. See {self.log}", flush=True)
+            self._start()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(STOP_GRACE_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._pid_file.unlink(missing_ok=True)

@@ -1,0 +1,31 @@
+"""The `labpod-spawner` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from ..simulator.build import BuildError
+from ..simulator.hostfile import HostFileError
+from .demo import command as demo
+from .errors import CommandError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="labpod-spawner", description="Share one machine's GPUs on JupyterHub."
+    )
+    parser.add_argument("--version", action="version", version=version("labpod-spawner"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in {"demo": demo}.items():
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (CommandError, HostFileError, BuildError, OSError) as error:
+        print(f"labpod-spawner {options.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

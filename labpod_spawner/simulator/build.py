@@ -1,0 +1,54 @@
+"""Compiles the simulated driver, once for each version of its source."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+SOURCE = Path(__file__).with_name("driver")
+NVML, CUDA, CONTROL = "libnvidia-ml.so.1", "libcuda.so.1", "libcontrol.so"
+
+_PARTS = {NVML: "nvml_*.c", CUDA: "cuda_*.c", CONTROL: "control.c"}
+_FLAGS = [
+    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror"),
+    *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden"),
+    # As in NVIDIA's libraries, a call from one exported function to another cannot be interposed.
+    "-Wl,-Bsymbolic",
+]
+
+
+class BuildError(Exception):
+    pass
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "labpod-spawner"
+
+
+def built_driver() -> Path:
+    """The folder that holds the libraries."""
+    source = b"".join(path.read_bytes() for path in sorted(SOURCE.iterdir()))
+    folder = cache_dir() / f"driver-{hashlib.sha256(source + repr(_FLAGS).encode()).hexdigest()[:12]}"
+    if folder.exists():
+        return folder
+    compiler = shutil.which(os.environ.get("CC", "cc"))
+    if compiler is None:
+        raise BuildError("Simulated GPUs need a C compiler. Install one: apt-get install gcc libc6-dev")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        building = Path(scratch, "driver")
+        building.mkdir()
+        for name, pattern in _PARTS.items():
+            files = [SOURCE / "state.c", *sorted(SOURCE.glob(pattern))]
+            command = [compiler, *_FLAGS, f"-Wl,-soname,{name}", "-o", building / name, *files, "-ldl"]
+            done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+            if done.returncode:
+                raise BuildError(f"The simulated driver did not compile:\n{done.stderr}")
+        try:
+            building.rename(folder)
+        except OSError:
+            if not folder.exists():  # Otherwise another process built it meanwhile.
+                raise
+    return folder

@@ -1,0 +1,155 @@
+/* Contexts. Each takes some memory of its own, and destroying one frees all that it allocated. */
+#include <stdlib.h>
+
+#include "cuda_api.h"
+
+#define CONTEXT_BYTES (200 * MIB)
+#define MAX_STACK 64
+
+static struct context primaries[MAX_DEVICES];
+static _Thread_local struct context *stack[MAX_STACK];
+static _Thread_local int depth;
+
+CUresult current_context(struct context **context) {
+    if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+    *context = stack[depth - 1];
+    return (*context)->tenant ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+static CUresult activate(struct context *context, int ordinal) {
+    TRY(find_device(ordinal, &context->device));
+    if (context->tenant) return CUDA_SUCCESS;
+    struct tenant *tenant = tenant_claim(context->device, false);
+    if (!tenant) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!tenant_take(tenant, CONTEXT_BYTES)) {
+        tenant_release(tenant);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    context->ordinal = ordinal;
+    context->tenant = tenant;
+    return CUDA_SUCCESS;
+}
+
+static void deactivate(struct context *context) {
+    if (!context->tenant) return;
+    free_memory_of(context);
+    tenant_release(context->tenant);
+    context->tenant = NULL;
+}
+
+static CUresult create_context(struct context **created, int ordinal) {
+    ENTER;
+    REQUIRE(created && depth < MAX_STACK);
+    struct context fresh = {0};
+    TRY(activate(&fresh, ordinal));
+    *created = stack[depth++] = malloc(sizeof fresh);
+    **created = fresh;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxCreate, _v2, 3020, struct context **created, unsigned flags, int ordinal) {
+    (void)flags;
+    return create_context(created, ordinal);
+}
+
+API(cuCtxCreate, _v3, 11040, struct context **created, void *affinities, int count, unsigned flags, int ordinal) {
+    (void)affinities, (void)flags;
+    return count ? CUDA_ERROR_NOT_SUPPORTED : create_context(created, ordinal);
+}
+
+API(cuCtxCreate, _v4, 12050, struct context **created, void *parameters, unsigned flags, int ordinal) {
+    (void)parameters, (void)flags;
+    return create_context(created, ordinal);
+}
+
+API(cuCtxDestroy, _v2, 4000, struct context *context) {
+    ENTER;
+    REQUIRE(context);
+    if (context->primary || !context->tenant) return CUDA_ERROR_INVALID_CONTEXT;
+    deactivate(context);
+    depth -= depth && stack[depth - 1] == context;
+    return CUDA_SUCCESS;
+}
+
+#define ENTER_PRIMARY(context)          \
+    ENTER;                              \
+    int device_;                        \
+    TRY(find_device(ordinal, &device_)); \
+    struct context *context = &primaries[ordinal]
+
+API(cuDevicePrimaryCtxRetain, , 7000, struct context **retained, int ordinal) {
+    ENTER_PRIMARY(context);
+    REQUIRE(retained);
+    TRY(activate(context, ordinal));
+    context->primary = true;
+    context->retained++;
+    *retained = context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult release_primary(int ordinal) {
+    ENTER_PRIMARY(context);
+    if (!context->retained) return CUDA_ERROR_INVALID_CONTEXT;
+    if (--context->retained == 0) deactivate(context);
+    return CUDA_SUCCESS;
+}
+
+static CUresult reset_primary(int ordinal) {
+    ENTER_PRIMARY(context);
+    deactivate(context);
+    return CUDA_SUCCESS;
+}
+
+API(cuDevicePrimaryCtxRelease, , 7000, int ordinal) { return release_primary(ordinal); }
+API(cuDevicePrimaryCtxRelease, _v2, 11000, int ordinal) { return release_primary(ordinal); }
+API(cuDevicePrimaryCtxReset, , 7000, int ordinal) { return reset_primary(ordinal); }
+API(cuDevicePrimaryCtxReset, _v2, 11000, int ordinal) { return reset_primary(ordinal); }
+
+API(cuDevicePrimaryCtxGetState, , 7000, int ordinal, unsigned *flags, int *active) {
+    ENTER_PRIMARY(context);
+    REQUIRE(flags && active);
+    *flags = 0;
+    *active = context->tenant != NULL;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxGetCurrent, , 4000, struct context **context) {
+    ENTER;
+    REQUIRE(context);
+    *context = depth ? stack[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxSetCurrent, , 4000, struct context *context) {
+    ENTER;
+    depth -= depth > 0;
+    if (context) stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxPushCurrent, _v2, 4000, struct context *context) {
+    ENTER;
+    REQUIRE(context && depth < MAX_STACK);
+    stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxPopCurrent, _v2, 4000, struct context **popped) {
+    ENTER;
+    if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+    depth--;
+    if (popped) *popped = stack[depth];
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxGetDevice, , 2000, int *ordinal) {
+    ENTER_CONTEXT(context);
+    REQUIRE(ordinal);
+    *ordinal = context->ordinal;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxSynchronize, , 2000, void) {
+    ENTER_CONTEXT(context);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,172 @@
+#include "state.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MOUNTED_STATE "/run/nvidia-sim/state"
+#define STATE_LOCK_BYTE MAX_TENANTS
+/* A card with no memory figures shares the host's RAM. This is how much CUDA gives out there. */
+#define UNIFIED_BYTES (128 * 1024 * MIB)
+
+struct state *state;
+
+static char state_path[PATH_MAX];
+/* Never closed while we hold a tenant: closing any descriptor of a file drops the process's locks on it. */
+static int descriptor = -1;
+static bool in_container;
+static pthread_mutex_t threads = PTHREAD_MUTEX_INITIALIZER;
+
+static int lock_byte(int command, short type, off_t byte, struct flock *answer) {
+    if (descriptor < 0) descriptor = open(state_path, O_RDWR | O_CLOEXEC);
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    int result;
+    do result = fcntl(descriptor, command, &lock);
+    while (result < 0 && errno == EINTR);
+    if (answer) *answer = lock;
+    return result;
+}
+
+/* A child that kept our descriptor would keep the state locked after we were killed holding it. */
+static void forget_descriptor(void) {
+    close(descriptor);
+    descriptor = -1;
+    pthread_mutex_init(&threads, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_descriptor); }
+
+bool state_open(const char *path, bool create) {
+    int opened = open(path, O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0), 0666);
+    if (opened < 0) return false;
+    bool sized = !create || (fchmod(opened, 0666) == 0 && ftruncate(opened, sizeof *state) == 0);
+    void *mapped = sized ? mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED, opened, 0) : MAP_FAILED;
+    if (mapped == MAP_FAILED) {
+        close(opened);
+        return false;
+    }
+    snprintf(state_path, sizeof state_path, "%s", path);
+    descriptor = opened;
+    state = mapped;
+    return true;
+}
+
+bool state_attach(void) {
+    if (state) return true;
+    in_container = access(MOUNTED_STATE, F_OK) == 0;
+    if (in_container) return state_open(MOUNTED_STATE, false);
+    Dl_info library;
+    const char *slash = dladdr(&state, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    if (!slash) return false;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s/state", (int)(slash - library.dli_fname), library.dli_fname);
+    return state_open(path, false);
+}
+
+void state_lock(void) {
+    pthread_mutex_lock(&threads);
+    lock_byte(F_OFD_SETLKW, F_WRLCK, STATE_LOCK_BYTE, NULL);
+}
+
+void state_unlock(void) {
+    lock_byte(F_OFD_SETLK, F_UNLCK, STATE_LOCK_BYTE, NULL);
+    pthread_mutex_unlock(&threads);
+}
+
+int devices_on(int card, int found[MAX_DEVICES]) {
+    int count = 0;
+    for (int index = 0; index < state->device_count; index++) {
+        const struct device *device = &state->devices[index];
+        if (device->card != card || device->position < 0) continue;
+        if (in_container && access(device->node, F_OK) != 0) continue;
+        int place = count++;
+        for (; place > 0 && state->devices[found[place - 1]].position > device->position; place--)
+            found[place] = found[place - 1];
+        found[place] = index;
+    }
+    return count;
+}
+
+int tenant_pid(const struct tenant *tenant) {
+    struct flock holder;
+    /* Unlike F_GETLK, this also reports our own process's locks. */
+    if (!tenant->taken || lock_byte(F_OFD_GETLK, F_WRLCK, tenant - state->tenants, &holder) < 0) return -1;
+    return holder.l_type == F_UNLCK ? -1 : holder.l_pid;
+}
+
+static void clear(struct tenant *tenant) {
+    tenant->used_bytes = 0;
+    tenant->taken = false;
+}
+
+static void clear_the_dead(void) {
+    for (int index = 0; index < state->tenant_count; index++)
+        if (tenant_pid(&state->tenants[index]) < 0) clear(&state->tenants[index]);
+}
+
+struct tenant *tenant_claim(int device, bool graphics) {
+    struct tenant *claimed = NULL;
+    state_lock();
+    clear_the_dead();
+    for (int index = 0; index < MAX_TENANTS && !claimed; index++) {
+        if (state->tenants[index].taken || lock_byte(F_SETLK, F_WRLCK, index, NULL) < 0) continue;
+        claimed = &state->tenants[index];
+        claimed->device = device;
+        claimed->graphics = graphics;
+        claimed->taken = true;
+        if (index >= state->tenant_count) state->tenant_count = index + 1;
+    }
+    state_unlock();
+    return claimed;
+}
+
+void tenant_release(struct tenant *tenant) {
+    state_lock();
+    clear(tenant);
+    lock_byte(F_SETLK, F_UNLCK, tenant - state->tenants, NULL);
+    state_unlock();
+}
+
+uint64_t device_capacity(int device) {
+    const struct device *found = &state->devices[device];
+    return found->total_bytes ? found->total_bytes - found->reserved_bytes : UNIFIED_BYTES;
+}
+
+static uint64_t sum_used(int device, bool only_living) {
+    uint64_t used = 0;
+    for (int index = 0; index < state->tenant_count; index++) {
+        const struct tenant *tenant = &state->tenants[index];
+        const struct device *on = &state->devices[tenant->device];
+        bool counts = on->memory_of == state->devices[device].memory_of || on->card == device;
+        if (counts && (!only_living || tenant_pid(tenant) >= 0)) used += tenant->used_bytes;
+    }
+    return used;
+}
+
+uint64_t device_used(int device) { return sum_used(device, true); }
+
+static bool try_take(struct tenant *tenant, uint64_t bytes) {
+    tenant->used_bytes += bytes;
+    if (sum_used(tenant->device, false) <= device_capacity(tenant->device)) return true;
+    tenant->used_bytes -= bytes;
+    return false;
+}
+
+bool tenant_take(struct tenant *tenant, uint64_t bytes) {
+    if (bytes > device_capacity(tenant->device)) return false;
+    if (try_take(tenant, bytes)) return true;
+    state_lock();
+    clear_the_dead();
+    bool taken = try_take(tenant, bytes);
+    state_unlock();
+    return taken;
+}
+
+void tenant_give(struct tenant *tenant, uint64_t bytes) { tenant->used_bytes -= bytes; }

@@ -1,0 +1,66 @@
+/* The one file that every process of a simulated machine maps: its devices, and who holds what on them. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define MIB ((uint64_t)1 << 20)
+#define MAX_DEVICES 128
+#define MAX_TENANTS 512
+#define NO_DEVICE (-1)
+
+struct device {
+    char uuid[48];
+    char name[96];
+    char node[48];          /* A container has the device only if it has this path. */
+    uint64_t total_bytes;   /* 0 where the card has no memory figures. */
+    uint64_t reserved_bytes;
+    int32_t card;           /* For a slice, the card that it is on. Otherwise NO_DEVICE. */
+    int32_t memory_of;      /* Itself, unless it shares the memory of a sibling compute instance. */
+    int32_t position;       /* Its place among the cards, or among its card's slices. -1 once removed. */
+    int32_t nvlink_group;   /* -1 without NVLink. */
+    bool mig;
+    _Atomic bool lost;
+};
+
+/* A context, or a process's memory that belongs to no context. It lives while its byte of the file is locked. */
+struct tenant {
+    _Atomic bool taken;
+    bool graphics;
+    int32_t device;
+    _Atomic uint64_t used_bytes;
+};
+
+enum fault { FAULT_NONE, FAULT_FAILS, FAULT_HANGS };
+
+struct state {
+    _Atomic int32_t fault;
+    _Atomic int32_t device_count;
+    _Atomic int32_t tenant_count;
+    struct device devices[MAX_DEVICES];
+    struct tenant tenants[MAX_TENANTS];
+};
+
+extern struct state *state;
+
+bool state_open(const char *path, bool create);
+/* Finds the file that CDI mounted, or else the one beside this library. */
+bool state_attach(void);
+void state_lock(void);
+void state_unlock(void);
+
+/* The cards that this process can see (with NO_DEVICE), or one card's slices, in order. Returns how many. */
+int devices_on(int card, int found[MAX_DEVICES]);
+
+struct tenant *tenant_claim(int device, bool graphics);
+void tenant_release(struct tenant *tenant);
+/* -1 if the tenant's process is gone, and 0 if it is in a pid namespace that we cannot see into. */
+int tenant_pid(const struct tenant *tenant);
+bool tenant_take(struct tenant *tenant, uint64_t bytes);
+void tenant_give(struct tenant *tenant, uint64_t bytes);
+
+uint64_t device_capacity(int device);
+uint64_t device_used(int device);

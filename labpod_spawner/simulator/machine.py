@@ -1,0 +1,116 @@
+"""One simulated machine: a folder with the driver's libraries and their state, and a CDI spec for it."""
+
+import ctypes
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from .build import CONTROL, CUDA, NVML, built_driver
+from .hostfile import Device
+
+Fault = Literal["none", "fails", "hangs"]
+
+# The newest that Podman 4.3 reads.
+CDI_VERSION = "0.5.0"
+# Every glibc loader searches one of these without a cache.
+LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
+
+
+class SimulatedMachine:
+    """Making one on a folder that is in use joins that machine."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder = folder.resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        built = built_driver()
+        if not all(_same(built / name, folder / name) for name in (NVML, CUDA, CONTROL)):
+            # The state's layout belongs to the libraries' version.
+            for name in ("state", NVML, CUDA, CONTROL):
+                (folder / name).unlink(missing_ok=True)
+            shutil.copytree(built, folder, dirs_exist_ok=True)
+        self._control = ctypes.CDLL(str(folder / CONTROL), use_errno=True)
+        self._call("sim_open", bytes(folder / "state"))
+
+    @property
+    def cdi_kind(self) -> str:
+        """Its own, so that it shadows neither real cards nor another simulated machine's."""
+        return f"labpod.test/sim-{hashlib.sha256(bytes(self.folder)).hexdigest()[:10]}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """With this, a process on the host finds the simulated driver and sees every device."""
+        path = [str(self.folder), os.environ.get("LD_LIBRARY_PATH")]
+        return {"LD_LIBRARY_PATH": ":".join(filter(None, path))}
+
+    def set_devices(self, devices: Sequence[Device]) -> None:
+        """Processes keep their memory on a device that stays."""
+        for device in devices:
+            self._call(
+                "sim_put_device",
+                device.uuid.encode(),
+                device.name.encode(),
+                device.nodes[-1].encode(),
+                ctypes.c_uint64(device.memory_mb or 0),
+                ctypes.c_uint64(device.reserved_mb),
+                device.card and device.card.encode(),
+                device.memory_of and device.memory_of.encode(),
+                device.position,
+                -1 if device.nvlink_group is None else device.nvlink_group,
+                device.mig,
+            )
+        self._control.sim_keep_only(" ".join(device.uuid for device in devices).encode())
+
+    def write_cdi_spec(self, devices: Sequence[Device], spec_dir: Path) -> Path:
+        libraries = [
+            _mount(self.folder / name, f"{target}/{name}") for name in (NVML, CUDA) for target in LIBRARY_DIRS
+        ]
+        spec = {
+            "cdiVersion": CDI_VERSION,
+            "kind": self.cdi_kind,
+            "containerEdits": {
+                "mounts": [*libraries, _mount(self.folder / "state", "/run/nvidia-sim/state", "rw")]
+            },
+            # A mount stands in for each device node, because that also works in rootless Podman.
+            "devices": [
+                {
+                    "name": device.uuid,
+                    "containerEdits": {"mounts": [_mount(os.devnull, node) for node in device.nodes]},
+                }
+                for device in devices
+            ],
+        }
+        path = spec_dir / f"{self.cdi_kind.replace('/', '-')}.json"
+        spec_dir.mkdir(parents=True, exist_ok=True)
+        if devices:  # A spec with no device is invalid.
+            path.with_suffix(".tmp").write_text(json.dumps(spec, indent=2))
+            path.with_suffix(".tmp").replace(path)
+        return path
+
+    def set_fault(self, fault: Fault) -> None:
+        self._control.sim_set_fault(get_args(Fault).index(fault))
+
+    def lose(self, uuid: str) -> None:
+        """The card falls off the bus, until `set_devices` brings it back."""
+        self._call("sim_lose", uuid.encode())
+
+    def hold_graphics(self, uuid: str, used_mb: int) -> None:
+        """This process becomes a display server on the card, until it exits."""
+        self._call("sim_hold_graphics", uuid.encode(), ctypes.c_uint64(used_mb))
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        function = self._control[name]
+        function.restype = ctypes.c_bool
+        if not function(*arguments):
+            raise OSError(ctypes.get_errno(), f"{name} failed on the simulated machine in {self.folder}")
+
+
+def _same(first: Path, second: Path) -> bool:
+    return second.exists() and first.read_bytes() == second.read_bytes()
+
+
+def _mount(source: Path | str, target: str, access: str = "ro") -> dict[str, Any]:
+    return {"hostPath": str(source), "containerPath": target, "options": [access, "nosuid", "bind"]}
