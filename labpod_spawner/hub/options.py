@@ -45,10 +45,10 @@ class OptionsMixin(Spawner):
     # JupyterHub refuses any subclass that lacks these two, even a mixin.
 
     async def poll(self) -> Any:
-        return await super().poll()
+        return await super().poll()  # type: ignore[no-untyped-call]
 
     async def stop(self, now: bool = False) -> None:
-        await super().stop(now)
+        await super().stop(now)  # type: ignore[no-untyped-call]
 
     # The form
 

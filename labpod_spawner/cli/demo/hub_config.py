@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jupyterhub.roles import get_default_roles
 from jupyterhub.utils import random_port
 from traitlets.config import Config
 
@@ -66,7 +67,8 @@ def configure(c: Config) -> None:
 
     # These come last, so that the extra settings can replace a list without losing them.
     hub.services.append({"name": _TOKEN_HOLDER, "api_token": plan.logins.admin_token})
-    hub.load_roles.append({"name": "admin", "services": [_TOKEN_HOLDER]})
+    (scopes,) = (role["scopes"] for role in get_default_roles() if role["name"] == "admin")
+    hub.load_roles.append({"name": _TOKEN_HOLDER, "scopes": scopes, "services": [_TOKEN_HOLDER]})
     if plan.simulated_kind:
         own = hub.template_vars.get("announcement", "")
         hub.template_vars["announcement"] = f"{SIMULATED_NOTICE} {own}".strip()

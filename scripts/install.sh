@@ -1,0 +1,88 @@
+# Sourced by scripts/demo and scripts/test. Installs what is missing on Debian or Ubuntu.
+# System packages come from apt. Everything else goes into .venv in this checkout.
+
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$repo/.venv
+missing=()
+
+fail() {
+  echo "$1" >&2
+  exit 1
+}
+
+has() {
+  PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null
+}
+
+# Says what is about to be installed, and on a terminal waits for a yes.
+announce() {
+  echo "Installing $1"
+  if [ -t 0 ]; then
+    read -r -p "Go on? [Y/n] " answer
+    case ${answer,,} in "" | y | yes) ;; *) fail "Stopped before installing that." ;; esac
+  fi
+}
+
+# Sets $as_root to the words that run a command as root.
+find_root() {
+  as_root=(env)
+  [ "$(id -u)" = 0 ] && return
+  has sudo || fail "This needs root, and sudo is not installed. Run it as root."
+  as_root=(sudo env "PATH=$PATH:/usr/sbin:/sbin" "CI=${CI:-}" PYTHONDONTWRITEBYTECODE=1)
+}
+
+# need COMMAND PACKAGE...: the packages to install if the command is not there.
+need() {
+  has "$1" || missing+=("${@:2}")
+}
+
+need_for_demo() {
+  need podman podman
+  need runc runc
+  need catatonit catatonit
+  need slirp4netns slirp4netns
+  need iptables iptables
+  need newuidmap uidmap
+  has podman || missing+=(netavark aardvark-dns)
+  need cc gcc
+  [ -e /usr/include/stdio.h ] || missing+=(libc6-dev)
+  need npm nodejs npm
+  [ -e /etc/ssl/certs/ca-certificates.crt ] || missing+=(ca-certificates)
+  [ -x "$venv/bin/python" ] || python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv)
+}
+
+install_system_packages() {
+  [ ${#missing[@]} = 0 ] && return
+  has apt-get || fail "Please install these with your system's package manager: ${missing[*]}"
+  announce "with apt: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+  missing=()
+}
+
+# install_python_packages NAME [EXTRAS]: runs again whenever the package's definition changes.
+install_python_packages() {
+  local stamp=$venv/installed-$1 wanted
+  wanted=$(cat "$repo/setup.cfg" "$repo/pyproject.toml" | sha256sum)
+  [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+  announce "into $venv with pip: labpod-spawner${2:-} and what it depends on"
+  [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$repo${2:-}"
+  echo "$wanted" >"$stamp"
+}
+
+install_proxy() {
+  [ -x "$venv/bin/configurable-http-proxy" ] && return
+  local major=5
+  [ "$(node -p 'parseInt(process.versions.node)')" -ge 20 ] || major=4
+  announce "into $venv with npm: configurable-http-proxy $major"
+  npm install --silent --global --prefix "$venv" "configurable-http-proxy@$major"
+}
+
+check_podman_version() {
+  local version
+  version=$(podman --version | grep -oE '[0-9]+\.[0-9]+' | head -n 1)
+  printf '4.3\n%s\n' "$version" | sort --version-sort --check=quiet ||
+    fail "This is Podman $version, and 4.3 or newer is needed. Debian 12 and Ubuntu 24.04 have it."
+}

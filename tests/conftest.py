@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from labpod_spawner.simulator.hostfile import read_host
+from labpod_spawner.simulator.machine import SimulatedMachine
+
+from .stack.harness import PROGRAMS
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "stack":
+            item.add_marker("stack")
+
+
+class Simulated(SimulatedMachine):
+    """A process loads a driver only once, so each test's programs run in new ones."""
+
+    def __init__(self, folder, host):
+        super().__init__(folder)
+        self.devices = read_host(Path(host))
+        self.set_devices(self.devices)
+        self.processes = []
+
+    def popen(self, *arguments, **environment):
+        process = subprocess.Popen(
+            [sys.executable, *arguments],
+            env={**os.environ, **self.environment, "PYTHONPATH": str(PROGRAMS), **environment},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.processes.append(process)
+        return process
+
+    def python(self, code, **environment):
+        process = self.popen("-c", code, **environment)
+        output, _ = process.communicate(timeout=60)
+        assert process.returncode == 0, output
+        return output.strip()
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    machines = []
+
+    def make(host="lab"):
+        machines.append(Simulated(tmp_path / f"machine-{len(machines)}", host))
+        return machines[-1]
+
+    yield make
+    for machine in machines:
+        for process in machine.processes:
+            process.kill()
+            process.wait()

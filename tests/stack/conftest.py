@@ -1,0 +1,67 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from .harness import Demo, wait_for
+
+
+def lacks(what):
+    message = f"These tests need {what}. scripts/test sees to that."
+    if os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        pytest.fail(message)
+    pytest.skip(message)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _podman():
+    if not shutil.which("podman"):
+        lacks("Podman")
+    if os.geteuid() != 0:
+        lacks("root")
+
+
+@pytest.fixture(scope="session")
+def shared_demo(tmp_path_factory):
+    with Demo(tmp_path_factory.mktemp("lab")) as demo:
+        yield demo
+
+
+@pytest.fixture
+def hub(shared_demo):
+    """The demo as it comes, with nothing running. Each test makes its own users."""
+    yield shared_demo
+    shared_demo.stop_everything()
+    wait_for(shared_demo.holds_nothing, 10)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        program = shutil.which("chromium") or playwright.chromium.executable_path
+        if not os.path.exists(program):
+            lacks("Chromium")
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def log_in(browser):
+    """Opens a browser of its own for a user, on the Hub's home page. A script's error fails the test."""
+    contexts, errors = [], []
+
+    def as_user(hub, user, **options):
+        contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
+        contexts[-1].on("weberror", lambda error: "/lab" in error.page.url or errors.append(error.error))
+        page = contexts[-1].new_page()
+        page.goto("hub/home")
+        page.fill("[name=username]", user)
+        page.fill("[name=password]", hub.details["admin_password" if user == "admin" else "password"])
+        page.click("[type=submit]")
+        page.wait_for_url("**/hub/home")
+        return page
+
+    yield as_user
+    for context in contexts:
+        context.close()
+    assert errors == []

@@ -1,0 +1,269 @@
+"""Drives a real hub from outside, as its users and its admin do. The benchmarks use it too."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+import requests
+import websocket
+
+from labpod_spawner.cli.demo.podman import PrivatePodman
+from labpod_spawner.simulator.machine import SimulatedMachine
+from labpod_spawner.store.table import AllocationTable
+
+BIN = Path(sys.executable).parent
+PROGRAMS = Path(__file__).parents[1] / "programs"
+
+# The image has no PyTorch and no cuda-bindings, so workspaces borrow the tests' own.
+PACKAGES = sysconfig.get_path("purelib")
+BORROWED = "/opt/borrowed:/opt/programs"
+BASE_CONFIG = f"""
+c.LabPodSpawner.data_mounts = {{
+    {PACKAGES!r}: "/opt/borrowed", {str(PROGRAMS)!r}: "/opt/programs"
+}}
+"""
+
+
+def wait_for(condition, timeout_s=30, every_s=0.05):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Still {value!r} after {timeout_s} s"
+        time.sleep(every_s)
+    return value
+
+
+def path_of(user, server=""):
+    return "/".join(quote(part, safe="") for part in (user, server) if part)
+
+
+class Hub:
+    """A running hub, given its address and an admin's token."""
+
+    def __init__(self, url, token, podman):
+        self.url, self.token, self.podman = url, token, podman
+
+    def request(self, method, path, token=None, **kwargs):
+        with requests.Session() as session:
+            session.trust_env = False
+            headers = {"Authorization": f"token {token or self.token}"}
+            return session.request(method, self.url + path, headers=headers, timeout=120, **kwargs)
+
+    def api(self, method, path, **kwargs):
+        response = self.request(method, f"/hub/api/{path}", **kwargs)
+        assert response.ok, response.text
+        return response.json() if response.content else None
+
+    def service(self, path, **kwargs):
+        response = self.request("GET", f"/services/labpod/api/{path}", **kwargs)
+        assert response.ok, response.text
+        return response.json()
+
+    def add_user(self, name=None):
+        name = name or f"user-{uuid.uuid4().hex[:6]}"
+        return self.api("POST", f"users/{path_of(name)}")["name"]
+
+    def token_of(self, user, **body):
+        return self.api("POST", f"users/{path_of(user)}/tokens", json=body)["token"]
+
+    def server_path(self, user, server=""):
+        return f"users/{path_of(user)}/" + (f"servers/{path_of(server)}" if server else "server")
+
+    def server(self, user, server=""):
+        model = self.api("GET", f"users/{path_of(user)}", params={"include_stopped_servers": 1})
+        return model["servers"].get(server)
+
+    def ask_to_start(self, user, options=None, server=""):
+        return self.request("POST", f"/hub/api/{self.server_path(user, server)}", json=options)
+
+    def progress(self, user, server=""):
+        """Every event of the start, once it has ended."""
+        response = self.request("GET", f"/hub/api/{self.server_path(user, server)}/progress")
+        return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
+
+    def start(self, user, options=None, server=""):
+        response = self.ask_to_start(user, options, server)
+        assert response.ok, response.text
+        last = self.progress(user, server)[-1]
+        assert last.get("ready"), last
+        return self.workspace(user, server)
+
+    def start_fails(self, user, options=None, server=""):
+        """What the user is told, whether the start failed at once or later."""
+        response = self.ask_to_start(user, options, server)
+        if not response.ok:
+            return response.json()["message"]
+        last = self.progress(user, server)[-1]
+        assert last.get("failed"), last
+        return last["message"]
+
+    def stop(self, user, server=""):
+        self.api("DELETE", self.server_path(user, server))
+        wait_for(lambda: self.is_stopped(user, server))
+
+    def is_stopped(self, user, server=""):
+        model = self.server(user, server)
+        return model is None or (model["stopped"] and not model["pending"])
+
+    def stop_everything(self):
+        active = [
+            (user["name"], server)
+            for user in self.api("GET", "users", params={"state": "active"})
+            for server in user["servers"]
+        ]
+        for user, server in active:
+            wait_for(lambda: self.request("DELETE", f"/hub/api/{self.server_path(user, server)}").ok)  # noqa: B023
+        wait_for(lambda: all(self.is_stopped(*each) for each in active))
+
+    def workspace(self, user, server=""):
+        return self.service(f"workspaces/{path_of(user, server)}")
+
+    def gpus(self):
+        return self.service("gpus")["gpus"]
+
+    def containers(self):
+        return json.loads(self.podman.run("ps", "--all", "--format=json"))
+
+    def container(self, user, server=""):
+        (found,) = (
+            each["Id"]
+            for each in self.containers()
+            if (each["Labels"].get("labpod.user"), each["Labels"].get("labpod.server")) == (user, server)
+        )
+        return found
+
+    def inspect(self, user, server=""):
+        return json.loads(self.podman.run("inspect", self.container(user, server)))[0]
+
+    def popen(self, user, *command, server=""):
+        """A command in the workspace, with pipes to it."""
+        container = self.container(user, server)
+        return subprocess.Popen(
+            [self.podman.program, "exec", "-i", f"--env=PYTHONPATH={BORROWED}", container, *command],
+            env=self.podman.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, user, *command, server=""):
+        process = self.popen(user, *command, server=server)
+        output, _ = process.communicate(timeout=180)
+        assert process.returncode == 0, output
+        return output.strip()
+
+    def python(self, user, code, server=""):
+        return self.run(user, "python3", "-c", code, server=server)
+
+    def kernel(self, user, server=""):
+        return Kernel(self, self.server(user, server)["url"])
+
+
+class Kernel:
+    """A notebook kernel, reached through the proxy."""
+
+    def __init__(self, hub, server_url):
+        self._hub = hub
+        self._path = "/user/" + server_url.partition("/user/")[2] + "api/kernels"
+        response = hub.request("POST", self._path)
+        assert response.ok, response.text
+        self.id = response.json()["id"]
+
+    def run(self, code):
+        """What the code printed."""
+        url = f"{self._hub.url.replace('http', 'ws', 1)}{self._path}/{self.id}/channels"
+        header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "session": "", "version": "5.3"}
+        message = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+        options = {"header": {"Authorization": f"token {self._hub.token}"}, "http_no_proxy": ["127.0.0.1"]}
+        printed = ""
+        with closing(websocket.create_connection(url, timeout=120, **options)) as channels:
+            channels.send(json.dumps({**message, "content": {"code": code, "silent": False}}))
+            while True:
+                reply = json.loads(channels.recv())
+                if reply["parent_header"].get("msg_id") != header["msg_id"]:
+                    continue
+                assert reply["msg_type"] != "error", "\n".join(reply["content"]["traceback"])
+                printed += reply["content"].get("text", "")
+                if reply["content"].get("execution_state") == "idle":
+                    return printed.strip()
+
+
+class Demo(Hub):
+    """`labpod-spawner demo` in a folder."""
+
+    def __init__(self, folder, host="lab", config="", command=(BIN / "labpod-spawner",), flags=()):
+        self.folder = Path(folder)
+        self.folder.mkdir(exist_ok=True)
+        self.configure(config)
+        self._command = [*command, "demo", "--dir", folder, "--port=0", "--simulate", host, *flags]
+        self._command += ["--config", self.folder / "extra.py"]
+        self.launch()
+
+    def configure(self, config):
+        """It applies from the Hub's next start."""
+        (self.folder / "extra.py").write_text(BASE_CONFIG + config)
+
+    def launch(self):
+        output, ready = self.folder / "output.txt", self.folder / "demo.json"
+        ready.unlink(missing_ok=True)
+        with output.open("w") as file:
+            self.process = subprocess.Popen(self._command, stdout=file, stderr=file, cwd=self.folder)
+        wait_for(lambda: ready.exists() or self.process.poll() is not None, 240)
+        assert ready.exists(), output.read_text()
+        self.details = json.loads(ready.read_text())
+        super().__init__(
+            self.details["url"], self.details["admin_token"], PrivatePodman(self.folder / "podman")
+        )
+        self.simulator = SimulatedMachine(self.folder / "simulator")
+        self.table = AllocationTable(self.folder / "labpod-state/allocations.sqlite")
+
+    def close(self):
+        self.table.database.close()
+        self.process.send_signal(signal.SIGINT)
+        assert self.process.wait(120) == 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
+
+    @property
+    def log(self):
+        return (self.folder / "hub.log").read_text()
+
+    def pid(self, name):
+        """Of the hub, podman or the service."""
+        if name != "service":
+            return int((self.folder / f"{name}.pid").read_text())
+        for child in psutil.Process(self.pid("hub")).children():
+            with suppress(psutil.Error):
+                if "labpod_spawner.service" in child.cmdline():
+                    return child.pid
+        return None
+
+    def answers(self):
+        with suppress(requests.RequestException):
+            paths = ("/hub/api/info", "/services/labpod/api/workspaces")
+            return all(self.request("GET", path).status_code == 200 for path in paths)
+        return False
+
+    def restart(self, name, how=signal.SIGKILL):
+        """Returns once the process is back and the hub answers."""
+        old = self.pid(name)
+        os.kill(old, how)
+        wait_for(lambda: self.pid(name) not in (old, None))
+        wait_for(self.answers, 60)
+
+    def holds_nothing(self):
+        return self.table.live() == [] and self.containers() == []

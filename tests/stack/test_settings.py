@@ -1,0 +1,166 @@
+"""A hub whose admin has set limits, and one that runs the example's settings."""
+
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+import requests
+from jupyterhub.utils import random_port
+from playwright.sync_api import expect
+
+from labpod_spawner.cli.demo.image import built_image
+from labpod_spawner.cli.demo.podman import PrivatePodman
+from labpod_spawner.cli.demo.supervised import Supervised
+
+from .harness import BIN, Demo, Hub, wait_for
+
+EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
+CPU_QUOTA = """
+import os
+v1 = "/sys/fs/cgroup/cpu/cpu.cfs_"
+if os.path.exists(v1 + "quota_us"):
+    quota, period = (open(v1 + name).read() for name in ("quota_us", "period_us"))
+else:
+    quota, period = open("/sys/fs/cgroup/cpu.max").read().split()
+print(int(quota) / int(period))
+"""
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("strict")
+    config = f"""
+c.JupyterHub.base_url = "/lab/"
+c.LabPod.gpu_modes = ["none", "whole"]
+c.LabPod.max_gpu_count = 2
+c.LabPodSpawner.mem_limit = "3G"
+c.LabPodSpawner.cpu_limit = 2
+c.LabPodSpawner.home_root = "{folder}/not/made/yet"
+"""
+    with Demo(folder, "eight-h100", config) as demo:
+        yield demo
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"gpu_mode": "whole", "gpu_count": 8}, "You asked for 8 whole GPUs, and your limit is 2."),
+        (
+            {"gpu_mode": "whole", "gpu_count": -1},
+            "gpu_count cannot be -1. It must be a whole number, 1 or more.",
+        ),
+        ({"gpu_mode": "whole", "gpu_count": True}, "gpu_count cannot be True."),
+        ({"gpu_mode": "whole", "gpu_count": 1.5}, "gpu_count cannot be 1.5."),
+        ({"gpu_mode": "shared"}, "gpu_mode shared is not enabled here. It must be one of none, whole."),
+        ({"gpu_mode": "%s %d"}, "gpu_mode cannot be '%s %d'."),
+        ({"gpus": 1}, "Unknown option 'gpus'."),
+        ({"image": "localhost/other"}, "image cannot be 'localhost/other'."),
+    ],
+)
+def test_rest_gets_the_forms_refusal_and_leaves_nothing(strict, options, told):
+    user = strict.add_user()
+    answer = strict.ask_to_start(user, options)
+    assert (answer.status_code, told in answer.json()["message"]) == (400, True), answer.text
+    assert strict.holds_nothing()
+    assert strict.table.overview(user) == []
+    assert not (strict.server(user) or {}).get("user_options")
+
+
+def test_limits_apply_and_a_missing_home_folder_is_made_writable(strict):
+    user = strict.add_user()
+    assert strict.start(user, {"gpu_mode": "whole", "gpu_count": 2})["shm_mb"] == 1536
+    assert strict.python(user, CPU_QUOTA) == "2.0"
+    file = {"type": "file", "format": "text", "content": "saved"}
+    assert strict.request("PUT", f"/user/{user}/api/contents/note.txt", json=file).status_code == 201
+    assert (strict.folder / "not/made/yet" / user / "note.txt").read_text() == "saved"
+
+    told = strict.start_fails(user, {"gpu_mode": "whole"}, "another")
+    assert "you already hold 2 of your limit of 2" in told
+    strict.stop_everything()
+
+
+def test_pages_show_only_enabled_modes_under_a_base_url(strict, log_in):
+    user = strict.add_user()
+    page = log_in(strict, user)
+    page.click("#start")
+    page.click("summary")
+    modes = [radio.get_attribute("value") for radio in page.locator("[name=gpu_mode]").all()]
+    assert modes == ["", "none", "whole"]
+    expect(page.locator("#labpod-gpu_count-help")).to_contain_text("Your limit is 2")
+    expect(page.locator("#labpod-size-light-now")).to_contain_text("nearest thing to Light")
+
+    strict.start(user, {"size": "heavy"})
+    page.goto("hub/home")
+    page.click("#labpod-workspaces a")
+    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuemax", "81559")
+    strict.stop_everything()
+
+
+def test_a_wrong_setting_stops_the_hub_and_writes_nothing(tmp_path):
+    (tmp_path / "jupyterhub_config.py").write_text(EXAMPLE.read_text() + "c.LabPod.max_gpu_cuont = 2\n")
+    done = subprocess.run([BIN / "jupyterhub"], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode != 0
+    assert "c.LabPod has no setting max_gpu_cuont. Did you mean max_gpu_count?" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["jupyterhub_config.py"]
+
+
+def test_the_example_runs_a_workspace_on_podmans_own_network(tmp_path, simulate):
+    machine, port, token = simulate("workstation"), random_port(), secrets.token_hex(16)
+    image, podman = built_image(), PrivatePodman(tmp_path / "podman")
+    settings = podman.folder / "containers.conf"
+    settings.write_text(settings.read_text().replace('netns = "slirp4netns"', ""))
+    (tmp_path / "jupyterhub_config.py").write_text(f"""{EXAMPLE.read_text()}
+c.JupyterHub.bind_url = "http://127.0.0.1:{port}"
+c.JupyterHub.hub_port = {random_port()}
+c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{random_port()}"
+c.JupyterHub.authenticator_class = "null"
+c.JupyterHub.services.append({{"name": "tester", "api_token": "{token}"}})
+c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
+c.LabPodSpawner.podman_url = "{podman.url}"
+c.LabPodSpawner.cdi_kind = "{machine.cdi_kind}"
+c.LabPodSpawner.image = "{image}"
+""")
+    hub = Hub(f"http://127.0.0.1:{port}", token, podman)
+    environment = {**os.environ, **machine.environment, "PATH": f"{BIN}:{os.environ['PATH']}"}
+
+    def answers():
+        with suppress(requests.ConnectionError):
+            return hub.request("GET", "/services/labpod/api/gpus").ok
+
+    with ExitStack() as cleanup:
+        cleanup.callback(machine.write_cdi_spec(machine.devices, podman.cdi_dir).unlink)
+        cleanup.callback(podman.shut_down)
+        cleanup.callback(Supervised("podman", podman.service_command, podman.environment, tmp_path).stop)
+        cleanup.callback(Supervised("hub", [sys.executable, "-m", "jupyterhub"], environment, tmp_path).stop)
+        wait_for(answers, 60)
+        users = [hub.add_user(), hub.add_user()]
+        cards = [hub.start(user, {"size": "heavy"})["devices"] for user in users]
+        assert sorted(cards) == sorted([device.uuid] for device in machine.devices)
+        assert hub.kernel(users[0]).run("print(6 * 7)") == "42"
+        assert hub.inspect(users[0])["HostConfig"]["NetworkMode"] == "bridge"
+
+
+def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):
+    demo = Demo(tmp_path, "no-gpu")
+    user = demo.add_user()
+    assert "This machine offers no GPU" in demo.start_fails(user, {"size": "light"})
+    demo.start(user)
+    demo.run(user, "touch", "mine")
+    demo.restart("podman")
+    pids = [*map(demo.pid, ("hub", "podman", "service")), demo.inspect(user)["State"]["Pid"]]
+    pids.append(int((tmp_path / "jupyterhub-proxy.pid").read_text()))
+    assert demo.details["password"] in (tmp_path / "output.txt").read_text()
+    demo.close()
+    wait_for(lambda: not any(Path(f"/proc/{pid}/cwd").exists() for pid in pids), 5)
+    assert not (tmp_path / "demo.json").exists()
+
+    demo.launch()
+    with demo:
+        wait_for(lambda: demo.is_stopped(user))
+        demo.start(user)
+        assert "mine" in demo.run(user, "ls")
