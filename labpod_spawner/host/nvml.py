@@ -62,6 +62,9 @@ class Nvml:
             except pynvml.NVMLError:
                 sick.append(_sick(self._last.get(index) or Card(f"unknown-{index}", index, "Unknown", None)))
         whole = [(handle, card) for handle, card in found if not card.mig]
+        # Asking about every pair is slow, and links change only when the cards do.
+        if [card.uuid for _, card in found] != [card.uuid for card in self._last.values()]:
+            self._links.clear()
         linked = [
             card if card.mig else replace(card, nvlink_peers=self._peers(handle, card, whole))
             for handle, card in found

@@ -53,13 +53,7 @@ def log_in(browser):
     def as_user(hub, user, **options):
         contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
         contexts[-1].on("weberror", lambda error: "/lab" in error.page.url or errors.append(error.error))
-        page = contexts[-1].new_page()
-        page.goto("hub/home")
-        page.fill("[name=username]", user)
-        page.fill("[name=password]", hub.details["admin_password" if user == "admin" else "password"])
-        page.click("[type=submit]")
-        page.wait_for_url("**/hub/home")
-        return page
+        return hub.log_in(contexts[-1].new_page(), user)
 
     yield as_user
     for context in contexts:

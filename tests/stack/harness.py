@@ -179,6 +179,9 @@ class Kernel:
         assert response.ok, response.text
         self.id = response.json()["id"]
 
+    def run_on_gpu(self, code):
+        return self.run(f"import sys; sys.path += {BORROWED.split(':')}; import gpu; gpu.use()\n{code}")
+
     def run(self, code):
         """What the code printed."""
         url = f"{self._hub.url.replace('http', 'ws', 1)}{self._path}/{self.id}/channels"
@@ -237,6 +240,14 @@ class Demo(Hub):
 
     def __exit__(self, *error):
         self.close()
+
+    def log_in(self, page, user):
+        page.goto(f"{self.url}/hub/home")
+        page.fill("[name=username]", user)
+        page.fill("[name=password]", self.details["admin_password" if user == "admin" else "password"])
+        page.click("[type=submit]")
+        page.wait_for_url("**/hub/home")
+        return page
 
     @property
     def log(self):

@@ -8,9 +8,6 @@ from playwright.sync_api import expect
 from labpod_spawner.cli.demo.hub_config import SIMULATED_NOTICE
 
 START = "#spawn_form [type=submit]"
-ALLOCATE = (
-    "import sys; sys.path += ['/opt/borrowed', '/opt/programs']; import gpu; gpu.use(); gpu.allocate({})"
-)
 
 
 def choose(page, choice, **inputs):
@@ -64,7 +61,7 @@ def test_each_choice_reaches_jupyterlab_and_the_bar_follows(hub, log_in, choice,
         expect(page.get_by_role("progressbar")).to_have_count(0)
         return
     expect_bar(page, 0, limit_mb)
-    hub.kernel(user).run(ALLOCATE.format(4000))
+    hub.kernel(user).run_on_gpu("gpu.allocate(4000)")
     expect_bar(page, 4200, limit_mb)
     expect(page.locator("#labpod-usage tbody")).to_contain_text("ipykernel_launcher")
     expect(page.locator("#labpod-facts")).to_contain_text(hub.workspace(user)["devices"][0])
@@ -80,7 +77,7 @@ def test_the_seeded_notebook_moves_the_bar_on_the_home_page(hub, log_in):
     lab.goto(f"user/{user}/lab/tree/watch-the-vram-bar.ipynb")
     expect(lab.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible(timeout=60_000)
     lab.get_by_role("menuitem", name="Run", exact=True).click()
-    lab.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    lab.click(".lm-Menu [data-command='runmenu:run-all']")
     expect(lab.get_by_text("Holding 7,622 MB")).to_be_visible(timeout=60_000)
     expect_bar(home, 200 + 8 * 954, 9728)
 
@@ -108,8 +105,7 @@ def test_an_error_keeps_the_input_and_the_next_form_remembers_the_choice(hub, lo
     if server:
         page.fill(".new-server-name", server)
         page.click(".new-server-btn")
-    else:
-        page.click("#start")
+    page.click(f"#start-{server}".rstrip("-"))
     choose(page, "mode-shared", gpu_memory_mb='"><b>lots', compute_percent="40")
     page.click(START)
     expect(page.locator(".spawn-error-msg")).to_contain_text("""gpu_memory_mb cannot be '"><b>lots'""")
@@ -157,7 +153,7 @@ def test_a_busy_request_lands_on_a_saved_page_whose_start_works_later(hub, log_i
     page.click(START)
     expect(page.get_by_role("heading", name="Your workspace is saved")).to_be_visible()
     expect(page.get_by_text("You asked for 3 whole GPUs and 1 is free.")).to_be_visible()
-    expect(page.locator(".alert-danger, .error")).to_have_count(0)
+    expect(page.locator(".alert-danger:visible, .error")).to_have_count(0)
 
     page.click("#labpod-start")
     expect(page.get_by_role("heading", name="Your workspace is saved")).to_be_visible()

@@ -9,8 +9,9 @@ from jupyterhub.roles import get_default_roles
 from jupyterhub.utils import random_port
 from traitlets.config import Config
 
+import labpod_spawner
+
 from ...core.request import MODES
-from ...hub.setup import use_labpod
 
 ADMIN = "admin"
 PLAN_FILE = "hub-plan.json"
@@ -42,7 +43,7 @@ class Plan:
 def configure(c: Config) -> None:
     fields = json.loads(Path(PLAN_FILE).read_text())
     plan = Plan(**{**fields, "logins": Logins(**fields["logins"])})
-    use_labpod(c)
+    labpod_spawner.use_labpod(c)
     c.LabPod.gpu_modes = list(MODES)
     c.LabPodSpawner.image = plan.image
     c.LabPodSpawner.podman_url = plan.podman_url

@@ -1,0 +1,12 @@
+"""Prints the machine as the product reads it from NVML, once for each line of input."""
+
+import logging
+import pickle
+import sys
+
+from labpod_spawner.host.gpus import Gpus
+
+logging.disable()
+gpus = Gpus(timeout_s=1)
+for _ in sys.stdin:
+    print(pickle.dumps(gpus.inventory(0)).hex(), flush=True)

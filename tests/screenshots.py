@@ -1,0 +1,51 @@
+"""Saves each page in light, dark and phone width. As root: python -m tests.screenshots FOLDER"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from .stack.harness import Demo
+
+LOOKS = {
+    "light": {"color_scheme": "light", "viewport": {"width": 1000, "height": 600}},
+    "dark": {"color_scheme": "dark", "viewport": {"width": 1000, "height": 600}},
+    "phone": {"color_scheme": "light", "viewport": {"width": 375, "height": 700}},
+}
+PAGES = {
+    "form": "hub/spawn/researcher/next",
+    "home": "hub/home",
+    "detail": "services/labpod/workspaces/researcher",
+    "saved": "services/labpod/workspaces/researcher/big-run",
+    "gpus": "services/labpod/",
+}
+
+
+def fill(hub):
+    user = hub.add_user("researcher")
+    hub.start(user, {"size": "medium"})
+    hub.start(hub.add_user("neighbour"), {"size": "heavy"})
+    hub.start_fails(user, {"gpu_mode": "whole", "gpu_count": 3}, "big-run")
+    for size_mb in (18000, 7000):
+        hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb})")
+
+
+def main(folder):
+    with tempfile.TemporaryDirectory() as state, Demo(state) as hub, sync_playwright() as playwright:
+        fill(hub)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for look, options in LOOKS.items():
+            page = hub.log_in(browser.new_page(**options), "researcher")
+            for name, path in PAGES.items():
+                page.goto(f"{hub.url}/{path}")
+                page.wait_for_timeout(1500)
+                page.screenshot(path=folder / f"{name}-{look}.png", full_page=True)
+                if name == "form":
+                    page.click("summary")
+                    page.screenshot(path=folder / f"advanced-{look}.png", full_page=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
