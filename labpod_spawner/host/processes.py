@@ -9,6 +9,7 @@ from pathlib import Path
 from ..core.inventory import Inventory, Process
 
 MAX_NAME_LENGTH = 120
+MAX_READ_BYTES = 32 * 1024
 
 
 def attribute(inventory: Inventory, by_container: Mapping[str, str], by_pid: Mapping[int, str]) -> Inventory:
@@ -57,7 +58,7 @@ def _pid_namespace(pid: int) -> str | None:
 def _read(pid: int, name: str) -> str:
     try:
         with Path(f"/proc/{pid}/{name}").open("rb") as file:
-            return file.read(8192).decode(errors="replace")
+            return file.read(MAX_READ_BYTES).decode(errors="replace")
     except OSError:
         return ""
 
@@ -69,6 +70,12 @@ def _status(pid: int) -> dict[str, str]:
 
 def _command(pid: int) -> str:
     program, *arguments = _read(pid, "cmdline").split("\0")
+    if "ipykernel_launcher" in arguments:
+        # Every kernel has much the same command, and its owner knows it by its notebook.
+        session = re.search(r"(?:^|\0)JPY_SESSION_NAME=([^\0]+)", _read(pid, "environ"))
+        return (
+            f"Kernel of {session[1].rpartition('/')[2]}"[:MAX_NAME_LENGTH] if session else "Notebook kernel"
+        )
     return " ".join([program.rpartition("/")[2], *arguments]).strip()[:MAX_NAME_LENGTH]
 
 

@@ -63,7 +63,7 @@ def test_each_choice_reaches_jupyterlab_and_the_bar_follows(hub, log_in, choice,
     expect_bar(page, 0, limit_mb)
     hub.kernel(user).run_on_gpu("gpu.allocate(4000)")
     expect_bar(page, 4200, limit_mb)
-    expect(page.locator("#labpod-usage tbody")).to_contain_text("ipykernel_launcher")
+    expect(page.locator("#labpod-usage tbody")).to_contain_text("Notebook kernel")
     expect(page.locator("#labpod-facts")).to_contain_text(hub.workspace(user)["devices"][0])
 
 
@@ -80,6 +80,8 @@ def test_the_seeded_notebook_moves_the_bar_on_the_home_page(hub, log_in):
     lab.click(".lm-Menu [data-command='runmenu:run-all']")
     expect(lab.get_by_text("Holding 7,622 MB")).to_be_visible(timeout=60_000)
     expect_bar(home, 200 + 8 * 954, 9728)
+    home.click("#labpod-workspaces a")
+    expect(home.locator("#labpod-usage tbody")).to_contain_text("Kernel of watch-the-vram-bar.ipynb")
 
 
 def test_the_open_form_stays_current_and_keeps_what_was_typed(hub, log_in):
