@@ -41,7 +41,7 @@ def built_driver() -> Path:
         building = Path(scratch, "driver")
         building.mkdir()
         for name, pattern in _PARTS.items():
-            files = [SOURCE / "state.c", *sorted(SOURCE.glob(pattern))]
+            files = [SOURCE / "state.c", SOURCE / "time_slices.c", *sorted(SOURCE.glob(pattern))]
             command = [compiler, *_FLAGS, f"-Wl,-soname,{name}", "-o", building / name, *files, "-ldl"]
             done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
             if done.returncode:

@@ -97,6 +97,9 @@ class SimulatedMachine:
         """The card falls off the bus, until `set_devices` brings it back."""
         self._call("sim_lose", uuid.encode())
 
+    def raise_xid(self, uuid: str, code: int) -> None:
+        self._call("sim_raise_xid", uuid.encode(), code)
+
     def hold_graphics(self, uuid: str, used_mb: int) -> None:
         """This process becomes a display server on the card, until it exits."""
         self._call("sim_hold_graphics", uuid.encode(), ctypes.c_uint64(used_mb))

@@ -49,6 +49,14 @@ EXPORT bool sim_lose(const char *uuid) {
     return index != NO_DEVICE;
 }
 
+EXPORT bool sim_raise_xid(const char *uuid, int code) {
+    if (find(uuid) == NO_DEVICE) return false;
+    state->xids[state->xid_count % MAX_XIDS].device = find(uuid);
+    state->xids[state->xid_count % MAX_XIDS].code = code;
+    state->xid_count++;
+    return true;
+}
+
 /* Makes the calling process one that draws on the card, as a desktop's display server does. */
 EXPORT bool sim_hold_graphics(const char *uuid, uint64_t used_mb) {
     struct tenant *tenant = find(uuid) == NO_DEVICE ? NULL : tenant_claim(find(uuid), true);

@@ -7,17 +7,25 @@
 
 #define DRIVER_VERSION 13000
 
-#define CUDA_RESULTS(X)                       \
-    X(CUDA_SUCCESS, 0)                        \
-    X(CUDA_ERROR_INVALID_VALUE, 1)            \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)            \
-    X(CUDA_ERROR_NOT_INITIALIZED, 3)          \
-    X(CUDA_ERROR_NO_DEVICE, 100)              \
-    X(CUDA_ERROR_INVALID_DEVICE, 101)         \
-    X(CUDA_ERROR_INVALID_CONTEXT, 201)        \
-    X(CUDA_ERROR_NOT_FOUND, 500)              \
-    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)   \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801)          \
+#define CUDA_RESULTS(X) \
+    X(CUDA_SUCCESS, 0) \
+    X(CUDA_ERROR_INVALID_VALUE, 1) \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2) \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3) \
+    X(CUDA_ERROR_NO_DEVICE, 100) \
+    X(CUDA_ERROR_INVALID_DEVICE, 101) \
+    X(CUDA_ERROR_INVALID_CONTEXT, 201) \
+    X(CUDA_ERROR_INVALID_HANDLE, 400) \
+    X(CUDA_ERROR_ILLEGAL_STATE, 401) \
+    X(CUDA_ERROR_NOT_FOUND, 500) \
+    X(CUDA_ERROR_NOT_READY, 600) \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709) \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801) \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
+    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
+    X(CUDA_ERROR_CAPTURED_EVENT, 907) \
+    X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) \
     X(CUDA_ERROR_UNKNOWN, 999)
 
 #define AS_ENUM(name, value) name = value,
@@ -44,6 +52,17 @@ typedef unsigned long long CUdeviceptr;
     }                                                                         \
     EXPORT CUresult name##suffix(__VA_ARGS__)
 
+/* Defines a call and its _ptsz twin, for which a null stream is the thread's own. Both pass `arguments` to `body`. */
+#define STREAM_API(name, suffix, version, body, arguments, ...)                                \
+    API(name, suffix, version, __VA_ARGS__) { return body arguments; }                         \
+    API(name, suffix##_ptsz, version > 7000 ? version : 7000, __VA_ARGS__) {                   \
+        stream = stream ? stream : STREAM_PER_THREAD;                                          \
+        return body arguments;                                                                 \
+    }
+
+#define STREAM_LEGACY ((struct stream *)1)
+#define STREAM_PER_THREAD ((struct stream *)2)
+
 void offer_entry(const char *name, const char *suffix, int version, void *address);
 
 /* Opens a call: takes the lock until the call returns, and fails before cuInit or after a fork. */
@@ -57,6 +76,28 @@ void leave_driver(CUresult *entered);
 /* The device that this process knows as `ordinal`. */
 CUresult find_device(int ordinal, int *device);
 
+/* Opens a call about the device `ordinal`. */
+#define ENTER_DEVICE(device, answer) \
+    ENTER;                           \
+    int device;                      \
+    REQUIRE(answer);                 \
+    TRY(find_device(ordinal, &device))
+
+/* Ends the process where a real driver might crash or might not. */
+void check_defined(bool defined, const char *what);
+
+struct capture;
+struct context;
+struct graph;
+
+/* `last_launch` counts its context's launches. */
+struct stream {
+    struct context *context;
+    uint64_t life, last_launch;
+    bool blocking;
+    struct capture *capture;
+};
+
 /* Never freed, so that a stale handle gives an error. `tenant` is NULL while it is destroyed. */
 struct context {
     struct tenant *tenant;
@@ -64,6 +105,9 @@ struct context {
     int device;
     bool primary;
     int retained;
+    uint64_t life; /* Changes when it is destroyed, which ends its streams and events. */
+    uint64_t stack_bytes;
+    struct stream legacy;
 };
 
 CUresult current_context(struct context **context);
@@ -74,4 +118,27 @@ CUresult current_context(struct context **context);
     struct context *context;   \
     TRY(current_context(&context))
 
+CUresult resolve_stream(struct stream *handle, struct stream **stream);
+/* The capture that makes this stream unusable, if it is the legacy one. */
+struct capture *capture_blocking(const struct stream *stream);
+/* Resolves a stream that is about to be used. */
+CUresult find_stream(struct stream *handle, struct stream **stream);
+/* Fails, and spoils the capture, if one forbids this thread the calls that NVIDIA calls potentially unsafe. */
+CUresult check_unsafe_call(void);
+/* Fails, and spoils it, if the context has a capture under way. */
+CUresult check_no_capture(struct context *context);
+CUresult spoil(struct capture *capture, CUresult result);
+/* The graph that a capturing stream adds to. */
+CUresult captured_graph(struct stream *stream, struct graph **graph);
+
+struct graph *new_graph(void);
+CUresult run_or_capture(struct stream *stream, uint64_t work_ns);
+CUresult submit(struct stream *stream, uint64_t work_ns);
+bool has_completed(struct context *context, uint64_t launch);
+/* Lets other threads into the driver while it waits. */
+CUresult wait_for(struct context *context, uint64_t launch);
+void note_event_times(struct context *context);
+
 void free_memory_of(struct context *context);
+/* What pools do at each synchronisation. */
+void release_pooled_memory(void);

@@ -5,6 +5,8 @@
 
 #define CONTEXT_BYTES (200 * MIB)
 #define MAX_STACK 64
+#define LIMIT_STACK_SIZE 0
+#define RESIDENT_THREADS (108 * 2048)
 
 static struct context primaries[MAX_DEVICES];
 static _Thread_local struct context *stack[MAX_STACK];
@@ -27,6 +29,8 @@ static CUresult activate(struct context *context, int ordinal) {
     }
     context->ordinal = ordinal;
     context->tenant = tenant;
+    context->stack_bytes = 0;
+    context->legacy = (struct stream){.context = context, .life = context->life};
     return CUDA_SUCCESS;
 }
 
@@ -35,16 +39,17 @@ static void deactivate(struct context *context) {
     free_memory_of(context);
     tenant_release(context->tenant);
     context->tenant = NULL;
+    context->life++;
 }
 
 static CUresult create_context(struct context **created, int ordinal) {
     ENTER;
     REQUIRE(created && depth < MAX_STACK);
-    struct context fresh = {0};
-    TRY(activate(&fresh, ordinal));
-    *created = stack[depth++] = malloc(sizeof fresh);
-    **created = fresh;
-    return CUDA_SUCCESS;
+    struct context *context = calloc(1, sizeof *context);
+    CUresult result = activate(context, ordinal);
+    if (result == CUDA_SUCCESS) *created = stack[depth++] = context;
+    else free(context);
+    return result;
 }
 
 API(cuCtxCreate, _v2, 3020, struct context **created, unsigned flags, int ordinal) {
@@ -149,7 +154,26 @@ API(cuCtxGetDevice, , 2000, int *ordinal) {
     return CUDA_SUCCESS;
 }
 
-API(cuCtxSynchronize, , 2000, void) {
+API(cuCtxSynchronize, _v2, 13000, struct context *context) {
+    ENTER;
+    if (!context) TRY(current_context(&context));
+    if (!context->tenant) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    TRY(check_no_capture(context));
+    TRY(wait_for(context, context->tenant->submitted));
+    release_pooled_memory();
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxSynchronize, , 2000, void) { return cuCtxSynchronize_v2(NULL); }
+
+/* A larger stack takes local memory for every thread that the card can hold, with no call that allocates. */
+API(cuCtxSetLimit, , 3010, int limit, size_t value) {
     ENTER_CONTEXT(context);
+    if (limit != LIMIT_STACK_SIZE) return CUDA_ERROR_NOT_SUPPORTED;
+    REQUIRE(value <= MIB / 2);
+    uint64_t bytes = value * RESIDENT_THREADS;
+    if (bytes < context->stack_bytes) tenant_give(context->tenant, context->stack_bytes - bytes);
+    else if (!tenant_take(context->tenant, bytes - context->stack_bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+    context->stack_bytes = bytes;
     return CUDA_SUCCESS;
 }

@@ -80,11 +80,11 @@ CUresult find_device(int ordinal, int *device) {
     return CUDA_SUCCESS;
 }
 
-#define ENTER_DEVICE(device, answer) \
-    ENTER;                           \
-    int device;                      \
-    REQUIRE(answer);                 \
-    TRY(find_device(ordinal, &device))
+void check_defined(bool defined, const char *what) {
+    if (defined) return;
+    fprintf(stderr, "The simulated CUDA driver was given %s. On a real one that is undefined.\n", what);
+    abort();
+}
 
 API(cuDriverGetVersion, , 2020, int *version) {
     REQUIRE(version);

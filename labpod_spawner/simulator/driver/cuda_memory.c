@@ -4,26 +4,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "cuda_api.h"
-
-#define LARGE_PAGE (2 * MIB)
-#define SMALL_UNIT 512
-#define TOO_LARGE ((uint64_t)1 << 50)
-
-struct block {
-    CUdeviceptr address;
-    uint64_t size, charged;
-    struct context *context;
-    char *content;
-    struct block *previous, *next;
-};
+#include "cuda_memory.h"
 
 static void *by_address;
 static struct block *blocks;
 /* Above any address that the host hands out. */
 static CUdeviceptr next_address = (CUdeviceptr)1 << 56;
-
-static uint64_t round_up(uint64_t size, uint64_t unit) { return (size + unit - 1) / unit * unit; }
 
 /* Blocks that overlap are equal, so a search for one byte finds the block that holds it. */
 static int compare(const void *left, const void *right) {
@@ -31,27 +17,45 @@ static int compare(const void *left, const void *right) {
     return first->address + first->size <= second->address ? -1 : second->address + second->size <= first->address;
 }
 
-static struct block *block_at(CUdeviceptr address) {
+struct block *block_at(CUdeviceptr address) {
     struct block **found = tfind(&(struct block){.address = address, .size = 1}, &by_address, compare);
     return found ? *found : NULL;
 }
 
-static CUresult allocate(struct context *context, CUdeviceptr *address, uint64_t size) {
-    REQUIRE(address && size);
-    uint64_t charged = round_up(size, size > MIB ? LARGE_PAGE : SMALL_UNIT);
-    if (size > TOO_LARGE || !tenant_take(context->tenant, charged)) return CUDA_ERROR_OUT_OF_MEMORY;
+CUdeviceptr reserve_addresses(uint64_t size) {
+    CUdeviceptr address = next_address;
+    next_address += round_up(size, LARGE_PAGE);
+    return address;
+}
+
+struct tenant *process_tenant(int device) {
+    static struct tenant *tenants[MAX_DEVICES];
+    return tenants[device] = tenants[device] ?: tenant_claim(device, false);
+}
+
+void add_block(struct block fields) {
     struct block *block = malloc(sizeof *block);
-    *block = (struct block){next_address, size, charged, context, .next = blocks};
+    *block = fields;
+    block->next = blocks;
     if (blocks) blocks->previous = block;
     blocks = block;
     tsearch(block, &by_address, compare);
-    next_address += charged;
-    *address = block->address;
+}
+
+CUresult allocate(struct context *context, CUdeviceptr *address, uint64_t size) {
+    REQUIRE(address && size);
+    TRY(check_unsafe_call());
+    uint64_t charged = round_up(size, size > MIB ? LARGE_PAGE : SMALL_UNIT);
+    if (size > TOO_LARGE || !tenant_take(context->tenant, charged)) return CUDA_ERROR_OUT_OF_MEMORY;
+    *address = reserve_addresses(size);
+    add_block((struct block){*address, size, charged, .context = context});
     return CUDA_SUCCESS;
 }
 
-static void free_block(struct block *block) {
-    tenant_give(block->context->tenant, block->charged);
+void free_block(struct block *block) {
+    if (block->context) tenant_give(block->context->tenant, block->charged);
+    if (block->pool) block->pool->used -= block->charged;
+    if (block->physical) drop_physical(block->physical);
     tdelete(block, &by_address, compare);
     *(block->previous ? &block->previous->next : &blocks) = block->next;
     if (block->next) block->next->previous = block->previous;
@@ -80,13 +84,35 @@ API(cuMemAllocPitch, _v2, 3020, CUdeviceptr *address, size_t *pitch, size_t widt
     return allocate(context, address, size);
 }
 
+static void *host_pages(size_t size) {
+    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+/* Managed memory may exceed the card, and NVML does not count it. */
+API(cuMemAllocManaged, , 6000, CUdeviceptr *address, size_t size, unsigned flags) {
+    ENTER_CONTEXT(context);
+    REQUIRE(address && size && (flags == 1 || flags == 2));
+    TRY(check_unsafe_call());
+    char *content = host_pages(size);
+    if (!content) return CUDA_ERROR_OUT_OF_MEMORY;
+    *address = (CUdeviceptr)content;
+    add_block((struct block){*address, size, .context = context, .content = content});
+    return CUDA_SUCCESS;
+}
+
+CUresult free_address(CUdeviceptr address) {
+    struct block *block = block_at(address);
+    REQUIRE(!address || (block && block->address == address && !block->physical));
+    if (block) free_block(block);
+    release_destroyed_pools();
+    return CUDA_SUCCESS;
+}
+
 API(cuMemFree, _v2, 3020, CUdeviceptr address) {
     ENTER;
-    if (!address) return CUDA_SUCCESS;
-    struct block *block = block_at(address);
-    REQUIRE(block && block->address == address);
-    free_block(block);
-    return CUDA_SUCCESS;
+    TRY(check_unsafe_call());
+    return free_address(address);
 }
 
 API(cuMemGetInfo, _v2, 3020, size_t *free_bytes, size_t *total_bytes) {
@@ -100,11 +126,7 @@ API(cuMemGetInfo, _v2, 3020, size_t *free_bytes, size_t *total_bytes) {
 static CUresult content_of(CUdeviceptr address, size_t size, char **content) {
     struct block *block = block_at(address);
     REQUIRE(block && size <= block->address + block->size - address);
-    if (!block->content) {
-        void *mapped = mmap(NULL, block->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (mapped == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
-        block->content = mapped;
-    }
+    if (!block->content && !(block->content = host_pages(block->size))) return CUDA_ERROR_OUT_OF_MEMORY;
     *content = block->content + (address - block->address);
     return CUDA_SUCCESS;
 }

@@ -101,14 +101,16 @@ int tenant_pid(const struct tenant *tenant) {
     return holder.l_type == F_UNLCK ? -1 : holder.l_pid;
 }
 
-static void clear(struct tenant *tenant) {
-    tenant->used_bytes = 0;
+void tenant_clear(struct tenant *tenant) {
+    if (!tenant->taken) return;
+    tenant->used_bytes = tenant->submitted = tenant->completed = 0;
+    memset(tenant->use, 0, sizeof tenant->use);
     tenant->taken = false;
 }
 
 static void clear_the_dead(void) {
     for (int index = 0; index < state->tenant_count; index++)
-        if (tenant_pid(&state->tenants[index]) < 0) clear(&state->tenants[index]);
+        if (tenant_pid(&state->tenants[index]) < 0) tenant_clear(&state->tenants[index]);
 }
 
 struct tenant *tenant_claim(int device, bool graphics) {
@@ -129,7 +131,7 @@ struct tenant *tenant_claim(int device, bool graphics) {
 
 void tenant_release(struct tenant *tenant) {
     state_lock();
-    clear(tenant);
+    tenant_clear(tenant);
     lock_byte(F_SETLK, F_UNLCK, tenant - state->tenants, NULL);
     state_unlock();
 }

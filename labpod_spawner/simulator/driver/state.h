@@ -11,6 +11,10 @@
 #define MAX_DEVICES 128
 #define MAX_TENANTS 512
 #define NO_DEVICE (-1)
+#define QUEUE_SLOTS 1024
+#define USE_PERIODS 16
+#define USE_PERIOD_NS 100000000ull
+#define MAX_XIDS 64
 
 struct device {
     char uuid[48];
@@ -24,6 +28,9 @@ struct device {
     int32_t nvlink_group;   /* -1 without NVLink. */
     bool mig;
     _Atomic bool lost;
+    /* How far its work has been played out, whose time slice it is, and how much of that is left. */
+    uint64_t clock_ns, slice_left_ns, checked_ns;
+    int32_t running;
 };
 
 /* A context, or a process's memory that belongs to no context. It lives while its byte of the file is locked. */
@@ -32,6 +39,14 @@ struct tenant {
     bool graphics;
     int32_t device;
     _Atomic uint64_t used_bytes;
+    /* Its launches, which run in order. These fields and the device's clock need the state's lock. */
+    uint64_t submitted, completed;
+    struct {
+        uint64_t left_ns, finished_ns;
+    } queue[QUEUE_SLOTS];
+    struct {
+        uint64_t period, busy_ns;
+    } use[USE_PERIODS];
 };
 
 enum fault { FAULT_NONE, FAULT_FAILS, FAULT_HANGS };
@@ -40,6 +55,10 @@ struct state {
     _Atomic int32_t fault;
     _Atomic int32_t device_count;
     _Atomic int32_t tenant_count;
+    _Atomic uint32_t xid_count;
+    struct {
+        int32_t device, code;
+    } xids[MAX_XIDS];
     struct device devices[MAX_DEVICES];
     struct tenant tenants[MAX_TENANTS];
 };
@@ -64,3 +83,8 @@ void tenant_give(struct tenant *tenant, uint64_t bytes);
 
 uint64_t device_capacity(int device);
 uint64_t device_used(int device);
+
+uint64_t now_ns(void);
+/* Plays out the device's work up to now. The caller has the state's lock. */
+void device_advance(int device);
+void tenant_clear(struct tenant *tenant);
