@@ -9,6 +9,7 @@ class Process:
     """A process that holds a device.
 
     `pid` is the host's, and `inner_pid` the one its owner sees. `grant_id` is None outside any workspace.
+    `busy_percent` is its part of the card's last second or two.
     """
 
     pid: int
@@ -17,6 +18,7 @@ class Process:
     name: str = ""
     inner_pid: int | None = None
     grant_id: str | None = None
+    busy_percent: int | None = None
 
 
 @dataclass(frozen=True)

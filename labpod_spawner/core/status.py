@@ -27,6 +27,24 @@ class DeviceUse:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """An allocation that the cap refused."""
+
+    asked_mb: int
+    left_mb: int
+    age_s: float
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What watching a workspace over time adds. `history_mb` is its peak VRAM in each step, oldest first."""
+
+    history_mb: tuple[int | None, ...] = ()
+    jumped_to_full: bool = False
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True)
 class WorkspaceStatus:
     """`waiting` marks a saved request that did not fit at its last start."""
 
@@ -40,6 +58,17 @@ class WorkspaceStatus:
     devices: tuple[DeviceUse, ...] = ()
     message: str | None = None
     waiting: bool = False
+    activity: Activity = Activity()
+
+    @property
+    def busy_percent(self) -> int | None:
+        """Of one card's time, averaged over its cards."""
+        percents = [process.busy_percent for process in self.processes or ()]
+        if not self.devices or self.processes is None or None in percents:
+            return None
+        if self.grant and self.grant.mode == "mig":
+            return None
+        return min(100, sum(each or 0 for each in percents) // len(self.devices))
 
     @property
     def processes(self) -> list[Process] | None:

@@ -36,3 +36,10 @@ def quoted(value: object) -> str:
 def suggestion(typed: str, names: Iterable[str]) -> str:
     close = get_close_matches(typed, list(names), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def ago(age_s: float) -> str:
+    for unit, length_s in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if age_s >= length_s:
+            return f"{counted(int(age_s // length_s), unit)} ago"
+    return "just now"

@@ -11,6 +11,7 @@ from .labels import labels_for
 MB = 1024 * 1024
 CPU_PERIOD_US = 100_000
 KIT_PATH = "/run/labpod"
+GUARD_PATH = "/run/labpod-guard"
 
 # Both reserve nearly all the VRAM they can see at start-up, which would fill the usage bar.
 SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -40,12 +41,20 @@ class Site:
     kit_dir: Path
     unapplied_limits: tuple[str, ...] = ()
     new_home_folder: bool = False
+    guard_dir: Path | None = None
 
 
 def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, Any]:
     """Keyword arguments for podman-py's `containers.create`."""
     home = holding.workspace.home
     mounts = [bind(site.kit_dir, KIT_PATH), *(bind(*pair) for pair in launch.data_mounts.items())]
+    if site.guard_dir:
+        mounts += [
+            bind(site.guard_dir, GUARD_PATH),
+            bind(site.guard_dir / "ledger", f"{GUARD_PATH}/ledger", read_only=False),
+            # Unlike LD_PRELOAD, this survives `env -i`, sudo and ssh.
+            bind(site.guard_dir / "ld.so.preload", "/etc/ld.so.preload"),
+        ]
     volumes = {}
     if launch.home_root:
         # `chown` gives a new folder to the image's user. It walks the whole tree, so only then.
@@ -59,7 +68,7 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
         "image": holding.limits.image,
         # The image's entrypoint stays: docker-stacks images set up conda there.
         "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
-        "environment": _environment(holding, launch),
+        "environment": _environment(holding, launch, site),
         "labels": labels_for(holding, site.hub),
         "working_dir": launch.home_path,
         "mounts": mounts,
@@ -79,7 +88,7 @@ def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool
     return {"type": "bind", "source": str(source), "target": target, "read_only": read_only, "chown": chown}
 
 
-def _environment(holding: Holding, launch: Launch) -> dict[str, str]:
+def _environment(holding: Holding, launch: Launch, site: Site) -> dict[str, str]:
     limits = holding.limits
     return {
         "HOME": launch.home_path,
@@ -88,6 +97,7 @@ def _environment(holding: Holding, launch: Launch) -> dict[str, str]:
         "MEM_LIMIT": str(limits.memory_mb * MB),
         **({"CPU_LIMIT": str(limits.cpus)} if limits.cpus else {}),
         **({"LABPOD_HUB_SOCKET": f"{KIT_PATH}/hub.sock"} if launch.relay_hub else {}),
+        **({"LABPOD_GUARD": GUARD_PATH} if site.guard_dir else {}),
         # With NVIDIA's legacy hook installed, an image's own "all" would expose every card.
         "NVIDIA_VISIBLE_DEVICES": "void",
     }

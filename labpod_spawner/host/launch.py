@@ -16,6 +16,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 NO_COMMAND = 127
+NO_GUARD = "labpod: the guard did not load."
 
 
 def keep_installs_in_home(home: str) -> None:
@@ -77,12 +78,21 @@ def _copy(source: socket.socket, target: socket.socket) -> None:
         target.shutdown(socket.SHUT_WR)
 
 
+def require_guard(folder: str) -> None:
+    """A loader that cannot use /etc/ld.so.preload, such as musl's, goes on without it."""
+    with open("/proc/self/maps") as maps:
+        if f"{folder}/" not in maps.read():
+            sys.exit(NO_GUARD)
+
+
 def main(command: list[str]) -> None:
     # Looked up before the home joins the path: a broken install there must not stop the server.
     program = shutil.which(command[0])
     if program is None:
         print(f"labpod: {command[0]} is not in this image.", file=sys.stderr)
         sys.exit(NO_COMMAND)
+    if guard_folder := os.environ.pop("LABPOD_GUARD", None):
+        require_guard(guard_folder)
     keep_installs_in_home(os.environ["HOME"])
     if socket_path := os.environ.pop("LABPOD_HUB_SOCKET", None):
         relay_hub(socket_path)

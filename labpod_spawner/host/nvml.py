@@ -1,6 +1,8 @@
 """Reads the cards from NVML. Any call here can hang on a sick card: go through `gpus.py`."""
 
 import re
+import statistics
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ import pynvml
 from ..core.inventory import Card, Inventory, Process, Slice
 
 MB = 1024 * 1024
+BUSY_OVER_S = 2
 T = TypeVar("T")
 
 _WOULD_NOT_SAY = (
@@ -36,7 +39,7 @@ class Nvml:
             cards = self._cards()
         except pynvml.NVMLError as error:
             self._start_over()
-            if _code(error) == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            if error_code(error) == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
                 return Inventory()
             return self.last_known(f"NVML failed: {error}")
         self._last = {card.index: card for card in cards}
@@ -82,7 +85,7 @@ class Nvml:
         return frozenset(peers)
 
 
-def _code(error: Any) -> int:
+def error_code(error: Any) -> int:
     return int(error.value)
 
 
@@ -95,7 +98,7 @@ def _optional(call: Callable[..., T], *arguments: Any, absent: tuple[int, ...] =
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
-        if _code(error) in absent:
+        if error_code(error) in absent:
             return None
         raise
 
@@ -157,12 +160,28 @@ def _processes(handle: Any) -> tuple[Process, ...] | None:
     if compute is None:
         return None
     graphics = _optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    busy = _busy_percents(handle) if compute else None
     # A process that does both is in both lists, with the same memory.
     found = {
         each.pid: Process(
-            each.pid, None if each.usedGpuMemory is None else each.usedGpuMemory // MB, computes
+            each.pid,
+            None if each.usedGpuMemory is None else each.usedGpuMemory // MB,
+            computes,
+            busy_percent=None if busy is None else busy.get(each.pid, 0),
         )
         for listed, computes in ((graphics, False), (compute, True))
         for each in listed
     }
     return tuple(found.values())
+
+
+def _busy_percents(handle: Any) -> dict[int, int] | None:
+    """By pid. None where the driver does not say, as on MIG, which is no sign of idleness."""
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - BUSY_OVER_S) * 1e6))
+    except pynvml.NVMLError as error:
+        return {} if error_code(error) == pynvml.NVML_ERROR_NOT_FOUND else None
+    by_pid: dict[int, list[int]] = {}
+    for sample in samples:
+        by_pid.setdefault(sample.pid, []).append(min(sample.smUtil, 100))
+    return {pid: round(statistics.fmean(percents)) for pid, percents in by_pid.items()}

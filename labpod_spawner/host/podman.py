@@ -111,6 +111,13 @@ class Podman:
         with self._asking():
             self._handle(container_id).start()
 
+    def kill_inside(self, container_id: str, inner_pid: int) -> None:
+        command = ["python3", "-I", "-S", "-c", f"import os; os.kill({inner_pid}, 9)"]
+        with self._asking():
+            exit_code, output = self._handle(container_id).exec_run(command, user="0")
+        if exit_code:
+            raise PodmanRefused(f"Ending process {inner_pid} failed: {output!r}")
+
     def last_output(self, container_id: str) -> str:
         with self._asking(), suppress(NotFound):
             frames: Any = self._handle(container_id).logs(tail=LOG_LINES)

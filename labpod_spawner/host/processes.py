@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -77,6 +79,33 @@ def _command(pid: int) -> str:
             f"Kernel of {session[1].rpartition('/')[2]}"[:MAX_NAME_LENGTH] if session else "Notebook kernel"
         )
     return " ".join([program.rpartition("/")[2], *arguments]).strip()[:MAX_NAME_LENGTH]
+
+
+def uptime_s() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def started_at_uptime_s(pid: int) -> float | None:
+    # The name in brackets may hold anything. Field 22 is the 20th after it.
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
+
+
+def kill_in_container(pid: int, container_id: str, first_pid: int) -> bool:
+    """False if the process is gone, or its pid now belongs to someone else."""
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return False
+    try:
+        if not _grant_of(pid, {container_id: container_id}, {first_pid: container_id}):
+            return False
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+    except ProcessLookupError:
+        return False
+    finally:
+        os.close(handle)
+    return True
 
 
 def host_memory_mb() -> int:

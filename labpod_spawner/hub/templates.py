@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, FileSystemLoader
 
-from ..core import wording
+from ..core import history, wording
 
 TEMPLATES = Path(str(files("labpod_spawner.templates")))
 
@@ -16,5 +16,6 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     jinja = Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
-    jinja.filters.update(mb=wording.mb, gb=wording.gb, counted=wording.counted)
+    jinja.filters.update(mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago)
+    jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

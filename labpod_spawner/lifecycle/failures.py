@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ..core.errors import StartFailed
 from ..host.container import Launch
-from ..host.launch import NO_COMMAND
+from ..host.launch import NO_COMMAND, NO_GUARD
 from ..host.podman import PodmanRefused
 from ..store.records import Holding
 
@@ -41,6 +41,13 @@ def server_failed(
             "Please tell your admin.",
             f"{image} needs python3 and {launch.command[0]} on its PATH. "
             "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile.",
+        )
+    if NO_GUARD in output:
+        return StartFailed(
+            f"The image {image} cannot load the guard that holds a shared GPU to its limits. "
+            "Choose a whole GPU or a MIG slice, and please tell your admin.",
+            f"{image} did not load /etc/ld.so.preload. A shared GPU needs an image with glibc 2.17 or newer, "
+            f"including libdl.so.2 and libpthread.so.0. It said: {output[:MAX_OUTPUT_CHARS]}",
         )
     secrets = [
         value for name, value in launch.environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)

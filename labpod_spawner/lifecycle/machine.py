@@ -1,7 +1,7 @@
 """This machine's parts, joined: the table, Podman and the cards. It is the service's Observer."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from ..core.inventory import Inventory
 from ..core.policy import Policy
 from ..core.pool import Pool
 from ..core.request import parse_request
-from ..core.status import WorkspaceState, WorkspaceStatus, device_use
+from ..core.status import Activity, WorkspaceState, WorkspaceStatus, device_use
 from ..host import labels
 from ..host.gpus import Gpus
 from ..host.podman import Container, Podman
@@ -41,6 +41,9 @@ class Machine:
     def __init__(self, state_dir: Path, podman_url: str, policy: Policy) -> None:
         self.state_dir = state_dir
         self.kit_dir = state_dir / "kit"
+        self.guard_dir = state_dir / "guard"
+        # By grant. In the service, the monitor keeps this current.
+        self.activity: Mapping[str, Activity] = {}
         self.hub = labels.hub_id(state_dir)
         self.policy = policy
         self.table = AllocationTable(state_dir / "allocations.sqlite")
@@ -92,10 +95,12 @@ class Machine:
         overview = self.table.overview(user)
         on_gpus = [holding for _, holding in overview if holding and holding.grant.devices]
         inventory = self.inventory(on_gpus) if on_gpus else Inventory()
-        return [_status(workspace, holding, inventory) for workspace, holding in overview]
+        return [_status(workspace, holding, inventory, self.activity) for workspace, holding in overview]
 
 
-def _status(workspace: Workspace, holding: Holding | None, inventory: Inventory) -> WorkspaceStatus:
+def _status(
+    workspace: Workspace, holding: Holding | None, inventory: Inventory, activity: Mapping[str, Activity]
+) -> WorkspaceStatus:
     request = None
     with suppress(Refused):
         request = parse_request(workspace.options or {})
@@ -114,4 +119,5 @@ def _status(workspace: Workspace, holding: Holding | None, inventory: Inventory)
         unapplied_limits=holding.placed.unapplied_limits if holding.placed else (),
         devices=device_use(holding.id, holding.grant, inventory),
         message=workspace.message,
+        activity=activity.get(holding.id, Activity()),
     )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..core.errors import Busy, LabPodError, StartFailed
@@ -15,8 +16,10 @@ from ..core.inventory import Inventory
 from ..core.picker import pick
 from ..core.request import Request
 from ..core.wording import gb
+from ..guard.files import create_files
 from ..host.container import Launch, Site, container_spec
 from ..host.podman import PodmanRefused
+from ..host.processes import uptime_s
 from ..store.records import Account, GrantState, Holding, Placed, Workspace
 from . import failures
 from .machine import Machine
@@ -112,7 +115,7 @@ class Start:
             holding = self._advance(holding, "starting", placed)
             self.report(70, "Waiting for the server to answer")
             self._wait_for_server(holding, placed)
-            self._advance(holding, "running")
+            self._advance(holding, "running", replace(placed, ready_uptime_s=uptime_s()))
             return placed
         except BaseException:
             try:
@@ -134,7 +137,8 @@ class Start:
     def _run_container(self, holding: Holding) -> Placed:
         podman, limits = self.machine.podman, holding.limits
         unapplied = self.machine.unapplied_limits(limits)
-        site = Site(self.machine.hub, self.machine.kit_dir, unapplied, self._make_home_folder(holding))
+        new_home, guard_dir = self._make_home_folder(holding), self._make_guard_files(holding)
+        site = Site(self.machine.hub, self.machine.kit_dir, unapplied, new_home, guard_dir)
         try:
             self.report(
                 40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
@@ -149,6 +153,20 @@ class Start:
         if not (container and container.running and container.port):
             raise self._ended(holding, container_id, container.exit_code if container else None)
         return Placed(container_id, container.pid, container.port, unapplied)
+
+    def _make_guard_files(self, holding: Holding) -> Path | None:
+        if holding.grant.mode != "shared":
+            return None
+        folder = self.machine.guard_dir / holding.id
+        try:
+            create_files(folder, holding.grant.vram_limit_mb or 0)
+        except OSError as error:
+            raise StartFailed(
+                "The guard for your shared GPU could not be set up. Please tell your admin.",
+                f"{error}. Check that c.LabPod.state_dir has room, and reinstall labpod-spawner if its "
+                "library is missing. It runs on x86-64 and aarch64.",
+            ) from error
+        return folder
 
     def _make_home_folder(self, holding: Holding) -> bool:
         """True if the home is a host folder with nothing in it yet."""

@@ -1,5 +1,7 @@
 """Giving a grant back. It is released only once Podman confirms that its container is gone."""
 
+import shutil
+
 from ..core.wording import gb
 from ..host.podman import Container, PodmanRefused
 from ..store.records import Account, Holding
@@ -23,6 +25,7 @@ def release(machine: Machine, holding: Holding, why: str | None = None) -> None:
         machine.podman.remove(container)
         if machine.podman.inspect(container.id):
             raise PodmanRefused(f"Container {container.id[:12]} is still there after its removal.")
+    shutil.rmtree(machine.guard_dir / holding.id, ignore_errors=True)
     machine.table.advance(holding, ["releasing"], "released")
 
 

@@ -1,4 +1,4 @@
-"""The service's process, which the Hub starts: the routes, and the loop that reconciles."""
+"""The service's process, which the Hub starts: the routes, and the loops that watch the machine."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,8 +14,11 @@ from jupyterhub.services.auth import HubOAuth
 
 from ..core.errors import StartFailed
 from ..core.policy import names_device
+from ..guard.pacer import Pacer
+from ..host.xids import Xids
 from ..hub.published import VARIABLE, Published
 from ..lifecycle.machine import Machine
+from ..lifecycle.monitor import MONITOR_EVERY_S, Monitor
 from ..lifecycle.reconcile import reconcile
 from .app import make_app
 
@@ -26,20 +30,36 @@ MAX_BODY_BYTES = 16 * 1024
 log = logging.getLogger("labpod_spawner.service")
 
 
-def keep_reconciling(machine: Machine) -> None:
-    _warn_of_unused_exclusions(machine)
+def _start_background_work(machine: Machine) -> None:
+    """Each has its own thread, so that a hung Podman or driver stops only the work that needs it."""
+    pacer, xids = Pacer(), Xids()
+    monitor = Monitor(machine, pacer)
+    for step, every_s in (
+        (lambda: reconcile(machine), RECONCILE_EVERY_S),
+        (monitor.look, MONITOR_EVERY_S),
+        (lambda: monitor.report_faults(xids.collect()), MONITOR_EVERY_S),
+        (lambda: time.sleep(pacer.tick()), 0),
+    ):
+        threading.Thread(target=_repeat, args=[step, every_s], daemon=True).start()
+    threading.Thread(target=_warn_of_unused_exclusions, args=[machine], daemon=True).start()
+
+
+def _repeat(step: Callable[[], None], every_s: float) -> None:
+    """A problem is logged once, however long it lasts."""
     last_problem = None
     while True:
         try:
-            reconcile(machine)
+            step()
             last_problem = None
-        except StartFailed as error:
-            if error.detail != last_problem:
-                log.error("%s", error.detail)
-            last_problem = error.detail
-        except Exception:
-            log.exception("Reconciling failed")
-        time.sleep(RECONCILE_EVERY_S)
+        except Exception as error:
+            known = isinstance(error, StartFailed)
+            problem = error.detail if isinstance(error, StartFailed) else repr(error)
+            if problem != last_problem:
+                log.error("%s", problem, exc_info=not known)
+            last_problem = problem
+            time.sleep(0.1)
+        if every_s:
+            time.sleep(every_s)
 
 
 def _warn_of_unused_exclusions(machine: Machine) -> None:
@@ -57,7 +77,7 @@ async def serve() -> None:
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     app = make_app(machine, published, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
-    threading.Thread(target=keep_reconciling, args=[machine], daemon=True).start()
+    _start_background_work(machine)
     # A Hub that was killed cannot stop its service, and its successor starts a new one.
     while os.getppid() == hub_pid:  # noqa: ASYNC110 (nothing signals a parent's death)
         await asyncio.sleep(0.5)

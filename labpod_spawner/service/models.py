@@ -43,6 +43,7 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "vram_limit_mb": grant and grant.vram_limit_mb,
         "vram_used_mb": workspace.vram_used_mb,
         "compute_percent": grant and grant.compute_percent,
+        "compute_used_percent": workspace.busy_percent,
         "shm_mb": workspace.limits and workspace.limits.shm_mb,
         "queue_position": None,
         "message": workspace.message,

@@ -31,12 +31,13 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Placed:
-    """Where a grant's container runs."""
+    """Where a grant's container runs. `ready_uptime_s` is the machine's uptime when its server answered."""
 
     container_id: str
     pid: int
     port: int
     unapplied_limits: tuple[str, ...] = ()
+    ready_uptime_s: float | None = None
 
 
 @dataclass(frozen=True)

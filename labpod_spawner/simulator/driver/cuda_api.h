@@ -5,7 +5,7 @@
 
 #include "state.h"
 
-#define DRIVER_VERSION 13000
+#define DRIVER_VERSION 13050
 
 #define CUDA_RESULTS(X) \
     X(CUDA_SUCCESS, 0) \

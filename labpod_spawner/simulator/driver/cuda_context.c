@@ -76,6 +76,9 @@ API(cuCtxDestroy, _v2, 4000, struct context *context) {
     return CUDA_SUCCESS;
 }
 
+API(cuCtxDestroy, , 2000, struct context *context) { return cuCtxDestroy_v2(context); }
+API(cuCtxDetach, , 2000, struct context *context) { return cuCtxDestroy_v2(context); }
+
 #define ENTER_PRIMARY(context)          \
     ENTER;                              \
     int device_;                        \

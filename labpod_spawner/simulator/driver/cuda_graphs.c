@@ -102,6 +102,10 @@ API(cuGraphAddNode, _v2, 12030, NODE_PLACE, const void *edges, NODE_COUNT, struc
     return cuGraphAddNode(added, graph, NULL, 0, node);
 }
 
+API(cuGraphAddNode, _v3, 13050, NODE_PLACE, const void *edges, NODE_COUNT, struct node *node) {
+    return cuGraphAddNode_v2(added, graph, NULL, edges, 0, node);
+}
+
 API(cuGraphInstantiateWithFlags, , 11040, struct graph **executable, struct graph *graph, unsigned long long flags) {
     ENTER_CONTEXT(context);
     REQUIRE(executable && graph);

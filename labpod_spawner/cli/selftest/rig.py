@@ -1,0 +1,164 @@
+"""Shares of one card for plain processes: the real guard and pacer, with no Podman and no Hub."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...guard.files import LIBRARY, GuardFiles, create_files
+from ...guard.pacer import Pacer, Tenant
+
+DRIVER_PROBE = str(Path(__file__).with_name("driver_probe.py"))
+FRAMEWORK_PROBE = str(Path(__file__).with_name("framework_probe.py"))
+PROBE_TIMEOUT_S = 45
+
+
+class ProbeFailed(Exception):
+    pass
+
+
+class Probe:
+    """A Python program that answers in lines of JSON. It is ended if it takes too long."""
+
+    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str], timeout_s: float) -> None:
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the probe)
+        self._process = subprocess.Popen(
+            [sys.executable, *arguments],
+            env={**os.environ, **environment},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+        )
+        self._deadline = threading.Timer(timeout_s, self._process.kill)
+        self._deadline.start()
+
+    def say(self, value: object) -> None:
+        print(json.dumps(value), file=self._process.stdin, flush=True)
+
+    def hear(self) -> Any:
+        for line in self._process.stdout or ():
+            try:
+                return json.loads(line)
+            except ValueError:
+                continue  # Frameworks print things of their own.
+        code = self._process.wait()
+        self._errors.seek(0)
+        said = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise ProbeFailed(said[:300] or f"It gave no answer, and ended with code {code}.")
+
+    def __enter__(self) -> "Probe":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._deadline.cancel()
+        with self._errors, self._process:
+            self._process.kill()
+
+
+@dataclass(frozen=True)
+class Load:
+    """What one workspace does. With `every_ms` it rests between launches."""
+
+    percent: int
+    kernel_ms: float = 2
+    processes: int = 1
+    queue: int = 8
+    every_ms: float = 0
+    graph: bool = False
+
+
+@dataclass(frozen=True)
+class Done:
+    """`part` is of the whole run's time. `slowest_ms` is from a launch to its end."""
+
+    part: float
+    slowest_ms: float
+
+
+class Shares(ExitStack):
+    """While it is open, its workspaces take turns. Without `guarded` they are the control, and run bare."""
+
+    def __init__(self, card: str, percents: Sequence[int], cap_mb: int, *, guarded: bool = True) -> None:
+        super().__init__()
+        root = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.folders = [root / str(index) for index in range(len(percents))]
+        self.environments = [{"CUDA_VISIBLE_DEVICES": card} for _ in percents]
+        if not guarded:
+            return
+        self.pacer, tenants = Pacer(), []
+        for folder, percent, environment in zip(self.folders, percents, self.environments, strict=True):
+            create_files(folder, cap_mb)
+            environment["LD_PRELOAD"] = str(folder / LIBRARY)
+            tenants.append(Tenant(folder.name, card, GuardFiles(folder), percent))
+        self.pacer.set_tenants(tenants)
+        self.pacer.tick()
+        self._closing = threading.Event()
+        threading.Thread(target=self._pace, daemon=True).start()
+        self.callback(self._closing.set)
+
+    def _pace(self) -> None:
+        while not self._closing.wait(self.pacer.tick()):
+            pass
+
+    def start(self, index: int, *arguments: str, timeout_s: float = PROBE_TIMEOUT_S, **more: str) -> Probe:
+        return self.enter_context(Probe(arguments, {**self.environments[index], **more}, timeout_s))
+
+
+class Rig:
+    def __init__(self, card: str, cap_mb: int) -> None:
+        self.card, self.cap_mb = card, cap_mb
+
+    def shares(self, *percents: int, guarded: bool = True) -> Shares:
+        return Shares(self.card, percents, self.cap_mb, guarded=guarded)
+
+    @cached_property
+    def rounds_per_ms(self) -> float:
+        with self.shares(100, guarded=False) as shares:
+            return float(shares.start(0, DRIVER_PROBE, "calibrate").hear())
+
+    def run(self, loads: Sequence[Load], length_s: float, *, guarded: bool = True) -> list[Done]:
+        """A load of no processes is an idle neighbour."""
+        commands = [(DRIVER_PROBE, "work", work_argument(load, self.rounds_per_ms)) for load in loads]
+        with self.shares(*(load.percent for load in loads), guarded=guarded) as shares:
+            groups = [
+                [
+                    shares.start(index, *commands[index], timeout_s=length_s + 30)
+                    for _ in range(load.processes)
+                ]
+                for index, load in enumerate(loads)
+            ]
+            return run_together(loads, groups, length_s)
+
+
+def work_argument(load: Load, rounds_per_ms: float) -> str:
+    rounds = round(load.kernel_ms * rounds_per_ms)
+    return json.dumps(
+        {"rounds": rounds, "queue": load.queue, "every_s": load.every_ms / 1000, "graph": load.graph}
+    )
+
+
+def run_together(loads: Sequence[Load], groups: Sequence[Sequence[Probe]], length_s: float) -> list[Done]:
+    probes = [probe for group in groups for probe in group]
+    for probe in probes:
+        probe.hear()
+    start = time.monotonic() + 0.1
+    for probe in probes:
+        probe.say([start, start + length_s])
+    answers = [[probe.hear() for probe in group] for group in groups]
+    return [
+        Done(
+            sum(answer["done"] for answer in group) * load.kernel_ms / 1000 / length_s,
+            max((answer["slowest_ms"] for answer in group), default=0),
+        )
+        for load, group in zip(loads, answers, strict=True)
+    ]

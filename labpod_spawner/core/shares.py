@@ -1,0 +1,74 @@
+"""Divides one card's time among its shared workspaces.
+
+The card itself gives each busy process an equal slice. So we only keep a balance for each workspace, the time it
+was due less the time it got, and hold back whoever is too far ahead of someone who is waiting. The one who is
+owed most is never held, so the card never idles while there is work.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+# A workspace with unfinished work for this much of the time would use more of the card if it could.
+BACKLOGGED = 0.75
+LEAD_ALLOWED_S = 0.01
+# Debts fade while nobody competes, so that an overrun is not held against someone for ever.
+FORGIVE_OVER_S = 10
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One workspace in one step. `busy` has, for each process, the part of the step with unfinished work."""
+
+    percent: int
+    busy: Sequence[float] = ()
+    held_back: bool = False
+
+    @property
+    def wants_more(self) -> bool:
+        return self.held_back or any(part >= BACKLOGGED for part in self.busy)
+
+
+class Shares:
+    def __init__(self) -> None:
+        self._balance_s: dict[str, float] = {}
+
+    def step(self, demands: Mapping[str, Demand], length_s: float) -> set[str]:
+        """The workspaces to hold until the next step."""
+        wanting = {name for name, demand in demands.items() if demand.wants_more}
+        kept = 1.0 if len(wanting) > 1 else math.exp(-length_s / FORGIVE_OVER_S)
+        balance = self._balance_s = {name: self._balance_s.get(name, 0.0) * kept for name in demands}
+        if not wanting:
+            return set()
+        used = _parts_used(demands)
+        # A debtor that rests is repaying, so it is due its share although it asks for nothing.
+        wanted = {
+            name: math.inf if name in wanting or balance[name] < -LEAD_ALLOWED_S else used[name]
+            for name in demands
+        }
+        for name, due in _parts_due(demands, wanted, sum(used.values())).items():
+            balance[name] += (due - used[name]) * length_s
+        most_owed = max(balance[name] for name in wanting)
+        return {name for name in demands if balance[name] < min(most_owed - LEAD_ALLOWED_S, 0)}
+
+
+def _parts_used(demands: Mapping[str, Demand]) -> dict[str, float]:
+    """Takes a less busy process's work to overlap that of every busier one."""
+    processes = sorted((part, name) for name, demand in demands.items() for part in demand.busy if part)
+    used, each, reached = dict.fromkeys(demands, 0.0), 0.0, 0.0
+    for index, (part, name) in enumerate(processes):
+        each += (part - reached) / (len(processes) - index)
+        reached = part
+        used[name] += each
+    return used
+
+
+def _parts_due(demands: Mapping[str, Demand], wanted: Mapping[str, float], total: float) -> dict[str, float]:
+    """Divides `total` by percentage. What one does not want goes to the rest."""
+    percents = sum(demand.percent for demand in demands.values())
+    due = {}
+    for name in sorted(demands, key=lambda name: wanted[name] / demands[name].percent):
+        due[name] = min(wanted[name], total * demands[name].percent / percents)
+        total -= due[name]
+        percents -= demands[name].percent
+    return due

@@ -1,0 +1,51 @@
+"""Decides when a share has got around its cap for long enough that one of its processes must end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# Modules and local memory are taken with no call that the guard could refuse, so a little excess is honest.
+MARGIN_MB = 256
+GRACE_S = 3.0
+HARM_GRACE_S = 0.5
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`starved` is set if the driver has just refused memory that the guard allowed."""
+
+    card: str
+    cap_mb: int
+    used_mb: int
+    starved: bool = False
+
+    @property
+    def excess_mb(self) -> int:
+        return self.used_mb - self.cap_mb
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._over_since: dict[str, float] = {}
+        self._far_over_since: dict[str, float] = {}
+
+    def offenders(self, usages: Mapping[str, Usage], now_s: float) -> list[str]:
+        """Each one that is named gets a new grace period, in which the driver frees what was ended."""
+        self._over_since = _since(self._over_since, usages, 0, now_s)
+        self._far_over_since = _since(self._far_over_since, usages, MARGIN_MB, now_s)
+        harmed = {usage.card for usage in usages.values() if usage.starved and usage.excess_mb <= 0}
+        found = [
+            name
+            for name, since_s in self._over_since.items()
+            if now_s - self._far_over_since.get(name, now_s) >= GRACE_S
+            or (usages[name].card in harmed and now_s - since_s >= HARM_GRACE_S)
+        ]
+        for name in found:
+            self._over_since[name] = now_s + GRACE_S
+            self._far_over_since.pop(name, None)
+        return found
+
+
+def _since(
+    known: Mapping[str, float], usages: Mapping[str, Usage], by_mb: int, now_s: float
+) -> dict[str, float]:
+    return {name: known.get(name, now_s) for name, usage in usages.items() if usage.excess_mb > by_mb}

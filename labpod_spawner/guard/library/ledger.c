@@ -1,0 +1,228 @@
+#include "ledger.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+/* These locks belong to the open file, so closing another descriptor of it drops nothing. Linux has had them
+   since 3.15, but older glibc headers do not name them. */
+#define LOCK_NOW 37
+#define LOCK_WAITING 38
+#define SWEEP_BYTE 0
+
+static const struct turn unread = {.paced_until_ns = 1};
+const struct turn *_Atomic turn = &unread;
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static char folder[PATH_MAX];
+static struct ledger *ledger;
+static struct slot *_Atomic own;
+/* The slot's lock lasts while either this descriptor or the mapping does. */
+static int own_descriptor = -1;
+static struct stat ledger_file;
+
+uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static int open_file(const char *name, int flags) {
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return open(path, flags | O_CLOEXEC);
+}
+
+static void *map_file(int descriptor, size_t size, int protection) {
+    struct stat file;
+    if (fstat(descriptor, &file) != 0 || (size_t)file.st_size < size) return NULL;
+    void *mapped = mmap(NULL, size, protection, MAP_SHARED, descriptor, 0);
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+static bool lock_byte(int descriptor, int command, short type, off_t byte) {
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    int result;
+    do result = fcntl(descriptor, command, &lock);
+    while (result != 0 && errno == EINTR);
+    return result == 0;
+}
+
+static bool lock_slot(int descriptor, const struct slot *slot) {
+    return lock_byte(descriptor, LOCK_NOW, F_WRLCK, (const char *)slot - (const char *)ledger);
+}
+
+static uint64_t slots_used(void) {
+    uint64_t count = ledger->slots_used;
+    return count < SLOTS ? count : SLOTS;
+}
+
+static void clear(struct slot *slot) {
+    slot->generation++;
+    slot->allocated_bytes = slot->managed_bytes = 0;
+    slot->contexts = 0;
+    slot->begun = slot->ended = 0;
+    slot->pid = 0;
+}
+
+/* Clears the slots of dead processes. One sweeper at a time, or a second would take a slot being cleared for alive. */
+static void sweep(void) {
+    pthread_mutex_lock(&opening);
+    int descriptor = open_file("ledger", O_RDWR);
+    if (lock_byte(descriptor, LOCK_WAITING, F_WRLCK, SWEEP_BYTE))
+        for (struct slot *slot = ledger->slots; slot < ledger->slots + slots_used(); slot++)
+            if (slot->pid && slot != own && lock_slot(descriptor, slot)) clear(slot);
+    if (descriptor >= 0) close(descriptor);
+    pthread_mutex_unlock(&opening);
+}
+
+static struct slot *claim_slot(int descriptor) {
+    struct slot *claimed = NULL;
+    if (!lock_byte(descriptor, LOCK_WAITING, F_WRLCK, SWEEP_BYTE)) return NULL;
+    for (uint64_t index = 0; index < SLOTS && !claimed; index++) {
+        if (!lock_slot(descriptor, &ledger->slots[index])) continue;
+        if (index >= ledger->slots_used) ledger->slots_used = index + 1;
+        clear(claimed = &ledger->slots[index]);
+        claimed->pid = getpid();
+    }
+    lock_byte(descriptor, LOCK_NOW, F_UNLCK, SWEEP_BYTE);
+    return claimed;
+}
+
+static void before_fork(void) { pthread_mutex_lock(&opening); }
+static void after_fork(void) { pthread_mutex_unlock(&opening); }
+
+/* A child that shared the lock would keep its parent's memory counted after the parent died. */
+static void after_fork_in_child(void) {
+    struct stat file;
+    bool still_ours = fstat(own_descriptor, &file) == 0 && file.st_ino == ledger_file.st_ino && file.st_dev == ledger_file.st_dev;
+    if (still_ours) close(own_descriptor);
+    own_descriptor = -1;
+    own = NULL;
+    after_fork();
+}
+
+static bool read_turn(void) {
+    Dl_info library;
+    if (!dladdr(&unread, &library) || !realpath(library.dli_fname, folder)) return false;
+    *strrchr(folder, '/') = '\0';
+    int descriptor = open_file("turn", O_RDONLY);
+    if (descriptor < 0) return false;
+    const struct turn *mapped = map_file(descriptor, sizeof *mapped, PROT_READ);
+    close(descriptor);
+    if (!mapped || mapped->format != FILES_FORMAT) return false;
+    turn = mapped;
+    return true;
+}
+
+static struct slot *join_ledger(void) {
+    int descriptor = open_file("ledger", O_RDWR);
+    if (descriptor < 0) return NULL;
+    struct slot *slot = NULL;
+    if ((ledger = map_file(descriptor, sizeof *ledger, PROT_READ | PROT_WRITE))) {
+        madvise(ledger, sizeof *ledger, MADV_DONTFORK);
+        if (!(slot = claim_slot(descriptor))) munmap(ledger, sizeof *ledger);
+    }
+    if (slot && fstat(descriptor, &ledger_file) == 0) own_descriptor = descriptor;
+    else close(descriptor);
+    return slot;
+}
+
+static void watch_forks(void) { pthread_atfork(before_fork, after_fork, after_fork_in_child); }
+
+struct slot *own_slot(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static bool complained;
+    if (own) return own;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&opening);
+    if (!own && (turn != &unread || read_turn())) own = join_ledger();
+    if (!own && !complained) {
+        complained = true;
+        fprintf(stderr, "labpod: this process gets no GPU memory, because the ledger in %s is damaged or already has "
+                        "%d processes. Restart the workspace.\n", folder, SLOTS);
+    }
+    pthread_mutex_unlock(&opening);
+    return own;
+}
+
+struct slot *begin_change(void) {
+    struct slot *slot = own_slot();
+    if (slot) slot->begun++;
+    return slot;
+}
+
+void end_change(struct slot **slot) {
+    if (*slot) (*slot)->ended++;
+}
+
+static uint64_t used_bytes(void) {
+    const struct turn *limits = turn;
+    uint64_t used = 0;
+    for (uint64_t index = 0, count = slots_used(); index < count; index++) {
+        const struct slot *slot = &ledger->slots[index];
+        /* In this order, a context that is being counted is seen twice and never missed. */
+        used += slot->allocated_bytes;
+        uint64_t measured = limits->measured[index];
+        bool is_measured = measured >> 32 == slot->generation;
+        used += is_measured ? (measured & UINT32_MAX) << 10 : slot->contexts * limits->context_bytes;
+    }
+    return used;
+}
+
+static uint64_t left_bytes(void) {
+    uint64_t used = used_bytes();
+    return used < turn->cap_bytes ? turn->cap_bytes - used : 0;
+}
+
+/* No lock: each taker adds first and checks after, so two that race cannot both pass the cap. */
+static bool try_take(uint64_t bytes) {
+    while (bytes <= left_bytes()) {
+        own->allocated_bytes += bytes;
+        if (used_bytes() <= turn->cap_bytes) return true;
+        own->allocated_bytes -= bytes;
+        sched_yield();
+    }
+    return false;
+}
+
+bool ledger_take(uint64_t bytes) {
+    if (!bytes || try_take(bytes)) return true;
+    sweep();
+    return try_take(bytes);
+}
+
+void ledger_adjust(int64_t bytes) { own->allocated_bytes += bytes; }
+
+void ledger_count_context(int change) {
+    own->contexts += change;
+    own->generation++;
+    if (change > 0) own->allocated_bytes -= turn->context_bytes;
+}
+
+uint64_t ledger_left(void) {
+    sweep();
+    return left_bytes();
+}
+
+CUresult ledger_refuse(uint64_t bytes) {
+    ledger->refused_bytes = bytes;
+    ledger->refused_left_bytes = left_bytes();
+    ledger->refused_ns = now_ns();
+    return CUDA_OUT_OF_MEMORY;
+}
+
+CUresult ledger_note_result(CUresult result) {
+    if (result == CUDA_OUT_OF_MEMORY) ledger->starved_ns = now_ns();
+    return result;
+}

@@ -1,0 +1,110 @@
+"""The host's side of the compute share: reads how busy each workspace is, and writes whose turn it is not."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..core.shares import Demand, Shares
+from .files import GuardFiles
+
+MS = 1_000_000
+CONTENDED_TICK_S = 0.005
+QUIET_TICK_S = 0.1
+LONGEST_STEP_NS = 200 * MS
+CONTENDED_FOR_NS = 2000 * MS
+# If we die, a hold lapses after this, and then the pacing.
+HOLD_LEASE_NS = 200 * MS
+PACE_LEASE_NS = 2000 * MS
+# A guard reports every millisecond. One that has been silent for longer than this has stopped or died.
+SILENCE_NS = 30 * MS
+
+
+@dataclass
+class Tenant:
+    """A shared workspace. Only the pacer's thread touches the fields after `percent`."""
+
+    name: str
+    card: str
+    files: GuardFiles
+    percent: int
+    paced_until_ns: int = -1
+    held_until_ns: int = 0
+    active_ns: int = 0
+    seen: dict[int, tuple[int, int, float]] = field(default_factory=dict)
+
+    def demand(self, now_ns: int, step_ns: int) -> Demand:
+        seen, held_back = {}, False
+        for index, slot in enumerate(self.files.read().slots):
+            busy_ns, sampled_ns, busy = self.seen.get(index, (0, 0, 0.0))
+            if slot.sampled_ns > sampled_ns:
+                # A guard does not report while it idles, so its last report may be long before this step.
+                over_ns = min(slot.sampled_ns - sampled_ns, step_ns)
+                busy = min(1.0, max(0.0, (slot.busy_ns - busy_ns) / over_ns))
+                self.active_ns = now_ns
+            elif abs(now_ns - slot.sampled_ns) > SILENCE_NS:
+                busy = 0.0
+            seen[index] = slot.busy_ns, slot.sampled_ns, busy
+            if abs(now_ns - slot.waited_ns) < SILENCE_NS:
+                held_back, self.active_ns = True, now_ns
+        self.seen = seen
+        return Demand(self.percent, [busy for _, _, busy in seen.values()], held_back)
+
+    def tell(self, now_ns: int, *, held: bool) -> None:
+        """Writes only on a change, or to renew a lease."""
+        hold_is_right = self.held_until_ns - now_ns > HOLD_LEASE_NS // 2 if held else not self.held_until_ns
+        if not hold_is_right or self.paced_until_ns - now_ns < PACE_LEASE_NS // 2:
+            self._write(now_ns + PACE_LEASE_NS, now_ns + HOLD_LEASE_NS if held else 0)
+
+    def leave_alone(self) -> None:
+        if self.paced_until_ns:
+            self._write(0, 0)
+
+    def _write(self, paced_until_ns: int, held_until_ns: int) -> None:
+        self.files.write_deadlines(paced_until_ns, held_until_ns)
+        self.paced_until_ns, self.held_until_ns = paced_until_ns, held_until_ns
+
+
+@dataclass
+class _Card:
+    shares: Shares = field(default_factory=Shares)
+    stepped_ns: int = 0
+    wait_s: float = 0
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._tenants: dict[str, list[Tenant]] = {}
+        self._cards: dict[str, _Card] = {}
+
+    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
+        """Any thread may call this."""
+        by_card: dict[str, list[Tenant]] = {}
+        for tenant in tenants:
+            by_card.setdefault(tenant.card, []).append(tenant)
+        self._tenants = by_card
+
+    def tick(self) -> float:
+        """Returns the seconds until the next one."""
+        wait_s = QUIET_TICK_S
+        for uuid, tenants in self._tenants.items():
+            if len(tenants) == 1:
+                tenants[0].leave_alone()
+                continue
+            card = self._cards.get(uuid) or self._cards.setdefault(uuid, _Card())
+            _step(card, tenants)
+            wait_s = min(wait_s, card.wait_s)
+        return wait_s
+
+
+def _step(card: _Card, tenants: list[Tenant]) -> None:
+    now_ns = time.monotonic_ns()
+    step_ns = min(now_ns - card.stepped_ns, LONGEST_STEP_NS)
+    if step_ns <= card.wait_s * 1e9:
+        return
+    card.stepped_ns = now_ns
+    demands = {tenant.name: tenant.demand(now_ns, step_ns) for tenant in tenants}
+    held = card.shares.step(demands, step_ns / 1e9)
+    for tenant in tenants:
+        tenant.tell(now_ns, held=tenant.name in held)
+    active = sum(now_ns - tenant.active_ns < CONTENDED_FOR_NS for tenant in tenants)
+    card.wait_s = CONTENDED_TICK_S if active > 1 else QUIET_TICK_S
