@@ -24,6 +24,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("stack")
 
 
+def lacks(what):
+    message = f"These tests need {what}. scripts/test sees to that."
+    if os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        pytest.fail(message)
+    pytest.skip(message)
+
+
 class Simulated(SimulatedMachine):
     """A process loads a driver only once, so each test's programs run in new ones."""
 

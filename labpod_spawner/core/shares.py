@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 # A workspace with unfinished work for this much of the time would use more of the card if it could.
 BACKLOGGED = 0.75
-LEAD_ALLOWED_S = 0.01
+# How far ahead one may get. It is then held until level: each change of turn costs some accuracy.
+LEAD_ALLOWED_S = 0.025
 # Debts fade while nobody competes, so that an overrun is not held against someone for ever.
 FORGIVE_OVER_S = 10
 
@@ -32,6 +33,7 @@ class Demand:
 class Shares:
     def __init__(self) -> None:
         self._balance_s: dict[str, float] = {}
+        self._held: set[str] = set()
 
     def step(self, demands: Mapping[str, Demand], length_s: float) -> set[str]:
         """The workspaces to hold until the next step."""
@@ -42,14 +44,14 @@ class Shares:
             return set()
         used = _parts_used(demands)
         # A debtor that rests is repaying, so it is due its share although it asks for nothing.
-        wanted = {
-            name: math.inf if name in wanting or balance[name] < -LEAD_ALLOWED_S else used[name]
-            for name in demands
-        }
+        wanted = {name: math.inf if name in wanting or balance[name] < 0 else used[name] for name in demands}
         for name, due in _parts_due(demands, wanted, sum(used.values())).items():
             balance[name] += (due - used[name]) * length_s
-        most_owed = max(balance[name] for name in wanting)
-        return {name for name in demands if balance[name] < min(most_owed - LEAD_ALLOWED_S, 0)}
+        level = min(0, max(balance[name] for name in wanting))
+        self._held = {
+            name for name in demands if balance[name] < level - (0 if name in self._held else LEAD_ALLOWED_S)
+        }
+        return self._held
 
 
 def _parts_used(demands: Mapping[str, Demand]) -> dict[str, float]:

@@ -42,7 +42,9 @@ def server_failed(
             f"{image} needs python3 and {launch.command[0]} on its PATH. "
             "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile.",
         )
-    if NO_GUARD in output:
+    # Without a library that the guard needs, the loader stops every program before the launcher can say so.
+    loader_failed = re.search(r"libguard\.so|while loading shared libraries: lib(dl|pthread)\.", output)
+    if holding.grant.mode == "shared" and (NO_GUARD in output or loader_failed):
         return StartFailed(
             f"The image {image} cannot load the guard that holds a shared GPU to its limits. "
             "Choose a whole GPU or a MIG slice, and please tell your admin.",

@@ -40,15 +40,19 @@ def built_driver() -> Path:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         building = Path(scratch, "driver")
         building.mkdir()
-        for name, pattern in _PARTS.items():
-            files = [SOURCE / "state.c", SOURCE / "time_slices.c", *sorted(SOURCE.glob(pattern))]
-            command = [compiler, *_FLAGS, f"-Wl,-soname,{name}", "-o", building / name, *files, "-ldl"]
-            done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-            if done.returncode:
-                raise BuildError(f"The simulated driver did not compile:\n{done.stderr}")
+        compile_driver([compiler], building)
         try:
             building.rename(folder)
         except OSError:
             if not folder.exists():  # Otherwise another process built it meanwhile.
                 raise
     return folder
+
+
+def compile_driver(compiler: list[str], folder: Path) -> None:
+    for name, pattern in _PARTS.items():
+        files = [SOURCE / "state.c", SOURCE / "time_slices.c", *sorted(SOURCE.glob(pattern))]
+        command = [*compiler, *_FLAGS, f"-Wl,-soname,{name}", "-o", folder / name, *files, "-ldl"]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if done.returncode:
+            raise BuildError(f"The simulated driver did not compile:\n{done.stderr}")

@@ -4,14 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from ..conftest import lacks
 from .harness import Demo, wait_for
-
-
-def lacks(what):
-    message = f"These tests need {what}. scripts/test sees to that."
-    if os.environ.get("CI", "").lower() not in ("", "0", "false"):
-        pytest.fail(message)
-    pytest.skip(message)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -25,10 +25,12 @@ PROGRAMS = Path(__file__).parents[1] / "programs"
 
 # The image has no PyTorch and no cuda-bindings, so workspaces borrow the tests' own.
 PACKAGES = sysconfig.get_path("purelib")
-BORROWED = "/opt/borrowed:/opt/programs"
+BORROWED = "/opt/borrowed:/opt/programs:/opt/source"
 BASE_CONFIG = f"""
+c.LabPod.images = ["localhost/changed"]
 c.LabPodSpawner.data_mounts = {{
-    {PACKAGES!r}: "/opt/borrowed", {str(PROGRAMS)!r}: "/opt/programs"
+    {PACKAGES!r}: "/opt/borrowed", {str(PROGRAMS)!r}: "/opt/programs",
+    {str(PROGRAMS.parents[1] / "labpod_spawner")!r}: "/opt/source/labpod_spawner",
 }}
 """
 
@@ -140,6 +142,13 @@ class Hub:
             if (each["Labels"].get("labpod.user"), each["Labels"].get("labpod.server")) == (user, server)
         )
         return found
+
+    def derive_image(self, name, base, python):
+        """An image like `base`, after this code has run in it as root."""
+        container = self.podman.run("create", "--user=0", base, "python3", "-c", python)
+        self.podman.run("start", "--attach", container)
+        self.podman.run("commit", "--change=USER 1000:100", container, name)
+        self.podman.run("rm", container)
 
     def inspect(self, user, server=""):
         return json.loads(self.podman.run("inspect", self.container(user, server)))[0]

@@ -1,0 +1,91 @@
+"""The compute share in real workspaces. The bounds are wide: benchmarks/sharing.py measures how exact it is."""
+
+import json
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+
+from labpod_spawner.cli.selftest.rig import Load, run_together, work_argument
+
+from .harness import wait_for
+
+PROBE = "/opt/source/labpod_spawner/cli/selftest/driver_probe.py"
+RUN_S = 3
+
+
+class ProbeInside:
+    def __init__(self, hub, user, load, *, guarded):
+        # LD_PRELOAD comes before /etc/ld.so.preload, so this puts libc's own dlsym in front of the guard's.
+        prefix = () if guarded else ("env", "LD_PRELOAD=libdl.so.2 libc.so.6")
+        self.process = hub.popen(user, *prefix, "python3", PROBE, "work", work_argument(load, 1e6))
+
+    def say(self, value):
+        print(json.dumps(value), file=self.process.stdin, flush=True)
+
+    def hear(self):
+        return json.loads(self.process.stdout.readline())
+
+
+@pytest.fixture(scope="module")
+def tenants(shared_demo):
+    users = [shared_demo.add_user() for _ in range(2)]
+    for user, percent in zip(users, (20, 80), strict=True):
+        shared_demo.start(user, {"gpu_mode": "shared", "compute_percent": percent})
+
+    def run(*loads, guarded=True):
+        groups = [
+            [ProbeInside(shared_demo, user, load, guarded=guarded) for _ in range(load.processes)]
+            for user, load in zip(users, loads, strict=True)
+        ]
+        return [done.part for done in run_together(loads, groups, RUN_S)]
+
+    run.users = users
+    yield run
+    shared_demo.stop_everything()
+
+
+@pytest.mark.parametrize(
+    "load",
+    [Load(20, processes=3), Load(20, kernel_ms=20), Load(20, graph=True), Load(20, kernel_ms=20, queue=500)],
+    ids=["more processes", "longer kernels", "a graph in a loop", "a deep queue"],
+)
+def test_a_workspace_keeps_to_its_share_and_does_not_without_the_guard(tenants, load):
+    first, second = tenants(load, Load(80))
+    assert first / (first + second) == pytest.approx(0.2, abs=0.1)
+    first, second = tenants(replace(load, queue=8), Load(80), guarded=False)
+    assert first / (first + second) > 0.4
+
+
+def test_what_a_neighbour_leaves_goes_to_the_busy_one_and_shows_on_its_page(tenants, shared_demo):
+    first, second = tenants(Load(20), Load(80, kernel_ms=1, queue=1, every_ms=20))
+    assert first > 10 * second > 0
+
+    probe = ProbeInside(shared_demo, tenants.users[0], Load(20), guarded=True)
+    probe.hear()
+    probe.say([0, float("inf")])
+    wait_for(lambda: shared_demo.workspace(tenants.users[0])["compute_used_percent"] > 60)
+    assert shared_demo.workspace(tenants.users[1])["compute_used_percent"] == 0
+    shared_demo.run(
+        tenants.users[0], "bash", "-c", "kill $(grep -l driver_prob[e] /proc/*/cmdline | sed 's/[^0-9]//g')"
+    )
+    probe.process.wait()
+
+
+def test_stream_capture_is_never_broken(tenants, shared_demo):
+    assert shared_demo.run(tenants.users[0], "python3", "/opt/programs/capture.py") == "SUCCESS"
+
+
+def test_without_the_service_work_is_unthrottled_and_the_cap_holds(tenants, shared_demo):
+    service = shared_demo.pid("service")
+    os.kill(service, signal.SIGSTOP)
+    try:
+        first, second = tenants(Load(20), Load(80))
+        said = shared_demo.python(
+            tenants.users[0], "from gpu import *; use(); print(outcome(driver.cuMemAlloc, 2**35))"
+        )
+    finally:
+        os.kill(service, signal.SIGCONT)
+    assert first / (first + second) > 0.4
+    assert said == "OUT_OF_MEMORY"
