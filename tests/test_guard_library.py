@@ -97,11 +97,11 @@ def stress(machine, command, library=None, variable="LD_PRELOAD", before=""):
             shutil.copy(library, guard)
         environment = {**os.environ, **machine.environment, variable: before + guard}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert (done.stderr, done.stdout, done.returncode) == ("", ALL_BACK, 0)
+    assert (done.stderr, done.stdout, done.returncode) == ("", ALL_BACK, 0), done.stderr
 
 
 def test_a_thousand_random_kills_leak_no_byte(simulate, tmp_path):
-    stress(simulate(), [compile_program("stress.c", tmp_path / "stress"), "kills", "1000"])
+    stress(simulate(), [compile_program("stress.c", tmp_path / "stress"), "1000"])
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,9 @@ def test_threads_pass_the_sanitizers(simulate, tmp_path, sanitizers, runtime, mo
     # The simulator keeps dead handles on purpose, to catch their use.
     (tmp_path / "leaks").write_text("leak:libcuda.so\n")
     monkeypatch.setenv("LSAN_OPTIONS", f"suppressions={tmp_path}/leaks:print_suppressions=0")
+    # Its one lock would order all our threads, and so hide their races.
+    (tmp_path / "races").write_text("called_from_lib:libcuda.so.1\n")
+    monkeypatch.setenv("TSAN_OPTIONS", f"suppressions={tmp_path}/races")
     stress(simulate(), [program], library, before=f"{preload} ")
 
 

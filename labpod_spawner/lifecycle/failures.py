@@ -33,15 +33,6 @@ def server_failed(
     holding: Holding, launch: Launch, what: str, exit_code: int | None, output: str
 ) -> StartFailed:
     image = holding.limits.image
-    if f"labpod: {launch.command[0]} is not" in output or (
-        exit_code in (1, NO_COMMAND) and re.search(r"python3\W.*(No such file|not found)", output)
-    ):
-        return StartFailed(
-            f"The image {image} has no {launch.command[0]}, so it cannot be a workspace. "
-            "Please tell your admin.",
-            f"{image} needs python3 and {launch.command[0]} on its PATH. "
-            "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile.",
-        )
     # Without a library that the guard needs, the loader stops every program before the launcher can say so.
     loader_failed = re.search(r"libguard\.so|while loading shared libraries: lib(dl|pthread)\.", output)
     if holding.grant.mode == "shared" and (NO_GUARD in output or loader_failed):
@@ -50,6 +41,15 @@ def server_failed(
             "Choose a whole GPU or a MIG slice, and please tell your admin.",
             f"{image} did not load /etc/ld.so.preload. A shared GPU needs an image with glibc 2.17 or newer, "
             f"including libdl.so.2 and libpthread.so.0. It said: {output[:MAX_OUTPUT_CHARS]}",
+        )
+    if f"labpod: {launch.command[0]} is not" in output or (
+        exit_code in (1, NO_COMMAND) and re.search(r"python3\W.*(No such file|not found)", output)
+    ):
+        return StartFailed(
+            f"The image {image} has no {launch.command[0]}, so it cannot be a workspace. "
+            "Please tell your admin.",
+            f"{image} needs python3 and {launch.command[0]} on its PATH. "
+            "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile.",
         )
     secrets = [
         value for name, value in launch.environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)

@@ -75,7 +75,7 @@ def graph_that_allocates(size_mb):
     on_device(node.poolProps, "allocType")
     node.bytesize = size_mb * MB
     call(driver.cuGraphAddMemAllocNode, graph, None, 0, node)
-    return call(driver.cuGraphInstantiate, graph, 0), node.dptr
+    return call(driver.cuGraphInstantiate, graph, 0), int(node.dptr)
 
 
 def every_family_stops_at_the_cap_and_goes_on_after_a_free():

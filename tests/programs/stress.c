@@ -1,26 +1,30 @@
 /* Works the guard hard, and fails unless every byte comes back.
-     stress threads    threads that allocate, launch and make contexts at once
-     stress kills N    N processes that do the same, each killed at a random moment */
+     stress      threads that allocate, launch and make contexts at once
+     stress N    N processes that do the same, each killed at a random moment */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 typedef uint64_t handle;
-int cuInit(unsigned), cuDevicePrimaryCtxRetain(handle *, int), cuCtxSetCurrent(handle), cuCtxSynchronize(void);
+int cuInit(unsigned), cuDevicePrimaryCtxRetain(handle *, int), cuCtxSetCurrent(handle),
+    cuCtxSynchronize(void);
 int cuCtxCreate_v2(handle *, unsigned, int), cuCtxDestroy_v2(handle), cuMemGetInfo_v2(size_t *, size_t *);
 int cuMemAlloc_v2(handle *, size_t), cuMemAllocManaged(handle *, size_t, unsigned), cuMemFree_v2(handle);
-int cuMemAllocAsync(handle *, size_t, handle), cuMemFreeAsync(handle, handle), cuStreamCreate(handle *, unsigned);
-int cuMemPoolCreate(handle *, const int *), cuMemPoolDestroy(handle), cuMemAllocFromPoolAsync(handle *, size_t, handle, handle);
+int cuMemAllocAsync(handle *, size_t, handle), cuMemFreeAsync(handle, handle),
+    cuStreamCreate(handle *, unsigned);
+int cuMemPoolCreate(handle *, const int *), cuMemPoolDestroy(handle),
+    cuMemAllocFromPoolAsync(handle *, size_t, handle, handle);
 int cuMemCreate(handle *, size_t, const int *, uint64_t), cuMemRelease(handle), cuMemUnmap(handle, size_t);
-int cuMemAddressReserve(handle *, size_t, size_t, handle, uint64_t), cuMemMap(handle, size_t, size_t, handle, uint64_t);
+int cuMemAddressReserve(handle *, size_t, size_t, handle, uint64_t),
+    cuMemMap(handle, size_t, size_t, handle, uint64_t);
 int cuModuleLoadData(handle *, const void *), cuModuleGetFunction(handle *, handle, const char *);
-int cuLaunchKernel(handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, handle, void **, void **);
+int cuLaunchKernel(handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, handle,
+                   void **, void **);
 
 #define MIB ((size_t)1 << 20)
 #define OUT_OF_MEMORY 2
@@ -62,7 +66,8 @@ static void *churn(void *seed_and_rounds) {
         size_t size = 2 * MIB << rand_r(&seed) % 11;
         handle *kept = &held[rand_r(&seed) % HELD];
         switch (rand_r(&seed) % 8) {
-        case 0: case 1:
+        case 0:
+        case 1:
             MUST(cuMemFree_v2(*kept));
             if (!GOT(cuMemAlloc_v2(kept, size / 256 + 1))) *kept = 0;
             break;
@@ -116,7 +121,8 @@ static void run_kills(int count) {
         pid_t *worker = &workers[started % WORKERS];
         int status;
         usleep(rand_r(&seed) % 1000);
-        if (*worker && (kill(*worker, SIGKILL) || waitpid(*worker, &status, 0) < 0 || !WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL))
+        if (*worker && (kill(*worker, SIGKILL) || waitpid(*worker, &status, 0) < 0 || !WIFSIGNALED(status) ||
+                        WTERMSIG(status) != SIGKILL))
             exit(1);
         if (started < count && (*worker = fork()) == 0) {
             start();
@@ -126,9 +132,9 @@ static void run_kills(int count) {
 }
 
 int main(int count, char **arguments) {
-    if (count == 3 && strcmp(arguments[1], "kills") == 0) run_kills(atoi(arguments[2]));
+    if (count > 1) run_kills(atoi(arguments[1]));
     start();
-    if (count == 2) run_threads();
+    if (count == 1) run_threads();
     size_t free_bytes, total_bytes;
     int (*looked_up)(size_t *, size_t *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetInfo_v2");
     MUST(cuCtxSynchronize());

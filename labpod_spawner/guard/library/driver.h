@@ -48,10 +48,10 @@ static inline void *real_of(struct entry *entry) {
     static struct entry name##_entry = {#name, NULL, NULL}
 
 /* Defines the function that programs get in place of the driver's, however they look for it. */
-#define HOOK(name, ...)                                                                             \
-    typedef CUresult (*name##_type)(__VA_ARGS__);                                                   \
-    EXPORT CUresult name(__VA_ARGS__);                                                              \
-    static struct entry name##_entry = {#name, (void *)name, NULL};                                 \
+#define HOOK(name, ...)                                                                               \
+    typedef CUresult (*name##_type)(__VA_ARGS__);                                                     \
+    EXPORT CUresult name(__VA_ARGS__);                                                                \
+    static struct entry name##_entry = {#name, (void *)name, NULL};                                   \
     __attribute__((used, retain, section("hooks"))) static struct entry *name##_hook = &name##_entry; \
     EXPORT CUresult name(__VA_ARGS__)
 
@@ -62,7 +62,8 @@ static inline void *real_of(struct entry *entry) {
     })
 
 /* Until the block ends, this thread's calls cannot spoil a stream capture in any thread. */
-#define RELAX_CAPTURE __attribute__((cleanup(restore_capture_mode), unused)) int capture_mode_ = relax_capture()
+#define RELAX_CAPTURE \
+    __attribute__((cleanup(restore_capture_mode), unused)) int capture_mode_ = relax_capture()
 
 int relax_capture(void);
 void restore_capture_mode(int *mode);

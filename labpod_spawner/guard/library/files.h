@@ -12,10 +12,11 @@
 struct turn {
     uint64_t format;
     uint64_t cap_bytes;
-    uint64_t context_bytes; /* What a context is taken to need, until it is measured. */
+    uint64_t context_bytes;          /* What a context is taken to need, until it is measured. */
     _Atomic uint64_t paced_until_ns; /* 0 for a card's sole tenant. */
     _Atomic uint64_t held_until_ns;
-    /* What NVML shows for a slot beyond its allocations: KiB in the low half, the slot's generation in the high. */
+    /* What NVML shows for a slot beyond its allocations: KiB in the low half, the slot's generation in the
+     * high. */
     _Atomic uint64_t measured[SLOTS];
 };
 
@@ -24,12 +25,13 @@ struct slot {
     _Atomic uint64_t allocated_bytes;
     _Atomic uint64_t managed_bytes; /* The part of that which NVML does not see. */
     _Atomic uint32_t pid;
-    _Atomic uint32_t generation;    /* Changes with its process or its contexts, which voids a measurement. */
+    _Atomic uint32_t generation; /* Changes with its process or its contexts, which voids a measurement. */
     _Atomic uint32_t contexts;
-    _Atomic uint16_t begun, ended;  /* Calls that change memory. While they differ, NVML and the slot do too. */
-    _Atomic uint64_t busy_ns;       /* How long it has had unfinished launches, as of `sampled_ns`. */
+    _Atomic uint16_t begun,
+        ended;                /* Calls that change memory. While they differ, NVML and the slot do too. */
+    _Atomic uint64_t busy_ns; /* How long it has had unfinished launches, as of `sampled_ns`. */
     _Atomic uint64_t sampled_ns;
-    _Atomic uint64_t waited_ns;     /* When a launch was last held back for the turn. */
+    _Atomic uint64_t waited_ns; /* When a launch was last held back for the turn. */
     uint64_t spare;
 };
 
@@ -37,9 +39,10 @@ struct slot {
 struct ledger {
     _Atomic uint64_t slots_used;
     _Atomic uint64_t refused_ns, refused_bytes, refused_left_bytes;
-    _Atomic uint64_t starved_ns;    /* When the driver last refused memory that was within the cap. */
+    _Atomic uint64_t starved_ns; /* When the driver last refused memory that was within the cap. */
     uint64_t spare[3];
     struct slot slots[SLOTS];
 };
 
-_Static_assert(sizeof(struct slot) == 64 && sizeof(struct ledger) == 64 + 64 * SLOTS, "files.py counts on these");
+_Static_assert(sizeof(struct slot) == 64 && sizeof(struct ledger) == 64 + 64 * SLOTS,
+               "files.py counts on these");

@@ -33,11 +33,11 @@ HOOK(cuMemAllocFromPoolAsync_ptsz, CUdeviceptr *address, size_t size, CUmemoryPo
     return allocate_async(address, size, pool, PER_THREAD(stream));
 }
 
-#define FREE_HOOK(name)                                            \
-    HOOK(name, CUdeviceptr address, CUstream stream) {             \
-        CHANGING_MEMORY;                                           \
-        struct record *record = record_take(ADDRESS, address);     \
-        return record_freed(record, CALL(name, address, stream));  \
+#define FREE_HOOK(name)                                           \
+    HOOK(name, CUdeviceptr address, CUstream stream) {            \
+        CHANGING_MEMORY;                                          \
+        struct record *record = record_take(ADDRESS, address);    \
+        return record_freed(record, CALL(name, address, stream)); \
     }
 
 FREE_HOOK(cuMemFreeAsync)
@@ -60,20 +60,24 @@ HOOK(cuGraphUpload, void *graph, CUstream stream) { return upload_graph(graph, s
 HOOK(cuGraphUpload_ptsz, void *graph, CUstream stream) { return upload_graph(graph, PER_THREAD(stream)); }
 
 static CUresult check_node(const struct node *node) {
-    return node && node->type == NODE_MEMORY_ALLOCATION ? check_graph_allocation(node->allocation.size) : CUDA_SUCCESS;
+    return node && node->type == NODE_MEMORY_ALLOCATION ? check_graph_allocation(node->allocation.size)
+                                                        : CUDA_SUCCESS;
 }
 
-HOOK(cuGraphAddMemAllocNode, void *added, void *graph, const void *after, size_t count, struct allocation_node *node) {
-    return check_graph_allocation(node ? node->size : 0) ?: CALL(cuGraphAddMemAllocNode, added, graph, after, count, node);
+HOOK(cuGraphAddMemAllocNode, void *added, void *graph, const void *after, size_t count,
+     struct allocation_node *node) {
+    return check_graph_allocation(node ? node->size : 0)
+               ?: CALL(cuGraphAddMemAllocNode, added, graph, after, count, node);
 }
 
 HOOK(cuGraphAddNode, void *added, void *graph, const void *after, size_t count, struct node *node) {
     return check_node(node) ?: CALL(cuGraphAddNode, added, graph, after, count, node);
 }
 
-#define NODE_HOOK(name)                                                                                     \
-    HOOK(name, void *added, void *graph, const void *after, const void *edges, size_t count, struct node *node) { \
-        return check_node(node) ?: CALL(name, added, graph, after, edges, count, node);                     \
+#define NODE_HOOK(name)                                                                      \
+    HOOK(name, void *added, void *graph, const void *after, const void *edges, size_t count, \
+         struct node *node) {                                                                \
+        return check_node(node) ?: CALL(name, added, graph, after, edges, count, node);      \
     }
 
 NODE_HOOK(cuGraphAddNode_v2)

@@ -50,7 +50,8 @@ static CUresult created(CUresult result, const CUcontext *context) {
     return ledger_note_result(result);
 }
 
-#define CREATE(call) (take_memory(turn->context_bytes) ? created(call, context) : ledger_refuse(turn->context_bytes))
+#define CREATE(call) \
+    (take_memory(turn->context_bytes) ? created(call, context) : ledger_refuse(turn->context_bytes))
 
 bool is_known_context(CUcontext context) {
     WITH_RECORDS;
@@ -79,13 +80,13 @@ HOOK(cuCtxCreate_v4, CUcontext *context, void *parameters, unsigned flags, int d
     return CREATE(CALL(cuCtxCreate_v4, context, parameters, flags, device));
 }
 
-#define DESTROY_HOOK(name)                           \
-    HOOK(name, CUcontext context) {                  \
-        CHANGING_CONTEXTS;                           \
-        pace_forget_context(context);                \
-        CUresult result = CALL(name, context);       \
-        if (result == CUDA_SUCCESS) ended(context);  \
-        return result;                               \
+#define DESTROY_HOOK(name)                          \
+    HOOK(name, CUcontext context) {                 \
+        CHANGING_CONTEXTS;                          \
+        pace_forget_context(context);               \
+        CUresult result = CALL(name, context);      \
+        if (result == CUDA_SUCCESS) ended(context); \
+        return result;                              \
     }
 
 DESTROY_HOOK(cuCtxDestroy)
@@ -104,7 +105,7 @@ HOOK(cuDevicePrimaryCtxRetain, CUcontext *context, int device) {
 }
 
 static CUresult end_primary(struct entry *entry, int device, bool reset) {
-    CUresult (*real)(int) = (CUresult(*)(int))real_of(entry);
+    CUresult (*real)(int) = (CUresult (*)(int))real_of(entry);
     if (!real) return CUDA_NOT_FOUND;
     CHANGING_CONTEXTS;
     struct primary *primary = primary_of(device);

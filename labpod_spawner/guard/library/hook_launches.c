@@ -10,25 +10,26 @@ struct launch_config {
 
 #define IS_ALONE __builtin_expect(atomic_load_explicit(&turn->paced_until_ns, memory_order_relaxed) == 0, 1)
 
-#define LAUNCH(into, name, ...)                                     \
-    if (IS_ALONE) return CALL(name, __VA_ARGS__);                   \
-    bool paced = pace_before_launch(into);                          \
-    CUresult result = CALL(name, __VA_ARGS__);                      \
-    if (paced && result == CUDA_SUCCESS) pace_after_launch(into);   \
+#define LAUNCH(into, name, ...)                                   \
+    if (IS_ALONE) return CALL(name, __VA_ARGS__);                 \
+    bool paced = pace_before_launch(into);                        \
+    CUresult result = CALL(name, __VA_ARGS__);                    \
+    if (paced && result == CUDA_SUCCESS) pace_after_launch(into); \
     return result
 
 #define AS_GIVEN(stream) (stream)
-#define SHAPE unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y, unsigned z, unsigned shared
+#define SHAPE \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y, unsigned z, unsigned shared
 #define SAME_SHAPE grid_x, grid_y, grid_z, x, y, z, shared
 
-#define KERNEL_HOOK(name, meaning)                                                       \
-    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) {   \
-        LAUNCH(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra);     \
+#define KERNEL_HOOK(name, meaning)                                                     \
+    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) { \
+        LAUNCH(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra);   \
     }
 
-#define COOPERATIVE_HOOK(name, meaning)                                         \
-    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {        \
-        LAUNCH(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments);   \
+#define COOPERATIVE_HOOK(name, meaning)                                       \
+    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {      \
+        LAUNCH(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments); \
     }
 
 #define CONFIGURED_HOOK(name, meaning)                                                             \
@@ -37,12 +38,12 @@ struct launch_config {
     }
 
 /* Any other failure of the upload is for the launch itself to report. */
-#define GRAPH_HOOK(name, meaning)                                                                   \
-    HOOK(name, void *graph, CUstream stream) {                                                      \
-        if (graphs_allocate && !is_capturing(meaning(stream)) &&                                    \
-            upload_graph(graph, meaning(stream)) == CUDA_OUT_OF_MEMORY)                             \
-            return CUDA_OUT_OF_MEMORY;                                                              \
-        LAUNCH(meaning(stream), name, graph, stream);                                               \
+#define GRAPH_HOOK(name, meaning)                                       \
+    HOOK(name, void *graph, CUstream stream) {                          \
+        if (graphs_allocate && !is_capturing(meaning(stream)) &&        \
+            upload_graph(graph, meaning(stream)) == CUDA_OUT_OF_MEMORY) \
+            return CUDA_OUT_OF_MEMORY;                                  \
+        LAUNCH(meaning(stream), name, graph, stream);                   \
     }
 
 KERNEL_HOOK(cuLaunchKernel, AS_GIVEN)

@@ -1,4 +1,5 @@
-/* Memory that belongs to a context: linear, managed and arrays. Also the figures that frameworks size themselves by. */
+/* Memory that belongs to a context: linear, managed and arrays. Also the figures that frameworks size
+ * themselves by. */
 #include "ledger.h"
 #include "pools.h"
 #include "records.h"
@@ -30,17 +31,17 @@ static CUresult keep(CUresult result, enum kind kind, const uint64_t *key, uint6
 }
 
 /* The charge comes before the call, so the card never holds more than the cap, even for a moment. */
-#define ALLOCATE(kind, key, size, managed, call)              \
-    CHANGING_MEMORY;                                          \
-    uint64_t asked = (size), bytes = footprint(asked);        \
-    if (!take_memory(bytes)) return ledger_refuse(asked);     \
+#define ALLOCATE(kind, key, size, managed, call)          \
+    CHANGING_MEMORY;                                      \
+    uint64_t asked = (size), bytes = footprint(asked);    \
+    if (!take_memory(bytes)) return ledger_refuse(asked); \
     return keep(call, kind, key, bytes, managed)
 
-#define FREE_HOOK(name, kind)                             \
-    HOOK(name, uint64_t key) {                            \
-        CHANGING_MEMORY;                                  \
-        struct record *record = record_take(kind, key);   \
-        return record_freed(record, CALL(name, key));     \
+#define FREE_HOOK(name, kind)                           \
+    HOOK(name, uint64_t key) {                          \
+        CHANGING_MEMORY;                                \
+        struct record *record = record_take(kind, key); \
+        return record_freed(record, CALL(name, key));   \
     }
 
 HOOK(cuMemAlloc_v2, CUdeviceptr *address, size_t size) {
@@ -59,8 +60,13 @@ HOOK(cuMemAllocPitch_v2, CUdeviceptr *address, size_t *pitch, size_t width, size
 /* Exact for the plain formats, and an upper bound for the packed, compressed and video ones. */
 static uint64_t element_bytes(int format, unsigned channels) {
     switch (format) {
-    case 0x01: case 0x08: case 0xc0 ... 0xc2: case 0xc6 ... 0xc8: return channels;
-    case 0x03: case 0x0a: case 0x20: return 4ull * channels;
+    case 0x01:
+    case 0x08:
+    case 0xc0 ... 0xc2:
+    case 0xc6 ... 0xc8: return channels;
+    case 0x03:
+    case 0x0a:
+    case 0x20: return 4ull * channels;
     case 0x91 ... 0x9e: return 1;
     default: return 2ull * channels;
     }
@@ -74,7 +80,8 @@ static uint64_t array_bytes(const struct shape *shape, unsigned levels) {
     uint64_t total = 0, last = 0;
     for (unsigned level = 0; level < (levels ?: 1) && level < 64; level++) {
         uint64_t layers = side(shape->depth, shape->flags & (LAYERED | CUBEMAP) ? 0 : level);
-        uint64_t elements = saturating_product(saturating_product(side(shape->width, level), side(shape->height, level)), layers);
+        uint64_t elements = saturating_product(
+            saturating_product(side(shape->width, level), side(shape->height, level)), layers);
         if (elements == last) break;
         if (__builtin_add_overflow(total, last = elements, &total)) return UINT64_MAX;
     }
@@ -82,7 +89,9 @@ static uint64_t array_bytes(const struct shape *shape, unsigned levels) {
 }
 
 static uint64_t flat_bytes(const struct flat_shape *flat) {
-    return flat ? array_bytes(&(struct shape){flat->width, flat->height, 0, flat->format, flat->channels, 0}, 1) : 0;
+    return flat ? array_bytes(&(struct shape){flat->width, flat->height, 0, flat->format, flat->channels, 0},
+                              1)
+                : 0;
 }
 
 HOOK(cuArrayCreate_v2, uint64_t *array, const struct flat_shape *flat) {
@@ -94,7 +103,8 @@ HOOK(cuArray3DCreate_v2, uint64_t *array, const struct shape *shape) {
 }
 
 HOOK(cuMipmappedArrayCreate, uint64_t *array, const struct shape *shape, unsigned levels) {
-    ALLOCATE(ARRAY, array, array_bytes(shape, levels), false, CALL(cuMipmappedArrayCreate, array, shape, levels));
+    ALLOCATE(ARRAY, array, array_bytes(shape, levels), false,
+             CALL(cuMipmappedArrayCreate, array, shape, levels));
 }
 
 FREE_HOOK(cuMemFree_v2, ADDRESS)

@@ -54,7 +54,8 @@ HOOK(cuMemMap, CUdeviceptr address, size_t size, size_t offset, uint64_t handle,
     CHANGING_MEMORY;
     struct record *record = find_handle(handle, 1);
     CUresult result = CALL(cuMemMap, address, size, offset, handle, flags);
-    if (result == CUDA_SUCCESS) record_add((struct record){MAPPING, address, .handle = record, .length = size});
+    if (result == CUDA_SUCCESS)
+        record_add((struct record){MAPPING, address, .handle = record, .length = size});
     else drop_reference(record);
     return result;
 }

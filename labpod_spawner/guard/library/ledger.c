@@ -75,7 +75,8 @@ static void clear(struct slot *slot) {
     slot->pid = 0;
 }
 
-/* Clears the slots of dead processes. One sweeper at a time, or a second would take a slot being cleared for alive. */
+/* Clears the slots of dead processes. One sweeper at a time, or a second would take a slot being cleared for
+ * alive. */
 static void sweep(void) {
     pthread_mutex_lock(&opening);
     int descriptor = open_file("ledger", O_RDWR);
@@ -105,7 +106,8 @@ static void after_fork(void) { pthread_mutex_unlock(&opening); }
 /* A child that shared the lock would keep its parent's memory counted after the parent died. */
 static void after_fork_in_child(void) {
     struct stat file;
-    bool still_ours = fstat(own_descriptor, &file) == 0 && file.st_ino == ledger_file.st_ino && file.st_dev == ledger_file.st_dev;
+    bool still_ours = fstat(own_descriptor, &file) == 0 && file.st_ino == ledger_file.st_ino &&
+                      file.st_dev == ledger_file.st_dev;
     if (still_ours) close(own_descriptor);
     own_descriptor = -1;
     own = NULL;
@@ -149,8 +151,10 @@ struct slot *own_slot(void) {
     if (!own && (turn != &unread || read_turn())) own = join_ledger();
     if (!own && !complained) {
         complained = true;
-        fprintf(stderr, "labpod: this process gets no GPU memory, because the ledger in %s is damaged or already has "
-                        "%d processes. Restart the workspace.\n", folder, SLOTS);
+        fprintf(stderr,
+                "labpod: this process gets no GPU memory, because the ledger in %s is damaged or already has "
+                "%d processes. Restart the workspace.\n",
+                folder, SLOTS);
     }
     pthread_mutex_unlock(&opening);
     return own;

@@ -1,4 +1,5 @@
-/* The workspace's memory, summed over its processes. A process that dies in any way leaves nothing behind in it. */
+/* The workspace's memory, summed over its processes. A process that dies in any way leaves nothing behind in
+ * it. */
 #pragma once
 
 #include "driver.h"
@@ -12,7 +13,7 @@ struct slot *own_slot(void);
 uint64_t now_ns(void);
 
 /* Opens a hook that changes memory. */
-#define CHANGING_MEMORY                                                        \
+#define CHANGING_MEMORY                                                       \
     __attribute__((cleanup(end_change))) struct slot *slot_ = begin_change(); \
     if (!slot_) return CUDA_OUT_OF_MEMORY
 

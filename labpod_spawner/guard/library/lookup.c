@@ -1,4 +1,5 @@
-/* Linking finds our exports first. This file covers the other two ways to the driver: dlsym and cuGetProcAddress. */
+/* Linking finds our exports first. This file covers the other two ways to the driver: dlsym and
+ * cuGetProcAddress. */
 #include <dlfcn.h>
 #include <string.h>
 
@@ -14,19 +15,20 @@ extern struct entry *__stop_hooks[] __attribute__((visibility("hidden")));
 
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
-#define TRAMPOLINE                                          \
-    "endbr64; push %rdi; push %rsi; push %rax\n"            \
-    "call choose_dlsym\n"                                   \
+#define TRAMPOLINE                               \
+    "endbr64; push %rdi; push %rsi; push %rax\n" \
+    "call choose_dlsym\n"                        \
     "pop %rsi; pop %rsi; pop %rdi; jmp *%rax\n"
 #elif defined(__aarch64__)
 #define FIRST_GLIBC "GLIBC_2.17"
-#define TRAMPOLINE                                          \
-    "stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n"   \
-    "bl choose_dlsym\n mov x16, x0\n"                       \
+#define TRAMPOLINE                                        \
+    "stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n" \
+    "bl choose_dlsym\n mov x16, x0\n"                     \
     "ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #32\n br x16\n"
 #endif
 
-/* glibc's dlsym searches from wherever its return address points, so ours must jump to it and never call it. */
+/* glibc's dlsym searches from wherever its return address points, so ours must jump to it and never call it.
+ */
 __asm__(".pushsection .text\n .balign 16\n .globl dlsym\n .type dlsym, %function\n dlsym:\n" TRAMPOLINE
         ".size dlsym, . - dlsym\n .popsection");
 

@@ -1,5 +1,6 @@
-/* Launched work cannot be recalled, so only about WINDOW_NS of it is let into the queue. An event after each launch
-   tells when it is done, and a thread samples those events to tell the host how long this process is busy. */
+/* Launched work cannot be recalled, so only about WINDOW_NS of it is let into the queue. An event after each
+   launch tells when it is done, and a thread samples those events to tell the host how long this process is
+   busy. */
 #include "pace.h"
 
 #include <pthread.h>
@@ -49,7 +50,9 @@ static struct mark mark_for(CUstream stream) {
 
 static bool has_stream(int among_first, const struct mark *wanted) {
     for (const struct mark *mark = marks; mark < marks + among_first; mark++)
-        if (mark->stream == wanted->stream && mark->context == wanted->context && mark->thread == wanted->thread) return true;
+        if (mark->stream == wanted->stream && mark->context == wanted->context &&
+            mark->thread == wanted->thread)
+            return true;
     return false;
 }
 
@@ -69,7 +72,8 @@ static void retire_finished(uint64_t now) {
     int kept = 0;
     for (int index = 0; index < queued; index++) {
         /* A stream finishes in order, so only its oldest launch needs asking about. */
-        if (has_stream(kept, &marks[index]) || CALL(cuEventQuery, marks[index].event) == CUDA_NOT_READY) swap(kept++, index);
+        if (has_stream(kept, &marks[index]) || CALL(cuEventQuery, marks[index].event) == CUDA_NOT_READY)
+            swap(kept++, index);
         else done_now++;
     }
     queued = kept;
@@ -182,7 +186,8 @@ static bool find_spare(CUcontext context) {
 void pace_after_launch(CUstream stream) {
     struct mark mark = mark_for(stream);
     pthread_mutex_lock(&lock);
-    if (!exiting && find_spare(mark.context) && CALL(cuEventRecord, mark.event = marks[queued].event, stream) == CUDA_SUCCESS) {
+    if (!exiting && find_spare(mark.context) &&
+        CALL(cuEventRecord, mark.event = marks[queued].event, stream) == CUDA_SUCCESS) {
         marks[queued++] = mark;
         launched_ns = now_ns();
         if (!sampling) start_sampling();

@@ -1,4 +1,5 @@
-/* The compute share, as seen from one process: it holds launches back out of turn, and reports when it is busy. */
+/* The compute share, as seen from one process: it holds launches back out of turn, and reports when it is
+ * busy. */
 #pragma once
 
 #include "driver.h"

@@ -58,7 +58,8 @@ static void unlock_pools(int *unused) {
 
 static struct pool *find_pool(CUmemoryPool handle, int device) {
     struct pool *pool = pools;
-    while (pool && (pool->destroyed || pool->handle != handle || (!handle && pool->device != device))) pool = pool->next;
+    while (pool && (pool->destroyed || pool->handle != handle || (!handle && pool->device != device)))
+        pool = pool->next;
     if (pool || !(pool = malloc(sizeof *pool))) return pool;
     *pool = (struct pool){.handle = handle, .device = device, .next = pools};
     return pools = pool;
@@ -161,11 +162,13 @@ CUresult upload_graph(void *graph, CUstream stream) {
 }
 
 static CUresult call_allocate(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream) {
-    return named ? CALL(cuMemAllocFromPoolAsync, address, size, named, stream) : CALL(cuMemAllocAsync, address, size, stream);
+    return named ? CALL(cuMemAllocFromPoolAsync, address, size, named, stream)
+                 : CALL(cuMemAllocAsync, address, size, stream);
 }
 
 /* Sets `overshot` if the memory was given but the pool grew by more than the cap allows. */
-static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream, bool *overshot) {
+static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream,
+                                   bool *overshot) {
     CUmemoryPool handle = named;
     uint64_t used = 0;
     if (!handle) CALL(cuDeviceGetMemPool, &handle, current_device());
@@ -188,7 +191,8 @@ static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPo
 }
 
 CUresult allocate_async(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream) {
-    if (is_capturing(stream)) return check_graph_allocation(size) ?: call_allocate(address, size, named, stream);
+    if (is_capturing(stream))
+        return check_graph_allocation(size) ?: call_allocate(address, size, named, stream);
     CHANGING_MEMORY;
     RELAX_CAPTURE;
     bool overshot = false;

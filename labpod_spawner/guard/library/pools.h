@@ -5,7 +5,8 @@
 
 struct pool;
 
-/* Takes from the ledger. As a full card would, it first empties this process's pools of what they keep idle. */
+/* Takes from the ledger. As a full card would, it first empties this process's pools of what they keep idle.
+ */
 bool take_memory(uint64_t bytes);
 /* Charges each pool what it holds now. */
 void pools_recount(void);

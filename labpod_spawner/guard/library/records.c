@@ -33,7 +33,9 @@ void unlock_records(int *unused) {
     pthread_mutex_unlock(&lock);
 }
 
-static struct record **bucket_of(uint64_t key) { return &buckets[(key * 0x9E3779B97F4A7C15ull >> 32) & (bucket_count - 1)]; }
+static struct record **bucket_of(uint64_t key) {
+    return &buckets[(key * 0x9E3779B97F4A7C15ull >> 32) & (bucket_count - 1)];
+}
 
 static void grow(void) {
     struct record **old = buckets, **larger = calloc(bucket_count * 4, sizeof *larger);
@@ -117,7 +119,9 @@ CUresult record_freed(struct record *record, CUresult result) {
     return result;
 }
 
-static bool is_in_context(const struct record *record, const void *context) { return record->context == context; }
+static bool is_in_context(const struct record *record, const void *context) {
+    return record->context == context;
+}
 
 void records_end_context(CUcontext context) {
     struct record *taken;

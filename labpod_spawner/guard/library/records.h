@@ -8,13 +8,13 @@ enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT };
 struct record {
     enum kind kind;
     uint64_t key;
-    uint64_t bytes;         /* What the ledger was charged. */
+    uint64_t bytes; /* What the ledger was charged. */
     bool managed;
-    CUcontext context;      /* If its memory goes with a context. */
-    struct pool *pool;      /* If its memory is a pool's. */
-    struct record *handle;  /* For a mapping: the memory behind it, and the length of its range. */
+    CUcontext context;     /* If its memory goes with a context. */
+    struct pool *pool;     /* If its memory is a pool's. */
+    struct record *handle; /* For a mapping: the memory behind it, and the length of its range. */
     uint64_t length;
-    int references;         /* For a handle: unreleased copies of it, and mappings. */
+    int references; /* For a handle: unreleased copies of it, and mappings. */
     struct record *next;
 };
 

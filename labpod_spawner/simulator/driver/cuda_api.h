@@ -1,4 +1,5 @@
-/* What the parts of the simulated libcuda share. A call holds one process-wide lock, except while it waits. */
+/* What the parts of the simulated libcuda share. A call holds one process-wide lock, except while it waits.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -7,24 +8,24 @@
 
 #define DRIVER_VERSION 13050
 
-#define CUDA_RESULTS(X) \
-    X(CUDA_SUCCESS, 0) \
-    X(CUDA_ERROR_INVALID_VALUE, 1) \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2) \
-    X(CUDA_ERROR_NOT_INITIALIZED, 3) \
-    X(CUDA_ERROR_NO_DEVICE, 100) \
-    X(CUDA_ERROR_INVALID_DEVICE, 101) \
-    X(CUDA_ERROR_INVALID_CONTEXT, 201) \
-    X(CUDA_ERROR_INVALID_HANDLE, 400) \
-    X(CUDA_ERROR_ILLEGAL_STATE, 401) \
-    X(CUDA_ERROR_NOT_FOUND, 500) \
-    X(CUDA_ERROR_NOT_READY, 600) \
-    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709) \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801) \
-    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
-    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
-    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
-    X(CUDA_ERROR_CAPTURED_EVENT, 907) \
+#define CUDA_RESULTS(X)                            \
+    X(CUDA_SUCCESS, 0)                             \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                 \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                 \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3)               \
+    X(CUDA_ERROR_NO_DEVICE, 100)                   \
+    X(CUDA_ERROR_INVALID_DEVICE, 101)              \
+    X(CUDA_ERROR_INVALID_CONTEXT, 201)             \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)              \
+    X(CUDA_ERROR_ILLEGAL_STATE, 401)               \
+    X(CUDA_ERROR_NOT_FOUND, 500)                   \
+    X(CUDA_ERROR_NOT_READY, 600)                   \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)        \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)               \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)  \
+    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)  \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)     \
+    X(CUDA_ERROR_CAPTURED_EVENT, 907)              \
     X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) \
     X(CUDA_ERROR_UNKNOWN, 999)
 
@@ -45,19 +46,20 @@ typedef unsigned long long CUdeviceptr;
     } while (0)
 
 /* Defines an exported call, which cuGetProcAddress gives for `name` from CUDA `version` on. */
-#define API(name, suffix, version, ...)                                       \
-    EXPORT CUresult name##suffix(__VA_ARGS__);                                \
-    __attribute__((constructor)) static void offer_##name##suffix(void) {     \
-        offer_entry(#name, #suffix, version, (void *)name##suffix);           \
-    }                                                                         \
+#define API(name, suffix, version, ...)                                   \
+    EXPORT CUresult name##suffix(__VA_ARGS__);                            \
+    __attribute__((constructor)) static void offer_##name##suffix(void) { \
+        offer_entry(#name, #suffix, version, (void *)name##suffix);       \
+    }                                                                     \
     EXPORT CUresult name##suffix(__VA_ARGS__)
 
-/* Defines a call and its _ptsz twin, for which a null stream is the thread's own. Both pass `arguments` to `body`. */
-#define STREAM_API(name, suffix, version, body, arguments, ...)                                \
-    API(name, suffix, version, __VA_ARGS__) { return body arguments; }                         \
-    API(name, suffix##_ptsz, version > 7000 ? version : 7000, __VA_ARGS__) {                   \
-        stream = stream ? stream : STREAM_PER_THREAD;                                          \
-        return body arguments;                                                                 \
+/* Defines a call and its _ptsz twin, for which a null stream is the thread's own. Both pass `arguments` to
+ * `body`. */
+#define STREAM_API(name, suffix, version, body, arguments, ...)              \
+    API(name, suffix, version, __VA_ARGS__) { return body arguments; }       \
+    API(name, suffix##_ptsz, version > 7000 ? version : 7000, __VA_ARGS__) { \
+        stream = stream ? stream : STREAM_PER_THREAD;                        \
+        return body arguments;                                               \
     }
 
 #define STREAM_LEGACY ((struct stream *)1)
@@ -66,8 +68,8 @@ typedef unsigned long long CUdeviceptr;
 void offer_entry(const char *name, const char *suffix, int version, void *address);
 
 /* Opens a call: takes the lock until the call returns, and fails before cuInit or after a fork. */
-#define ENTER                                                                    \
-    __attribute__((cleanup(leave_driver))) CUresult entered_ = enter_driver();   \
+#define ENTER                                                                  \
+    __attribute__((cleanup(leave_driver))) CUresult entered_ = enter_driver(); \
     TRY(entered_)
 
 CUresult enter_driver(void);
@@ -123,7 +125,8 @@ CUresult resolve_stream(struct stream *handle, struct stream **stream);
 struct capture *capture_blocking(const struct stream *stream);
 /* Resolves a stream that is about to be used. */
 CUresult find_stream(struct stream *handle, struct stream **stream);
-/* Fails, and spoils the capture, if one forbids this thread the calls that NVIDIA calls potentially unsafe. */
+/* Fails, and spoils the capture, if one forbids this thread the calls that NVIDIA calls potentially unsafe.
+ */
 CUresult check_unsafe_call(void);
 /* Fails, and spoils it, if the context has a capture under way. */
 CUresult check_no_capture(struct context *context);

@@ -19,18 +19,26 @@ struct shape {
 
 static uint64_t channel_bytes(int format) {
     switch (format) {
-    case 0x01: case 0x08: return 1;
-    case 0x02: case 0x09: case 0x10: return 2;
-    case 0x03: case 0x0a: case 0x20: return 4;
+    case 0x01:
+    case 0x08: return 1;
+    case 0x02:
+    case 0x09:
+    case 0x10: return 2;
+    case 0x03:
+    case 0x0a:
+    case 0x20: return 4;
     default: return 0;
     }
 }
 
-static uint64_t side(size_t length, unsigned level) { return level < 32 && length >> level ? length >> level : 1; }
+static uint64_t side(size_t length, unsigned level) {
+    return level < 32 && length >> level ? length >> level : 1;
+}
 
 static CUresult create(CUdeviceptr *handle, const struct shape *shape, unsigned levels) {
     ENTER_CONTEXT(context);
-    REQUIRE(shape && shape->width && shape->width <= MAX_SIDE && shape->height <= MAX_SIDE && shape->depth <= MAX_SIDE);
+    REQUIRE(shape && shape->width && shape->width <= MAX_SIDE && shape->height <= MAX_SIDE &&
+            shape->depth <= MAX_SIDE);
     REQUIRE(shape->channels == 1 || shape->channels == 2 || shape->channels == 4);
     if (!channel_bytes(shape->format)) return CUDA_ERROR_NOT_SUPPORTED;
     uint64_t elements = 0, last = 0;
@@ -41,7 +49,8 @@ static CUresult create(CUdeviceptr *handle, const struct shape *shape, unsigned 
         elements += last = here;
     }
     bool unbacked = shape->flags & (SPARSE | DEFERRED_MAPPING);
-    return allocate(context, handle, unbacked ? 1 : elements * shape->channels * channel_bytes(shape->format));
+    return allocate(context, handle,
+                    unbacked ? 1 : elements * shape->channels * channel_bytes(shape->format));
 }
 
 static CUresult destroy(CUdeviceptr handle) {
@@ -54,7 +63,9 @@ API(cuArrayCreate, _v2, 3020, CUdeviceptr *handle, const struct shape_2d *flat) 
     return create(handle, &(struct shape){flat->width, flat->height, 0, flat->format, flat->channels, 0}, 1);
 }
 
-API(cuArray3DCreate, _v2, 3020, CUdeviceptr *handle, const struct shape *shape) { return create(handle, shape, 1); }
+API(cuArray3DCreate, _v2, 3020, CUdeviceptr *handle, const struct shape *shape) {
+    return create(handle, shape, 1);
+}
 
 API(cuMipmappedArrayCreate, , 5000, CUdeviceptr *handle, const struct shape *shape, unsigned levels) {
     return create(handle, shape, levels);

@@ -32,7 +32,8 @@ struct capture *capture_blocking(const struct stream *stream) {
 }
 
 CUresult check_unsafe_call(void) {
-    for (struct capture *capture = under_way; capture && thread_mode != MODE_RELAXED; capture = capture->next) {
+    for (struct capture *capture = under_way; capture && thread_mode != MODE_RELAXED;
+         capture = capture->next) {
         bool own = pthread_equal(capture->thread, pthread_self());
         if (own ? capture->mode != MODE_RELAXED : capture->mode == MODE_GLOBAL && thread_mode == MODE_GLOBAL)
             return spoil(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);

@@ -57,7 +57,8 @@ API(cuCtxCreate, _v2, 3020, struct context **created, unsigned flags, int ordina
     return create_context(created, ordinal);
 }
 
-API(cuCtxCreate, _v3, 11040, struct context **created, void *affinities, int count, unsigned flags, int ordinal) {
+API(cuCtxCreate, _v3, 11040, struct context **created, void *affinities, int count, unsigned flags,
+    int ordinal) {
     (void)affinities, (void)flags;
     return count ? CUDA_ERROR_NOT_SUPPORTED : create_context(created, ordinal);
 }
@@ -79,9 +80,9 @@ API(cuCtxDestroy, _v2, 4000, struct context *context) {
 API(cuCtxDestroy, , 2000, struct context *context) { return cuCtxDestroy_v2(context); }
 API(cuCtxDetach, , 2000, struct context *context) { return cuCtxDestroy_v2(context); }
 
-#define ENTER_PRIMARY(context)          \
-    ENTER;                              \
-    int device_;                        \
+#define ENTER_PRIMARY(context)           \
+    ENTER;                               \
+    int device_;                         \
     TRY(find_device(ordinal, &device_)); \
     struct context *context = &primaries[ordinal]
 

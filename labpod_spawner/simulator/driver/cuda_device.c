@@ -39,7 +39,8 @@ static int filter_devices(const char *wanted, const int *all, int count) {
         long index = strtol(entry, &end, 10);
         if (length == 0) break;
         if (end != entry + length)
-            for (index = 0; index < count && strncmp(state->devices[all[index]].uuid, entry, length);) index++;
+            for (index = 0; index < count && strncmp(state->devices[all[index]].uuid, entry, length);)
+                index++;
         if (index < 0 || index >= count) break;
         visible[chosen++] = all[index];
         entry += length;

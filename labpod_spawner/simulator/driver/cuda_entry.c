@@ -20,7 +20,8 @@ void offer_entry(const char *name, const char *suffix, int version, void *addres
     entries[entry_count++] = (struct entry){name, version, strstr(suffix, "_pt") != NULL, address};
 }
 
-API(cuGetProcAddress, _v2, 12000, const char *name, void **address, int version, uint64_t flags, int *status) {
+API(cuGetProcAddress, _v2, 12000, const char *name, void **address, int version, uint64_t flags,
+    int *status) {
     REQUIRE(name && address && flags <= PER_THREAD_DEFAULT_STREAM && version <= DRIVER_VERSION);
     const struct entry *best = NULL;
     bool named = false;
@@ -44,9 +45,7 @@ API(cuGetProcAddress, , 11030, const char *name, void **address, int version, ui
 API(cuGetErrorName, , 6000, CUresult result, const char **text) {
     REQUIRE(text);
 #define AS_CASE(name, value) \
-    case name:               \
-        *text = #name;       \
-        return CUDA_SUCCESS;
+    case name: *text = #name; return CUDA_SUCCESS;
     switch (result) { CUDA_RESULTS(AS_CASE) }
     *text = NULL;
     return CUDA_ERROR_INVALID_VALUE;

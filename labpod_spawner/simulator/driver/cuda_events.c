@@ -16,7 +16,9 @@ struct event {
 
 static struct event *timed_events;
 
-static bool is_alive(const struct event *event) { return !event->destroyed && event->life == event->context->life; }
+static bool is_alive(const struct event *event) {
+    return !event->destroyed && event->life == event->context->life;
+}
 
 static bool settle(struct event *event) {
     if (event->settled || !has_completed(event->context, event->launch)) return event->settled;
@@ -37,9 +39,9 @@ void note_event_times(struct context *context) {
     }
 }
 
-#define ENTER_EVENT                                   \
-    ENTER;                                            \
-    if (!event) return CUDA_ERROR_INVALID_HANDLE;     \
+#define ENTER_EVENT                               \
+    ENTER;                                        \
+    if (!event) return CUDA_ERROR_INVALID_HANDLE; \
     check_defined(is_alive(event), "a destroyed event")
 
 API(cuEventCreate, , 2000, struct event **event, unsigned flags) {
@@ -91,7 +93,8 @@ API(cuEventSynchronize, , 2000, struct event *event) {
 API(cuEventElapsedTime, _v2, 12080, float *milliseconds, struct event *start, struct event *event) {
     ENTER_EVENT;
     REQUIRE(milliseconds);
-    if (!start || !start->timed || !event->timed || !start->time_ns || !event->time_ns) return CUDA_ERROR_INVALID_HANDLE;
+    if (!start || !start->timed || !event->timed || !start->time_ns || !event->time_ns)
+        return CUDA_ERROR_INVALID_HANDLE;
     if (!settle(start) || !settle(event)) return CUDA_ERROR_NOT_READY;
     *milliseconds = (int64_t)(event->time_ns - start->time_ns) / 1e6;
     return CUDA_SUCCESS;

@@ -1,4 +1,5 @@
-/* Graphs. One runs as a single launch. The memory of its nodes is taken at upload or launch, and kept until a trim. */
+/* Graphs. One runs as a single launch. The memory of its nodes is taken at upload or launch, and kept until a
+ * trim. */
 #include <stdlib.h>
 
 #include "cuda_memory.h"
@@ -106,7 +107,8 @@ API(cuGraphAddNode, _v3, 13050, NODE_PLACE, const void *edges, NODE_COUNT, struc
     return cuGraphAddNode_v2(added, graph, NULL, edges, 0, node);
 }
 
-API(cuGraphInstantiateWithFlags, , 11040, struct graph **executable, struct graph *graph, unsigned long long flags) {
+API(cuGraphInstantiateWithFlags, , 11040, struct graph **executable, struct graph *graph,
+    unsigned long long flags) {
     ENTER_CONTEXT(context);
     REQUIRE(executable && graph);
     if (flags) return CUDA_ERROR_NOT_SUPPORTED;

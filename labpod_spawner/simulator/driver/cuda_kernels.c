@@ -1,4 +1,5 @@
-/* Any module loads. Its kernel `spin` takes as many nanoseconds as its first argument says, and the rest none. */
+/* Any module loads. Its kernel `spin` takes as many nanoseconds as its first argument says, and the rest
+ * none. */
 #include <string.h>
 
 #include "cuda_api.h"
@@ -17,13 +18,16 @@ API(cuModuleLoadData, , 2000, void **loaded, const void *image) {
     return CUDA_SUCCESS;
 }
 
-API(cuModuleLoadDataEx, , 2010, void **loaded, const void *image, unsigned count, int *options, void **values) {
+API(cuModuleLoadDataEx, , 2010, void **loaded, const void *image, unsigned count, int *options,
+    void **values) {
     (void)count, (void)options, (void)values;
     return cuModuleLoadData(loaded, image);
 }
 
 API(cuModuleLoad, , 2000, void **loaded, const char *path) { return cuModuleLoadData(loaded, path); }
-API(cuModuleLoadFatBinary, , 2000, void **loaded, const void *image) { return cuModuleLoadData(loaded, image); }
+API(cuModuleLoadFatBinary, , 2000, void **loaded, const void *image) {
+    return cuModuleLoadData(loaded, image);
+}
 
 API(cuModuleUnload, , 2000, void *loaded) {
     ENTER;
@@ -45,13 +49,13 @@ static CUresult launch(void *kernel, bool has_threads, struct stream *stream, vo
     return run_or_capture(stream, kernel == &spin ? *(uint64_t *)arguments[0] : 0);
 }
 
-#define SHAPE \
+#define SHAPE                                                                                                \
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, \
         __attribute__((unused)) unsigned shared_bytes
 #define LAUNCH (kernel, grid_x && grid_y && grid_z && block_x && block_y && block_z, stream, arguments)
 
-STREAM_API(cuLaunchKernel, , 4000, launch, LAUNCH, void *kernel, SHAPE, struct stream *stream, void **arguments,
-           __attribute__((unused)) void **extra)
+STREAM_API(cuLaunchKernel, , 4000, launch, LAUNCH, void *kernel, SHAPE, struct stream *stream,
+           void **arguments, __attribute__((unused)) void **extra)
 STREAM_API(cuLaunchCooperativeKernel, , 9000, launch, LAUNCH, void *kernel, SHAPE, struct stream *stream,
            void **arguments)
 
@@ -61,12 +65,14 @@ static CUresult launch_configured(const struct launch_config *config, void *kern
     return launch(kernel, config->grid[0] && config->block[0], config->stream ?: default_stream, arguments);
 }
 
-API(cuLaunchKernelEx, , 11060, const struct launch_config *config, void *kernel, void **arguments, void **extra) {
+API(cuLaunchKernelEx, , 11060, const struct launch_config *config, void *kernel, void **arguments,
+    void **extra) {
     (void)extra;
     return launch_configured(config, kernel, arguments, STREAM_LEGACY);
 }
 
-API(cuLaunchKernelEx, _ptsz, 11060, const struct launch_config *config, void *kernel, void **arguments, void **extra) {
+API(cuLaunchKernelEx, _ptsz, 11060, const struct launch_config *config, void *kernel, void **arguments,
+    void **extra) {
     (void)extra;
     return launch_configured(config, kernel, arguments, STREAM_PER_THREAD);
 }

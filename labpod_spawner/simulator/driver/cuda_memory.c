@@ -14,7 +14,8 @@ static CUdeviceptr next_address = (CUdeviceptr)1 << 56;
 /* Blocks that overlap are equal, so a search for one byte finds the block that holds it. */
 static int compare(const void *left, const void *right) {
     const struct block *first = left, *second = right;
-    return first->address + first->size <= second->address ? -1 : second->address + second->size <= first->address;
+    return first->address + first->size <= second->address ? -1
+                                                           : second->address + second->size <= first->address;
 }
 
 struct block *block_at(CUdeviceptr address) {
@@ -75,7 +76,8 @@ API(cuMemAlloc, _v2, 3020, CUdeviceptr *address, size_t size) {
     return allocate(context, address, size);
 }
 
-API(cuMemAllocPitch, _v2, 3020, CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+API(cuMemAllocPitch, _v2, 3020, CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+    unsigned element) {
     ENTER_CONTEXT(context);
     REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
     uint64_t size;
@@ -85,7 +87,8 @@ API(cuMemAllocPitch, _v2, 3020, CUdeviceptr *address, size_t *pitch, size_t widt
 }
 
 static void *host_pages(size_t size) {
-    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *mapped =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 

@@ -1,4 +1,5 @@
-/* The stream-ordered allocator. A pool grows in steps, and gives memory back only at a synchronisation or a trim. */
+/* The stream-ordered allocator. A pool grows in steps, and gives memory back only at a synchronisation or a
+ * trim. */
 #include <stdlib.h>
 
 #include "cuda_memory.h"
@@ -15,7 +16,9 @@ static struct pool *new_pool(int device) {
     return pools = pool;
 }
 
-static struct pool *default_pool(int device) { return defaults[device] = defaults[device] ?: new_pool(device); }
+static struct pool *default_pool(int device) {
+    return defaults[device] = defaults[device] ?: new_pool(device);
+}
 
 static struct pool *current_pool(int device) { return currents[device] ?: default_pool(device); }
 
@@ -43,7 +46,8 @@ void pool_trim(struct pool *pool, uint64_t keep) {
 
 static void release(bool only_destroyed) {
     for (struct pool *pool = pools; pool; pool = pool->next)
-        if (pool->destroyed ? !pool->used : !only_destroyed) pool_trim(pool, pool->destroyed ? 0 : pool->threshold);
+        if (pool->destroyed ? !pool->used : !only_destroyed)
+            pool_trim(pool, pool->destroyed ? 0 : pool->threshold);
 }
 
 void release_pooled_memory(void) { release(false); }
@@ -73,10 +77,10 @@ static CUresult free_async(CUdeviceptr address, struct stream *stream) {
     return graph ? graph_free(graph, address) : free_address(address);
 }
 
-STREAM_API(cuMemAllocAsync, , 11020, allocate_async, (address, size, NULL, stream), CUdeviceptr *address, size_t size,
-           struct stream *stream)
-STREAM_API(cuMemAllocFromPoolAsync, , 11020, allocate_async, (address, size, pool, stream), CUdeviceptr *address,
-           size_t size, struct pool *pool, struct stream *stream)
+STREAM_API(cuMemAllocAsync, , 11020, allocate_async, (address, size, NULL, stream), CUdeviceptr *address,
+           size_t size, struct stream *stream)
+STREAM_API(cuMemAllocFromPoolAsync, , 11020, allocate_async, (address, size, pool, stream),
+           CUdeviceptr *address, size_t size, struct pool *pool, struct stream *stream)
 STREAM_API(cuMemFreeAsync, , 11020, free_async, (address, stream), CUdeviceptr address, struct stream *stream)
 
 API(cuDeviceGetDefaultMemPool, , 11020, struct pool **pool, int ordinal) {
@@ -137,7 +141,10 @@ API(cuMemPoolSetAttribute, , 11020, struct pool *pool, int attribute, uint64_t *
 
 API(cuMemPoolGetAttribute, , 11020, struct pool *pool, int attribute, uint64_t *value) {
     ENTER_POOL;
-    REQUIRE(value && (attribute == RELEASE_THRESHOLD || attribute == RESERVED_CURRENT || attribute == USED_CURRENT));
-    *value = attribute == RELEASE_THRESHOLD ? pool->threshold : attribute == USED_CURRENT ? pool->used : pool->reserved;
+    REQUIRE(value &&
+            (attribute == RELEASE_THRESHOLD || attribute == RESERVED_CURRENT || attribute == USED_CURRENT));
+    *value = attribute == RELEASE_THRESHOLD ? pool->threshold
+             : attribute == USED_CURRENT    ? pool->used
+                                            : pool->reserved;
     return CUDA_SUCCESS;
 }

@@ -40,7 +40,8 @@ static uint64_t time_left_ns(struct context *context, uint64_t launch) {
     uint64_t left_ns = 0;
     state_lock();
     device_advance(context->device);
-    for (uint64_t each = tenant->completed; each < launch; each++) left_ns += tenant->queue[each % QUEUE_SLOTS].left_ns;
+    for (uint64_t each = tenant->completed; each < launch; each++)
+        left_ns += tenant->queue[each % QUEUE_SLOTS].left_ns;
     const struct tenant *running = &state->tenants[device->running];
     if (left_ns && running != tenant && running->completed < running->submitted) {
         uint64_t its_ns = running->queue[running->completed % QUEUE_SLOTS].left_ns;
@@ -50,14 +51,19 @@ static uint64_t time_left_ns(struct context *context, uint64_t launch) {
     return left_ns;
 }
 
-bool has_completed(struct context *context, uint64_t launch) { return !launch || !time_left_ns(context, launch); }
+bool has_completed(struct context *context, uint64_t launch) {
+    return !launch || !time_left_ns(context, launch);
+}
 
 CUresult wait_for(struct context *context, uint64_t launch) {
     uint64_t life = context->life;
     for (uint64_t left_ns; launch && (left_ns = time_left_ns(context, launch));) {
         leave_driver(NULL);
         if (left_ns <= SPIN_NS) sched_yield();
-        else nanosleep(&(struct timespec){0, left_ns > LONGEST_SLEEP_NS ? LONGEST_SLEEP_NS - SPIN_NS : left_ns - SPIN_NS}, NULL);
+        else
+            nanosleep(&(struct timespec){0, left_ns > LONGEST_SLEEP_NS ? LONGEST_SLEEP_NS - SPIN_NS
+                                                                       : left_ns - SPIN_NS},
+                      NULL);
         enter_driver();
         if (context->life != life) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
@@ -108,12 +114,14 @@ static CUresult finish(struct stream *stream, bool wait) {
     TRY(find_stream(stream, &stream));
     if (stream->capture) return spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     TRY(check_unsafe_call());
-    if (!wait) return has_completed(stream->context, stream->last_launch) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    if (!wait)
+        return has_completed(stream->context, stream->last_launch) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
     TRY(wait_for(stream->context, stream->last_launch));
     release_pooled_memory();
     return CUDA_SUCCESS;
 }
 
-STREAM_API(cuStreamGetCtx, , 9020, get_context, (stream, context), struct stream *stream, struct context **context)
+STREAM_API(cuStreamGetCtx, , 9020, get_context, (stream, context), struct stream *stream,
+           struct context **context)
 STREAM_API(cuStreamQuery, , 2000, finish, (stream, false), struct stream *stream)
 STREAM_API(cuStreamSynchronize, , 2000, finish, (stream, true), struct stream *stream)

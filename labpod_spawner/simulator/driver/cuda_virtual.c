@@ -14,14 +14,16 @@ void drop_physical(struct physical *physical) {
     if (--physical->references == 0 && physical->tenant) tenant_give(physical->tenant, physical->size);
 }
 
-API(cuMemGetAllocationGranularity, , 10020, size_t *granularity, const struct properties *properties, int option) {
+API(cuMemGetAllocationGranularity, , 10020, size_t *granularity, const struct properties *properties,
+    int option) {
     ENTER;
     REQUIRE(granularity && properties && (option == 0 || option == 1));
     *granularity = LARGE_PAGE;
     return CUDA_SUCCESS;
 }
 
-API(cuMemCreate, , 10020, struct physical **handle, size_t size, const struct properties *properties, uint64_t flags) {
+API(cuMemCreate, , 10020, struct physical **handle, size_t size, const struct properties *properties,
+    uint64_t flags) {
     ENTER;
     REQUIRE(handle && properties && size && size % LARGE_PAGE == 0 && !flags);
     struct tenant *tenant = NULL;
@@ -42,10 +44,12 @@ API(cuMemRelease, , 10020, struct physical *handle) {
     return CUDA_SUCCESS;
 }
 
-API(cuMemAddressReserve, , 10020, CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint, uint64_t flags) {
+API(cuMemAddressReserve, , 10020, CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+    uint64_t flags) {
     (void)hint;
     ENTER;
-    REQUIRE(address && size && size < TOO_LARGE && size % LARGE_PAGE == 0 && alignment <= LARGE_PAGE && !flags);
+    REQUIRE(address && size && size < TOO_LARGE && size % LARGE_PAGE == 0 && alignment <= LARGE_PAGE &&
+            !flags);
     *address = reserve_addresses(size);
     return CUDA_SUCCESS;
 }
@@ -56,7 +60,8 @@ API(cuMemAddressFree, , 10020, CUdeviceptr address, size_t size) {
     return CUDA_SUCCESS;
 }
 
-API(cuMemMap, , 10020, CUdeviceptr address, size_t size, size_t offset, struct physical *handle, uint64_t flags) {
+API(cuMemMap, , 10020, CUdeviceptr address, size_t size, size_t offset, struct physical *handle,
+    uint64_t flags) {
     ENTER;
     REQUIRE(handle && handle->references && size && size <= handle->size && !offset && !flags);
     REQUIRE(address % LARGE_PAGE == 0 && size % LARGE_PAGE == 0);

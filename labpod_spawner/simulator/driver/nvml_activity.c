@@ -35,8 +35,8 @@ static uint64_t busy_ns(const struct tenant *tenant, uint64_t before_period) {
 }
 
 /* One sample for each process that worked in the last second. */
-EXPORT nvml_result nvmlDeviceGetProcessUtilization(struct device *device, struct sample *samples, unsigned *count,
-                                                   unsigned long long since_us) {
+EXPORT nvml_result nvmlDeviceGetProcessUtilization(struct device *device, struct sample *samples,
+                                                   unsigned *count, unsigned long long since_us) {
     TRY(check_device(device, count));
     if (device->mig || device->card != NO_DEVICE) return NVML_NOT_SUPPORTED;
     struct timespec wall;
@@ -63,7 +63,8 @@ EXPORT nvml_result nvmlDeviceGetProcessUtilization(struct device *device, struct
     if (found > room) return NVML_INSUFFICIENT_SIZE;
     const uint64_t percent_ns = SAMPLE_PERIODS * USE_PERIOD_NS / 100;
     for (unsigned place = 0; place < found; place++)
-        samples[place] = (struct sample){pids[place], timestamp_us, .compute = (total_ns[place] + percent_ns / 2) / percent_ns};
+        samples[place] = (struct sample){pids[place], timestamp_us,
+                                         .compute = (total_ns[place] + percent_ns / 2) / percent_ns};
     return NVML_SUCCESS;
 }
 
@@ -80,7 +81,8 @@ EXPORT nvml_result nvmlEventSetFree(struct event_set *set) {
     return NVML_SUCCESS;
 }
 
-EXPORT nvml_result nvmlDeviceRegisterEvents(struct device *device, unsigned long long types, struct event_set *set) {
+EXPORT nvml_result nvmlDeviceRegisterEvents(struct device *device, unsigned long long types,
+                                            struct event_set *set) {
     TRY(check_device(device, set));
     if (types != EVENT_XID) return NVML_NOT_SUPPORTED;
     set->devices[index_of(device)] = true;

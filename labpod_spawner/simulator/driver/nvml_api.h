@@ -1,4 +1,5 @@
-/* NVML's result codes, and the checks that open each of its calls. A device's handle is its entry in the state. */
+/* NVML's result codes, and the checks that open each of its calls. A device's handle is its entry in the
+ * state. */
 #pragma once
 
 #include "state.h"
@@ -18,9 +19,9 @@ typedef enum {
     NVML_UNKNOWN = 999,
 } nvml_result;
 
-#define TRY(call)                              \
-    do {                                       \
-        nvml_result result_ = (call);          \
+#define TRY(call)                                    \
+    do {                                             \
+        nvml_result result_ = (call);                \
         if (result_ != NVML_SUCCESS) return result_; \
     } while (0)
 

@@ -33,7 +33,8 @@ nvml_result check_library(const void *answer) {
 
 nvml_result check_device(const struct device *device, const void *answer) {
     TRY(check_library(answer));
-    if (device < state->devices || device >= state->devices + state->device_count) return NVML_INVALID_ARGUMENT;
+    if (device < state->devices || device >= state->devices + state->device_count)
+        return NVML_INVALID_ARGUMENT;
     bool card_lost = device->card != NO_DEVICE && state->devices[device->card].lost;
     return device->lost || card_lost || device->position < 0 ? NVML_GPU_IS_LOST : NVML_SUCCESS;
 }
@@ -134,7 +135,8 @@ EXPORT nvml_result nvmlDeviceGetMemoryInfo(struct device *device, struct memory_
 }
 
 static bool has_mig_hardware(const struct device *device) {
-    return device->card == NO_DEVICE && (device->mig || strstr(device->name, "A100") || strstr(device->name, "H100"));
+    return device->card == NO_DEVICE &&
+           (device->mig || strstr(device->name, "A100") || strstr(device->name, "H100"));
 }
 
 EXPORT nvml_result nvmlDeviceGetMigMode(struct device *device, unsigned *current, unsigned *pending) {
@@ -150,7 +152,8 @@ EXPORT nvml_result nvmlDeviceGetMaxMigDeviceCount(struct device *device, unsigne
     return NVML_SUCCESS;
 }
 
-EXPORT nvml_result nvmlDeviceGetMigDeviceHandleByIndex(struct device *card, unsigned slot, struct device **slice) {
+EXPORT nvml_result nvmlDeviceGetMigDeviceHandleByIndex(struct device *card, unsigned slot,
+                                                       struct device **slice) {
     TRY(check_device(card, slice));
     if (!card->mig) return NVML_NOT_SUPPORTED;
     if (slot >= MIG_SLOTS) return NVML_INVALID_ARGUMENT;
@@ -160,7 +163,8 @@ EXPORT nvml_result nvmlDeviceGetMigDeviceHandleByIndex(struct device *card, unsi
     return NVML_SUCCESS;
 }
 
-EXPORT nvml_result nvmlDeviceGetP2PStatus(struct device *first, struct device *second, int what, int *status) {
+EXPORT nvml_result nvmlDeviceGetP2PStatus(struct device *first, struct device *second, int what,
+                                          int *status) {
     TRY(check_device(first, status));
     TRY(check_device(second, status));
     bool linked = first->nvlink_group >= 0 && first->nvlink_group == second->nvlink_group;

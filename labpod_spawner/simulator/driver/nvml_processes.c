@@ -12,7 +12,8 @@ struct process {
     unsigned gpu_instance, compute_instance;
 };
 
-static nvml_result list_processes(struct device *device, bool graphics, unsigned *count, struct process *listed) {
+static nvml_result list_processes(struct device *device, bool graphics, unsigned *count,
+                                  struct process *listed) {
     TRY(check_device(device, count));
     TRY(check_privilege(device));
     struct process found[MAX_TENANTS];
@@ -28,7 +29,8 @@ static nvml_result list_processes(struct device *device, bool graphics, unsigned
         if (place == total) {
             bool slice = on->card != NO_DEVICE;
             unsigned first = state->devices[on->memory_of].position;
-            found[total++] = (struct process){pid, 0, slice ? first : NO_INSTANCE, slice ? on->position - first : NO_INSTANCE};
+            found[total++] = (struct process){pid, 0, slice ? first : NO_INSTANCE,
+                                              slice ? on->position - first : NO_INSTANCE};
         }
         found[place].used_bytes = on->total_bytes ? found[place].used_bytes + tenant->used_bytes : NO_FIGURE;
     }
@@ -39,10 +41,12 @@ static nvml_result list_processes(struct device *device, bool graphics, unsigned
     return NVML_SUCCESS;
 }
 
-EXPORT nvml_result nvmlDeviceGetComputeRunningProcesses_v3(struct device *device, unsigned *count, struct process *listed) {
+EXPORT nvml_result nvmlDeviceGetComputeRunningProcesses_v3(struct device *device, unsigned *count,
+                                                           struct process *listed) {
     return list_processes(device, false, count, listed);
 }
 
-EXPORT nvml_result nvmlDeviceGetGraphicsRunningProcesses_v3(struct device *device, unsigned *count, struct process *listed) {
+EXPORT nvml_result nvmlDeviceGetGraphicsRunningProcesses_v3(struct device *device, unsigned *count,
+                                                            struct process *listed) {
     return list_processes(device, true, count, listed);
 }

@@ -47,7 +47,8 @@ bool state_open(const char *path, bool create) {
     int opened = open(path, O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0), 0666);
     if (opened < 0) return false;
     bool sized = !create || (fchmod(opened, 0666) == 0 && ftruncate(opened, sizeof *state) == 0);
-    void *mapped = sized ? mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED, opened, 0) : MAP_FAILED;
+    void *mapped =
+        sized ? mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED, opened, 0) : MAP_FAILED;
     if (mapped == MAP_FAILED) {
         close(opened);
         return false;

@@ -19,13 +19,13 @@
 struct device {
     char uuid[48];
     char name[96];
-    char node[48];          /* A container has the device only if it has this path. */
-    uint64_t total_bytes;   /* 0 where the card has no memory figures. */
+    char node[48];        /* A container has the device only if it has this path. */
+    uint64_t total_bytes; /* 0 where the card has no memory figures. */
     uint64_t reserved_bytes;
-    int32_t card;           /* For a slice, the card that it is on. Otherwise NO_DEVICE. */
-    int32_t memory_of;      /* Itself, unless it shares the memory of a sibling compute instance. */
-    int32_t position;       /* Its place among the cards, or among its card's slices. -1 once removed. */
-    int32_t nvlink_group;   /* -1 without NVLink. */
+    int32_t card;         /* For a slice, the card that it is on. Otherwise NO_DEVICE. */
+    int32_t memory_of;    /* Itself, unless it shares the memory of a sibling compute instance. */
+    int32_t position;     /* Its place among the cards, or among its card's slices. -1 once removed. */
+    int32_t nvlink_group; /* -1 without NVLink. */
     bool mig;
     _Atomic bool lost;
     /* How far its work has been played out, whose time slice it is, and how much of that is left. */
@@ -33,7 +33,8 @@ struct device {
     int32_t running;
 };
 
-/* A context, or a process's memory that belongs to no context. It lives while its byte of the file is locked. */
+/* A context, or a process's memory that belongs to no context. It lives while its byte of the file is locked.
+ */
 struct tenant {
     _Atomic bool taken;
     bool graphics;
