@@ -1,5 +1,6 @@
 """What the service reports, and the protocol through which an engine supplies it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -102,6 +103,10 @@ def device_use(grant_id: str, grant: Grant, inventory: Inventory) -> tuple[Devic
 
 class Observer(Protocol):
     """A read-only view of capacity and usage. Its calls may block, so run them off the event loop."""
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What the admin should see to."""
 
     def pool(self, user: str | None = None) -> Pool:
         """The machine now, with `user`'s grants as its own."""

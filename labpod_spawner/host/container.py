@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..store.records import Holding
+from .homes import Home
 from .labels import labels_for
 
 MB = 1024 * 1024
@@ -31,6 +32,11 @@ class Launch:
     memory_guarantee_mb: int | None = None
     relay_hub: bool = True
     boot_timeout_s: float = 120
+    team_mounts: Mapping[str, str] = field(default_factory=dict)
+    as_host_user: bool = False
+    network: str | None = None
+    capabilities: Sequence[str] = ()
+    pids_limit: int = 4096
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,17 @@ class Site:
     hub: str
     kit_dir: Path
     unapplied_limits: tuple[str, ...] = ()
-    new_home_folder: bool = False
+    home: Home = field(default_factory=Home)
     guard_dir: Path | None = None
+    rootless_network: str | None = None
+
+
+def name_for(holding: Holding) -> str:
+    return f"labpod-{holding.workspace.home}-{holding.id[:8]}"
+
+
+def own_network(holding: Holding) -> str:
+    return f"labpod-{holding.id}"
 
 
 def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, Any]:
@@ -56,15 +71,14 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
             bind(site.guard_dir / "ld.so.preload", "/etc/ld.so.preload"),
         ]
     volumes = {}
-    if launch.home_root:
-        # `chown` gives a new folder to the image's user. It walks the whole tree, so only then.
-        mounts.append(
-            bind(launch.home_root / home, launch.home_path, read_only=False, chown=site.new_home_folder)
-        )
+    mounts += [bind(source, target, read_only=False) for source, target in launch.team_mounts.items()]
+    if site.home.folder:
+        # `chown` gives a new folder to the container's user. It walks the whole tree, so only then.
+        mounts.append(bind(site.home.folder, launch.home_path, read_only=False, chown=site.home.is_new))
     else:
         volumes[f"labpod-home-{home}"] = {"bind": launch.home_path, "mode": "rw"}
     return {
-        "name": f"labpod-{home}-{holding.id[:8]}",
+        "name": name_for(holding),
         "image": holding.limits.image,
         # The image's entrypoint stays: docker-stacks images set up conda there.
         "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
@@ -80,8 +94,21 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
         "init": True,
         # SELinux would otherwise deny the GPU's device nodes and the Hub's socket.
         "security_opt": ["disable"],
+        "no_new_privileges": True,
+        "cap_drop": ["ALL"],
+        "cap_add": list(launch.capabilities),
+        "group_add": list(map(str, site.home.groups)),
+        **({"user": site.home.user} if site.home.user else {}),
+        **_network(holding, launch, site),
         **_resources(holding, launch, site),
     }
+
+
+def _network(holding: Holding, launch: Launch, site: Site) -> dict[str, Any]:
+    """Containers on one bridge could reach each other. Rootless ones each have a private stack anyway."""
+    if site.rootless_network and not launch.network:
+        return {"network_mode": site.rootless_network}
+    return {"network_mode": "bridge", "networks": {launch.network or own_network(holding): {}}}
 
 
 def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool = False) -> dict[str, Any]:
@@ -98,6 +125,8 @@ def _environment(holding: Holding, launch: Launch, site: Site) -> dict[str, str]
         **({"CPU_LIMIT": str(limits.cpus)} if limits.cpus else {}),
         **({"LABPOD_HUB_SOCKET": f"{KIT_PATH}/hub.sock"} if launch.relay_hub else {}),
         **({"LABPOD_GUARD": GUARD_PATH} if site.guard_dir else {}),
+        "LABPOD_CARDS": str(len(holding.grant.cards)),
+        **({"LABPOD_UMASK": "002"} if launch.team_mounts else {}),
         # With NVIDIA's legacy hook installed, an image's own "all" would expose every card.
         "NVIDIA_VISIBLE_DEVICES": "void",
     }
@@ -110,6 +139,8 @@ def _resources(holding: Holding, launch: Launch, site: Site) -> dict[str, int]:
         resources["mem_limit"] = resources["memswap_limit"] = limits.memory_mb * MB
         if launch.memory_guarantee_mb:
             resources["mem_reservation"] = min(launch.memory_guarantee_mb, limits.memory_mb) * MB
+    if "pids" not in site.unapplied_limits:
+        resources["pids_limit"] = launch.pids_limit
     if limits.cpus and "cpu" not in site.unapplied_limits:
         resources["cpu_period"] = CPU_PERIOD_US
         resources["cpu_quota"] = round(limits.cpus * CPU_PERIOD_US)

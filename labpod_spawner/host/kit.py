@@ -19,6 +19,10 @@ def write_kit(folder: Path) -> None:
     replace_file(folder / "launch.py", Path(__file__).with_name("launch.py").read_bytes())
 
 
+def is_whole(folder: Path) -> bool:
+    return (folder / "launch.py").exists() and (folder / "hub.sock").exists()
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, and whoever has the old one open keeps it."""
     with suppress(FileNotFoundError):

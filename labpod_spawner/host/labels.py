@@ -5,7 +5,11 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from ..store.records import Holding
+from ..core.frozen import from_json
+from ..core.grant import Grant, Limits
+from ..store.records import Account, Holding, Placed, Workspace
+from .podman import Container
+from .processes import uptime_s
 
 HUB = "labpod.hub"
 GRANT = "labpod.grant"
@@ -37,3 +41,26 @@ def labels_for(holding: Holding, hub: str) -> dict[str, str]:
         "labpod.user": workspace.account.name,
         "labpod.server": workspace.server or "",
     }
+
+
+def holding_of(container: Container) -> Holding | None:
+    """None if the labels are from a newer release, or were not written by us."""
+    try:
+        record = json.loads(container.labels[RECORD])
+        if record["format"] != RECORD_FORMAT:
+            return None
+        account = Account(**record["account"])
+        workspace = Workspace(0, account, record["home"], record["server"], record["options"], None, False)
+        grant, limits = from_json(Grant, record["grant"]), from_json(Limits, record["limits"])
+        placed = place_of(container)
+        return Holding(
+            container.labels[GRANT], workspace, "running" if placed else "starting", grant, limits, placed
+        )
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def place_of(container: Container) -> Placed | None:
+    if not (container.running and container.port):
+        return None
+    return Placed(container.id, container.pid, container.port, ready_uptime_s=uptime_s())

@@ -5,6 +5,7 @@ It runs on the image's own Python, 3.8 or newer, so it uses only the standard li
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 NO_COMMAND = 127
+NO_DEVICE = "labpod: a granted GPU is not in the container."
 NO_GUARD = "labpod: the guard did not load."
 
 
@@ -85,12 +87,22 @@ def require_guard(folder: str) -> None:
             sys.exit(NO_GUARD)
 
 
+def require_cards(count: int) -> None:
+    """Some versions of Podman drop a device that they cannot resolve, and say nothing."""
+    # WSL has one node for all its cards.
+    if len(glob.glob("/dev/nvidia[0-9]*")) < count and not os.path.exists("/dev/dxg"):
+        sys.exit(NO_DEVICE)
+
+
 def main(command: list[str]) -> None:
     # Looked up before the home joins the path: a broken install there must not stop the server.
     program = shutil.which(command[0])
     if program is None:
         print(f"labpod: {command[0]} is not in this image.", file=sys.stderr)
         sys.exit(NO_COMMAND)
+    require_cards(int(os.environ.pop("LABPOD_CARDS", 0)))
+    if umask := os.environ.pop("LABPOD_UMASK", None):
+        os.umask(int(umask, 8))
     if guard_folder := os.environ.pop("LABPOD_GUARD", None):
         require_guard(guard_folder)
     keep_installs_in_home(os.environ["HOME"])

@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 from typing import Any
 
 from podman import PodmanClient
 from podman.domain.containers import Container as ClientContainer
 from podman.errors import APIError, ImageNotFound, NotFound
+from urllib3.exceptions import HTTPError
 
 from ..core.errors import StartFailed
 
@@ -45,6 +47,15 @@ class Container:
     port: int | None
 
 
+@dataclass(frozen=True)
+class Engine:
+    """`rootless_network` is the program that connects each container, or None if Podman is rootful."""
+
+    cgroup_controllers: tuple[str, ...]
+    rootless_network: str | None
+    storage_dir: str
+
+
 def default_url() -> str:
     runtime_dir = (
         "/run" if os.geteuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
@@ -67,12 +78,36 @@ class Podman:
             if error.status_code is None:
                 raise PodmanDown(self.url) from error
             raise PodmanRefused(error.explanation or str(error)) from error
-        except OSError as error:
+        except (OSError, HTTPException, HTTPError) as error:  # The last two, if it dies in mid-answer.
             raise PodmanDown(self.url) from error
 
-    def cgroup_controllers(self) -> list[str]:
+    def engine(self) -> Engine:
         with self._asking():
-            return list(self._client.info()["host"].get("cgroupControllers") or [])
+            info = self._client.info()
+        host = info["host"]
+        rootless_network = host.get("rootlessNetworkCmd") or "slirp4netns"
+        return Engine(
+            tuple(host.get("cgroupControllers") or ()),
+            rootless_network if host["security"]["rootless"] else None,
+            info["store"]["graphRoot"],
+        )
+
+    def create_network(self, name: str, labels: Mapping[str, str]) -> None:
+        """Its containers reach the outside, and no container on another network like it."""
+        with self._asking():
+            self._client.networks.create(
+                name, dns_enabled=False, labels=dict(labels), options={"isolate": "true"}
+            )
+
+    def networks(self, label: str, value: str) -> dict[str, Mapping[str, str]]:
+        """Their labels, by name."""
+        with self._asking():
+            listed = self._client.networks.list(filters={"label": f"{label}={value}"})
+        return {each.attrs["name"]: each.attrs["labels"] for each in listed}
+
+    def remove_network(self, name: str) -> None:
+        with self._asking(), suppress(NotFound):
+            self._client.networks.remove(name, force=True)
 
     def has_image(self, image: str) -> bool:
         with self._asking():
@@ -114,7 +149,7 @@ class Podman:
     def kill_inside(self, container_id: str, inner_pid: int) -> None:
         command = ["python3", "-I", "-S", "-c", f"import os; os.kill({inner_pid}, 9)"]
         with self._asking():
-            exit_code, output = self._handle(container_id).exec_run(command, user="0")
+            exit_code, output = self._handle(container_id).exec_run(command)
         if exit_code:
             raise PodmanRefused(f"Ending process {inner_pid} failed: {output!r}")
 
@@ -126,10 +161,16 @@ class Podman:
 
     def remove(self, container: Container) -> None:
         """SIGTERM, then SIGKILL after STOP_GRACE_S. Named volumes stay."""
-        with self._asking(), suppress(NotFound):
-            if container.running:
+        if container.running:
+            # A container that is paused, or whose last stop was cut short, refuses.
+            with suppress(PodmanRefused), self._asking():
                 self._handle(container.id).stop(timeout=STOP_GRACE_S, ignore=True)
-            self._client.containers.remove(container.id, force=True, v=True)
+        self.discard(container.id)
+
+    def discard(self, name_or_id: str) -> None:
+        """By name, this also finds the files of a container whose create was cut short, which no list shows."""
+        with self._asking(), suppress(NotFound):
+            self._client.containers.remove(name_or_id, force=True, v=True)
 
     def _handle(self, container_id: str) -> ClientContainer:
         handle: Any = self._client.containers.prepare_model(attrs={"Id": container_id})

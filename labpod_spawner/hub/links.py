@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 SERVICE_NAME = "labpod"
+ACCESS_SCOPE = f"access:services!service={SERVICE_NAME}"
 
 
 def workspace_path(user: str, server: str) -> str:

@@ -14,6 +14,7 @@ class Published:
     policy: Policy
     state_dir: str
     podman_url: str
+    home_root: str | None = None
     template_paths: tuple[str, ...] = ()
     template_vars: dict[str, str] = field(default_factory=dict)
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,9 +13,11 @@ from ..core.errors import StartFailed
 from ..host import kit
 from ..lifecycle.machine import Machine
 from ..lifecycle.watch import Watch
+from ..store.database import BUSY_TIMEOUT_S, TableError
 from ..store.records import Account
 from .settings import LabPod
 
+RETRY_AFTER_S = 2
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
@@ -44,21 +48,29 @@ class Runtime:
 
     def rename_user(self, account: Account, new_name: str | None) -> None:
         def rename() -> None:
-            try:
-                self.machine.table.rename_user(account, new_name)
-            except StartFailed as error:
-                log.error("Could not record that %s was renamed or deleted. %s", account.name, error.detail)
+            # Giving up could hand a deleted user's home to the next user of that name.
+            while threading.main_thread().is_alive():
+                try:
+                    return self.machine.table.rename_user(account, new_name)
+                except StartFailed as error:
+                    log.error(
+                        "Cannot record yet that %r was renamed or deleted. %s", account.name, error.detail
+                    )
+                    time.sleep(RETRY_AFTER_S)
 
         self._in_order.submit(rename)
 
     async def renames_recorded(self) -> None:
         """Until then, a new user could be mistaken for the last one of that name."""
-        await asyncio.wrap_future(self._in_order.submit(lambda: None))
+        try:
+            await asyncio.wait_for(asyncio.wrap_future(self._in_order.submit(lambda: None)), BUSY_TIMEOUT_S)
+        except asyncio.TimeoutError:
+            raise TableError("A user's rename or deletion is still not recorded.") from None
 
     async def open_kit(self, hub_bind_url: str) -> None:
         async with self._opening:
-            if self._relay is None:
-                folder = self.machine.kit_dir
+            folder = self.machine.kit_dir
+            if self._relay is None or not await self.run(kit.is_whole, folder):
                 try:
                     await self.run(kit.write_kit, folder)
                     self._relay = await kit.relay_to_hub(await self.run(kit.listen, folder), hub_bind_url)

@@ -12,14 +12,13 @@ from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
 from . import accounts, published
-from .links import SERVICE_NAME
+from .keeper import Keeper
+from .links import ACCESS_SCOPE, SERVICE_NAME
 from .runtime import Runtime
 from .settings import LabPod
 from .spawner import LabPodSpawner
 from .templates import TEMPLATES
 from .traits import check_names
-
-ACCESS_SCOPE = f"access:services!service={SERVICE_NAME}"
 
 
 def use_labpod(c: Config) -> None:
@@ -38,6 +37,7 @@ def use_labpod(c: Config) -> None:
         _complete(config)
         update_config(config)
         _join_log(hub.log)
+        Keeper(hub, lambda: Runtime.of(LabPodSpawner(config=config))).start()
 
     if "update_config" not in vars(hub):
         hub.update_config = complete_then_update  # type: ignore[method-assign]
@@ -75,6 +75,7 @@ def _service(settings: LabPod, spawner: LabPodSpawner, hub: Config) -> dict[str,
         policy=settings.policy(),
         state_dir=settings.state_dir,
         podman_url=spawner.podman_url,
+        home_root=spawner.home_root,
         template_paths=tuple(os.path.abspath(path) for path in hub.template_paths),
         template_vars={
             name: value for name, value in _value(hub, "template_vars", {}).items() if isinstance(value, str)

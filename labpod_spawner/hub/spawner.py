@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from jupyterhub import orm
+from sqlalchemy.orm import object_session
 from traitlets import default
 
 from ..core import typed
@@ -20,6 +22,7 @@ from ..lifecycle.start import Start
 from ..lifecycle.stop import stop_workspace
 from ..store.records import Account
 from . import accounts, traits
+from .links import ACCESS_SCOPE
 from .options import OptionsMixin
 from .progress import Progress
 from .runtime import Runtime
@@ -55,6 +58,31 @@ class LabPodSpawner(OptionsMixin):
     data_mounts = Setting(
         traits.mounts, {}, help="Host folders that every workspace can read, such as {'/srv/data': '/data'}."
     )
+    team_mounts = Setting(
+        traits.team_mounts,
+        {},
+        help="Folders that a Hub group's members can write, such as {'vision': {'/srv/vision': '/team'}}.",
+    )
+    host_users = Setting(
+        traits.flag,
+        False,
+        help="Run each workspace as the Unix account of its user's name, in that account's home or in home_root.",
+    )
+    network = Setting(
+        optional(traits.matching(r"[A-Za-z0-9][\w.-]*", "the name of a Podman network")),
+        None,
+        help="A Podman network for all workspaces, on which they can reach each other. Unset, each has its own.",
+    )
+    capabilities = Setting(
+        traits.list_of(traits.matching(r"[A-Za-z_]+", "a Linux capability, such as SYS_PTRACE")),
+        [],
+        help="Linux capabilities for an image that needs some, such as ['CHOWN', 'SETUID', 'SETGID'].",
+    )
+    pids_limit = Setting(
+        lambda value: typed.whole_number(value, 64),
+        Launch.pids_limit,
+        help="The most processes and threads in one workspace.",
+    )
     mem_limit = Setting(
         optional(traits.memory_bytes),
         None,
@@ -86,6 +114,14 @@ class LabPodSpawner(OptionsMixin):
     @default("poll_interval")
     def _default_poll_interval(self) -> int:
         return 5
+
+    @default("server_token_scopes")
+    def _default_server_token_scopes(self) -> Any:
+        """The `server` role's, and the service, where such a token reads only its own workspace."""
+        return lambda spawner: [
+            *orm.Role.find(object_session(spawner.orm_spawner), "server").scopes,
+            ACCESS_SCOPE,
+        ]
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -119,6 +155,15 @@ class LabPodSpawner(OptionsMixin):
             memory_guarantee_mb=self.mem_guarantee and self.mem_guarantee // MB,
             relay_hub=self.hub_connect_url is None,
             boot_timeout_s=self.http_timeout,
+            team_mounts={
+                source: target
+                for group in self.user.groups
+                for source, target in self.team_mounts.get(group.name, {}).items()
+            },
+            as_host_user=self.host_users,
+            network=self.network,
+            capabilities=self.capabilities,
+            pids_limit=self.pids_limit,
         )
 
     async def _start_workspace(self, request: Request) -> str:
@@ -144,9 +189,9 @@ class LabPodSpawner(OptionsMixin):
     async def poll(self) -> int | None:
         runtime = self._runtime
         try:
-            running = await runtime.run(runtime.watch.is_running, *self._workspace, self.poll_interval)
-            if running:
+            if self._check_pending:  # The Hub has just started, and servers are waiting to reach it.
                 await runtime.open_kit(self.hub.bind_url)
+            running = await runtime.run(runtime.watch.is_running, *self._workspace, self.poll_interval)
         except StartFailed as error:
             # Any other answer would make the Hub forget a server that may be running well.
             self.log.warning("Cannot check on %s. %s", self._log_name, error.detail)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -93,6 +94,22 @@ def mounts(value: Any) -> dict[str, str]:
         if not os.path.exists(source):
             raise ValueError(f"a dict of folders that exist, and {source} does not")
     return found
+
+
+def team_mounts(value: Any) -> dict[str, dict[str, str]]:
+    if not isinstance(value, Mapping) or not all(isinstance(each, Mapping) for each in value.values()):
+        raise ValueError(
+            "a dict from a Hub group to its folders, such as {'vision': {'/srv/vision': '/team'}}"
+        )
+    teams = {str(group): mounts(folders) for group, folders in value.items()}
+    for source in (source for folders in teams.values() for source in folders):
+        if os.stat(source).st_mode & stat.S_IRWXG != stat.S_IRWXG:
+            raise ValueError(f"a dict of folders that their group can write: run `chmod 2775 {source}`")
+    return teams
+
+
+def flag(value: Any) -> bool:
+    return typed.one_of(str(value), ("true", "false")) == "true"
 
 
 def memory_bytes(value: Any) -> int:

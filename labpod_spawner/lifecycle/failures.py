@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ..core.errors import StartFailed
 from ..host.container import Launch
-from ..host.launch import NO_COMMAND, NO_GUARD
+from ..host.launch import NO_COMMAND, NO_DEVICE, NO_GUARD
 from ..host.podman import PodmanRefused
 from ..store.records import Holding
 
@@ -20,19 +20,27 @@ def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
 
 
 def container_failed(holding: Holding, error: PodmanRefused) -> StartFailed:
-    if holding.grant.devices and "CDI" in error.detail:
-        return StartFailed(
-            "The GPU could not be attached to your workspace. Please tell your admin. CPU only still works.",
-            f"{error.detail}. The CDI spec is missing or out of date: run "
-            "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`.",
-        )
+    # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
+    if holding.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
+        return _gpu_not_attached(error.detail)
     return error
+
+
+def _gpu_not_attached(said: str) -> StartFailed:
+    return StartFailed(
+        "The GPU could not be attached to your workspace. Please tell your admin. CPU only still works.",
+        f"{said}. The CDI spec is missing, out of date, or too new for this Podman. Run "
+        "`nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, and check its cdiVersion: "
+        "Podman 4.3 reads up to 0.5.0, and 4.8 up to 0.6.0.",
+    )
 
 
 def server_failed(
     holding: Holding, launch: Launch, what: str, exit_code: int | None, output: str
 ) -> StartFailed:
     image = holding.limits.image
+    if NO_DEVICE in output:
+        return _gpu_not_attached("Podman started the container without the granted device's node")
     # Without a library that the guard needs, the loader stops every program before the launcher can say so.
     loader_failed = re.search(r"libguard\.so|while loading shared libraries: lib(dl|pthread)\.", output)
     if holding.grant.mode == "shared" and (NO_GUARD in output or loader_failed):

@@ -14,8 +14,9 @@ from ..core.pool import Pool
 from ..core.request import parse_request
 from ..core.status import Activity, WorkspaceState, WorkspaceStatus, device_use
 from ..host import labels
+from ..host.faults import Faults
 from ..host.gpus import Gpus
-from ..host.podman import Container, Podman
+from ..host.podman import Container, Engine, Podman
 from ..host.processes import attribute
 from ..store.claims import Claims
 from ..store.records import GrantState, Holding, Workspace
@@ -46,23 +47,29 @@ class Machine:
         self.activity: Mapping[str, Activity] = {}
         self.hub = labels.hub_id(state_dir)
         self.policy = policy
-        self.table = AllocationTable(state_dir / "allocations.sqlite")
+        self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
         self.claims = Claims(state_dir / "claims")
         self.podman = Podman(podman_url)
         self.gpus = Gpus()
+        self.faults = Faults(state_dir / "faults")
+        # For the admin. In the service, the upkeep keeps these current.
+        self.warnings: Sequence[str] = ()
 
     def containers(self) -> dict[str, Container]:
         """This hub's containers, by the id of their grant."""
         found = self.podman.containers(labels.HUB, self.hub)
         return {container.labels.get(labels.GRANT, container.id): container for container in found}
 
+    def _grants_in_containers(self) -> list[Holding]:
+        return list(filter(None, map(labels.holding_of, self.containers().values())))
+
     def container_of(self, holding: Holding) -> Container | None:
         return next(iter(self.podman.containers(labels.GRANT, holding.id)), None)
 
     def unapplied_limits(self, limits: Limits) -> tuple[str, ...]:
         """Podman drops a limit without a word where it has no cgroup controller for it."""
-        wanted = ["memory", "cpu"] if limits.cpus else ["memory"]
-        unapplied = tuple(name for name in wanted if name not in self._cgroup_controllers)
+        wanted = ["memory", "cpu", "pids"] if limits.cpus else ["memory", "pids"]
+        unapplied = tuple(name for name in wanted if name not in self.engine.cgroup_controllers)
         if unapplied:
             log.warning(
                 "This host cannot apply a workspace's %s limit: Podman has no cgroup controller for it. "
@@ -72,13 +79,13 @@ class Machine:
         return unapplied
 
     @cached_property
-    def _cgroup_controllers(self) -> list[str]:
-        return self.podman.cgroup_controllers()
+    def engine(self) -> Engine:
+        return self.podman.engine()
 
     def inventory(self, live: Sequence[Holding], max_age_s: float = PAGE_MAX_AGE_S) -> Inventory:
         placed = [(holding.placed, holding.id) for holding in live if holding.placed]
         return attribute(
-            self.gpus.inventory(max_age_s),
+            self.faults.applied_to(self.gpus.inventory(max_age_s)),
             by_container={place.container_id: grant_id for place, grant_id in placed},
             by_pid={place.pid: grant_id for place, grant_id in placed},
         )

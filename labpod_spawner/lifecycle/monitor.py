@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..core.history import History
-from ..core.inventory import Process
+from ..core.inventory import Inventory, Process
 from ..core.status import Activity, Refusal, WorkspaceStatus, device_use
 from ..core.watchdog import Usage, Watchdog
 from ..core.wording import mb
@@ -32,6 +32,7 @@ class Monitor:
         self._histories: dict[str, History] = {}
         self._watchdog = Watchdog()
         self._beyond_reach: set[str] = set()
+        self._lost: set[str] = set()
 
     def look(self) -> None:
         live = {holding.id: holding for holding in self._machine.table.live() if holding.grant.devices}
@@ -66,10 +67,31 @@ class Monitor:
         if not live:
             return {}
         inventory = self._machine.inventory(list(live.values()), max_age_s=0)
+        self._report_lost_devices(live, inventory)
         return {
             name: WorkspaceStatus("", "", devices=device_use(name, holding.grant, inventory))
             for name, holding in live.items()
         }
+
+    def _report_lost_devices(self, live: dict[str, Holding], inventory: Inventory) -> None:
+        if inventory.fault:  # With no answer from the driver, nothing is known of any one card.
+            return
+        present = {
+            device.uuid for card, device in inventory.devices() if card.processes is not None or card.healthy
+        }
+        lost = {name for name, holding in live.items() if not present.issuperset(holding.grant.devices)}
+        for name in lost - self._lost:
+            gone = ", ".join(sorted(set(live[name].grant.devices) - present))
+            log.error(
+                "%s is granted but no longer answers. Check `nvidia-smi -L` and `dmesg`. After a change of "
+                "the MIG layout, run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`.",
+                gone,
+            )
+            self._tell(
+                live[name],
+                "your GPU went missing. Save your work, then restart this workspace.",
+            )
+        self._lost = lost
 
     def _follow_tenants(self, live: dict[str, Holding]) -> None:
         tenants = {}
@@ -116,6 +138,9 @@ class Monitor:
         for xid in xids:
             cause = "a program on it made an error" if xid.by_a_program else "the card itself may be failing"
             log.warning("%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, cause)
+            if not xid.by_a_program:
+                path = self._machine.faults.record(xid.card, f"Xid {xid.code}")
+                log.error("%s is granted to nobody until a reboot, or until you delete %s", xid.card, path)
             for holding in self._machine.table.live():
                 # A program's fault stays within its own slice, and NVML names only the card.
                 if xid.card in holding.grant.cards and not (xid.by_a_program and holding.grant.mode == "mig"):

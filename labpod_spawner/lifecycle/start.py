@@ -1,11 +1,10 @@
 """Starting a workspace. The row comes before the container, and a start that fails holds nothing."""
 
-import http.client
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,9 +16,13 @@ from ..core.picker import pick
 from ..core.request import Request
 from ..core.wording import gb
 from ..guard.files import create_files
-from ..host.container import Launch, Site, container_spec
+from ..host.container import Launch, Site, container_spec, own_network
+from ..host.homes import prepare_home
+from ..host.labels import GRANT, HUB
 from ..host.podman import PodmanRefused
+from ..host.probe import answers
 from ..host.processes import uptime_s
+from ..store.database import TableError
 from ..store.records import Account, GrantState, Holding, Placed, Workspace
 from . import failures
 from .machine import Machine
@@ -64,7 +67,9 @@ class Start:
             with self.machine.claims.claim(workspace):
                 return self._start_claimed(workspace)
         except LabPodError as error:
-            table.tell(workspace, str(error), waiting=isinstance(error, Busy))
+            if not isinstance(error, TableError):
+                with suppress(TableError):
+                    table.tell(workspace, str(error), waiting=isinstance(error, Busy))
             raise
 
     def _busy_now(self) -> Busy | None:
@@ -137,14 +142,28 @@ class Start:
     def _run_container(self, holding: Holding) -> Placed:
         podman, limits = self.machine.podman, holding.limits
         unapplied = self.machine.unapplied_limits(limits)
-        new_home, guard_dir = self._make_home_folder(holding), self._make_guard_files(holding)
-        site = Site(self.machine.hub, self.machine.kit_dir, unapplied, new_home, guard_dir)
+        launch, rootless_network = self.launch, self.machine.engine.rootless_network
+        home = prepare_home(
+            holding.workspace,
+            launch.home_root,
+            launch.team_mounts,
+            launch.as_host_user,
+            bool(rootless_network),
+        )
+        guard_dir = self._make_guard_files(holding)
+        site = Site(self.machine.hub, self.machine.kit_dir, unapplied, home, guard_dir, rootless_network)
         try:
             self.report(
                 40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
             )
-            container_id = podman.create(container_spec(holding, self.launch, site))
+            if not (launch.network or rootless_network):
+                podman.create_network(own_network(holding), {HUB: site.hub, GRANT: holding.id})
+            container_id = podman.create(container_spec(holding, launch, site))
             self._check_abort()
+            # If the table was lost before the container existed, the devices may be someone else's by now.
+            current = self.machine.table.holding(holding.id)
+            if current is None or current.state != "starting":
+                raise Cancelled
             self.report(55, "Starting the container")
             podman.start(container_id)
         except PodmanRefused as error:
@@ -167,24 +186,6 @@ class Start:
                 "library is missing. It runs on x86-64 and aarch64.",
             ) from error
         return folder
-
-    def _make_home_folder(self, holding: Holding) -> bool:
-        """True if the home is a host folder with nothing in it yet."""
-        if self.launch.home_root is None:
-            return False
-        folder = self.launch.home_root / holding.workspace.home
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            folder.mkdir(mode=0o700, exist_ok=True)
-        except OSError as error:
-            raise StartFailed(
-                "Your home folder could not be made. Please tell your admin.",
-                f"{error}. The Hub must be able to write to c.LabPodSpawner.home_root.",
-            ) from error
-        try:
-            return not any(folder.iterdir())
-        except PermissionError:  # It already belongs to the image's user.
-            return False
 
     def _wait_for_server(self, holding: Holding, placed: Placed) -> None:
         """The Hub's own probe backs off, and would add about a second."""
@@ -210,13 +211,3 @@ class Start:
         what = "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
         output = self.machine.podman.last_output(container_id)
         return failures.server_failed(holding, self.launch, what, exit_code, output)
-
-
-def answers(port: int, path: str) -> bool:
-    """Podman's port accepts connections before the server does, so only an HTTP answer counts."""
-    try:
-        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=1)) as connection:
-            connection.request("GET", path)
-            return connection.getresponse().status < 500
-    except (OSError, http.client.HTTPException):
-        return False

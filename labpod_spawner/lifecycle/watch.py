@@ -4,7 +4,7 @@ import math
 import threading
 import time
 
-from ..host.podman import Container
+from ..host.podman import Container, PodmanDown
 from ..store.records import Account, Placed
 from .machine import Machine
 from .reconcile import settle
@@ -28,7 +28,13 @@ class Watch:
             container = self._recent(max_age_s).get(holding.id)
             if container and container.running:
                 return True
-        return not settle(self._machine, holding)
+        try:
+            settle(self._machine, holding, adopt=True)
+        except PodmanDown:
+            if holding.state != "running":  # The Hub would wait for a server that may never have come up.
+                return False
+            raise
+        return table.held_by(holding.workspace) is not None
 
     def place(self, account: Account, server: str) -> Placed | None:
         workspace = self._machine.table.workspace(account, server)

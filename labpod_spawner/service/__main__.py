@@ -17,6 +17,7 @@ from ..core.policy import names_device
 from ..guard.pacer import Pacer
 from ..host.xids import Xids
 from ..hub.published import VARIABLE, Published
+from ..lifecycle.disks import CHECK_DISKS_EVERY_S, check_disks
 from ..lifecycle.machine import Machine
 from ..lifecycle.monitor import MONITOR_EVERY_S, Monitor
 from ..lifecycle.reconcile import reconcile
@@ -30,12 +31,13 @@ MAX_BODY_BYTES = 16 * 1024
 log = logging.getLogger("labpod_spawner.service")
 
 
-def _start_background_work(machine: Machine) -> None:
+def _start_background_work(machine: Machine, home_root: str | None) -> None:
     """Each has its own thread, so that a hung Podman or driver stops only the work that needs it."""
     pacer, xids = Pacer(), Xids()
     monitor = Monitor(machine, pacer)
     for step, every_s in (
         (lambda: reconcile(machine), RECONCILE_EVERY_S),
+        (lambda: check_disks(machine, home_root), CHECK_DISKS_EVERY_S),
         (monitor.look, MONITOR_EVERY_S),
         (lambda: monitor.report_faults(xids.collect()), MONITOR_EVERY_S),
         (lambda: time.sleep(pacer.tick()), 0),
@@ -77,7 +79,7 @@ async def serve() -> None:
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     app = make_app(machine, published, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
-    _start_background_work(machine)
+    _start_background_work(machine, published.home_root)
     # A Hub that was killed cannot stop its service, and its successor starts a new one.
     while os.getppid() == hub_pid:  # noqa: ASYNC110 (nothing signals a parent's death)
         await asyncio.sleep(0.5)

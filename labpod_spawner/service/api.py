@@ -6,7 +6,7 @@ from .models import gpu_models, workspace_model
 
 class Gpus(Handler):
     async def get(self) -> None:
-        self.finish({"gpus": gpu_models(await self.observe(self.observer.pool))})
+        self.finish({"gpus": gpu_models(await self.pool())})
 
 
 class Workspaces(Handler):

@@ -13,6 +13,7 @@ from tornado.httpclient import AsyncHTTPClient
 from tornado.web import HTTPError, RequestHandler
 
 from ..core.errors import Refused, StartFailed
+from ..core.pool import Pool
 from ..core.request import parse_request
 from ..core.status import Observer, WorkspaceStatus
 from ..hub.links import workspace_path
@@ -38,6 +39,17 @@ class Handler(HubOAuthenticated, RequestHandler):
     def me(self) -> str | None:
         """A service may have the name of a user, and is not that user."""
         return self.current_user["name"] if self.current_user["kind"] == "user" else None
+
+    @property
+    def only_server(self) -> str | None:
+        """If the token is a workspace's own, that workspace's name. Any program in it can read the token."""
+        scopes, prefix = self.current_user["scopes"], f"access:servers!server={self.me}/"
+        servers = [scope.removeprefix(prefix) for scope in scopes if scope.startswith(prefix)]
+        return servers[0] if servers and not any(map(_is_usable, scopes)) else None
+
+    @property
+    def is_admin(self) -> bool:
+        return "admin-ui" in self.current_user["scopes"]
 
     def set_default_headers(self) -> None:
         self.set_header("Cache-Control", "no-store")
@@ -72,11 +84,18 @@ class Handler(HubOAuthenticated, RequestHandler):
             raise Problem(503, str(error), error.detail) from None
 
     def may_read(self, user: str, server: str) -> bool:
+        if self.only_server is not None:
+            return (user, server) == (self.me, self.only_server)
         scopes = self.current_user["scopes"]
         # A scope's filter cannot say where a name with one of these ends.
         plain = not set(user + server) & set("/!=")
         wanted = f"read:servers!server={user}/{server}" if plain else "read:servers"
         return user == self.me or bool(has_scope(wanted, [scope for scope in scopes if _is_usable(scope)]))
+
+    async def pool(self, user: str | None = None) -> Pool:
+        if self.only_server is not None:
+            raise Problem(403, "A workspace's own token can read only that workspace.")
+        return await self.observe(self.observer.pool, user)
 
     async def visible_workspaces(self) -> list[WorkspaceStatus]:
         own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")

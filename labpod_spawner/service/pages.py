@@ -49,7 +49,7 @@ class Page(Handler):
         self.redirect(self.get_login_url())
 
     def show(self, title: str, **values: Any) -> None:
-        values.update(links=self.links, me=self.me)
+        values.update(links=self.links, me=self.me, warnings=self.observer.warnings if self.is_admin else ())
         if self._part_only:
             self.finish(self._template(self.part).render(values))
             return
@@ -87,7 +87,7 @@ class Overview(Page):
     part = "labpod/overview_part.html"
 
     async def get(self) -> None:
-        pool = await self.observe(self.observer.pool)
+        pool = await self.pool()
         workspaces = await self.visible_workspaces()
         self.show("GPUs", gpus=gpu_models(pool), driver_down=pool.inventory.fault, workspaces=workspaces)
 
@@ -98,7 +98,8 @@ class Home(Page):
     part = "labpod/home_part.html"
 
     async def get(self) -> None:
-        self.show("Workspaces", workspaces=await self.observe(self.observer.workspaces, self.me or ""))
+        own = await self.observe(self.observer.workspaces, self.me or "")
+        self.show("Workspaces", workspaces=[each for each in own if self.may_read(each.user, each.server)])
 
 
 class Detail(Page):
@@ -115,7 +116,7 @@ class Detail(Page):
         if not (workspace.waiting and workspace.request):
             return None
         try:
-            pick(workspace.request, await self.observe(self.observer.pool, workspace.user))
+            pick(workspace.request, await self.pool(workspace.user))
         except Busy as busy:
             return busy.reason
         except Refused as refusal:

@@ -5,6 +5,7 @@ claimed has therefore lost its starter, and no deadline has to guess at that.
 """
 
 import fcntl
+import hashlib
 import os
 import struct
 from collections.abc import Iterator
@@ -24,7 +25,9 @@ class Claims:
         # These locks belong to the open file and not to the process, so they also keep threads apart.
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, workspace.id, 1, 0)
+            # Not by its id, which changes if the table is made again.
+            name = hashlib.sha256(repr((workspace.home, workspace.server)).encode()).digest()
+            byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, int.from_bytes(name[:7], "big"), 1, 0)
             try:
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, byte)
                 claimed = True

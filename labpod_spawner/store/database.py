@@ -1,11 +1,14 @@
-"""The SQLite file. A writer sees no other writer, and a commit survives a power cut."""
+"""The SQLite file. A writer sees no other writer, a commit survives a power cut, and a lost file is made again."""
 
+import fcntl
+import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from alembic import command
 from alembic.config import Config
@@ -18,99 +21,161 @@ from ..core.errors import StartFailed
 
 BUSY_TIMEOUT_S = 10
 
+_DAMAGE = ("malformed", "not a database")
+_FIXES = {
+    "locked": "Another program is writing to it: find that with `fuser`, and end it.",
+    "full": "Free some space on its disk.",
+    "No space": "Free some space on its disk.",
+    "I/O error": "Check that its disk has space and is sound.",
+}
+# Alembic keeps the running migration in a module global.
+_ONE_MIGRATION = threading.Lock()
+
+log = logging.getLogger(__name__)
+
 
 class TableError(StartFailed):
     """The table cannot be read or written now."""
 
     def __init__(self, detail: str) -> None:
-        super().__init__("The GPU allocation table cannot be used. Please tell your admin.", detail)
+        fix = next((f" {fix}" for sign, fix in _FIXES.items() if sign in detail), "")
+        super().__init__("The GPU allocation table cannot be used. Please tell your admin.", detail + fix)
 
 
 class Database:
-    """Opens, creates or upgrades its file on first use."""
+    """`on_open` runs in the transaction that opens each new or replaced file, before anything else can use it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_open: Callable[[Connection], None] = lambda connection: None) -> None:
         self.path = path
+        self._on_open = on_open
         self._engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, hide_parameters=True
         )
-        self._upgraded = False
-        self._upgrading = threading.Lock()
+        # The inode and time of the file when it was last found sound.
+        self._checked: tuple[int, int] | None = None
+        self._opening = threading.Lock()
         # SQLite's own wait for a lock sleeps in steps of up to 100 ms. This one wakes at once.
         self._one_writer = threading.Lock()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        self._upgrade()
-        with self._transaction("BEGIN") as connection:
-            yield connection
+        with self._explaining():
+            self._open()
+            with self._transaction("BEGIN") as connection:
+                yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        self._upgrade()
         if not self._one_writer.acquire(timeout=BUSY_TIMEOUT_S):
             raise TableError(f"{self.path} stayed locked for {BUSY_TIMEOUT_S} s.")
         try:
-            # IMMEDIATE takes the write lock before the first read, so what was read still holds at commit.
-            with self._transaction("BEGIN IMMEDIATE") as connection:
-                yield connection
+            with self._explaining():
+                self._open()
+                # IMMEDIATE takes the write lock before the first read, so what was read still holds at commit.
+                with self._transaction("BEGIN IMMEDIATE") as connection:
+                    yield connection
         finally:
             self._one_writer.release()
 
     def close(self) -> None:
+        self._checked = None
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def _explaining(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except (DBAPIError, OSError) as error:
-            raise TableError(f"{self.path}: {getattr(error, 'orig', error)}") from error
+            yield
+        except (DBAPIError, sqlite3.Error, OSError) as error:
+            said = str(getattr(error, "orig", error))
+            if "locked" not in said:
+                self._checked = None
+            raise TableError(f"{self.path}: {said}.") from error
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        with self._engine.begin() as connection:
+            connection.exec_driver_sql(begin)
+            yield connection
 
     def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Only `_open` may create the file.
+        uri = f"file:{quote(bytes(self.path))}?mode=rw"
         connection = sqlite3.connect(
-            self.path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+            uri, uri=True, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
         )
-        _use_wal(connection)
-        connection.execute("PRAGMA synchronous=FULL")
-        connection.execute("PRAGMA foreign_keys=ON")
+        try:
+            connection.execute("PRAGMA synchronous=FULL")
+            connection.execute("PRAGMA foreign_keys=ON")
+        except sqlite3.Error:
+            connection.close()
+            raise
         return connection
 
-    def _upgrade(self) -> None:
-        with self._upgrading:
-            if self._upgraded:
-                return
-            config = Config()
-            config.set_main_option("script_location", "labpod_spawner.store:migrations")
-            known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-            with self._transaction("BEGIN IMMEDIATE") as connection:
-                version = MigrationContext.configure(connection).get_current_revision()
-                if version is not None and version not in known:
-                    raise TableError(
-                        f"{self.path} has format {version}, from a newer labpod-spawner. "
-                        f"This one reads up to {max(known)}. Upgrade labpod-spawner."
-                    )
-                config.attributes["connection"] = connection
-                with _ONE_MIGRATION:
-                    command.upgrade(config, "head")
-            self._upgraded = True
+    def _stamp(self) -> tuple[int, int] | None:
+        with suppress(FileNotFoundError):
+            found = self.path.stat()
+            return (found.st_ino, found.st_mtime_ns) if found.st_size else None
+        return None
 
+    def _open(self) -> None:
+        """Open connections would go on using a deleted file, each process with a table of its own.
 
-# Alembic keeps the running migration in a module global.
-_ONE_MIGRATION = threading.Lock()
-
-
-def _use_wal(connection: sqlite3.Connection) -> None:
-    """When two processes open a new file at once, SQLite refuses one without waiting."""
-    deadline = time.monotonic() + BUSY_TIMEOUT_S
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
+        Commits go to the write-ahead log, so the file itself rarely changes, and checking it each time is cheap.
+        """
+        if self._checked and self._checked == self._stamp():
             return
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._opening, self.path.with_suffix(".lock").open("a") as every_process:
+            fcntl.flock(every_process, fcntl.LOCK_EX)
+            before, stamp = self._checked, self._stamp()
+            if stamp and stamp == before:
+                return
+            sound = stamp is not None and self._is_sound()
+            if not (sound and before and stamp and before[0] == stamp[0]):
+                self.close()
+                if not sound:
+                    self._start_afresh(keep_old=stamp is not None)
+                self._upgrade()
+            self._checked = self._stamp()
+
+    def _is_sound(self) -> bool:
+        try:
+            with closing(self._connect()) as connection:
+                return bool(connection.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
+        except sqlite3.DatabaseError as error:
+            if any(sign in str(error) for sign in _DAMAGE):
+                return False
+            raise
+
+    def _start_afresh(self, *, keep_old: bool) -> None:
+        kept = self.path.with_name(f"{self.path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
+        if keep_old:
+            log.error(
+                "%s is damaged. It is kept as %s, and made again from the containers.", self.path, kept.name
+            )
+        for suffix in ("-shm", "-wal", ""):
+            old = Path(f"{self.path}{suffix}")
+            if keep_old and old.exists():
+                old.rename(f"{kept}{suffix}")
+            old.unlink(missing_ok=True)
+        self.path.touch(0o600)
+        with closing(self._connect()) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
+
+    def _upgrade(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "labpod_spawner.store:migrations")
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        with closing(self._connect()) as plain:
+            plain.execute("PRAGMA journal_mode=WAL")  # A restored backup may not be in this mode.
+        with self._transaction("BEGIN IMMEDIATE") as connection:
+            version = MigrationContext.configure(connection).get_current_revision()
+            if version is not None and version not in known:
+                raise TableError(
+                    f"{self.path} has format {version}, from a newer labpod-spawner. "
+                    f"This one reads up to {max(known)}. Upgrade labpod-spawner."
+                )
+            config.attributes["connection"] = connection
+            with _ONE_MIGRATION:
+                command.upgrade(config, "head")
+            self._on_open(connection)

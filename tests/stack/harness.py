@@ -18,6 +18,7 @@ import websocket
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.simulator.machine import SimulatedMachine
+from labpod_spawner.store.database import TableError
 from labpod_spawner.store.table import AllocationTable
 
 BIN = Path(sys.executable).parent
@@ -26,7 +27,10 @@ PROGRAMS = Path(__file__).parents[1] / "programs"
 # The image has no PyTorch and no cuda-bindings, so workspaces borrow the tests' own.
 PACKAGES = sysconfig.get_path("purelib")
 BORROWED = "/opt/borrowed:/opt/programs:/opt/source"
+QUICK = "quick_imports"
+TINY_SERVER = 'c.Spawner.cmd = ["python3", "-S", "/opt/programs/tiny_server.py"]\n'
 BASE_CONFIG = f"""
+c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
 c.LabPod.images = ["localhost/changed"]
 c.LabPodSpawner.data_mounts = {{
     {PACKAGES!r}: "/opt/borrowed", {str(PROGRAMS)!r}: "/opt/programs",
@@ -213,7 +217,10 @@ class Kernel:
 class Demo(Hub):
     """`labpod-spawner demo` in a folder."""
 
-    def __init__(self, folder, host="lab", config="", command=(BIN / "labpod-spawner",), flags=()):
+    def __init__(
+        self, folder, host="lab", config="", command=(BIN / "labpod-spawner",), flags=(), environment=None
+    ):
+        self._environment = {**os.environ, "PYTHONPATH": str(PROGRAMS / QUICK), **(environment or {})}
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
         self.configure(config)
@@ -229,7 +236,9 @@ class Demo(Hub):
         output, ready = self.folder / "output.txt", self.folder / "demo.json"
         ready.unlink(missing_ok=True)
         with output.open("w") as file:
-            self.process = subprocess.Popen(self._command, stdout=file, stderr=file, cwd=self.folder)
+            self.process = subprocess.Popen(
+                self._command, stdout=file, stderr=file, cwd=self.folder, env=self._environment
+            )
         wait_for(lambda: ready.exists() or self.process.poll() is not None, 240)
         assert ready.exists(), output.read_text()
         self.details = json.loads(ready.read_text())
@@ -285,5 +294,43 @@ class Demo(Hub):
         wait_for(lambda: self.pid(name) not in (old, None))
         wait_for(self.answers, 60)
 
+    def networks(self):
+        return [name for name in self.podman.run("network", "ls", "--quiet").split() if name != "podman"]
+
     def holds_nothing(self):
-        return self.table.live() == [] and self.containers() == []
+        return self.table.live() == [] and self.containers() == [] and self.networks() == []
+
+    def disagreement(self):
+        """How the table, Podman and the Hub differ, or None if they agree and nothing is left over."""
+        try:
+            live = self.table.live()
+            servers = [
+                (user["name"], name, server["ready"])
+                for user in self.api("GET", "users", params={"state": "active"})
+                for name, server in user["servers"].items()
+            ]
+        except (AssertionError, requests.RequestException, TableError) as error:
+            return repr(error)
+        # With --external, Podman also lists the files of containers that it has half made or half removed.
+        containers = json.loads(self.podman.run("ps", "--all", "--external", "--format=json"))
+        rows = sorted(
+            (each.workspace.account.name, each.workspace.server, each.state == "running") for each in live
+        )
+        found = {
+            "rows": [row for row in rows if not row[2]],
+            "hub": sorted(servers) != rows and (sorted(servers), rows),
+            "containers": {((each["Labels"] or {}).get("labpod.grant"), each["State"]) for each in containers}
+            ^ {(each.id, "running") for each in live},
+            "networks": set(self.networks()) - {f"labpod-{each.id}" for each in live},
+            "guard files": {path.name for path in self.folder.glob("labpod-state/guard/*")}
+            ^ {each.id for each in live if each.grant.mode == "shared"},
+        }
+        return {what: difference for what, difference in found.items() if difference} or None
+
+    def wait_to_agree(self, timeout_s=20):
+        """Returns how long that took."""
+        began = time.monotonic()
+        while difference := self.disagreement():
+            assert time.monotonic() - began < timeout_s, difference
+            time.sleep(0.2)
+        return time.monotonic() - began

@@ -109,11 +109,9 @@ def test_a_wrong_setting_stops_the_hub_and_writes_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["jupyterhub_config.py"]
 
 
-def test_the_example_runs_a_workspace_on_podmans_own_network(tmp_path, simulate):
+def test_the_example_gives_two_users_a_card_each(tmp_path, simulate):
     machine, port, token = simulate("workstation"), random_port(), secrets.token_hex(16)
     image, podman = built_image(), PrivatePodman(tmp_path / "podman")
-    settings = podman.folder / "containers.conf"
-    settings.write_text(settings.read_text().replace('netns = "slirp4netns"', ""))
     (tmp_path / "jupyterhub_config.py").write_text(f"""{EXAMPLE.read_text()}
 c.JupyterHub.bind_url = "http://127.0.0.1:{port}"
 c.JupyterHub.hub_port = {random_port()}
@@ -142,7 +140,6 @@ c.LabPodSpawner.image = "{image}"
         cards = [hub.start(user, {"size": "heavy"})["devices"] for user in users]
         assert sorted(cards) == sorted([device.uuid] for device in machine.devices)
         assert hub.kernel(users[0]).run("print(6 * 7)") == "42"
-        assert hub.inspect(users[0])["HostConfig"]["NetworkMode"] == "bridge"
 
 
 def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):

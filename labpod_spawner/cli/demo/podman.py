@@ -69,6 +69,7 @@ class PrivatePodman:
     def shut_down(self) -> None:
         """Removes its containers. Volumes and images stay."""
         self._run("rm", "--all", "--force", "--time=10")
+        self._run("network", "prune", "--force")
         # Podman leaves its storage mounted on itself, and then the folder could not be deleted.
         subprocess.run(["umount", "--lazy", self.folder / "storage/overlay"], capture_output=True)
         shutil.rmtree(self.run_dir, ignore_errors=True)
@@ -85,8 +86,6 @@ class PrivatePodman:
                 # Podman's own defaults are above the hard limits of a restricted host.
                 "default_ulimits": ["nofile=4096:4096", "nproc=4096:4096"],
                 "log_driver": "k8s-file",
-                # Unlike a bridge, this adds no interface or firewall rule to the machine.
-                **({"netns": "slirp4netns"} if shutil.which("slirp4netns") else {}),
             },
             "engine": {
                 # crun refuses a host with hybrid cgroups.

@@ -1,0 +1,73 @@
+"""The upkeep that only the Hub can do, since only it knows which servers it has."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from jupyterhub import orm
+from tornado.ioloop import PeriodicCallback
+
+from ..core.errors import StartFailed
+from ..lifecycle.reconcile import release_forgotten
+from ..store.records import Holding
+from .accounts import account_of
+from .links import SERVICE_NAME
+from .runtime import Runtime
+
+KEEP_EVERY_S = 2
+SERVICE_POLL_S = 1
+
+log = logging.getLogger(__name__)
+
+
+class Keeper:
+    def __init__(self, hub: Any, runtime: Callable[[], Runtime]) -> None:
+        self._hub, self._runtime = hub, cache(runtime)
+        self._releasing: dict[str, asyncio.Task[None]] = {}
+
+    def start(self) -> None:
+        PeriodicCallback(self._keep, KEEP_EVERY_S * 1000).start()
+
+    async def _keep(self) -> None:
+        if self._hub.http_server is None:  # It is still starting.
+            return
+        self._watch_the_service()
+        runtime = self._runtime()
+        try:
+            await runtime.open_kit(self._hub.hub.bind_url)
+            await runtime.renames_recorded()
+            live = await runtime.run(runtime.machine.table.live)
+        except StartFailed:
+            return  # The service logs why.
+        # The Hub has a server from before its grant until after it. So this must be read second.
+        known = self._servers() if live else set()
+        for holding in live:
+            forgotten = (holding.workspace.account.key, holding.workspace.server) not in known
+            if forgotten and holding.id not in self._releasing:
+                self._releasing[holding.id] = asyncio.create_task(self._release(holding))
+
+    def _servers(self) -> set[tuple[str, str | None]]:
+        rows = (
+            self._hub.db.query(orm.User.id, orm.User.created, orm.User.name, orm.Spawner.name.label("server"))
+            .join(orm.Spawner, orm.Spawner.user_id == orm.User.id)
+            .filter(orm.Spawner.server_id.is_not(None))
+        )
+        return {(account_of(row).key, row.server) for row in rows}
+
+    async def _release(self, holding: Holding) -> None:
+        runtime = self._runtime()
+        try:
+            await runtime.run(release_forgotten, runtime.machine, holding)
+        except StartFailed as error:
+            log.warning("%r's grant will be released later. %s", holding.workspace.account.name, error.detail)
+        finally:
+            del self._releasing[holding.id]
+
+    def _watch_the_service(self) -> None:
+        """The Hub starts a dead service again, but by itself looks only every 30 s, and has no setting for that."""
+        process = getattr(self._hub.tornado_settings["services"].get(SERVICE_NAME), "spawner", None)
+        if process is not None and process.poll_interval != SERVICE_POLL_S:
+            process.poll_interval = SERVICE_POLL_S
+            process.start_polling()

@@ -1,0 +1,73 @@
+"""Reads and writes single rows, inside someone else's transaction."""
+
+import secrets
+import time
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
+
+from ..core.frozen import from_json
+from ..core.grant import Grant, Limits
+from .owners import find_owner
+from .records import Account, Holding, Placed, Workspace
+from .schema import grants, owners, workspaces
+
+WORKSPACES = select(workspaces, owners.c.account, owners.c.name, owners.c.home).join_from(workspaces, owners)
+_HOLDINGS = WORKSPACES.join(grants).add_columns(
+    grants.c.id.label("grant_id"), grants.c.state, grants.c.granted, grants.c.limits, grants.c.placed
+)
+LIVE = grants.c.released_at.is_(None)
+
+
+def find_workspace(connection: Connection, account: Account, server: str) -> Workspace | None:
+    owner_id = find_owner(connection, account)
+    row = connection.execute(WORKSPACES.where(owners.c.id == owner_id, workspaces.c.server == server)).first()
+    return as_workspace(row) if row else None
+
+
+def update_workspace(connection: Connection, workspace_id: int, **values: Any) -> None:
+    connection.execute(update(workspaces).where(workspaces.c.id == workspace_id).values(values))
+
+
+def as_workspace(row: Row[Any]) -> Workspace:
+    account = Account(row.account, row.name)
+    return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting)
+
+
+def read_holdings(connection: Connection, *where: ColumnElement[bool]) -> list[Holding]:
+    return [
+        Holding(
+            row.grant_id,
+            as_workspace(row),
+            row.state,
+            from_json(Grant, row.granted),
+            from_json(Limits, row.limits),
+            from_json(Placed, row.placed) if row.placed else None,
+        )
+        for row in connection.execute(_HOLDINGS.where(*where))
+    ]
+
+
+def insert_workspace(
+    connection: Connection, owner_id: int, server: str | None, options: dict[str, Any] | None
+) -> int:
+    # Random, so that an id from before the table was lost cannot name someone else's workspace.
+    workspace_id = secrets.randbits(62) + 1
+    row = {"id": workspace_id, "owner_id": owner_id, "server": server, "options": options, "waiting": False}
+    connection.execute(insert(workspaces).values(row))
+    return workspace_id
+
+
+def insert_grant(connection: Connection, workspace_id: int, holding: Holding) -> None:
+    connection.execute(
+        insert(grants).values(
+            id=holding.id,
+            workspace_id=workspace_id,
+            state=holding.state,
+            granted=asdict(holding.grant),
+            limits=asdict(holding.limits),
+            placed=holding.placed and asdict(holding.placed),
+            reserved_at=time.time(),
+        )
+    )
