@@ -117,7 +117,8 @@ class Podman:
         """Yields the bytes fetched so far. It gives up only when nothing arrives for CALL_TIMEOUT_S."""
         layers: dict[str, int] = {}
         with self._asking():
-            events: Any = self._client.images.pull(image, stream=True, decode=True)
+            # By default podman-py insists on TLS, even for a registry that registries.conf calls insecure.
+            events: Any = self._client.images.pull(image, stream=True, decode=True, tls_verify=None)
             for event in events:
                 if said := event.get("error") or event.get("errorDetail", {}).get("message"):
                     raise PodmanRefused(said)

@@ -33,7 +33,8 @@ BASE_CONFIG = f"""
 c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
 c.LabPod.images = ["localhost/changed"]
 c.LabPodSpawner.data_mounts = {{
-    {PACKAGES!r}: "/opt/borrowed", {str(PROGRAMS)!r}: "/opt/programs",
+    {PACKAGES!r}: "/opt/borrowed",
+    {str(PROGRAMS)!r}: "/opt/programs",
     {str(PROGRAMS.parents[1] / "labpod_spawner")!r}: "/opt/source/labpod_spawner",
 }}
 """
@@ -218,8 +219,16 @@ class Demo(Hub):
     """`labpod-spawner demo` in a folder."""
 
     def __init__(
-        self, folder, host="lab", config="", command=(BIN / "labpod-spawner",), flags=(), environment=None
+        self,
+        folder,
+        host="lab",
+        config="",
+        command=(BIN / "labpod-spawner",),
+        flags=(),
+        environment=None,
+        client=None,
     ):
+        self._client = client or (lambda url: PrivatePodman(self.folder / "podman"))
         self._environment = {**os.environ, "PYTHONPATH": str(PROGRAMS / QUICK), **(environment or {})}
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
@@ -243,7 +252,7 @@ class Demo(Hub):
         assert ready.exists(), output.read_text()
         self.details = json.loads(ready.read_text())
         super().__init__(
-            self.details["url"], self.details["admin_token"], PrivatePodman(self.folder / "podman")
+            self.details["url"], self.details["admin_token"], self._client(self.details["podman_url"])
         )
         self.simulator = SimulatedMachine(self.folder / "simulator")
         self.table = AllocationTable(self.folder / "labpod-state/allocations.sqlite")
@@ -287,11 +296,14 @@ class Demo(Hub):
             return all(self.request("GET", path).status_code == 200 for path in paths)
         return False
 
-    def restart(self, name, how=signal.SIGKILL):
-        """Returns once the process is back and the hub answers."""
+    def kill(self, name, how=signal.SIGKILL):
+        """Returns once a new process has taken its place."""
         old = self.pid(name)
         os.kill(old, how)
         wait_for(lambda: self.pid(name) not in (old, None))
+
+    def restart(self, name, how=signal.SIGKILL):
+        self.kill(name, how)
         wait_for(self.answers, 60)
 
     def networks(self):

@@ -411,12 +411,10 @@ def test_with_a_broken_driver_cpu_workspaces_start_and_holders_keep_running(hub,
 
 
 def test_a_process_outside_the_hub_keeps_its_card_from_a_whole_grant(hub):
-    command = [sys.executable, PROGRAMS / "gpu.py", "1000"]
+    user, command = hub.add_user(), [sys.executable, PROGRAMS / "gpu.py", "1000"]
     with subprocess.Popen(command, env=hub.simulator.environment, stdin=-1, stdout=-1) as outsider:
         assert outsider.stdout.readline() == b"holding\n"
-        assert "3 whole GPUs and 2 are free" in hub.start_fails(
-            user := hub.add_user(), {**WHOLE, "gpu_count": 3}
-        )
+        assert "3 whole GPUs and 2 are free" in hub.start_fails(user, {**WHOLE, "gpu_count": 3})
         wait_for(lambda: (hub.gpus()[0]["state"], hub.gpus()[0]["used_mb"]) == ("unavailable", 1200))
     hub.start(user)
 

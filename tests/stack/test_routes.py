@@ -69,3 +69,29 @@ def test_routes_need_a_login_with_access_to_the_service(hub, path):
         answer = hub.request("GET", f"{API}/{path}", token, allow_redirects=False)
         assert answer.status_code == 403
         assert answer.json()["message"]
+
+
+def test_a_workspaces_own_token_reads_only_that_workspace(hub):
+    user, other = hub.add_user(), hub.add_user()
+    for owner, server in ((user, ""), (user, "second"), (other, "")):
+        hub.start(owner, {"size": "light"}, server)
+    for server, sibling in (("", "second"), ("second", "")):
+        token = hub.python(user, "import os; print(os.environ['JUPYTERHUB_API_TOKEN'])", server)
+        assert hub.service("workspaces", token=token)["workspaces"] == [hub.workspace(user, server)]
+        assert hub.service(f"workspaces/{user}/{server}", token=token)["vram_limit_mb"]
+        refused = (
+            f"{API}/workspaces/{user}/{sibling}",
+            f"{API}/workspaces/{other}",
+            f"{API}/gpus",
+            "/services/labpod/",
+        )
+        assert [hub.request("GET", path, token).status_code for path in refused] == [404, 404, 403, 403]
+        assert hub.request("GET", "/services/labpod/parts/home", token).text.count("list-group-item") == 1
+
+
+def test_a_login_cookie_alone_opens_no_route_to_another_site_and_large_bodies_are_refused(hub, log_in):
+    page = log_in(hub, hub.add_user())
+    page.goto("services/labpod/")
+    from_elsewhere = {"Sec-Fetch-Mode": "cors", "Sec-Fetch-Site": "cross-site"}
+    assert page.request.get(f"{hub.url}{API}/workspaces", headers=from_elsewhere).status == 403
+    assert hub.request("GET", f"{API}/workspaces", data=b"x" * 20000).status_code == 400

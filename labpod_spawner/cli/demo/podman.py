@@ -5,7 +5,9 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -72,6 +74,10 @@ class PrivatePodman:
         self._run("network", "prune", "--force")
         # Podman leaves its storage mounted on itself, and then the folder could not be deleted.
         subprocess.run(["umount", "--lazy", self.folder / "storage/overlay"], capture_output=True)
+        # Rootless Podman leaves a process to keep its user namespace.
+        for pid_file in self.run_dir.glob("libpod/pause.pid"):
+            with suppress(OSError, ValueError):
+                os.kill(int(pid_file.read_text()), signal.SIGKILL)
         shutil.rmtree(self.run_dir, ignore_errors=True)
 
     def _run(
@@ -96,7 +102,10 @@ class PrivatePodman:
                 "tmp_dir": str(self.run_dir / "libpod"),
                 "cdi_spec_dirs": ["/etc/cdi", str(SYSTEM_CDI_DIR), str(self.folder / "cdi")],
             },
-            "network": {"network_config_dir": str(self.folder / "networks")},
+            "network": {
+                "network_config_dir": str(self.folder / "networks"),
+                **({} if shutil.which("pasta") else {"default_rootless_network_cmd": "slirp4netns"}),
+            },
         }
 
     def _storage_settings(self, with_shared_images: bool) -> dict[str, dict[str, Any]]:

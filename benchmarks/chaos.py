@@ -1,0 +1,230 @@
+"""Starts and stops workspaces on the real stack while things are killed. As root: python -m benchmarks.chaos
+
+An observer reads Podman itself and counts cards booked twice. At the end nothing may be left, and every file that a
+workspace wrote must still be in its home. The workspaces run a tiny server in place of JupyterLab.
+"""
+
+import argparse
+import json
+import os
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import requests
+from podman import PodmanClient
+from podman.errors import APIError
+
+from labpod_spawner.cli.errors import CommandError
+from labpod_spawner.simulator.hostfile import read_host
+from tests.stack.harness import TINY_SERVER, Demo, wait_for
+
+USERS = 6
+REQUESTS = [
+    {"gpu_mode": "whole"},
+    {"gpu_mode": "whole", "gpu_count": 2},
+    {"size": "light"},
+    {"size": "medium"},
+    {"gpu_mode": "mig", "mig_profile": "3g.40gb"},
+]
+FAULTS = ["hub", "service", "podman", "podman", "container", "cancel", "table", "driver"]
+# Places a request on what it read before the transaction, as code without BEGIN IMMEDIATE would.
+WEAKENED = """
+import time
+from labpod_spawner.store.table import AllocationTable
+reserve = AllocationTable.reserve
+def reserve_on_a_stale_read(table, workspace, choose):
+    chosen = choose(table.live())
+    time.sleep(0.2)
+    return reserve(table, workspace, lambda live: chosen)
+AllocationTable.reserve = reserve_on_a_stale_read
+"""
+
+
+class Observer(threading.Thread):
+    """It believes the mounts that the runtime gave each running container, and the caps that their guards read."""
+
+    def __init__(self, hub):
+        super().__init__(daemon=True)
+        self.hub, self.done, self.looks, self.double_bookings = hub, threading.Event(), 0, set()
+        self.usable_mb = {
+            each.nodes[-1]: each.memory_mb - each.reserved_mb for each in read_host(Path("lab"))
+        }
+        self.uses = {}
+
+    def run(self):
+        with PodmanClient(base_url=self.hub.podman.url, timeout=10) as podman:
+            while not self.done.wait(0.1):
+                with suppress(APIError, OSError):
+                    self.look(podman)
+
+    def look(self, podman):
+        # A list is not one instant, so only those that are in two lists in a row surely ran together.
+        first, second = ({each.id for each in podman.containers.list()} for _ in range(2))
+        tenants = defaultdict(dict)
+        for container in first & second:
+            if container not in self.uses:
+                self.uses[container] = self.use_of(podman.containers.get(container).attrs)
+            nodes, cap_mb = self.uses[container]
+            for node in nodes:
+                tenants[node][container] = cap_mb or self.usable_mb[node]
+        self.looks += 1
+        for node, caps in tenants.items():
+            if sum(caps.values()) > self.usable_mb[node]:
+                self.double_bookings.add((node, *sorted(caps)))
+
+    def use_of(self, inspected):
+        mounts = json.loads(Path(inspected["OCIConfigPath"]).read_text())["mounts"]
+        sources = {mount["destination"]: mount["source"] for mount in mounts}
+        nodes = [node for node in sources if node.startswith("/dev/nvidia")]
+        guard = sources.get("/run/labpod-guard")
+        cap_mb = guard and int.from_bytes(Path(guard, "turn").read_bytes()[8:16], sys.byteorder) // 2**20
+        assert nodes, "Every workspace here has a GPU."
+        return [node for node in nodes if "caps" in node] or nodes, cap_mb
+
+
+class Chaos:
+    def __init__(self, hub, seed, cycles):
+        self.hub, self.seed, self.cycles = hub, seed, cycles
+        self.users = [hub.add_user(f"user-{number}") for number in range(USERS)]
+        self.files, self.faults, self.recoveries_s = defaultdict(list), Counter(), []
+        self.calm, self.resting = threading.Event(), threading.Barrier(USERS + 1)
+        self.finished = False
+
+    @property
+    def completed(self):
+        return sum(map(len, self.files.values()))
+
+    def work(self, user):
+        chance = random.Random(f"{self.seed}{user}")
+        while not self.finished:
+            with suppress(requests.RequestException, AssertionError):
+                self.cycle(user, chance)
+            time.sleep(chance.uniform(0, 0.3))
+            if self.calm.is_set():
+                self.resting.wait()
+                self.resting.wait()
+
+    def cycle(self, user, chance):
+        hub, name = self.hub, f"file-{chance.getrandbits(48):x}"
+        if hub.is_stopped(user) and not hub.ask_to_start(user, chance.choice(REQUESTS)).ok:
+            return
+        wrote = name in hub.request("GET", f"/user/{user}/write={name}", allow_redirects=False).text.split()
+        if wrote:
+            self.files[user].append(name)
+        time.sleep(chance.uniform(0, 0.5))
+        if not self.calm.is_set():
+            hub.request("DELETE", f"/hub/api/users/{user}/server")
+
+    def inject(self, fault, chance):
+        hub = self.hub
+        if fault in ("hub", "service", "podman"):
+            hub.restart(fault)
+        elif fault == "container":
+            wait_for(lambda: self.kill_a_container(chance))
+        elif fault == "cancel":
+            wait_for(self.cancel_a_start)
+        elif fault == "table":
+            hub.table.database.path.unlink()
+        else:
+            hub.simulator.set_fault("fails")
+            time.sleep(1)
+            hub.simulator.set_fault("none")
+        self.faults[fault] += 1
+
+    def kill_a_container(self, chance):
+        with suppress(ProcessLookupError, IndexError, CommandError):
+            os.kill(
+                chance.choice([each["Pid"] for each in self.hub.containers() if each["Pid"]]), signal.SIGKILL
+            )
+            return True
+
+    def cancel_a_start(self):
+        for user in self.hub.api("GET", "users", params={"state": "active"}):
+            if user["pending"] == "spawn":
+                return self.hub.request("DELETE", f"/hub/api/users/{user['name']}/server").ok
+
+    def run(self, faults):
+        chance = random.Random(self.seed)
+        plan = [fault for _ in range(faults) for fault in chance.sample(FAULTS, len(FAULTS))][:faults]
+        with ThreadPoolExecutor(USERS) as threads:
+            workers = [threads.submit(self.work, user) for user in self.users]
+            try:
+                for number, fault in enumerate(plan, 1):
+                    wait_for(lambda: self.completed >= self.cycles * number / faults, 300)  # noqa: B023
+                    time.sleep(chance.uniform(0, 0.5))
+                    self.inject(fault, chance)
+                    self.time_the_recovery()
+            finally:
+                self.finished = True
+                self.resting.abort()
+        for worker in workers:
+            with suppress(threading.BrokenBarrierError):
+                worker.result()
+
+    def time_the_recovery(self):
+        """From when the parts are back. Users finish what they were doing and then rest, so that a look is exact."""
+        began = time.monotonic()
+        self.calm.set()
+        self.resting.wait(120)
+        self.hub.wait_to_agree(60)
+        self.recoveries_s.append(time.monotonic() - began)
+        self.calm.clear()
+        self.resting.wait()
+
+    def lost_files(self):
+        homes = self.hub.podman.folder / "storage/volumes"
+        return sum(
+            not (homes / f"labpod-home-{user}/_data/{name}").exists()
+            for user, names in self.files.items()
+            for name in names
+        )
+
+
+def run_chaos(folder, seed, cycles, faults, weakened=False):
+    with Demo(folder, config=TINY_SERVER + (WEAKENED if weakened else "")) as hub:
+        observer, chaos = Observer(hub), Chaos(hub, seed, cycles)
+        observer.start()
+        chaos.run(faults)
+        hub.stop_everything()
+        hub.wait_to_agree()
+        assert observer.is_alive()
+        observer.done.set()
+        return {
+            "cycles": chaos.completed,
+            "faults": dict(chaos.faults),
+            "looks": observer.looks,
+            "median recovery s": round(statistics.median(chaos.recoveries_s), 1),
+            "slowest recovery s": round(max(chaos.recoveries_s), 1),
+            "failures": {
+                "double bookings": len(observer.double_bookings),
+                "leaked grants": len(hub.table.live()),
+                "leaked containers": len(hub.containers()),
+                "leaked networks": len(hub.networks()),
+                "lost files": chaos.lost_files(),
+            },
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"seed": 1, "cycles": 1000, "faults": 104}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--dir", help="keep the hub's folder here")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        result = run_chaos(Path(options.dir or folder), options.seed, options.cycles, options.faults)
+    print(json.dumps(result, indent=2))
+    sys.exit(any(result["failures"].values()) or result["slowest recovery s"] > 10)
+
+
+if __name__ == "__main__":
+    main()
