@@ -1,5 +1,6 @@
 """Everything we ask of Podman. "It did not answer" and "it is not there" are never confused."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -117,9 +118,13 @@ class Podman:
         """Yields the bytes fetched so far. It gives up only when nothing arrives for CALL_TIMEOUT_S."""
         layers: dict[str, int] = {}
         with self._asking():
-            # By default podman-py insists on TLS, even for a registry that registries.conf calls insecure.
-            events: Any = self._client.images.pull(image, stream=True, decode=True, tls_verify=None)
-            for event in events:
+            # Podman's own route counts no bytes in 4.3, and says nothing at all while a layer arrives.
+            tagged = image if ":" in image.rpartition("/")[2] else f"{image}:latest"
+            response = self._client.api.post(
+                "/images/create", params={"fromImage": tagged}, compatible=True, stream=True
+            )
+            response.raise_for_status()
+            for event in map(json.loads, filter(None, response.iter_lines(chunk_size=None))):
                 if said := event.get("error") or event.get("errorDetail", {}).get("message"):
                     raise PodmanRefused(said)
                 if current := (event.get("progressDetail") or {}).get("current"):

@@ -51,7 +51,7 @@ def server_failed(
             f"including libdl.so.2 and libpthread.so.0. It said: {output[:MAX_OUTPUT_CHARS]}",
         )
     if f"labpod: {launch.command[0]} is not" in output or (
-        exit_code in (1, NO_COMMAND) and re.search(r"python3\W.*(No such file|not found)", output)
+        exit_code in (1, NO_COMMAND) and re.search(r"(python3|exec pid1)\W.*(No such file|not found)", output)
     ):
         return StartFailed(
             f"The image {image} has no {launch.command[0]}, so it cannot be a workspace. "

@@ -27,7 +27,7 @@ while True:
             if action == "eat":
                 eaten = [b"x" * 2**24 for _ in range(10**4)]
             if action == "write":
-                open(name, "w").close()
+                open(name.replace("+", "/"), "w").close()
             body = " ".join(sorted(os.listdir())).encode()
             client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
         except (OSError, IndexError):

@@ -16,23 +16,21 @@ def mount(*arguments):
     subprocess.run(["mount", *arguments], check=True)
 
 
-def open_the_way_to(path):
-    """Python or the checkout may be below root's home. That gets a cover that anyone may pass through."""
-    for folder in reversed(path.resolve().parents):
+def open_the_way_to(paths):
+    """They may be below a folder that only root can enter. It gets a cover with nothing but them in it."""
+    for folder in sorted({folder for path in paths for folder in path.parents}):
         if not folder.stat().st_mode & stat.S_IXOTH:
-            below, names = (
-                os.open(folder, os.O_PATH),
-                [each.name for each in folder.iterdir() if each.is_dir()],
-            )
+            below = os.open(folder, os.O_PATH)
             mount("-t", "tmpfs", "-o", "mode=755", "cover", folder)
-            for name in names:
+            for name in {path.relative_to(folder).parts[0] for path in paths if folder in path.parents}:
                 (folder / name).mkdir()
                 mount("--no-canonicalize", "--rbind", f"/proc/{os.getpid()}/fd/{below}/{name}", folder / name)
 
 
 def main(home, image_tar, *command):
-    for path in (home, image_tar, sys.executable, sys.prefix, __file__, "."):
-        open_the_way_to(Path(path))
+    open_the_way_to(
+        [Path(path).resolve() for path in (home, image_tar, sys.executable, sys.prefix, __file__, ".")]
+    )
     Path("/run/cdi").mkdir(exist_ok=True)
     mount("-t", "tmpfs", "-o", "mode=777", "cdi", "/run/cdi")
     mount("-t", "tmpfs", "-o", "mode=777", "scratch", "/mnt")

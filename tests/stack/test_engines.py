@@ -48,6 +48,7 @@ class OverSocket(PrivatePodman):
 def image_tar(tmp_path_factory):
     path = tmp_path_factory.mktemp("image") / "image.tar"
     shared_store().run("save", "--output", path, built_image())
+    path.parent.chmod(0o755)
     path.chmod(0o644)
     yield path
     path.unlink()
@@ -110,7 +111,7 @@ def test_a_workspace_has_no_privileges_and_no_way_to_podman_or_the_table(hub):
     assert "NoNewPrivs:\t1" in status
     others = "-path /proc -o -path /sys -o -path /opt"
     search = (
-        f"find / \\( {others} \\) -prune -o \\( -type s -o -name '*.sqlite*' \\) -print 2>/dev/null; true"
+        f"find / \\( {others} \\) -prune -o \\( -type s -o -name 'allocations*' \\) -print 2>/dev/null; true"
     )
     assert hub.run("sharer", "sh", "-c", search) == "/run/labpod/hub.sock"
     (binding,) = hub.inspect("sharer")["NetworkSettings"]["Ports"]["8888/tcp"]
