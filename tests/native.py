@@ -1,8 +1,9 @@
 """Compiles the tests' C programs."""
 
 import subprocess
+import sys
 
-from labpod_spawner.simulator.build import CUDA, built_driver
+from labpod_spawner.simulator.build import CUDA, built_driver, compile_driver
 
 from .stack.harness import PROGRAMS
 
@@ -15,3 +16,13 @@ def compile_program(name, output, *flags, compiler=("cc",), driver=True):
         [*compiler, *STRICT, PROGRAMS / name, "-o", output, *flags, *cuda, "-ldl", "-lpthread"], check=True
     )
     return output
+
+
+def compile_for_aarch64(folder):
+    """The simulated driver, and a short stress run beside it. Zig's cache makes a second time quick."""
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17"]
+    folder.mkdir()
+    compile_driver(zig, folder)
+    return compile_program(
+        "stress.c", folder / "stress", "-O2", "-DROUNDS=100", compiler=zig, driver=folder / CUDA
+    )

@@ -16,7 +16,7 @@ from labpod_spawner.guard import build, files
 from labpod_spawner.simulator import build as simulator
 
 from .conftest import lacks
-from .native import compile_program
+from .native import compile_for_aarch64, compile_program
 from .unhooked import UNHOOKED
 
 GUARD = build.HERE / f"libguard-{platform.machine()}.so"
@@ -125,15 +125,11 @@ def test_threads_pass_the_sanitizers(simulate, tmp_path, sanitizers, runtime, mo
 
 
 def test_the_aarch64_build_passes_under_qemu(simulate):
-    zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17"]
     machine = simulate()
-    (machine.folder / "arm").mkdir()
-    simulator.compile_driver(zig, machine.folder / "arm")
+    program = compile_for_aarch64(machine.folder / "arm")
     (machine.folder / "arm/state").symlink_to("../state")
-    cuda = machine.folder / "arm" / simulator.CUDA
-    program = compile_program("stress.c", cuda.with_name("stress"), "-O2", compiler=zig, driver=cuda)
     qemu = [shutil.which("qemu-aarch64") or lacks("QEMU"), "-L", "/usr/aarch64-linux-gnu"]
-    command = [*qemu, "-E", f"LD_LIBRARY_PATH={cuda.parent}", program]
+    command = [*qemu, "-E", f"LD_LIBRARY_PATH={program.parent}", program]
     stress(
         machine, command, build.HERE / "libguard-aarch64.so", variable="QEMU_SET_ENV", before="LD_PRELOAD="
     )

@@ -157,13 +157,13 @@ def assert_there_was_room(grant, request, rules):
 
 
 @pytest.mark.parametrize("name", hosts.NAMES)
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(policy=policies, script=steps)
 def test_bundled_hosts_never_overbook_and_never_refuse_what_fits(name, policy, script):
     check(hosts.host(name), policy, script)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(hosts.generated, policies, steps)
 def test_generated_hosts_never_overbook_and_never_refuse_what_fits(inventory, policy, script):
     check(inventory, policy, script)

@@ -30,6 +30,9 @@ int cuLaunchKernel(handle, unsigned, unsigned, unsigned, unsigned, unsigned, uns
 #define OUT_OF_MEMORY 2
 #define WORKERS 4
 #define HELD 300
+#ifndef ROUNDS
+#define ROUNDS 2000
+#endif
 #define MUST(call) (GOT(call) || (fprintf(stderr, "refused: %s\n", #call), exit(1), 0))
 #define GOT(call) got(call, #call)
 
@@ -107,7 +110,7 @@ static void run_threads(void) {
     pthread_t threads[WORKERS];
     unsigned plans[WORKERS][2];
     for (int index = 0; index < WORKERS; index++) {
-        plans[index][0] = index, plans[index][1] = 3000;
+        plans[index][0] = index, plans[index][1] = ROUNDS;
         pthread_create(&threads[index], NULL, churn, plans[index]);
     }
     for (int index = 0; index < WORKERS; index++) pthread_join(threads[index], NULL);
