@@ -42,9 +42,9 @@ import time
 from labpod_spawner.store.table import AllocationTable
 reserve = AllocationTable.reserve
 def reserve_on_a_stale_read(table, workspace, choose):
-    chosen = choose(table.live())
+    chosen = choose(*table.snapshot())
     time.sleep(0.2)
-    return reserve(table, workspace, lambda live: chosen)
+    return reserve(table, workspace, lambda *now: chosen)
 AllocationTable.reserve = reserve_on_a_stale_read
 """
 

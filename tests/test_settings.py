@@ -44,6 +44,19 @@ def test_jupyterhubs_own_spawner_settings_apply():
         ("LabPodSpawner", "image", "two words", "an image's name"),
         ("LabPodSpawner", "podman_url", "tcp://127.0.0.1:1", "a local socket"),
         ("LabPodSpawner", "data_mounts", {"/no/such/folder": "/data"}, "/no/such/folder does not"),
+        ("LabPod", "idle_gpu_timeout", "soon", "such as 7200, '90 min', '2h'"),
+        (
+            "LabPod",
+            "group_policies",
+            {"lab": {"max_gpus": 1}},
+            "['lab'] has no limit 'max_gpus'. Did you mean",
+        ),
+        (
+            "LabPod",
+            "group_policies",
+            {"lab": {"max_cpus": -1}},
+            "max_cpus in c.LabPod.group_policies['lab'] cannot",
+        ),
         ("Labpod", "max_gpu_count", 1, "Did you mean c.LabPod?"),
     ],
 )

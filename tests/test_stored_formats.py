@@ -70,3 +70,14 @@ def test_a_newer_table_is_refused_and_left_as_it_is(tmp_path):
     assert "has format 9999, from a newer labpod-spawner" in error.value.detail
     with closing(sqlite3.connect(table.database.path)) as connection:
         assert connection.execute("SELECT count(*) FROM grants").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda folder: folder.name)
+def test_stored_tickets_groups_and_usage_open_whole(folder, tmp_path):
+    table = stored_table(folder, tmp_path / "allocations.sqlite")
+    (held,), (ticket,) = table.snapshot()
+    assert held.workspace.account.groups == ("vision",)
+    assert (ticket.workspace.account.name, ticket.options) == ("zoë", {"gpu_mode": "whole", "gpu_count": 3})
+    assert [(day.user, day.groups, day.seconds) for day in table.usage.since("")] == [
+        ("ann", ("vision",), (900, 450, 0))
+    ]

@@ -37,7 +37,7 @@ def test_the_migrations_make_the_schema(table):
 def test_twenty_connections_at_once_reserve_three_cards_once_each(table):
     lab = host("lab")
 
-    def choose(live):
+    def choose(live, tickets):
         return take_whole(Pool(lab, Policy(), [holding.grant for holding in live]), 1), LIMITS
 
     def reserve(number):
@@ -55,7 +55,7 @@ def test_twenty_connections_at_once_reserve_three_cards_once_each(table):
 
 
 def test_a_grant_moves_only_from_the_expected_state(table):
-    holding = table.reserve(table.save_request(ANN, "", {}), lambda live: (Grant("none"), LIMITS))
+    holding = table.reserve(table.save_request(ANN, "", {}), lambda live, tickets: (Grant("none"), LIMITS))
     assert not table.advance(holding, ["starting"], "running")
     assert table.live() == [holding]
     assert table.advance(holding, ["reserved"], "released", message="Why.")

@@ -29,7 +29,7 @@ def serve(path, pipe):
     table = AllocationTable(path, lambda: running)
 
     def reserve(name, count, die=False):
-        def choose(live):
+        def choose(live, tickets):
             if die:
                 os.kill(os.getpid(), signal.SIGKILL)
             return take_whole(Pool(MACHINE, Policy(), [each.grant for each in live]), count), Limits(

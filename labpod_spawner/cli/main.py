@@ -9,6 +9,7 @@ from importlib.metadata import version
 from ..core.errors import StartFailed
 from ..simulator.build import BuildError
 from ..simulator.hostfile import HostFileError
+from . import status
 from .demo import command as demo
 from .errors import CommandError
 from .selftest import command as selftest
@@ -20,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("labpod-spawner"))
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in {"demo": demo, "selftest": selftest}.items():
+    for name, module in {"demo": demo, "status": status, "selftest": selftest}.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -1,10 +1,11 @@
 """What the form shows. Every figure comes from the same rules that a start runs."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits, offered_images
-from .picker import pick
 from .placement import (
     capped,
     largest_share,
@@ -86,7 +87,7 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
     whole = shared = None
     if one := outcome(Request(gpu_mode="whole")):
         cards, cap = pool.whole_cards(), pool.policy.max_gpu_count
-        held = sum(len(grant.devices) for grant in pool.mine("whole"))
+        held = sum(len(grant.cards) for grant in pool.mine("whole"))
         free = sum(map(pool.is_free, cards))
         whole = WholeOffer(one, free, len(cards), capped(most_of_one_model(cards), cap), left_of(cap, held))
     if default := outcome(Request(gpu_mode="shared")):
@@ -111,13 +112,13 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
 def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None:
     try:
         try:
-            picked, own_limit = pick(request, pool), False
+            (picked, limits), own_limit = admit(request, pool, defaults), False
             free = _free_like(picked.grant, pool)
         except Busy as busy:
-            picked, own_limit, free = pick(request, pool.idle()), busy.own_limit, 0
+            (picked, limits), own_limit, free = admit(request, pool.idle(), defaults), busy.own_limit, 0
     except (Refused, Busy):
         return None
-    return Outcome(picked.grant, defaults.limits(request, picked.grant), picked.nearest, free, own_limit)
+    return Outcome(picked.grant, limits, picked.nearest, free, own_limit)
 
 
 def _free_like(grant: Grant, pool: Pool) -> int:
@@ -133,3 +134,18 @@ def _free_like(grant: Grant, pool: Pool) -> int:
         cards = pool.shareable_cards(grant.model)
         return sum(shares_that_fit(pool, card, grant.vram_limit_mb, grant.compute_percent) for card in cards)
     return 1
+
+
+def free_instead(request: Request, pool: Pool, defaults: Defaults) -> list[tuple[Request, Grant]]:
+    """Smaller GPU requests that would start now, largest first."""
+    sizes = SIZES[: SIZES.index(request.size)] if request.size else SIZES
+    tries = [
+        Request(gpu_mode="whole", gpu_count=count) for count in range((request.gpu_count or 1) - 1, 0, -1)
+    ]
+    found: dict[str, tuple[Request, Grant]] = {}
+    for each in (*tries, *(Request(size=size) for size in reversed(sizes))):
+        smaller = replace(each, memory_gb=request.memory_gb, cpus=request.cpus, image=request.image)
+        with suppress(Busy, Refused):
+            grant = admit(smaller, pool, defaults)[0].grant
+            found.setdefault(grant.mode, (smaller, grant))
+    return list(found.values())

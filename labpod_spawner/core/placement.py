@@ -22,7 +22,7 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
     if count > most:
         of_kind = " of one model" if most < len(cards) or model else ""
         raise Refused(f"{asked}, and this machine offers {most}{of_kind}. Choose a gpu_count within that.")
-    held = sum(len(grant.devices) for grant in pool.mine("whole"))
+    held = sum(len(grant.cards) for grant in pool.mine("whole"))
     if cap is not None and held + count > cap:
         raise Busy(f"{asked}, and you already hold {held} of your limit of {cap}.", own_limit=True)
 

@@ -1,10 +1,24 @@
 """What the admin allows. A cap of None is no cap."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 from .inventory import Card, Slice
 from .request import Mode
+
+GROUP_LIMITS = (
+    *(
+        "gpu_modes",
+        "max_gpu_count",
+        "max_mig_slices",
+        "max_gpu_memory_mb",
+        "max_compute_percent",
+        "mig_profiles",
+    ),
+    *("max_memory_gb", "max_cpus", "images", "idle_gpu_timeout", "max_lease"),
+)
 
 
 @dataclass(frozen=True)
@@ -21,9 +35,41 @@ class Policy:
     max_memory_gb: float | None = None
     max_cpus: float | None = None
     images: tuple[str, ...] = ()
+    mig_profiles: tuple[str, ...] | None = None
+    memory_overcommit: float | None = None
+    # In seconds.
+    idle_gpu_timeout: float | None = None
+    idle_gpu_warning: float = 900
+    max_lease: float | None = None
+    queue_timeout: float = 86400
+    queue_hold: float = 300
+    unopened_timeout: float = 900
+    idle_only_when_waiting: bool = False
+    show_holders: bool = False
+    group_policies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def for_groups(self, groups: Iterable[str]) -> "Policy":
+        """For each limit, the most generous of the groups that set it."""
+        offers: dict[str, list[Any]] = {}
+        for group in groups:
+            for name, value in self.group_policies.get(group, {}).items():
+                offers.setdefault(name, []).append(value)
+        return (
+            replace(self, **{name: _most_generous(values) for name, values in offers.items()})
+            if offers
+            else self
+        )
 
     def excludes(self, device: Card | Slice) -> bool:
         return any(names_device(entry, device) for entry in self.exclude_gpus)
+
+
+def _most_generous(values: list[Any]) -> Any:
+    if None in values:
+        return None
+    if isinstance(values[0], list | tuple):
+        return tuple(dict.fromkeys(each for value in values for each in value))
+    return max(values)
 
 
 def names_device(entry: str, device: Card | Slice) -> bool:

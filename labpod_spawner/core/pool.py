@@ -4,18 +4,28 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
 from .errors import Refused
-from .grant import Grant
+from .grant import Grant, Limits
 from .inventory import Card, Inventory, Slice, outside_processes
 from .policy import Policy
 from .request import MIN_SHARE_MB, Mode
 from .wording import listed, quoted
 
 CardState = Literal["free", "whole", "shared", "mig", "excluded", "unavailable"]
+
+
+@dataclass(frozen=True)
+class Held:
+    """What one workspace holds. With `in_line`, it is only kept for one that waits."""
+
+    user: str
+    grant: Grant
+    limits: Limits
+    in_line: bool = False
 
 
 class Pool:
@@ -27,11 +37,30 @@ class Pool:
         self.inventory = inventory
         self.policy = policy
         self._mine = mine
+        self.all_limits: Sequence[Limits] = ()
+        self.my_limits: Sequence[Limits] = ()
+        self._earmarked: set[str] = set()
         self.cards = [card for card in inventory.cards if not policy.excludes(card)]
         self._tenants: dict[str, list[Grant]] = defaultdict(list)
         for grant in held:
             for uuid in grant.cards:
                 self._tenants[uuid].append(grant)
+
+    @classmethod
+    def of(cls, inventory: Inventory, policy: Policy, held: Sequence[Held], user: str | None) -> "Pool":
+        mine = [each for each in held if each.user == user]
+        pool = cls(inventory, policy, [each.grant for each in held], [each.grant for each in mine])
+        pool.all_limits, pool.my_limits = [each.limits for each in held], [each.limits for each in mine]
+        pool._earmarked = {
+            uuid for each in held if each.in_line and not each.grant.devices for uuid in each.grant.cards
+        }
+        return pool
+
+    def is_earmarked(self, card: Card) -> bool:
+        return card.uuid in self._earmarked
+
+    def tenant_count(self, card: Card) -> int:
+        return len(self._tenants[card.uuid])
 
     def mine(self, mode: Mode) -> list[Grant]:
         return [grant for grant in self._mine if grant.mode == mode]
@@ -87,6 +116,7 @@ class Pool:
             for card in self._of_model(model)
             for piece in card.slices
             if not self.policy.excludes(piece)
+            and (self.policy.mig_profiles is None or piece.profile in self.policy.mig_profiles)
         ]
         return sorted(found, key=lambda pair: (pair[1].memory_mb, pair[1].profile))
 

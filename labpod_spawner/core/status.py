@@ -1,13 +1,16 @@
 """What the service reports, and the protocol through which an engine supplies it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from .grant import Grant, Limits
+from .grant import Defaults, Grant, Limits
 from .inventory import Inventory, Process
+from .policy import Policy
 from .pool import Pool
 from .request import Request
+from .usage import DayUse
+from .wording import duration
 
 WorkspaceState = Literal["stopped", "queued", "starting", "running", "stopping"]
 
@@ -43,6 +46,34 @@ class Activity:
     history_mb: tuple[int | None, ...] = ()
     jumped_to_full: bool = False
     refusal: Refusal | None = None
+    seen_at: float = 0
+    # A process with no figure for its work counts as working.
+    gpu_worked_at: float = 0
+    cards_worth: float = 0
+    busy_cards: float | None = None
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that a running workspace's owner should act on."""
+
+    kind: Literal["idle", "lease", "ready"]
+    text: str
+
+
+def ready_notice(left_s: float) -> Notice:
+    return Notice(
+        "ready", f"Your GPU is ready, and held for {duration(left_s)}. Switching restarts this workspace."
+    )
+
+
+@dataclass(frozen=True)
+class Place:
+    """In the queue. The first is 1."""
+
+    position: int
+    request: Request
+    waited_s: float
 
 
 @dataclass(frozen=True)
@@ -60,6 +91,9 @@ class WorkspaceStatus:
     message: str | None = None
     waiting: bool = False
     activity: Activity = Activity()
+    place: Place | None = None
+    notices: tuple[Notice, ...] = ()
+    idle_s: float | None = None
 
     @property
     def busy_percent(self) -> int | None:
@@ -102,14 +136,37 @@ def device_use(grant_id: str, grant: Grant, inventory: Inventory) -> tuple[Devic
 
 
 class Observer(Protocol):
-    """A read-only view of capacity and usage. Its calls may block, so run them off the event loop."""
+    """Capacity, usage and the queue, as the service's routes see them. Its calls may block."""
+
+    policy: Policy
+    defaults: Defaults
 
     @property
     def warnings(self) -> Sequence[str]:
         """What the admin should see to."""
 
-    def pool(self, user: str | None = None) -> Pool:
-        """The machine now, with `user`'s grants as its own."""
+    def pool(self) -> Pool:
+        """The machine as it is now."""
+
+    def pool_for(self, user: str, server: str) -> Pool:
+        """What the queue leaves for that workspace."""
 
     def workspaces(self, user: str | None = None) -> list[WorkspaceStatus]:
         """One user's workspaces, or everyone's."""
+
+    def usage(self, since_day: str) -> list[DayUse]: ...
+
+    def drained(self) -> Mapping[str, str]:
+        """Why each card that is out of service is."""
+
+    def drain(self, card: str, drained: bool) -> None: ...
+
+    def check_possible(self, user: Mapping[str, Any], server: str, request: Request) -> None:
+        """Raises Refused if waiting could not help. `user` is the Hub's model of them."""
+
+    def join_queue(self, user: Mapping[str, Any], server: str, request: Request) -> None: ...
+
+    def leave_queue(self, user: str, server: str) -> None: ...
+
+    def keep(self, user: str, server: str, *, renew: bool) -> None:
+        """Its owner is there. With `renew` the lease starts again too, or Refused says why not."""

@@ -16,6 +16,7 @@ MAX_LENGTH = 256
 _MB_PER_UNIT = {
     f"{prefix}{suffix}": 1024**power for power, prefix in enumerate("mgt") for suffix in ("", "b", "i", "ib")
 }
+_SECONDS_IN = {1: ",s,sec,seconds", 60: "m,min,minute,minutes", 3600: "h,hour,hours", 86400: "d,day,days"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, _'])\d{3}(\1\d{3})*(\.\d+)?")
 _DECIMAL = re.compile(r"\d+([.,]\d*)?|[.,]\d+")
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
@@ -89,6 +90,12 @@ def gigabytes(value: object, least: float) -> float:
 def number(value: object, least: float) -> float:
     allowed = f"a number, {least:g} or more"
     return _at_least(_quantity(value, {"": 1}, allowed)[0], least, allowed)
+
+
+def seconds(value: object) -> float:
+    allowed = "a time of at least 1 s, such as 7200, '90 min', '2h' or '7 days'"
+    units = {name: size for size, names in _SECONDS_IN.items() for name in names.split(",")}
+    return _at_least(_quantity(value, units, allowed)[0], 1, allowed)
 
 
 def fraction(value: object) -> float:

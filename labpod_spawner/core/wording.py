@@ -43,3 +43,10 @@ def ago(age_s: float) -> str:
         if age_s >= length_s:
             return f"{counted(int(age_s // length_s), unit)} ago"
     return "just now"
+
+
+def duration(length_s: float) -> str:
+    for unit, unit_s in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if length_s >= 2 * unit_s or length_s == unit_s:
+            return counted(round(length_s / unit_s), unit)
+    return counted(max(0, round(length_s)), "second")

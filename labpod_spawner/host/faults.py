@@ -1,4 +1,4 @@
-"""Cards that reported a fault of their own. Each has a file, which counts until its deletion or a reboot."""
+"""Cards that are out of service, with a file for each. A fault lasts until a reboot, and a drain beyond it."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -13,18 +13,24 @@ class Faults:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def record(self, card: str, what: str) -> Path:
+    def record(self, card: str, what: str, *, until_reboot: bool = True) -> Path:
         self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / card).write_text(f"{what}, in the boot {_BOOT_ID.read_text()}")
+        (self._folder / card).write_text(f"{what}\n{_BOOT_ID.read_text() if until_reboot else ''}")
         return self._folder / card
 
-    def applied_to(self, inventory: Inventory) -> Inventory:
-        if not self._folder.exists():
-            return inventory
-        cards = (replace(card, healthy=False) if self._has(card.uuid) else card for card in inventory.cards)
-        return replace(inventory, cards=tuple(cards))
+    def clear(self, card: str) -> None:
+        (self._folder / card).unlink(missing_ok=True)
 
-    def _has(self, card: str) -> bool:
-        with suppress(FileNotFoundError):
-            return (self._folder / card).read_text().endswith(_BOOT_ID.read_text())
-        return False
+    def reasons(self) -> dict[str, str]:
+        found = {}
+        for path in self._folder.glob("*"):
+            with suppress(FileNotFoundError):
+                what, _, boot = path.read_text().partition("\n")
+                if not boot or boot == _BOOT_ID.read_text():
+                    found[path.name] = what
+        return found
+
+    def applied_to(self, inventory: Inventory) -> Inventory:
+        out = self.reasons()
+        cards = (replace(card, healthy=False) if card.uuid in out else card for card in inventory.cards)
+        return replace(inventory, cards=tuple(cards))

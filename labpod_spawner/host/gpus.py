@@ -22,6 +22,11 @@ class Gpus:
         self._read_at = -math.inf
         self._reading_since: float | None = None
 
+    @property
+    def latest(self) -> Inventory:
+        """However old, and without asking the driver."""
+        return self._inventory
+
     def inventory(self, max_age_s: float) -> Inventory:
         """Callers that arrive together share one read."""
         oldest = time.monotonic() - max_age_s

@@ -1,4 +1,4 @@
-"""The folder that every workspace mounts read-only: the launcher, and a socket that leads to the Hub.
+"""The folder that every workspace mounts read-only: the launcher, our JupyterLab extension, and a socket to the Hub.
 
 A container cannot reach a Hub that listens on loopback, and a socket needs no network setup at all.
 """
@@ -17,6 +17,13 @@ def write_kit(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
     replace_file(folder / "launch.py", Path(__file__).with_name("launch.py").read_bytes())
+    extension = Path(__file__).with_name("extension")
+    for name in ("package.json", "static/labpod.js"):
+        target = folder / "jupyter/labextensions/labpod" / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(target, (extension / name).read_bytes())
+    for inner in folder.glob("jupyter/**"):
+        inner.chmod(0o755)
 
 
 def is_whole(folder: Path) -> bool:

@@ -49,7 +49,7 @@ def holding_of(container: Container) -> Holding | None:
         record = json.loads(container.labels[RECORD])
         if record["format"] != RECORD_FORMAT:
             return None
-        account = Account(**record["account"])
+        account = from_json(Account, record["account"])
         workspace = Workspace(0, account, record["home"], record["server"], record["options"], None, False)
         grant, limits = from_json(Grant, record["grant"]), from_json(Limits, record["limits"])
         placed = place_of(container)

@@ -106,6 +106,8 @@ def main(command: list[str]) -> None:
     if guard_folder := os.environ.pop("LABPOD_GUARD", None):
         require_guard(guard_folder)
     keep_installs_in_home(os.environ["HOME"])
+    extensions = os.path.join(os.path.dirname(__file__), "jupyter")
+    os.environ["JUPYTER_PATH"] = ":".join(filter(None, [os.environ.get("JUPYTER_PATH"), extensions]))
     if socket_path := os.environ.pop("LABPOD_HUB_SOCKET", None):
         relay_hub(socket_path)
     os.execv(program, command)

@@ -141,6 +141,12 @@ class Podman:
             return _from_inspect(self._client.containers.get(container_id).attrs)
         return None
 
+    def environment(self, container_id: str) -> dict[str, str]:
+        with self._asking(), suppress(NotFound):
+            variables = self._client.containers.get(container_id).attrs["Config"]["Env"]
+            return {name: value for name, _, value in (each.partition("=") for each in variables)}
+        return {}
+
     def create(self, spec: Mapping[str, Any]) -> str:
         with self._asking():
             try:

@@ -41,23 +41,23 @@ def attribute(inventory: Inventory, by_container: Mapping[str, str], by_pid: Map
 
 
 def _grant_of(pid: int, by_container: Mapping[str, str], by_pid: Mapping[int, str]) -> str | None:
-    if found := re.search(r"libpod-([0-9a-f]{64})", _read(pid, "cgroup")):
+    if found := re.search(r"libpod-([0-9a-f]{64})", read_proc(pid, "cgroup")):
         return by_container.get(found[1])
     # Rootless Podman on cgroup v1 gives a container no cgroup, but it still has its own pid namespace.
-    namespace = _pid_namespace(pid)
-    if namespace is None or namespace == _pid_namespace(os.getpid()):
+    namespace = pid_namespace(pid)
+    if namespace is None or namespace == pid_namespace(os.getpid()):
         return None
-    return next((grant for first, grant in by_pid.items() if _pid_namespace(first) == namespace), None)
+    return next((grant for first, grant in by_pid.items() if pid_namespace(first) == namespace), None)
 
 
-def _pid_namespace(pid: int) -> str | None:
+def pid_namespace(pid: int) -> str | None:
     try:
         return os.readlink(f"/proc/{pid}/ns/pid")
     except OSError:
         return None
 
 
-def _read(pid: int, name: str) -> str:
+def read_proc(pid: int, name: str) -> str:
     try:
         with Path(f"/proc/{pid}/{name}").open("rb") as file:
             return file.read(MAX_READ_BYTES).decode(errors="replace")
@@ -66,15 +66,15 @@ def _read(pid: int, name: str) -> str:
 
 
 def _status(pid: int) -> dict[str, str]:
-    lines = (line.partition(":") for line in _read(pid, "status").splitlines())
+    lines = (line.partition(":") for line in read_proc(pid, "status").splitlines())
     return {key: value.strip() for key, _, value in lines}
 
 
 def _command(pid: int) -> str:
-    program, *arguments = _read(pid, "cmdline").split("\0")
+    program, *arguments = read_proc(pid, "cmdline").split("\0")
     if "ipykernel_launcher" in arguments:
         # Every kernel has much the same command, and its owner knows it by its notebook.
-        session = re.search(r"(?:^|\0)JPY_SESSION_NAME=([^\0]+)", _read(pid, "environ"))
+        session = re.search(r"(?:^|\0)JPY_SESSION_NAME=([^\0]+)", read_proc(pid, "environ"))
         return (
             f"Kernel of {session[1].rpartition('/')[2]}"[:MAX_NAME_LENGTH] if session else "Notebook kernel"
         )
@@ -87,7 +87,7 @@ def uptime_s() -> float:
 
 def started_at_uptime_s(pid: int) -> float | None:
     # The name in brackets may hold anything. Field 22 is the 20th after it.
-    fields = _read(pid, "stat").rpartition(")")[2].split()
+    fields = read_proc(pid, "stat").rpartition(")")[2].split()
     return int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
 
 

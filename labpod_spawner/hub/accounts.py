@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Protocol
 
 from jupyterhub import orm
@@ -26,6 +27,10 @@ _registrar: Callable[[], Registrar] | None = None
 def account_of(user: Any, name: str | None = None) -> Account:
     # SQLite gives a deleted user's id to the next new one, so the id alone would not do.
     return Account(f"{user.id}:{user.created.isoformat() if user.created else ''}", name or user.name)
+
+
+def with_groups(user: Any) -> Account:
+    return replace(account_of(user), groups=tuple(sorted(group.name for group in user.groups)))
 
 
 def follow_changes(registrar: Callable[[], Registrar]) -> None:

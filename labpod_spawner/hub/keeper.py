@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from tornado.ioloop import PeriodicCallback
 
 from ..core.errors import StartFailed
 from ..lifecycle.reconcile import release_forgotten
-from ..store.records import Holding
+from ..store.records import Account, Holding
 from .accounts import account_of
 from .links import SERVICE_NAME
 from .runtime import Runtime
@@ -38,7 +39,10 @@ class Keeper:
         try:
             await runtime.open_kit(self._hub.hub.bind_url)
             await runtime.renames_recorded()
-            live = await runtime.run(runtime.machine.table.live)
+            live, tickets = await runtime.run(runtime.machine.table.snapshot)
+            await self._follow_groups(
+                {each.workspace.account for each in live} | {each.workspace.account for each in tickets}
+            )
         except StartFailed:
             return  # The service logs why.
         # The Hub has a server from before its grant until after it. So this must be read second.
@@ -47,6 +51,19 @@ class Keeper:
             forgotten = (holding.workspace.account.key, holding.workspace.server) not in known
             if forgotten and holding.id not in self._releasing:
                 self._releasing[holding.id] = asyncio.create_task(self._release(holding))
+
+    async def _follow_groups(self, accounts: set[Account]) -> None:
+        """The service reads each waiter's and holder's groups from the table."""
+        if not accounts:
+            return
+        groups: dict[str, list[str]] = {}
+        for user, group in self._hub.db.query(orm.User.name, orm.Group.name).join(orm.User.groups):
+            groups.setdefault(user, []).append(group)
+        for account in accounts:
+            if (now := tuple(sorted(groups.get(account.name, ())))) != account.groups:
+                await self._runtime().run(
+                    self._runtime().machine.table.set_groups, replace(account, groups=now)
+                )
 
     def _servers(self) -> set[tuple[str, str | None]]:
         rows = (

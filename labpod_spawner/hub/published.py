@@ -4,17 +4,22 @@ import json
 from dataclasses import asdict, dataclass, field
 
 from ..core.frozen import from_json
+from ..core.grant import Defaults
 from ..core.policy import Policy
 
 VARIABLE = "LABPOD_SETTINGS"
+# In the state folder, for the commands.
+FILE = "settings.json"
 
 
 @dataclass(frozen=True)
 class Published:
     policy: Policy
+    defaults: Defaults
     state_dir: str
     podman_url: str
     home_root: str | None = None
+    notice_webhook: str | None = None
     template_paths: tuple[str, ...] = ()
     template_vars: dict[str, str] = field(default_factory=dict)
 
@@ -24,4 +29,11 @@ class Published:
     @classmethod
     def from_json(cls, text: str) -> "Published":
         values = json.loads(text)
-        return from_json(cls, {**values, "policy": from_json(Policy, values["policy"])})
+        return from_json(
+            cls,
+            {
+                **values,
+                "policy": from_json(Policy, values["policy"]),
+                "defaults": Defaults(**values["defaults"]),
+            },
+        )

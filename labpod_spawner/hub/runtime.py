@@ -39,7 +39,9 @@ class Runtime:
     def of(cls, spawner: Any) -> "Runtime":
         settings = LabPod(config=spawner.config)
         if settings.state_dir not in cls._by_state_dir:
-            machine = Machine(Path(settings.state_dir), spawner.podman_url, settings.policy())
+            machine = Machine(
+                Path(settings.state_dir), spawner.podman_url, settings.policy(), spawner._defaults()
+            )
             cls._by_state_dir[settings.state_dir] = cls(machine)
         return cls._by_state_dir[settings.state_dir]
 

@@ -1,15 +1,18 @@
 """`c.LabPod`: what the spawner and the service share."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from traitlets import TraitError
 from traitlets.config import Configurable
 
 from ..core import typed
 from ..core.frozen import from_json
-from ..core.policy import Policy
+from ..core.policy import GROUP_LIMITS, Policy
 from ..core.request import MIN_CPUS, MIN_MEMORY_GB, MIN_SHARE_MB, MODES
-from .traits import Setting, host_path, image_name, list_of, optional
+from ..core.wording import listed, quoted, suggestion
+from .traits import Setting, flag, host_path, image_name, list_of, matching, optional
 
 
 def _count(value: Any) -> int:
@@ -28,6 +31,32 @@ def _port(value: Any) -> int:
     if (port := _count(value)) > 65535:
         raise ValueError("a port from 1 to 65535, or 0 for any free one")
     return port
+
+
+def _time_or_off(value: Any) -> float | None:
+    return (
+        None if value is None or str(value).strip().lower() in ("0", "off", "false") else typed.seconds(value)
+    )
+
+
+def _group_policies(value: Any) -> dict[str, dict[str, Any]]:
+    """Each limit is read as the setting of the same name is."""
+    if not isinstance(value, Mapping) or not all(isinstance(each, Mapping) for each in value.values()):
+        raise ValueError("a dict from a Hub group to its limits, such as {'students': {'max_gpu_count': 1}}")
+    policies: dict[str, dict[str, Any]] = {}
+    for group, limits in value.items():
+        for name, limit in limits.items():
+            where = f"c.LabPod.group_policies[{quoted(group)}]"
+            if name not in GROUP_LIMITS:
+                hint = suggestion(str(name), GROUP_LIMITS)
+                raise TraitError(
+                    f"{where} has no limit {quoted(name)}.{hint} The limits are {listed(GROUP_LIMITS)}."
+                )
+            try:
+                policies.setdefault(str(group).strip(), {})[name] = getattr(LabPod(**{name: limit}), name)
+            except TraitError as error:
+                raise TraitError(str(error).replace(f"c.LabPod.{name}", f"{name} in {where}", 1)) from None
+    return policies
 
 
 class LabPod(Configurable):
@@ -72,15 +101,65 @@ class LabPod(Configurable):
     max_memory_gb = Setting(
         optional(lambda value: typed.gigabytes(value, MIN_MEMORY_GB)),
         None,
-        help="If set, users may choose their workspace's RAM up to this, such as 128.",
+        help="If set, users may choose their RAM, up to this over all their workspaces, such as 128.",
     )
     max_cpus = Setting(
         optional(lambda value: typed.number(value, MIN_CPUS)),
         None,
-        help="If set, users may choose their workspace's CPUs up to this, such as 16.",
+        help="If set, users may choose their CPUs, up to this over all their workspaces, such as 16.",
     )
     images = Setting(
         list_of(image_name), [], help="Images that users may choose besides `c.LabPodSpawner.image`."
+    )
+    mig_profiles = Setting(
+        optional(list_of(lambda value: typed.text(value).lower())),
+        None,
+        help="If set, only slices of these profiles are offered, such as ['1g.10gb'].",
+    )
+    memory_overcommit = Setting(
+        optional(lambda value: typed.number(value, 0.01)),
+        None,
+        help="If set, all workspaces' memory limits may add up to this many times the host's RAM, such as 1.5.",
+    )
+    idle_gpu_timeout = Setting(
+        _time_or_off, None, help="Stop a GPU workspace that has been idle for this many seconds, or '2h'."
+    )
+    idle_gpu_warning = Setting(
+        typed.seconds,
+        Policy.idle_gpu_warning,
+        help="How long before an idle or lease stop its owner is warned.",
+    )
+    idle_only_when_waiting = Setting(
+        flag, False, help="Stop idle workspaces only while someone waits for a GPU."
+    )
+    max_lease = Setting(
+        _time_or_off, None, help="The longest that a GPU is held without a renewal, such as '3 days'."
+    )
+    queue_timeout = Setting(
+        typed.seconds, Policy.queue_timeout, help="How long a ticket waits before it expires."
+    )
+    queue_hold = Setting(
+        typed.seconds,
+        Policy.queue_hold,
+        help="How long a GPU is held for someone who waits in a CPU workspace.",
+    )
+    unopened_timeout = Setting(
+        typed.seconds,
+        Policy.unopened_timeout,
+        help="How long a start from the queue may stay unopened and idle while someone else waits.",
+    )
+    show_holders = Setting(
+        flag, False, help="Whether users see the names of those who hold and wait for GPUs."
+    )
+    notice_webhook = Setting(
+        optional(matching(r"https?://\S+", "an http or https URL")),
+        None,
+        help="A URL that is sent each ready, idle and lease notice, as JSON.",
+    )
+    group_policies = Setting(
+        lambda value: _group_policies(value),
+        {},
+        help="Limits by Hub group, such as {'students': {'max_gpu_count': 1}}. The most generous one wins.",
     )
     state_dir = Setting(
         host_path,

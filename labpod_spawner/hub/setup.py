@@ -20,6 +20,13 @@ from .spawner import LabPodSpawner
 from .templates import TEMPLATES
 from .traits import check_names
 
+# To start a waiter, stop an idle workspace, and tell the Hub which are busy.
+SERVICE_ROLE = {
+    "name": "labpod-service",
+    "services": [SERVICE_NAME],
+    "scopes": ["servers", "read:users", "users:activity"],
+}
+
 
 def use_labpod(c: Config) -> None:
     """Set up the spawner, the service, roles and templates. Settings may come before or after this call."""
@@ -60,7 +67,7 @@ def _complete(config: Config) -> None:
         *(service for service in _value(hub, "services", []) if service.get("name") != SERVICE_NAME),
         _service(settings, spawner, hub),
     ]
-    _let_users_reach_the_service(hub)
+    _add_roles(hub)
     accounts.follow_changes(lambda: Runtime.of(spawner))
 
 
@@ -73,6 +80,8 @@ def _value(section: Config, name: str, empty: Any) -> Any:
 def _service(settings: LabPod, spawner: LabPodSpawner, hub: Config) -> dict[str, Any]:
     shared = published.Published(
         policy=settings.policy(),
+        defaults=spawner._defaults(),
+        notice_webhook=settings.notice_webhook,
         state_dir=settings.state_dir,
         podman_url=spawner.podman_url,
         home_root=spawner.home_root,
@@ -89,17 +98,18 @@ def _service(settings: LabPod, spawner: LabPodSpawner, hub: Config) -> dict[str,
         "environment": {**inherited, published.VARIABLE: shared.to_json()},
         "oauth_no_confirm": True,
         # Each login gets only the part of these that its user has.
-        "oauth_client_allowed_scopes": ["read:servers", "admin-ui"],
+        "oauth_client_allowed_scopes": ["servers", "admin-ui", "read:metrics"],
     }
 
 
-def _let_users_reach_the_service(hub: Config) -> None:
+def _add_roles(hub: Config) -> None:
     roles = [dict(role) for role in _value(hub, "load_roles", [])]
+    roles = [role for role in roles if role.get("name") != SERVICE_ROLE["name"]]
+    hub.load_roles = roles = [*roles, dict(SERVICE_ROLE)]
     own_user_role = next((role for role in roles if role.get("name") == "user" and "scopes" in role), None)
     if own_user_role:
         # With this the Hub ignores extra_user_scopes.
         own_user_role["scopes"] = sorted({*own_user_role["scopes"], ACCESS_SCOPE})
-        hub.load_roles = roles
     else:
         hub.extra_user_scopes = {*_value(hub, "extra_user_scopes", set()), ACCESS_SCOPE}
 

@@ -123,6 +123,11 @@ class LabPodSpawner(OptionsMixin):
             ACCESS_SCOPE,
         ]
 
+    @default("oauth_client_allowed_scopes")
+    def _default_oauth_client_allowed_scopes(self) -> list[str]:
+        """For the status bar item in JupyterLab."""
+        return [ACCESS_SCOPE]
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._progress = Progress()
@@ -135,10 +140,11 @@ class LabPodSpawner(OptionsMixin):
 
     @property
     def _workspace(self) -> tuple[Account, str]:
-        return accounts.account_of(self.user), self.name
+        return accounts.with_groups(self.user), self.name
 
     async def _pool(self) -> Pool:
-        return await self._runtime.run(self._runtime.machine.pool, self.user.name)
+        account, server = self._workspace
+        return await self._runtime.run(lambda: self._runtime.machine.line().pool_for(account, server))
 
     def _defaults(self) -> Defaults:
         return Defaults(self.image, host_memory_mb(), self.mem_limit and self.mem_limit // MB, self.cpu_limit)

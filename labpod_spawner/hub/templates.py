@@ -16,6 +16,8 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     jinja = Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
-    jinja.filters.update(mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago)
+    jinja.filters.update(
+        mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
+    )
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

@@ -33,6 +33,7 @@ class Monitor:
         self._watchdog = Watchdog()
         self._beyond_reach: set[str] = set()
         self._lost: set[str] = set()
+        self._card_count = 0
 
     def look(self) -> None:
         live = {holding.id: holding for holding in self._machine.table.live() if holding.grant.devices}
@@ -45,7 +46,7 @@ class Monitor:
         for name, history in self._histories.items():
             history.add(now_s, statuses[name].vram_used_mb, live[name].grant.vram_limit_mb)
         self._machine.activity = {
-            name: Activity(history.peaks_mb, history.jumped_to_full, _refusal(ledgers.get(name), now_s))
+            name: self._activity(live[name], statuses[name], history, _refusal(ledgers.get(name), now_s))
             for name, history in self._histories.items()
         }
 
@@ -63,13 +64,33 @@ class Monitor:
         for name in self._watchdog.offenders(usages, now_s):
             self._end_largest(live[name], statuses[name].processes or [], usages[name])
 
+    def _activity(
+        self, holding: Holding, status: WorkspaceStatus, history: History, refusal: Refusal | None
+    ) -> Activity:
+        now, before, processes = time.time(), self._machine.activity.get(holding.id), status.processes
+        resting = processes is not None and all(process.busy_percent == 0 for process in processes)
+        return Activity(
+            history.peaks_mb,
+            history.jumped_to_full,
+            refusal,
+            seen_at=now,
+            gpu_worked_at=before.gpu_worked_at if before and resting else now,
+            cards_worth=holding.grant.machine_part * self._card_count,
+            busy_cards=None
+            if status.busy_percent is None
+            else status.busy_percent / 100 * len(status.devices),
+        )
+
     def _statuses(self, live: dict[str, Holding]) -> dict[str, WorkspaceStatus]:
         if not live:
             return {}
         inventory = self._machine.inventory(list(live.values()), max_age_s=0)
         self._report_lost_devices(live, inventory)
+        self._card_count = len(inventory.cards) or self._card_count
         return {
-            name: WorkspaceStatus("", "", devices=device_use(name, holding.grant, inventory))
+            name: WorkspaceStatus(
+                "", "", grant=holding.grant, devices=device_use(name, holding.grant, inventory)
+            )
             for name, holding in live.items()
         }
 
@@ -140,7 +161,11 @@ class Monitor:
             log.warning("%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, cause)
             if not xid.by_a_program:
                 path = self._machine.faults.record(xid.card, f"Xid {xid.code}")
-                log.error("%s is granted to nobody until a reboot, or until you delete %s", xid.card, path)
+                log.error(
+                    "%s is granted to nobody until a reboot, or until you put it back on the GPUs page or delete %s",
+                    xid.card,
+                    path,
+                )
             for holding in self._machine.table.live():
                 # A program's fault stays within its own slice, and NVML names only the card.
                 if xid.card in holding.grant.cards and not (xid.by_a_program and holding.grant.mode == "mig"):

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..core.admission import admit
 from ..core.errors import Busy, LabPodError, StartFailed
-from ..core.grant import Defaults, Grant, Limits, check_choices
+from ..core.grant import Defaults, Grant, Limits
 from ..core.inventory import Inventory
-from ..core.picker import pick
 from ..core.request import Request
 from ..core.wording import gb
 from ..guard.files import create_files
@@ -23,7 +24,7 @@ from ..host.podman import PodmanRefused
 from ..host.probe import answers
 from ..host.processes import uptime_s
 from ..store.database import TableError
-from ..store.records import Account, GrantState, Holding, Placed, Workspace
+from ..store.records import Account, GrantState, Holding, Placed, Ticket, Workspace
 from . import failures
 from .machine import Machine
 from .stop import release
@@ -57,7 +58,6 @@ class Start:
         """Raises Refused before anything is written, and Busy once the request is saved."""
         table = self.machine.table
         self.report(5, f"Checking your request: {self.request.describe()}")
-        check_choices(self.request, self.machine.policy, self.defaults)
         busy = self._busy_now()
         workspace = table.save_request(self.account, self.server, self.request.to_options())
         try:
@@ -74,22 +74,27 @@ class Start:
 
     def _busy_now(self) -> Busy | None:
         """An early answer, so that nobody waits for a download only to be refused."""
-        live = self.machine.table.live()
-        mine = self.machine.table.workspace(self.account, self.server)
-        others = [holding for holding in live if mine is None or holding.workspace.id != mine.id]
+        live, tickets = self.machine.table.snapshot()
         try:
-            self._choose(self._inventory(live), others)
+            self._choose(self._inventory(live), live, tickets)
         except Busy as busy:
             return busy
         return None
 
     def _inventory(self, live: Sequence[Holding]) -> Inventory:
         # A CPU workspace starts even while the driver hangs.
-        return self.machine.inventory(live, max_age_s=0) if self.request.wants_gpu else Inventory()
+        return (
+            self.machine.inventory(live, max_age_s=0) if self.request.wants_gpu else self.machine.gpus.latest
+        )
 
-    def _choose(self, inventory: Inventory, live: Sequence[Holding]) -> tuple[Grant, Limits]:
-        grant = pick(self.request, self.machine.pool_of(inventory, live, self.account.name)).grant
-        return grant, self.defaults.limits(self.request, grant)
+    def _choose(
+        self, inventory: Inventory, live: Sequence[Holding], tickets: Sequence[Ticket]
+    ) -> tuple[Grant, Limits]:
+        pool = self.machine.line_of(inventory, live, tickets).pool_for(
+            self.account, self.server, self.request
+        )
+        picked, limits = admit(self.request, pool, self.defaults)
+        return picked.grant, limits
 
     def _have_image(self, image: str) -> None:
         if self.machine.podman.has_image(image):
@@ -112,7 +117,7 @@ class Start:
         if leftover := table.held_by(workspace):
             release(self.machine, leftover)
         inventory = self._inventory(table.live())
-        holding = table.reserve(workspace, lambda live: self._choose(inventory, live))
+        holding = table.reserve(workspace, partial(self._choose, inventory))
         try:
             self.report(30, f"Granted: {holding.grant.describe()}")
             holding = self._advance(holding, "starting")

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,15 +16,23 @@ from jupyterhub.services.auth import HubOAuth
 from ..core.errors import StartFailed
 from ..core.policy import names_device
 from ..guard.pacer import Pacer
+from ..host.kit import replace_file
 from ..host.xids import Xids
-from ..hub.published import VARIABLE, Published
+from ..hub.published import FILE, VARIABLE, Published
+from ..lifecycle.desk import Desk
 from ..lifecycle.disks import CHECK_DISKS_EVERY_S, check_disks
+from ..lifecycle.dispatcher import Dispatcher
 from ..lifecycle.machine import Machine
 from ..lifecycle.monitor import MONITOR_EVERY_S, Monitor
+from ..lifecycle.reclaimer import Reclaimer
 from ..lifecycle.reconcile import reconcile
 from .app import make_app
+from .courier import Courier
+from .hub_api import HubApi
 
 RECONCILE_EVERY_S = 2
+DISPATCH_EVERY_S = 0.4
+RECLAIM_EVERY_S = 1
 # How long a revoked token, or a right that was taken away, may still work.
 LOGIN_CACHE_S = 10
 MAX_BODY_BYTES = 16 * 1024
@@ -31,13 +40,17 @@ MAX_BODY_BYTES = 16 * 1024
 log = logging.getLogger("labpod_spawner.service")
 
 
-def _start_background_work(machine: Machine, home_root: str | None) -> None:
+def _start_background_work(machine: Machine, published: Published, hub: HubApi) -> None:
     """Each has its own thread, so that a hung Podman or driver stops only the work that needs it."""
     pacer, xids = Pacer(), Xids()
     monitor = Monitor(machine, pacer)
+    courier = Courier(hub, published.notice_webhook, machine.table.tickets.leave)
+    dispatcher, reclaimer = Dispatcher(machine), Reclaimer(machine)
     for step, every_s in (
+        (lambda: courier.send(dispatcher.look()), DISPATCH_EVERY_S),
+        (lambda: courier.send(reclaimer.look()), RECLAIM_EVERY_S),
         (lambda: reconcile(machine), RECONCILE_EVERY_S),
-        (lambda: check_disks(machine, home_root), CHECK_DISKS_EVERY_S),
+        (lambda: check_disks(machine, published.home_root), CHECK_DISKS_EVERY_S),
         (monitor.look, MONITOR_EVERY_S),
         (lambda: monitor.report_faults(xids.collect()), MONITOR_EVERY_S),
         (lambda: time.sleep(pacer.tick()), 0),
@@ -71,15 +84,24 @@ def _warn_of_unused_exclusions(machine: Machine) -> None:
             log.warning("c.LabPod.exclude_gpus has %r, which matches no card or slice here.", entry)
 
 
+def _save_for_commands(machine: Machine, published: Published) -> None:
+    try:
+        machine.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(machine.state_dir / FILE, replace(published, notice_webhook=None).to_json().encode())
+    except OSError as error:
+        log.error("`labpod-spawner status` may not work: %s", error)
+
+
 async def serve() -> None:
     hub_pid = os.getppid()
     published = Published.from_json(os.environ[VARIABLE])
-    machine = Machine(Path(published.state_dir), published.podman_url, published.policy)
-    HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
+    machine = Machine(Path(published.state_dir), published.podman_url, published.policy, published.defaults)
+    _save_for_commands(machine, published)
+    auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
-    app = make_app(machine, published, os.environ["JUPYTERHUB_BASE_URL"])
+    app = make_app(Desk(machine), published, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
-    _start_background_work(machine, published.home_root)
+    _start_background_work(machine, published, HubApi(auth.api_url, auth.api_token))
     # A Hub that was killed cannot stop its service, and its successor starts a new one.
     while os.getppid() == hub_pid:  # noqa: ASYNC110 (nothing signals a parent's death)
         await asyncio.sleep(0.5)

@@ -13,9 +13,10 @@ from ..core.status import Observer
 from ..hub.links import service_url
 from ..hub.published import Published
 from ..hub.templates import environment
-from . import api, pages
+from . import api, pages, reports
 
-WORKSPACE = r"workspaces/([^/]+)(?:/([^/]*))?"
+NAMES = r"([^/]+)(?:/([^/]*))?"
+WORKSPACE = "workspaces/" + NAMES
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,14 @@ def make_app(observer: Observer, published: Published, base_url: str) -> Applica
             (prefix + "api/gpus/?", api.Gpus),
             (prefix + "api/workspaces/?", api.Workspaces),
             (prefix + "api/" + WORKSPACE, api.Workspace),
+            (prefix + "api/queue/" + NAMES, api.Queue),
+            (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
+            (prefix + "api/renew/" + NAMES, api.Keep, {"renew": True}),
+            (prefix + "api/drain/([^/]+)", api.Drain),
+            (prefix + "metrics", reports.Metrics),
+            (prefix + "usage", reports.Usage),
+            (prefix + r"usage\.csv", reports.UsageCsv),
+            (prefix + "do", pages.Do),
             (prefix + "?", pages.Overview),
             (prefix + WORKSPACE, pages.Detail),
             (prefix + "parts/", pages.Overview, part_only),

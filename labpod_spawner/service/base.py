@@ -1,7 +1,6 @@
 """Who is asking, and which workspaces they may see. Every route gets its workspaces through here."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -9,14 +8,13 @@ from typing import Any, TypeVar
 
 from jupyterhub.scopes import has_scope
 from jupyterhub.services.auth import HubOAuthenticated
-from tornado.httpclient import AsyncHTTPClient
 from tornado.web import HTTPError, RequestHandler
 
 from ..core.errors import Refused, StartFailed
 from ..core.pool import Pool
 from ..core.request import parse_request
 from ..core.status import Observer, WorkspaceStatus
-from ..hub.links import workspace_path
+from .hub_api import HubApi
 
 T = TypeVar("T")
 
@@ -41,15 +39,28 @@ class Handler(HubOAuthenticated, RequestHandler):
         return self.current_user["name"] if self.current_user["kind"] == "user" else None
 
     @property
-    def only_server(self) -> str | None:
-        """If the token is a workspace's own, that workspace's name. Any program in it can read the token."""
-        scopes, prefix = self.current_user["scopes"], f"access:servers!server={self.me}/"
-        servers = [scope.removeprefix(prefix) for scope in scopes if scope.startswith(prefix)]
+    def only_workspace(self) -> tuple[str, str] | None:
+        """Set if the token was made for one workspace, where any program can read it. It may be a visitor's."""
+        scopes, prefix = self.current_user["scopes"], "access:servers!server="
+        servers = [
+            scope.removeprefix(prefix).partition("/")[::2] for scope in scopes if scope.startswith(prefix)
+        ]
         return servers[0] if servers and not any(map(_is_usable, scopes)) else None
+
+    @property
+    def hub_as_caller(self) -> HubApi:
+        return HubApi(self.hub_auth.api_url, self.hub_auth.get_token(self))
+
+    @property
+    def hub_as_service(self) -> HubApi:
+        return HubApi(self.hub_auth.api_url, self.hub_auth.api_token)
 
     @property
     def is_admin(self) -> bool:
         return "admin-ui" in self.current_user["scopes"]
+
+    def check_xsrf_cookie(self) -> None:
+        """Put off to `prepare`, where it is known whether a token or a cookie is in use."""
 
     def set_default_headers(self) -> None:
         self.set_header("Cache-Control", "no-store")
@@ -66,6 +77,8 @@ class Handler(HubOAuthenticated, RequestHandler):
             raise Problem(403, "This login or token lacks the scope access:services!service=labpod.")
         if not known:
             self.ask_for_login()
+        elif self.request.method not in ("GET", "HEAD"):
+            self.hub_auth.check_xsrf_cookie(self)
 
     def ask_for_login(self) -> None:
         raise Problem(403, "Log in to the Hub, or send a Hub token in the Authorization header.")
@@ -80,22 +93,31 @@ class Handler(HubOAuthenticated, RequestHandler):
     async def observe(self, blocking: Callable[..., T], *arguments: Any) -> T:
         try:
             return await asyncio.to_thread(blocking, *arguments)
+        except Refused as refusal:
+            raise Problem(400, str(refusal)) from None
         except StartFailed as error:
             raise Problem(503, str(error), error.detail) from None
 
     def may_read(self, user: str, server: str) -> bool:
-        if self.only_server is not None:
-            return (user, server) == (self.me, self.only_server)
+        if self.only_workspace:
+            return (user, server) == self.only_workspace
         scopes = self.current_user["scopes"]
         # A scope's filter cannot say where a name with one of these ends.
         plain = not set(user + server) & set("/!=")
         wanted = f"read:servers!server={user}/{server}" if plain else "read:servers"
         return user == self.me or bool(has_scope(wanted, [scope for scope in scopes if _is_usable(scope)]))
 
-    async def pool(self, user: str | None = None) -> Pool:
-        if self.only_server is not None:
+    def refuse_workspace_token(self) -> None:
+        if self.only_workspace:
             raise Problem(403, "A workspace's own token can read only that workspace.")
-        return await self.observe(self.observer.pool, user)
+
+    def require_admin(self) -> None:
+        if not (self.is_admin and "start:servers" in self.current_user["scopes"]):
+            raise Problem(403, "Only an admin may do this.")
+
+    async def pool(self) -> Pool:
+        self.refuse_workspace_token()
+        return await self.observe(self.observer.pool)
 
     async def visible_workspaces(self) -> list[WorkspaceStatus]:
         own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")
@@ -124,15 +146,8 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     async def _ask_hub(self, user: str, server: str) -> dict[str, Any] | None:
         """The Hub's model of a server, read with the caller's own token."""
-        if {user, server} & {".", ".."}:
-            return None
-        response = await AsyncHTTPClient().fetch(
-            f"{self.hub_auth.api_url}/users/{workspace_path(user, '')}/"
-            + (f"servers/{workspace_path(server, '')}" if server else "server"),
-            headers={"Authorization": f"token {self.hub_auth.get_token(self)}"},
-            raise_error=False,
-        )
-        return dict(json.loads(response.body)) if response.code == 200 else None
+        answer = await self.hub_as_caller.server("GET", user, server)
+        return answer.model if answer.ok else None
 
 
 def _is_usable(scope: str) -> bool:

@@ -1,5 +1,6 @@
 """The JSON that the routes return. Outside programs rely on these keys."""
 
+from dataclasses import asdict
 from typing import Any
 
 from ..core.pool import Pool
@@ -45,7 +46,10 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "compute_percent": grant and grant.compute_percent,
         "compute_used_percent": workspace.busy_percent,
         "shm_mb": workspace.limits and workspace.limits.shm_mb,
-        "queue_position": None,
+        "queue_position": workspace.place and workspace.place.position,
         "message": workspace.message,
+        "idle_s": None if workspace.idle_s is None else round(workspace.idle_s),
+        "notices": list(map(asdict, workspace.notices)),
+        "last_refusal": workspace.activity.refusal and asdict(workspace.activity.refusal),
         "request": request and request.to_options(),
     }

@@ -3,16 +3,19 @@
 import json
 from dataclasses import dataclass
 from typing import Any, ClassVar
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 
 from jinja2 import Template
 
+from ..core.admission import admit
+from ..core.board import card_views, in_line
 from ..core.errors import Busy, Refused
-from ..core.picker import pick
+from ..core.offers import free_instead
+from ..core.request import Request
 from ..core.status import WorkspaceStatus
 from ..hub.links import detail_url, service_url, workspace_path
-from .base import Handler
-from .models import gpu_models
+from .actions import Actions
+from .base import Problem
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,19 @@ class Links:
     def form(self, workspace: WorkspaceStatus) -> str:
         return f"{self.base_url}hub/spawn/{workspace_path(workspace.user, workspace.server)}"
 
-    def start(self, workspace: WorkspaceStatus) -> str:
+    def path(self, workspace: WorkspaceStatus) -> str:
+        return workspace_path(workspace.user, workspace.server)
+
+    def start(self, workspace: WorkspaceStatus, instead: Request | None = None) -> str:
         """With options in its query, the Hub's spawn page starts at once."""
-        options = workspace.request.to_options() if workspace.request else {}
+        request = instead or workspace.request
+        options = request.to_options() if request else {}
         return f"{self.form(workspace)}?{urlencode({f'opt-{key}': value for key, value in options.items()})}"
 
 
-class Page(Handler):
+class Page(Actions):
     part: ClassVar[str]
+    is_live = True
 
     def initialize(self, part_only: bool = False) -> None:
         self._part_only = part_only
@@ -54,7 +62,7 @@ class Page(Handler):
             self.finish(self._template(self.part).render(values))
             return
         prefix = self.links.overview
-        part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}"
+        part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}" if self.is_live else None
         self._show_in_hub_page(
             "labpod/page.html", page_title=title, part=self.part, part_url=part_url, **values
         )
@@ -79,6 +87,7 @@ class Page(Handler):
             "user": user and {"name": user["name"], "json_escaped_name": escaped},
             "parsed_scopes": user["scopes"] if user else [],
             "no_spawner_check": True,
+            "xsrf_token": self.xsrf_token.decode(),
         }
         self.finish(self._template(template).render({**page, **self.settings["template_vars"], **values}))
 
@@ -88,8 +97,17 @@ class Overview(Page):
 
     async def get(self) -> None:
         pool = await self.pool()
-        workspaces = await self.visible_workspaces()
-        self.show("GPUs", gpus=gpu_models(pool), driver_down=pool.inventory.fault, workspaces=workspaces)
+        everyones = await self.observe(self.observer.workspaces)
+        self.show(
+            "GPUs",
+            cards=card_views(pool, everyones, await self.observe(self.observer.drained)),
+            waiters=in_line(everyones),
+            workspaces=[each for each in everyones if self.may_read(each.user, each.server)],
+            driver_down=pool.inventory.fault,
+            may_read=self.may_read,
+            is_admin=self.is_admin,
+            show_holders=self.observer.policy.show_holders,
+        )
 
 
 class Home(Page):
@@ -107,18 +125,48 @@ class Detail(Page):
 
     async def get(self, user: str, server: str | None) -> None:
         workspace = await self.find_workspace(user, server)
-        self.show(
-            workspace.server or "My Server", workspace=workspace, obstacle=await self._obstacle(workspace)
-        )
+        choices: dict[str, Any] = {}
+        if (workspace.waiting or workspace.place) and workspace.request:
+            self.refuse_workspace_token()
+            choices = await self.observe(self._choices, workspace, workspace.request)
+        self.show(workspace.server or "My Server", workspace=workspace, **choices)
 
-    async def _obstacle(self, workspace: WorkspaceStatus) -> str | None:
-        """Why a saved request would not start now."""
-        if not (workspace.waiting and workspace.request):
-            return None
+    def _choices(self, workspace: WorkspaceStatus, request: Request) -> dict[str, Any]:
+        """Why a saved request would not start now, and what would."""
+        pool, defaults = self.observer.pool_for(workspace.user, workspace.server), self.observer.defaults
+        choices: dict[str, Any] = {"cpu_is_offered": "none" in pool.policy.gpu_modes}
         try:
-            pick(workspace.request, await self.pool(workspace.user))
-        except Busy as busy:
-            return busy.reason
-        except Refused as refusal:
-            return str(refusal)
-        return None
+            admit(request, pool, defaults)
+        except (Busy, Refused) as error:
+            reason = error.reason if isinstance(error, Busy) else str(error)
+            choices.update(obstacle=reason, smaller=free_instead(request, pool, defaults))
+        return choices
+
+
+class Do(Page):
+    """Every button. Its name is the action, and its value a workspace or a card."""
+
+    async def post(self) -> None:
+        action = next((name for name in self.request.body_arguments if name != "_xsrf"), "")
+        target = self.get_body_argument(action, "")
+        if action in ("drain", "undrain"):
+            await self.drain(target, action == "drain")
+            self.redirect(self.links.overview, status=303)
+            return
+        user, _, server = map(unquote, target.partition("/"))
+        workspace = await self.find_workspace(user, server)
+        then = self.links.detail(workspace)
+        if action in ("wait", "cpu"):
+            if not workspace.place:
+                await self.join(user, server, {})
+            if action == "cpu" and workspace.request:
+                then = self.links.start(workspace, Request(gpu_mode="none", image=workspace.request.image))
+        elif action == "leave":
+            await self.leave(user, server)
+        elif action in ("keep", "renew"):
+            await self.keep(user, server, renew=action == "renew")
+        elif action == "stop":
+            await self.stop(user, server)
+        else:
+            raise Problem(400, "There is no such action.")
+        self.redirect(then, status=303)

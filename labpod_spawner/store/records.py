@@ -1,6 +1,7 @@
 """The table's rows as frozen values."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core.grant import Grant, Limits
@@ -14,6 +15,7 @@ class Account:
 
     key: str
     name: str
+    groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,21 @@ class Workspace:
     options: dict[str, Any] | None
     message: str | None
     waiting: bool
+
+    @property
+    def names(self) -> tuple[str, str | None]:
+        return self.account.name, self.server
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """`ready_at` is when a GPU began to be held for a workspace that runs on CPU meanwhile."""
+
+    id: int
+    workspace: Workspace
+    options: dict[str, Any]
+    joined_at: float
+    ready_at: float | None
 
 
 @dataclass(frozen=True)
@@ -50,3 +67,6 @@ class Holding:
     grant: Grant
     limits: Limits
     placed: Placed | None = None
+    from_queue: bool = False
+    leased_at: float = field(default_factory=time.time)
+    active_at: float | None = None

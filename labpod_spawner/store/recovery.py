@@ -54,7 +54,7 @@ def restore_grant(connection: Connection, holding: Holding) -> bool:
         clash = select(owners.c.id).where(
             or_(owners.c.account == account.key, owners.c.name == account.name), ~owners.c.deleted
         )
-        row = {"account": account.key, "name": account.name, "home": workspace.home}
+        row = {"account": account.key, "name": account.name, "home": workspace.home, "groups": account.groups}
         owner_id = connection.execute(
             insert(owners).values(**row, deleted=bool(connection.scalar(clash)))
         ).lastrowid

@@ -1,11 +1,10 @@
 """Reads and writes single rows, inside someone else's transaction."""
 
 import secrets
-import time
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
 
 from ..core.frozen import from_json
 from ..core.grant import Grant, Limits
@@ -13,9 +12,18 @@ from .owners import find_owner
 from .records import Account, Holding, Placed, Workspace
 from .schema import grants, owners, workspaces
 
-WORKSPACES = select(workspaces, owners.c.account, owners.c.name, owners.c.home).join_from(workspaces, owners)
+WORKSPACES = select(workspaces, owners.c.account, owners.c.name, owners.c.home, owners.c.groups).join_from(
+    workspaces, owners
+)
 _HOLDINGS = WORKSPACES.join(grants).add_columns(
-    grants.c.id.label("grant_id"), grants.c.state, grants.c.granted, grants.c.limits, grants.c.placed
+    grants.c.id.label("grant_id"),
+    grants.c.state,
+    grants.c.granted,
+    grants.c.limits,
+    grants.c.placed,
+    grants.c.from_queue,
+    func.coalesce(grants.c.renewed_at, grants.c.reserved_at).label("leased_at"),
+    grants.c.active_at,
 )
 LIVE = grants.c.released_at.is_(None)
 
@@ -31,7 +39,7 @@ def update_workspace(connection: Connection, workspace_id: int, **values: Any) -
 
 
 def as_workspace(row: Row[Any]) -> Workspace:
-    account = Account(row.account, row.name)
+    account = Account(row.account, row.name, tuple(row.groups or ()))
     return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting)
 
 
@@ -44,6 +52,9 @@ def read_holdings(connection: Connection, *where: ColumnElement[bool]) -> list[H
             from_json(Grant, row.granted),
             from_json(Limits, row.limits),
             from_json(Placed, row.placed) if row.placed else None,
+            bool(row.from_queue),
+            row.leased_at,
+            row.active_at,
         )
         for row in connection.execute(_HOLDINGS.where(*where))
     ]
@@ -68,6 +79,7 @@ def insert_grant(connection: Connection, workspace_id: int, holding: Holding) ->
             granted=asdict(holding.grant),
             limits=asdict(holding.limits),
             placed=holding.placed and asdict(holding.placed),
-            reserved_at=time.time(),
+            reserved_at=holding.leased_at,
+            from_queue=holding.from_queue,
         )
     )

@@ -25,6 +25,7 @@ owners = Table(
     Column("name", Text, nullable=False),
     Column("home", Text, nullable=False, unique=True),
     Column("deleted", Boolean, nullable=False),
+    Column("groups", JSON(none_as_null=True)),
     Index("owners_by_account", "account", unique=True, sqlite_where=text("deleted = 0")),
     Index("owners_by_name", "name", unique=True, sqlite_where=text("deleted = 0")),
 )
@@ -53,5 +54,31 @@ grants = Table(
     Column("placed", JSON(none_as_null=True)),
     Column("reserved_at", Float, nullable=False),
     Column("released_at", Float),
+    Column("from_queue", Boolean),
+    Column("renewed_at", Float),
+    Column("active_at", Float),
     Index("one_live_grant", "workspace_id", unique=True, sqlite_where=text("released_at IS NULL")),
+)
+
+# In the order of their ids.
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("workspace_id", ForeignKey("workspaces.id"), nullable=False, unique=True),
+    Column("options", JSON, nullable=False),
+    Column("joined_at", Float, nullable=False),
+    Column("ready_at", Float),
+)
+
+# Seconds of one whole card, for each day in UTC.
+usage = Table(
+    "usage",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("owner_id", ForeignKey("owners.id"), primary_key=True),
+    Column("groups", JSON, nullable=False),
+    Column("granted_s", Float, nullable=False),
+    Column("used_s", Float, nullable=False),
+    Column("unmeasured_s", Float, nullable=False),
 )

@@ -13,7 +13,7 @@ from ..core.errors import StartFailed
 from ..core.grant import Grant, Limits
 from .database import Database
 from .owners import ensure_owner, find_owner, retire_owner, set_account
-from .records import Account, GrantState, Holding, Placed, Workspace
+from .records import Account, GrantState, Holding, Placed, Ticket, Workspace
 from .recovery import load_owners, restore_grant, save_owners
 from .rows import (
     LIVE,
@@ -26,6 +26,8 @@ from .rows import (
     update_workspace,
 )
 from .schema import grants, owners, workspaces
+from .tickets import Tickets, delete_ticket, read_tickets
+from .usage import UsageLog
 
 
 class AllocationTable:
@@ -37,6 +39,7 @@ class AllocationTable:
 
     def __init__(self, path: Path, in_containers: Callable[[], list[Holding]] | None = None) -> None:
         self.database = Database(path, self._recover)
+        self.tickets, self.usage = Tickets(self.database), UsageLog(self.database)
         self._owners_file = path.with_name("owners.json")
         self._in_containers = in_containers
 
@@ -74,6 +77,7 @@ class AllocationTable:
             if (owner_id := connection.scalar(known)) is None:
                 owner_id = ensure_owner(connection, account)
                 save_owners(connection, self._owners_file)
+            connection.execute(update(owners).where(owners.c.id == owner_id).values(groups=account.groups))
             if found := find_workspace(connection, account, server):
                 update_workspace(connection, found.id, options=options, message=None, waiting=False)
             else:
@@ -106,7 +110,19 @@ class AllocationTable:
                 set_account(connection, owner_id, Account(account.key, new_name))
             save_owners(connection, self._owners_file)
 
+    def set_groups(self, account: Account) -> None:
+        with self.database.writing() as connection:
+            connection.execute(update(owners).filter_by(account=account.key).values(groups=account.groups))
+
     # Grants
+
+    def snapshot(self) -> tuple[list[Holding], list[Ticket]]:
+        with self.database.reading() as connection:
+            return read_holdings(connection, LIVE), read_tickets(connection)
+
+    def renew(self, holding: Holding) -> None:
+        with self.database.writing() as connection:
+            connection.execute(update(grants).where(grants.c.id == holding.id).values(renewed_at=time.time()))
 
     def live(self) -> list[Holding]:
         with self.database.reading() as connection:
@@ -122,12 +138,18 @@ class AllocationTable:
             return next(iter(read_holdings(connection, grants.c.id == grant_id)), None)
 
     def reserve(
-        self, workspace: Workspace, choose: Callable[[list[Holding]], tuple[Grant, Limits]]
+        self, workspace: Workspace, choose: Callable[[list[Holding], list[Ticket]], tuple[Grant, Limits]]
     ) -> Holding:
-        """Hold what `choose` picks, given every live grant. If it raises, nothing changes."""
+        """Hold what `choose` picks, given every live grant and ticket. If it raises, nothing changes."""
         with self.database.writing() as connection:
-            grant, limits = choose(read_holdings(connection, LIVE))
-            holding = Holding(uuid.uuid4().hex, workspace, "reserved", grant, limits)
+            grant, limits = choose(read_holdings(connection, LIVE), tickets := read_tickets(connection))
+            asked = any(
+                (each.workspace.id, each.options) == (workspace.id, workspace.options) for each in tickets
+            )
+            # A workspace that starts on CPU keeps its place in line for a GPU.
+            if asked or grant.devices:
+                delete_ticket(connection, workspace)
+            holding = Holding(uuid.uuid4().hex, workspace, "reserved", grant, limits, from_queue=asked)
             insert_grant(connection, workspace.id, holding)
             return holding
 

@@ -134,6 +134,11 @@ class Hub:
     def workspace(self, user, server=""):
         return self.service(f"workspaces/{path_of(user, server)}")
 
+    def join_queue(self, user, options, server=""):
+        response = self.request("POST", f"/services/labpod/api/queue/{path_of(user, server)}", json=options)
+        assert response.ok, response.text
+        return response.json()
+
     def gpus(self):
         return self.service("gpus")["gpus"]
 
@@ -196,7 +201,10 @@ class Kernel:
     def run_on_gpu(self, code):
         return self.run(f"import sys; sys.path += {BORROWED.split(':')}; import gpu; gpu.use()\n{code}")
 
-    def run(self, code):
+    def start(self, code):
+        self.run(code, until="busy")
+
+    def run(self, code, until="idle"):
         """What the code printed."""
         url = f"{self._hub.url.replace('http', 'ws', 1)}{self._path}/{self.id}/channels"
         header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "session": "", "version": "5.3"}
@@ -211,7 +219,7 @@ class Kernel:
                     continue
                 assert reply["msg_type"] != "error", "\n".join(reply["content"]["traceback"])
                 printed += reply["content"].get("text", "")
-                if reply["content"].get("execution_state") == "idle":
+                if reply["content"].get("execution_state") == until:
                     return printed.strip()
 
 

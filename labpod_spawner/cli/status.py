@@ -1,0 +1,84 @@
+"""`labpod-spawner status`: the admin's GPUs page, in a terminal."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.board import CardView, card_views, in_line
+from ..core.status import WorkspaceStatus
+from ..core.wording import duration, mb
+from ..hub.published import FILE, Published
+from ..lifecycle.desk import Desk
+from ..lifecycle.machine import Machine
+from ..service.models import gpu_models, workspace_model
+from .errors import CommandError
+
+SUMMARY = "Show who holds each card, what they use, and who waits."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--state-dir",
+        type=Path,
+        default=Path("labpod-state"),
+        help="the hub's c.LabPod.state_dir (%(default)s)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(options: argparse.Namespace) -> int:
+    if not (options.state_dir / FILE).exists():
+        raise CommandError(
+            f"No hub has run with {options.state_dir}. Run this in the Hub's folder, or give --state-dir."
+        )
+    published = Published.from_json((options.state_dir / FILE).read_text())
+    desk = Desk(
+        Machine(Path(published.state_dir), published.podman_url, published.policy, published.defaults)
+    )
+    pool, workspaces = desk.pool(), desk.workspaces()
+    cards = card_views(pool, workspaces, desk.drained())
+    if options.json:
+        gpus = [
+            {
+                **model,
+                "out_of_service": view.out_of_service,
+                "outside": [
+                    {"pid": each.pid, "name": each.name, "used_mb": each.used_mb} for each in view.outside
+                ],
+            }
+            for model, view in zip(gpu_models(pool), cards, strict=True)
+        ]
+        print(json.dumps({"gpus": gpus, "workspaces": list(map(workspace_model, workspaces))}, indent=2))
+        return 0
+    for line in filter(None, [pool.inventory.fault, *_lines(cards, workspaces)]):
+        # A name or a command may hold escape codes.
+        print("".join(char if char.isprintable() else "?" for char in line))
+    return 0
+
+
+def _lines(cards: list[CardView], workspaces: list[WorkspaceStatus]) -> Iterator[str]:
+    for view in cards:
+        card, state = view.card, view.out_of_service or view.state
+        yield f"{card.index}  {card.name}  {state}  {_mb(card.used_mb)} of {_mb(card.memory_mb)}"
+        for tenant in view.tenants:
+            idle_s = tenant.workspace.idle_s or 0
+            idle = f"  idle for {duration(idle_s)}" if idle_s >= 60 else ""
+            yield f"     {_name(tenant.workspace):24} uses {_mb(tenant.used_mb)} of {_mb(tenant.granted_mb)}{idle}"
+        for process in view.outside:
+            yield f"     outside the Hub: PID {process.pid} uses {_mb(process.used_mb)}  {process.name}"
+        if view.free_slices:
+            yield f"     free: {', '.join(view.free_slices)}"
+    waiters = in_line(workspaces)
+    yield "Queue:" if waiters else "Nobody is waiting."
+    for waiter in waiters:
+        if place := waiter.place:
+            yield f"  {place.position}. {_name(waiter):24} {place.request.describe()}, for {duration(place.waited_s)}"
+
+
+def _name(workspace: WorkspaceStatus) -> str:
+    return f"{workspace.user}/{workspace.server}".rstrip("/")
+
+
+def _mb(amount_mb: int | None) -> str:
+    return "unknown" if amount_mb is None else mb(amount_mb)

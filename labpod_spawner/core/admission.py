@@ -1,0 +1,44 @@
+"""Everything that a start must pass: the devices, then RAM and CPUs."""
+
+from dataclasses import replace
+
+from .errors import Busy, Refused
+from .grant import Defaults, Limits, check_choices
+from .picker import Pick, pick
+from .pool import Pool, part_of
+from .request import MIN_CPUS, MIN_MEMORY_GB, Request
+from .wording import gb
+
+
+def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limits]:
+    """Raises Refused for a request that can never be granted, and Busy for one that cannot be now."""
+    check_choices(request, pool.policy, defaults)
+    picked = pick(request, pool)
+    limits = _within_own_caps(request, defaults.limits(request, picked.grant), pool)
+    if overcommit := pool.policy.memory_overcommit:
+        most_mb = part_of(defaults.host_memory_mb, overcommit)
+        asked = f"It needs {gb(limits.memory_mb)} of RAM"
+        if limits.memory_mb > most_mb:
+            raise Refused(f"{asked}, and this machine offers {gb(most_mb)}. Choose less, or tell your admin.")
+        if limits.memory_mb > (left_mb := most_mb - sum(each.memory_mb for each in pool.all_limits)):
+            raise Busy(f"{asked}, and {gb(max(0, left_mb))} is free.")
+    return picked, limits
+
+
+def _within_own_caps(request: Request, limits: Limits, pool: Pool) -> Limits:
+    """A figure that the user did not choose is cut to what their other workspaces leave."""
+    policy = pool.policy
+    if policy.max_memory_gb:
+        left_mb = int(policy.max_memory_gb * 1024) - sum(each.memory_mb for each in pool.my_limits)
+        if left_mb < (limits.memory_mb if request.memory_gb else MIN_MEMORY_GB * 1024):
+            reason = f"{gb(max(0, left_mb))} of RAM is left of your limit of {policy.max_memory_gb:g} GB."
+            raise Busy(reason, own_limit=True)
+        limits = replace(limits, memory_mb=min(limits.memory_mb, left_mb - left_mb % 2))
+    if policy.max_cpus:
+        left = round(policy.max_cpus - sum(each.cpus or 0 for each in pool.my_limits), 6)
+        if left < (request.cpus or MIN_CPUS):
+            raise Busy(
+                f"{max(0, left):g} CPUs are left of your limit of {policy.max_cpus:g}.", own_limit=True
+            )
+        limits = replace(limits, cpus=min(limits.cpus or left, left))
+    return limits

@@ -1,0 +1,52 @@
+"""When a workspace is warned that its GPU will be taken back, and when it is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .policy import Policy
+from .wording import duration
+
+Reason = Literal["idle", "lease", "unopened"]
+
+
+@dataclass(frozen=True)
+class Tenure:
+    """`unopened` marks a start from the queue that its owner has not yet touched."""
+
+    idle_s: float
+    leased_s: float
+    someone_waits: bool
+    unopened: bool = False
+
+
+@dataclass(frozen=True)
+class Deadline:
+    reason: Reason
+    at_s: float
+
+    def warning(self, now_s: float) -> str:
+        cause = "Your GPU lease is ending" if self.reason == "lease" else "Your GPU is idle"
+        return f"{cause}. This workspace will be stopped in {duration(self.at_s - now_s)}. Save your work."
+
+    def explanation(self, policy: Policy) -> str:
+        cause = {
+            "idle": f"its GPU was idle for {duration(policy.idle_gpu_timeout or 0)}",
+            "lease": f"its lease of {duration(policy.max_lease or 0)} ended",
+            "unopened": "it started from the queue, nobody opened it, and someone else was waiting",
+        }[self.reason]
+        return f"It was stopped because {cause}. Your files are kept."
+
+
+def next_deadline(policy: Policy, tenure: Tenure, warned: Deadline | None, now_s: float) -> Deadline | None:
+    """The earliest that is near enough to warn of. However late the warning comes, it runs for its full time."""
+    clocks: dict[Reason, tuple[float | None, float]] = {"lease": (policy.max_lease, tenure.leased_s)}
+    if tenure.someone_waits or not policy.idle_only_when_waiting:
+        clocks["idle"] = policy.idle_gpu_timeout, tenure.idle_s
+    if tenure.someone_waits and tenure.unopened and tenure.idle_s >= policy.unopened_timeout:
+        return Deadline("unopened", now_s)
+    found = []
+    for reason, (limit_s, gone_s) in clocks.items():
+        # At most half, or a short timeout would warn again the moment that its owner answered.
+        if limit_s and gone_s >= limit_s - (notice_s := min(policy.idle_gpu_warning, limit_s / 2)):
+            found.append(warned if warned and warned.reason == reason else Deadline(reason, now_s + notice_s))
+    return min(found, key=lambda deadline: deadline.at_s, default=None)

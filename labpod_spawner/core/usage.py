@@ -1,0 +1,45 @@
+"""GPU time, in seconds of one whole card."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+RETENTION_DAYS = 400
+NO_GROUP = "(no group)"
+
+
+class Seconds(NamedTuple):
+    """`unmeasured_s` is the part of the granted time for which the driver gave no figure, as on MIG."""
+
+    granted_s: float = 0
+    used_s: float = 0
+    unmeasured_s: float = 0
+
+    def plus(self, other: "Seconds") -> "Seconds":
+        return Seconds(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    @property
+    def known_used_s(self) -> float | None:
+        return None if self.unmeasured_s >= self.granted_s > 0 else self.used_s
+
+
+@dataclass(frozen=True)
+class DayUse:
+    day: str
+    user: str
+    groups: tuple[str, ...]
+    seconds: Seconds
+
+
+def day_of(when: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(when))
+
+
+def totals(days: Iterable[DayUse], by: Literal["user", "group"]) -> list[tuple[str, Seconds]]:
+    """Largest first. Someone in two groups counts in both."""
+    found: dict[str, Seconds] = {}
+    for day in days:
+        for name in [day.user] if by == "user" else day.groups or [NO_GROUP]:
+            found[name] = found.get(name, Seconds()).plus(day.seconds)
+    return sorted(found.items(), key=lambda pair: (-pair[1].granted_s, pair[0]))

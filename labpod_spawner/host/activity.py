@@ -1,0 +1,82 @@
+"""Signs of life in a workspace besides its GPU. Where there is no figure, the answer is None and never "idle"."""
+
+import http.client
+import json
+import os
+import re
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from .processes import pid_namespace, read_proc
+
+MAX_ANSWER_BYTES = 2**20
+
+
+def cpu_seconds(first_pid: int) -> float | None:
+    """A total that grows with the container's CPU use."""
+    with suppress(OSError, IndexError, ValueError):
+        for controllers, path in re.findall(
+            r"^\d+:(.*):(.*libpod-.*)$", read_proc(first_pid, "cgroup"), re.M
+        ):
+            if "cpuacct" in controllers:
+                return int(Path(f"/sys/fs/cgroup/{controllers}{path}/cpuacct.usage").read_text()) / 1e9
+            if not controllers and (stat := Path(f"/sys/fs/cgroup{path}/cpu.stat")).exists():
+                return int(stat.read_text().split()[1]) / 1e6
+    # Rootless Podman on cgroup v1 gives a container no cgroup.
+    if (namespace := pid_namespace(first_pid)) is None:
+        return None
+    pids = [
+        int(name)
+        for name in os.listdir("/proc")
+        if name.isdecimal() and pid_namespace(int(name)) == namespace
+    ]
+    ticks = sum(sum(map(int, read_proc(pid, "stat").rpartition(")")[2].split()[11:15])) for pid in pids)
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+@dataclass(frozen=True)
+class Server:
+    """A Jupyter server. It gets only its own token: whoever runs it could keep any other."""
+
+    port: int
+    path: str
+    token: str
+
+    @classmethod
+    def of(cls, port: int, environment: dict[str, str]) -> "Server":
+        path = urlsplit(environment.get("JUPYTERHUB_SERVICE_URL", "/")).path
+        return cls(port, path, environment.get("JUPYTERHUB_API_TOKEN", ""))
+
+    def last_used(self, now: float) -> float | None:
+        """When a kernel or terminal last did something. A tab that is only open keeps polling, which is not use."""
+        try:
+            things = [*self._list("kernels"), *self._list("terminals")]
+            if any(thing.get("execution_state") == "busy" for thing in things):
+                return now
+            times = [
+                datetime.fromisoformat(thing["last_activity"].replace("Z", "+00:00")) for thing in things
+            ]
+            return min(now, max((each.timestamp() for each in times), default=0))
+        except (
+            OSError,
+            http.client.HTTPException,
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ):
+            return None
+
+    def _list(self, what: str) -> Any:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=2)) as connection:
+            headers = {"Authorization": f"token {self.token}"}
+            connection.request("GET", f"{self.path}api/{what}?no_track_activity=1", headers=headers)
+            response = connection.getresponse()
+            if (what, response.status) == ("terminals", 404):  # They may be turned off.
+                return []
+            return json.loads(response.read(MAX_ANSWER_BYTES))

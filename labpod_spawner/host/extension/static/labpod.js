@@ -1,0 +1,101 @@
+// A prebuilt JupyterLab 4 extension. JupyterLab needs only `init` and `get` of it, so there is nothing to build.
+(() => {
+  const POLL_MS = 3000;
+  const INPUT_EVERY_MS = 20000;
+  const REFUSAL_IS_NEWS_S = 30;
+  let shared;
+
+  async function take(name) {
+    const [module] = Object.values(shared[name]);
+    return (await module.get())();
+  }
+
+  async function plugin() {
+    const names = ["@jupyterlab/statusbar", "@jupyterlab/apputils", "@jupyterlab/coreutils", "@lumino/widgets"];
+    const [{ IStatusBar }, { Notification }, { PageConfig }, { Widget }] = await Promise.all(names.map(take));
+    const option = (name) => PageConfig.getOption(name);
+
+    function activate(app, statusBar) {
+      const service = option("hubHost") + option("hubPrefix").replace(/hub\/$/, "services/labpod/");
+      const owner = option("hubServerUser") || option("hubUser");
+      const path = [owner, option("hubServerName")].filter(Boolean).map(encodeURIComponent).join("/");
+      const page = `${service}workspaces/${path}`;
+
+      async function call(method, route) {
+        const headers = { Authorization: `token ${PageConfig.getToken()}` };
+        const response = await fetch(`${service}api/${route}/${path}`, { method, headers, credentials: "omit" });
+        const answer = await response.json();
+        if (!response.ok) throw new Error(answer.message);
+        return answer;
+      }
+
+      const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
+      link.className = "jp-StatusBar-TextItem";
+      statusBar?.registerStatusItem("labpod", { item: new Widget({ node: link }), align: "right" });
+
+      const post = (route) => () => call("POST", route).catch((error) => Notification.error(error.message));
+      const details = (label) => ({ label, callback: () => window.open(page, "_blank") });
+      const actions = {
+        idle: { label: "I still need it", callback: post("keep") },
+        lease: { label: "Renew", callback: post("renew") },
+        ready: details("Switch"),
+        refused: details("What to do"),
+        event: details("Details"),
+      };
+      // By kind. One that its reader has closed stays closed for as long as it applies.
+      const shown = new Map();
+
+      function show(workspace) {
+        const mb = (amount) => (amount === null ? "unknown" : amount.toLocaleString("en"));
+        link.textContent = workspace.devices.length
+          ? `VRAM ${mb(workspace.vram_used_mb)} / ${mb(workspace.vram_limit_mb)} MB`
+          : workspace.queue_position
+            ? `GPU queue: number ${workspace.queue_position}`
+            : "";
+        const notices = new Map(workspace.notices.map((notice) => [notice.kind, notice.text]));
+        const refusal = workspace.last_refusal;
+        if (refusal?.age_s < REFUSAL_IS_NEWS_S) {
+          notices.set("refused", `Out of GPU memory: asked for ${mb(refusal.asked_mb)} MB with ${mb(refusal.left_mb)} MB left.`);
+        }
+        if (workspace.message) notices.set("event", workspace.message);
+        for (const [kind, id] of shown) {
+          if (notices.has(kind)) continue;
+          Notification.dismiss(id);
+          shown.delete(kind);
+        }
+        for (const [kind, message] of notices) {
+          if (shown.has(kind)) Notification.update({ id: shown.get(kind), message });
+          else shown.set(kind, Notification.warning(message, { autoClose: false, actions: [actions[kind]] }));
+        }
+      }
+
+      async function poll() {
+        // A hidden tab keeps asking, slowly, so that a notice is there when its reader comes back.
+        await call("GET", "workspaces").then(show, () => (link.textContent = ""));
+        setTimeout(poll, document.hidden ? 10 * POLL_MS : POLL_MS);
+      }
+
+      // Typing and clicking are use, even with no kernel running. A tab that is merely open is not.
+      let toldAt = -Infinity;
+      function onInput() {
+        if (performance.now() - toldAt < INPUT_EVERY_MS) return;
+        toldAt = performance.now();
+        call("POST", "keep").catch(() => {});
+      }
+      for (const event of ["keydown", "pointerdown", "wheel"]) {
+        document.addEventListener(event, onInput, { capture: true, passive: true });
+      }
+      app.restored.then(poll);
+    }
+
+    return { id: "labpod:status", autoStart: true, optional: [IStatusBar], activate };
+  }
+
+  (window._JUPYTERLAB ??= {}).labpod = {
+    init: (scope) => (shared = scope),
+    get: async () => {
+      const made = await plugin();
+      return () => ({ __esModule: true, default: made });
+    },
+  };
+})();

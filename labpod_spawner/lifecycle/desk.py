@@ -1,0 +1,159 @@
+"""What the service's routes may see and do on this machine. It is their Observer."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..core.admission import admit
+from ..core.errors import Busy, Refused
+from ..core.inventory import Inventory
+from ..core.pool import Pool
+from ..core.request import Request, parse_request
+from ..core.status import Activity, Notice, Place, WorkspaceState, WorkspaceStatus, device_use, ready_notice
+from ..core.usage import DayUse
+from ..store.records import Account, GrantState, Holding, Ticket, Workspace
+from .line import is_wanted
+from .machine import Machine
+
+_SHOWN_STATE: dict[GrantState, WorkspaceState] = {
+    "reserved": "starting",
+    "starting": "starting",
+    "running": "running",
+    "releasing": "stopping",
+    "released": "stopped",
+}
+
+
+class Desk:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.policy, self.defaults = machine.policy, machine.defaults
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return self._machine.warnings
+
+    def pool(self) -> Pool:
+        return self._machine.line().as_it_is()
+
+    def pool_for(self, user: str, server: str) -> Pool:
+        workspace, _ = self._find(user, server)
+        return self._machine.line().pool_for(workspace.account if workspace else Account("", user), server)
+
+    def usage(self, since_day: str) -> list[DayUse]:
+        return self._machine.table.usage.since(since_day)
+
+    def drained(self) -> Mapping[str, str]:
+        return self._machine.faults.reasons()
+
+    def drain(self, card: str, drained: bool) -> None:
+        if card not in {each.uuid for each in self.pool().inventory.cards}:
+            raise Refused("There is no such card. Give its UUID.")
+        if drained:
+            self._machine.faults.record(card, "Drained", until_reboot=False)
+        else:
+            self._machine.faults.clear(card)
+
+    def check_possible(self, user: Mapping[str, Any], server: str, request: Request) -> None:
+        _, holding = self._find(user["name"], server)
+        if holding and (holding.grant.devices or not request.wants_gpu):
+            raise Refused(
+                "This workspace is running. Only a CPU workspace can wait for a GPU, so stop it first."
+            )
+        with suppress(Busy):
+            admit(request, self._machine.line().pool_for(self._account(user)).idle(), self.defaults)
+
+    def join_queue(self, user: Mapping[str, Any], server: str, request: Request) -> None:
+        table = self._machine.table
+        workspace, holding = self._find(user["name"], server)
+        if not (workspace and holding):
+            workspace = table.save_request(self._account(user), server, request.to_options())
+        table.tickets.join(workspace, request.to_options())
+
+    def _account(self, user: Mapping[str, Any]) -> Account:
+        """The Hub's API does not give the key, so someone new goes by name until the Hub first starts them."""
+        known = self._machine.table.overview(user["name"])
+        key = known[0][0].account.key if known else f"named:{uuid.uuid4()}"
+        return Account(key, user["name"], tuple(sorted(user["groups"])))
+
+    def leave_queue(self, user: str, server: str) -> None:
+        if workspace := self._find(user, server)[0]:
+            self._machine.table.tickets.leave(workspace)
+
+    def keep(self, user: str, server: str, *, renew: bool) -> None:
+        if (holding := self._find(user, server)[1]) is None:
+            raise Refused("This workspace is not running.")
+        self._machine.touched_at[holding.id] = time.time()
+        if renew:
+            if is_wanted(holding, self._machine.line().turns):
+                raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")
+            self._machine.table.renew(holding)
+
+    def _find(self, user: str, server: str) -> tuple[Workspace | None, Holding | None]:
+        return next(
+            (pair for pair in self._machine.table.overview(user) if pair[0].server == server), (None, None)
+        )
+
+    def workspaces(self, user: str | None = None) -> list[WorkspaceStatus]:
+        table, now = self._machine.table, time.time()
+        overview = table.overview(user)
+        places = {
+            ticket.workspace.id: (number, ticket) for number, ticket in enumerate(table.tickets.all(), 1)
+        }
+        on_gpus = [holding for _, holding in overview if holding and holding.grant.devices]
+        inventory = self._machine.inventory(on_gpus) if on_gpus else Inventory()
+        found = []
+        for workspace, holding in overview:
+            status = _stopped(workspace)
+            if holding:
+                status = self._holding(status, holding, inventory, now)
+            if workspace.id in places:
+                status = self._in_line(status, *places[workspace.id], now)
+            found.append(status)
+        return found
+
+    def _holding(
+        self, status: WorkspaceStatus, holding: Holding, inventory: Inventory, now: float
+    ) -> WorkspaceStatus:
+        machine = self._machine
+        deadline, active_at = (
+            machine.deadlines.get(holding.id),
+            machine.active_at.get(holding.id, holding.active_at),
+        )
+        return replace(
+            status,
+            state=_SHOWN_STATE[holding.state],
+            waiting=False,
+            grant=holding.grant,
+            limits=holding.limits,
+            unapplied_limits=holding.placed.unapplied_limits if holding.placed else (),
+            devices=device_use(holding.id, holding.grant, inventory),
+            activity=machine.activity.get(holding.id, Activity()),
+            notices=(Notice(deadline.reason, deadline.warning(now)),)
+            if deadline and deadline.reason != "unopened"
+            else (),
+            idle_s=None if active_at is None else max(0, now - active_at),
+        )
+
+    def _in_line(self, status: WorkspaceStatus, position: int, ticket: Ticket, now: float) -> WorkspaceStatus:
+        status = replace(status, place=Place(position, parse_request(ticket.options), now - ticket.joined_at))
+        if status.state == "stopped":
+            return replace(
+                status, state="queued", waiting=False, message=f"It is number {position} in the queue."
+            )
+        if ticket.ready_at:
+            return replace(status, notices=(ready_notice(ticket.ready_at + self.policy.queue_hold - now),))
+        return status
+
+
+def _stopped(workspace: Workspace) -> WorkspaceStatus:
+    request = None
+    with suppress(Refused):
+        request = parse_request(workspace.options or {})
+    user, server = workspace.account.name, workspace.server or ""
+    return WorkspaceStatus(
+        user, server, request=request, message=workspace.message, waiting=workspace.waiting
+    )

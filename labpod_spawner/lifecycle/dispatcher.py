@@ -1,0 +1,54 @@
+"""Moves the queue along."""
+
+import time
+
+from ..core.errors import Refused
+from ..core.queue import Turn
+from ..core.status import ready_notice
+from ..core.wording import duration
+from ..store.records import Ticket
+from .errands import Errand
+from .machine import Machine
+
+
+class Dispatcher:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def look(self) -> list[Errand]:
+        if not self._machine.table.tickets.all():
+            return []
+        line, now = self._machine.line(), time.time()
+        running = {holding.workspace.id: holding.state for holding in line.live}
+        return [
+            each
+            for ticket, turn in line.turns
+            for each in self._see_to(ticket, turn, running.get(ticket.workspace.id), now)
+        ]
+
+    def _see_to(self, ticket: Ticket, turn: Turn, state: str | None, now: float) -> list[Errand]:
+        tickets, policy, workspace = self._machine.table.tickets, self._machine.policy, ticket.workspace
+        if isinstance(turn.obstacle, Refused):
+            tickets.leave(
+                workspace, f"It left the queue, because it can no longer be granted. {turn.obstacle}"
+            )
+        elif turn.obstacle and now - ticket.joined_at > policy.queue_timeout:
+            tickets.leave(workspace, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
+        elif turn.obstacle:
+            if ticket.ready_at:
+                tickets.mark_ready(ticket, None)
+        elif state is None:
+            return [Errand("start", workspace, ticket.options)]
+        elif state != "running":
+            pass  # It is on its way up on CPU, or on its way down to make the switch.
+        elif ticket.ready_at is None:
+            tickets.mark_ready(ticket, now)
+            return [
+                Errand("notify", workspace, {"kind": "ready", "text": ready_notice(policy.queue_hold).text})
+            ]
+        elif now - ticket.ready_at > policy.queue_hold:
+            tickets.leave(
+                workspace,
+                f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in line.",
+            )
+        return []

@@ -1,0 +1,64 @@
+"""When each running workspace was last in use. Time that we did not watch counts as use."""
+
+import time
+from dataclasses import dataclass
+
+from ..host.activity import Server, cpu_seconds
+from ..store.records import Holding, Placed
+from .machine import Machine
+
+# Of one core. An idle JupyterLab with an open tab takes a few hundredths.
+NOTABLE_CPU = 0.2
+CPU_WINDOW_S = 3
+# A server is still loading for a moment after it first answers.
+SETTLING_S = 5
+
+
+@dataclass
+class _Watched:
+    server: Server
+    first_seen: float
+    active_at: float
+    cpu_s: float | None
+    cpu_read_at: float
+    asked_at: float = 0
+
+
+class Idleness:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._watched: dict[str, _Watched] = {}
+
+    def keep_only(self, grant_ids: set[str]) -> None:
+        self._watched = {name: each for name, each in self._watched.items() if name in grant_ids}
+
+    def was_used(self, holding: Holding) -> bool:
+        watched = self._watched[holding.id]
+        return watched.active_at > watched.first_seen + SETTLING_S or holding.id in self._machine.touched_at
+
+    def active_at(self, holding: Holding, placed: Placed, *, ask_after_s: float) -> float:
+        """The server is asked only once the cheaper signs have been quiet for `ask_after_s`."""
+        now = time.time()
+        if (watched := self._watched.get(holding.id)) is None:
+            server = Server.of(placed.port, self._machine.podman.environment(placed.container_id))
+            watched = self._watched[holding.id] = _Watched(server, now, now, cpu_seconds(placed.pid), now)
+        activity = self._machine.activity.get(holding.id)
+        signs = [watched.active_at, self._machine.touched_at.get(holding.id, 0)]
+        if holding.grant.devices:
+            # While the driver hangs, nothing is seen.
+            seen = activity is not None and now - activity.seen_at < CPU_WINDOW_S
+            signs.append(activity.gpu_worked_at if activity and seen else now)
+        if now - watched.cpu_read_at >= CPU_WINDOW_S:
+            before, watched.cpu_s = watched.cpu_s, cpu_seconds(placed.pid)
+            if (
+                before is None
+                or watched.cpu_s is None
+                or abs(watched.cpu_s - before) > NOTABLE_CPU * (now - watched.cpu_read_at)
+            ):
+                signs.append(now)
+            watched.cpu_read_at = now
+        if now - max(*signs, watched.asked_at) >= ask_after_s:
+            watched.asked_at, used_at = now, watched.server.last_used(now)
+            signs.append(now if used_at is None else used_at)
+        watched.active_at = max(signs)
+        return watched.active_at

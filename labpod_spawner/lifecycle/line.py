@@ -1,0 +1,65 @@
+"""The table's grants and tickets, as the rules in `core/` see them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ..core.grant import Defaults
+from ..core.inventory import Inventory
+from ..core.policy import Policy
+from ..core.pool import Held, Pool
+from ..core.queue import Turn, Waiter, plan
+from ..core.request import Request, parse_request
+from ..store.records import Account, Holding, Ticket
+
+
+class Line:
+    def __init__(
+        self,
+        policy: Policy,
+        defaults: Defaults,
+        inventory: Inventory,
+        live: Sequence[Holding],
+        tickets: Sequence[Ticket],
+    ) -> None:
+        self._policy, self._defaults = policy, defaults
+        self.inventory, self.live, self.tickets = inventory, live, tickets
+        self._held = {
+            each.workspace.id: Held(each.workspace.account.name, each.grant, each.limits) for each in live
+        }
+
+    @cached_property
+    def turns(self) -> list[tuple[Ticket, Turn]]:
+        waiters = [
+            Waiter(
+                ticket.workspace.account.name,
+                parse_request(ticket.options),
+                self._policy.for_groups(ticket.workspace.account.groups),
+                self._held.get(ticket.workspace.id),
+            )
+            for ticket in self.tickets
+        ]
+        turns = plan(waiters, self.inventory, list(self._held.values()), self._defaults)
+        return list(zip(self.tickets, turns, strict=True))
+
+    def as_it_is(self) -> Pool:
+        return Pool.of(self.inventory, self._policy, list(self._held.values()), None)
+
+    def pool_for(self, account: Account, server: str | None = None, request: Request | None = None) -> Pool:
+        """What is left after everyone ahead. A request that has no ticket is behind them all."""
+        me = (account.name, server)
+        held = [self._held[each.workspace.id] for each in self.live if each.workspace.names != me]
+        for ticket, turn in self.turns:
+            if ticket.workspace.names != me:
+                held += filter(None, [turn.kept])
+            elif request and request.to_options() == ticket.options:
+                break
+        return Pool.of(self.inventory, self._policy.for_groups(account.groups), held, account.name)
+
+
+def is_wanted(holding: Holding, turns: Sequence[tuple[Ticket, Turn]]) -> bool:
+    """Whether someone waits who could use a device of its kind. Light takes either."""
+    return any(
+        turn.wants_slice == (holding.grant.mode == "mig") or ticket.options.get("size") == "light"
+        for ticket, turn in turns
+        if turn.waits_for_others
+    )

@@ -1,0 +1,84 @@
+"""Keeps account of how GPUs are used, and takes back those that are idle or whose lease has ended."""
+
+import logging
+import time
+
+from ..core.reclaim import Deadline, Tenure, next_deadline
+from ..core.usage import Seconds
+from ..store.records import Holding, Workspace
+from .errands import Errand
+from .idleness import Idleness
+from .line import is_wanted
+from .machine import Machine
+
+REPORT_ACTIVITY_EVERY_S = 5
+ASK_SERVER_EVERY_S = 10
+SAVE_USAGE_EVERY_S = 30
+
+log = logging.getLogger(__name__)
+
+
+class Reclaimer:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._idleness = machine, Idleness(machine)
+        self._deadlines: dict[str, Deadline] = {}
+        self._reported_at: dict[str, float] = {}
+        self._spent: dict[int, tuple[Workspace, Seconds]] = {}
+        self._looked_at = self._saved_at = time.time()
+
+    def look(self) -> list[Errand]:
+        machine, errands, now = self._machine, [], time.time()
+        live, tickets = machine.table.snapshot()
+        waiting = machine.line().turns if tickets else []
+        running = {holding.id: holding for holding in live if holding.state == "running" and holding.placed}
+        self._idleness.keep_only(set(running))
+        deadlines, active = {}, {}
+        for name, holding in running.items():
+            assert holding.placed
+            warned = self._deadlines.get(name)
+            # Nothing is stopped on an answer that is seconds old.
+            ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S, machine.policy.unopened_timeout / 2)
+            active[name] = self._idleness.active_at(holding, holding.placed, ask_after_s=ask_after_s)
+            if active[name] > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S:
+                self._reported_at[name] = active[name]
+                errands.append(Errand("report activity", holding.workspace, {"at": active[name]}))
+            if not holding.grant.devices:
+                continue
+            policy = machine.policy.for_groups(holding.workspace.account.groups)
+            unopened = holding.from_queue and not self._idleness.was_used(holding)
+            tenure = Tenure(
+                now - active[name], now - holding.leased_at, is_wanted(holding, waiting), unopened
+            )
+            if (deadline := next_deadline(policy, tenure, warned, now)) is None:
+                continue
+            deadlines[name] = deadline
+            if warned and now >= deadline.at_s:
+                machine.table.tell(holding.workspace, deadline.explanation(policy))
+                log.info("Taking back %r's GPU: %s", holding.workspace.account.name, deadline.reason)
+                errands.append(Errand("stop", holding.workspace))
+            elif deadline.reason != "unopened" and deadline != warned:
+                errands.append(
+                    Errand(
+                        "notify", holding.workspace, {"kind": deadline.reason, "text": deadline.warning(now)}
+                    )
+                )
+        self._deadlines = machine.deadlines = deadlines
+        machine.active_at = active
+        self._reported_at = {name: when for name, when in self._reported_at.items() if name in running}
+        for name in machine.touched_at.keys() - {holding.id for holding in live}:
+            del machine.touched_at[name]
+        self._count_usage(live, now)
+        return errands
+
+    def _count_usage(self, live: list[Holding], now: float) -> None:
+        step_s, self._looked_at = now - self._looked_at, now
+        for holding in live:
+            if activity := self._machine.activity.get(holding.id):
+                granted_s, busy = activity.cards_worth * step_s, activity.busy_cards
+                step = Seconds(granted_s, (busy or 0) * step_s, granted_s if busy is None else 0)
+                _, before = self._spent.get(holding.workspace.id, (None, Seconds()))
+                self._spent[holding.workspace.id] = holding.workspace, before.plus(step)
+        someone_left = self._spent.keys() - {holding.workspace.id for holding in live}
+        if someone_left or now - self._saved_at > SAVE_USAGE_EVERY_S:
+            self._machine.table.usage.add(list(self._spent.values()), self._machine.active_at)
+            self._spent, self._saved_at = {}, now

@@ -1,0 +1,47 @@
+"""Calls to the Hub's REST API."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from jupyterhub.httpclient import fetch
+
+from ..hub.links import workspace_path
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    model: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return self.status < 300
+
+    @property
+    def message(self) -> str:
+        return str(self.model.get("message") or f"The Hub answered {self.status}.")
+
+
+@dataclass(frozen=True)
+class HubApi:
+    url: str
+    token: str
+
+    async def user(self, method: str, user: str, path: str = "", body: object = None) -> Answer:
+        if {user, *path.split("/")} & {".", ".."}:
+            return Answer(404, {})
+        url, headers = (
+            f"{self.url}/users/{workspace_path(user, '')}{path}",
+            {"Authorization": f"token {self.token}"},
+        )
+        async with await fetch(
+            url, method=method, headers=headers, json=body, raise_for_status=False
+        ) as response:
+            content = await response.read()
+            return Answer(response.status, json.loads(content) if content.startswith(b"{") else {})
+
+    async def server(self, method: str, user: str, server: str, body: object = None) -> Answer:
+        return await self.user(
+            method, user, f"/servers/{workspace_path(server, '')}" if server else "/server", body
+        )

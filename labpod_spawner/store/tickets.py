@@ -1,0 +1,58 @@
+"""The queue's rows. A workspace has at most one ticket, which its grant uses up."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, update
+
+from .database import Database
+from .records import Ticket, Workspace
+from .rows import WORKSPACES, as_workspace, update_workspace
+from .schema import tickets, workspaces
+
+_TICKETS = WORKSPACES.join(tickets).add_columns(
+    tickets.c.id.label("ticket_id"),
+    tickets.c.options.label("wanted"),
+    tickets.c.joined_at,
+    tickets.c.ready_at,
+)
+
+
+def read_tickets(connection: Connection) -> list[Ticket]:
+    """Oldest first. That of a deleted user or server does not count."""
+    rows = connection.execute(_TICKETS.where(workspaces.c.server.is_not(None)).order_by(tickets.c.id))
+    return [Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at) for row in rows]
+
+
+def delete_ticket(connection: Connection, workspace: Workspace) -> bool:
+    return connection.execute(delete(tickets).where(tickets.c.workspace_id == workspace.id)).rowcount > 0
+
+
+class Tickets:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def all(self) -> list[Ticket]:
+        with self._database.reading() as connection:
+            return read_tickets(connection)
+
+    def join(self, workspace: Workspace, options: dict[str, Any]) -> None:
+        """Asking again for the same keeps the place. Asking for something else goes to the back."""
+        with self._database.writing() as connection:
+            if not any(
+                (each.workspace.id, each.options) == (workspace.id, options)
+                for each in read_tickets(connection)
+            ):
+                delete_ticket(connection, workspace)
+                connection.execute(
+                    insert(tickets).values(workspace_id=workspace.id, options=options, joined_at=time.time())
+                )
+
+    def leave(self, workspace: Workspace, why: str | None = None) -> None:
+        with self._database.writing() as connection:
+            if delete_ticket(connection, workspace):
+                update_workspace(connection, workspace.id, message=why, waiting=False)
+
+    def mark_ready(self, ticket: Ticket, ready_at: float | None) -> None:
+        with self._database.writing() as connection:
+            connection.execute(update(tickets).where(tickets.c.id == ticket.id).values(ready_at=ready_at))

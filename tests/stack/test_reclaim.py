@@ -1,0 +1,138 @@
+"""Idle cards and leases, with real JupyterLab and the real jupyterhub-idle-culler."""
+
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from .harness import Demo, wait_for
+from .test_browser import wait_for_lab
+from .test_queue import Webhook, wait_until_running, whole
+
+IDLE_S = 16
+CONFIG = f"""
+c.LabPod.notice_webhook = "http://127.0.0.1:PORT/"
+c.LabPod.unopened_timeout = 6
+c.LabPod.group_policies = dict(idlers=dict(idle_gpu_timeout={IDLE_S}), lessees=dict(max_lease="24 s"))
+c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]))
+"""
+# It waits for each long kernel, so it takes next to no CPU, and it is in no notebook kernel.
+TRAINING = """
+import ctypes
+from gpu import *
+use()
+kernel = call(driver.cuModuleGetFunction, call(driver.cuModuleLoadData, b"any"), b"spin")
+while True:
+    call(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, ((10**9,), (ctypes.c_uint64,)), 0)
+    call(driver.cuCtxSynchronize)
+"""
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    webhook = Webhook()
+    with Demo(
+        tmp_path_factory.mktemp("reclaim"), config=CONFIG.replace("PORT", str(webhook.server_port))
+    ) as demo:
+        demo.webhook = webhook
+        yield demo
+
+
+@pytest.fixture
+def hub(stack):
+    yield stack
+    for ticket in stack.table.tickets.all():
+        stack.table.tickets.leave(ticket.workspace)
+    stack.stop_everything()
+
+
+def member(hub, group, options):
+    user = hub.add_user()
+    hub.api("POST", f"groups/{group}/users", json={"users": [user]})
+    hub.start(user, options)
+    return user
+
+
+def open_lab(hub, log_in, user):
+    page = log_in(hub, user)
+    page.goto(f"user/{user}/lab")
+    wait_for_lab(page)
+    return page
+
+
+def toast(page, text):
+    return page.locator(".Toastify__toast", has_text=text)
+
+
+def test_jupyterlab_shows_vram_and_the_warning_and_an_idle_card_is_kept_once_then_reclaimed(hub, log_in):
+    user = member(hub, "idlers", {"gpu_mode": "shared", "gpu_memory_mb": 4096})
+    hub.kernel(user).run_on_gpu("gpu.allocate(3000); gpu.driver.cuMemAlloc(2**31)")
+    page = open_lab(hub, log_in, user)
+    expect(page.locator("#labpod-vram")).to_have_text("VRAM 3,200 / 4,096 MB", timeout=15_000)
+    expect(toast(page, "asked for 2,048 MB")).to_be_visible()
+
+    toast(page, "Your GPU is idle").get_by_text("I still need it").click(timeout=60_000)
+    wait_for(lambda: hub.workspace(user)["notices"] == [] and hub.workspace(user)["idle_s"] < IDLE_S / 2)
+    expect(toast(page, "Your GPU is idle")).to_be_visible(timeout=60_000)
+
+    # The tab stays open, and the kernel still holds its memory.
+    wait_for(hub.holds_nothing, 60)
+    assert hub.webhook.kinds_for(user) == ["idle", "idle"]
+    page.goto("hub/home")
+    expect(page.locator("#labpod")).to_contain_text("It was stopped because its GPU was idle for 16 seconds")
+
+
+def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
+    trainers = [member(hub, "idlers", options) for options in ({"gpu_mode": "shared"}, {"size": "light"})]
+    for user in trainers:
+        hub.popen(user, "python3", "-c", TRAINING)
+    sleeper, cruncher = member(hub, "idlers", whole()), member(hub, "idlers", whole())
+    hub.kernel(sleeper).start("import time; time.sleep(1000)")
+    hub.popen(cruncher, "python3", "-c", "while True: pass")
+    idler = hub.add_user()
+    hub.start(idler, {"gpu_mode": "none"})
+
+    culler = [
+        sys.executable,
+        "-m",
+        "jupyterhub_idle_culler",
+        f"--url={hub.url}/hub/api",
+        "--timeout=25",
+        "--cull-every=2",
+    ]
+    with subprocess.Popen(culler, env={"JUPYTERHUB_API_TOKEN": hub.token}) as process:
+        try:
+            # It began last, so by the time it is culled the others have outlived both timeouts.
+            wait_for(lambda: hub.is_stopped(idler), 90)
+        finally:
+            process.kill()
+    workers = [*trainers, sleeper, cruncher]
+    assert [hub.server(user)["ready"] for user in workers] == [True] * 4
+    assert [hub.webhook.kinds_for(user) for user in workers] == [[]] * 4
+
+
+def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
+    user, waiter = member(hub, "lessees", whole(3)), hub.add_user()
+
+    def renew():
+        wait_for(lambda: [notice["kind"] for notice in hub.workspace(user)["notices"]] == ["lease"])
+        return hub.request("POST", f"/services/labpod/api/renew/{user}", hub.token_of(user))
+
+    assert renew().ok
+    wait_for(lambda: hub.workspace(user)["notices"] == [])
+    hub.join_queue(waiter, whole())
+    assert "Someone is waiting" in renew().json()["message"]
+    wait_until_running(hub, waiter)
+    assert "its lease of 24 seconds ended" in hub.workspace(user)["message"]
+
+
+def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_ready(hub, log_in):
+    absent, present = hub.add_user(), hub.add_user()
+    hub.join_queue(absent, whole(3))
+    wait_until_running(hub, absent)
+    hub.start(present, {"gpu_mode": "none"})
+    hub.join_queue(present, whole())
+    page = open_lab(hub, log_in, present)
+    expect(toast(page, "Your GPU is ready")).to_be_visible(timeout=60_000)
+    assert "nobody opened it" in hub.workspace(absent)["message"]
