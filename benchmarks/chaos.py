@@ -97,11 +97,12 @@ class Chaos:
         self.users = [hub.add_user(f"user-{number}") for number in range(USERS)]
         self.files, self.faults, self.recoveries_s = defaultdict(list), Counter(), []
         self.calm, self.resting = threading.Event(), threading.Barrier(USERS + 1)
-        self.finished = False
+        self.started, self.finished = [], False
 
     @property
     def completed(self):
-        return sum(map(len, self.files.values()))
+        """Starts that gave a working server. Each is stopped again, by its user or by a fault."""
+        return len(self.started)
 
     def work(self, user):
         chance = random.Random(f"{self.seed}{user}")
@@ -115,11 +116,14 @@ class Chaos:
 
     def cycle(self, user, chance):
         hub, name = self.hub, f"file-{chance.getrandbits(48):x}"
-        if hub.is_stopped(user) and not hub.ask_to_start(user, chance.choice(REQUESTS)).ok:
+        starting = hub.is_stopped(user)
+        if starting and not hub.ask_to_start(user, chance.choice(REQUESTS)).ok:
             return
         wrote = name in hub.request("GET", f"/user/{user}/write={name}", allow_redirects=False).text.split()
         if wrote:
             self.files[user].append(name)
+        if wrote and starting:
+            self.started.append(user)
         time.sleep(chance.uniform(0, 0.5))
         if not self.calm.is_set():
             hub.request("DELETE", f"/hub/api/users/{user}/server")
