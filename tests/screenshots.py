@@ -19,7 +19,9 @@ PAGES = {
     "home": "hub/home",
     "detail": "services/labpod/workspaces/researcher",
     "saved": "services/labpod/workspaces/researcher/big-run",
+    "queued": "services/labpod/workspaces/researcher/sweep",
     "gpus": "services/labpod/",
+    "usage": "services/labpod/usage",
 }
 
 
@@ -28,8 +30,11 @@ def fill(hub):
     hub.start(user, {"size": "medium"})
     hub.start(hub.add_user("neighbour"), {"size": "heavy"})
     hub.start_fails(user, {"gpu_mode": "whole", "gpu_count": 3}, "big-run")
+    hub.start(hub.add_user("student"), {"size": "light"})
+    hub.join_queue(user, {"gpu_mode": "whole", "gpu_count": 2}, "sweep")
+    hub.kernel("neighbour").run_on_gpu("gpu.allocate(30000)")
     for size_mb in (18000, 7000):
-        hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb})")
+        hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb}); gpu.driver.cuMemAlloc(2**34)")
 
 
 def main(folder):
@@ -45,6 +50,15 @@ def main(folder):
                 if name == "form":
                     page.click("summary")
                     page.screenshot(path=folder / f"advanced-{look}.png", full_page=True)
+            admin = hub.log_in(browser.new_page(**options), "admin")
+            admin.goto(f"{hub.url}/services/labpod/")
+            admin.screenshot(path=folder / f"admin-{look}.png", full_page=True)
+        page = hub.log_in(browser.new_page(**LOOKS["light"]), "researcher")
+        hub.kernel("researcher").run_on_gpu("gpu.driver.cuMemAlloc(2**35)")
+        page.goto(f"{hub.url}/user/researcher/lab")
+        page.wait_for_selector(".Toastify__toast")
+        page.wait_for_timeout(1500)
+        page.screenshot(path=folder / "lab.png")
 
 
 if __name__ == "__main__":

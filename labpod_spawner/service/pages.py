@@ -167,6 +167,7 @@ class Do(Page):
             await self.keep(user, server, renew=action == "renew")
         elif action == "stop":
             await self.stop(user, server)
+            then = then if user == self.me else self.links.overview
         else:
             raise Problem(400, "There is no such action.")
         self.redirect(then, status=303)
