@@ -1,4 +1,4 @@
-"""Replays a trace of GPU requests through our placement and queue: python -m benchmarks.trace TRACE.csv
+"""Replays a trace of GPU requests through our placement and queue: python -m benchmarks.trace TRACE.csv [CARDS...]
 
 The file has the columns creation_time, deletion_time, num_gpu and gpu_milli, as Alibaba's openb traces do.
 """
@@ -12,6 +12,7 @@ from dataclasses import replace
 from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.inventory import Card, Inventory
 from labpod_spawner.core.policy import Policy
+from labpod_spawner.core.pool import Pool
 from labpod_spawner.core.queue import Waiter, plan
 from labpod_spawner.core.request import Request
 
@@ -33,6 +34,23 @@ def read(path):
         yield began, int(row["deletion_time"]) - began, Waiter(str(number), request, POLICY)
 
 
+def starting(line, inventory, held):
+    """Those that can start now. The plan is followed only while there is room for anyone who is left in it."""
+    pool = Pool.of(inventory, POLICY, held, None)
+    room_mb = {card.uuid: pool.share_room(card)[0] for card in inventory.cards}
+    needs_mb = [job[2].request.gpu_memory_mb or CARD_MB for job in line]
+    going, turns = [], plan((job[2] for job in line), inventory, held, DEFAULTS)
+    for place, job in enumerate(line):
+        if max(room_mb.values()) < min(needs_mb[place:]):
+            break
+        if kept := (turn := next(turns)).kept:
+            for uuid in kept.grant.cards:
+                room_mb[uuid] -= CARD_MB if turn.obstacle else needs_mb[place]
+        if not turn.obstacle:
+            going.append((job, kept))
+    return going
+
+
 def replay(jobs, cards, queue):
     """The wait of each job that ran. `queue` is None, which drops what does not fit, "strict" or "ours"."""
     inventory = Inventory(tuple(Card(f"GPU-{index}", index, "Card", CARD_MB) for index in range(cards)))
@@ -44,11 +62,9 @@ def replay(jobs, cards, queue):
             line.append(arrivals.pop())
             now = line[-1][0]
         while line:
-            considered = line[:1] if queue == "strict" else line
-            turns = plan([job[2] for job in considered], inventory, [each[2] for each in running], DEFAULTS)
-            going = [
-                (job, turn.kept) for job, turn in zip(considered, turns, strict=True) if not turn.obstacle
-            ]
+            going = starting(
+                line[:1] if queue == "strict" else line, inventory, [each[2] for each in running]
+            )
             for job, held in going:
                 line.remove(job)
                 waits.append(now - job[0])
@@ -66,7 +82,7 @@ def main(path):
         at_once = 100 * len(replay(jobs, cards, None)) / len(jobs)
         print(f"{cards} cards, no queue: {at_once:.1f}% start at once (target {target}%)", flush=True)
         met &= at_once >= target
-    for cards in map(int, sys.argv[2:] or reversed(TARGETS)):
+    for cards in map(int, sys.argv[2:] or [48]):
         means = []
         for queue in ("ours", "strict"):
             hours = sorted(wait / 3600 for wait in replay(jobs, cards, queue))

@@ -34,7 +34,7 @@ def fill(hub):
     hub.join_queue(user, {"gpu_mode": "whole", "gpu_count": 2}, "sweep")
     hub.kernel("neighbour").run_on_gpu("gpu.allocate(30000)")
     for size_mb in (18000, 7000):
-        hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb}); gpu.driver.cuMemAlloc(2**34)")
+        hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb}); gpu.driver.cuMemAlloc(2**35)")
 
 
 def main(folder):

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from labpod_spawner.core.admission import admit
 from labpod_spawner.core.errors import Busy, Refused
 from labpod_spawner.core.grant import Defaults
+from labpod_spawner.core.inventory import Process
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.pool import Held, Pool
 from labpod_spawner.core.queue import Waiter, plan
-from labpod_spawner.core.reclaim import Deadline, Tenure, next_deadline
+from labpod_spawner.core.reclaim import Deadline, Tenure, deadlines
 from labpod_spawner.core.request import MODES, Request
 
 from . import hosts
@@ -41,7 +42,7 @@ class Lab:
 
     def turns(self, line=None):
         waiters = [waiter for waiter, _ in (self.line if line is None else line)]
-        return plan(waiters, self.inventory, [held for held, _ in self.running], DEFAULTS)
+        return list(plan(waiters, self.inventory, [held for held, _ in self.running], DEFAULTS))
 
     def dispatch(self):
         for entry, turn in list(zip(self.line, self.turns(), strict=True)):
@@ -188,4 +189,46 @@ def test_only_listed_slice_profiles_are_offered():
     ],
 )
 def test_a_warning_comes_first_and_runs_its_full_time(settings, tenure, deadline):
-    assert next_deadline(Policy(**settings), tenure, None, now_s=0) == deadline
+    assert deadlines(Policy(**settings), tenure, [], now_s=0) == [*filter(None, [deadline])]
+
+
+def test_an_idle_warning_does_not_put_off_the_end_of_a_lease():
+    policy, lease = Policy(max_lease=3600, idle_gpu_timeout=600), Deadline("lease", 3600)
+    warned = deadlines(policy, Tenure(300, 3000, True), [lease], 3000)
+    assert warned == [Deadline("idle", 3300), lease]
+    assert deadlines(policy, Tenure(0, 3100, True), warned, 3100) == [lease]
+
+
+def changed(inventory, **first_card):
+    return replace(inventory, cards=(replace(inventory.cards[0], **first_card), *inventory.cards[1:]))
+
+
+def test_waiting_for_a_drained_card_keeps_no_other_idle():
+    lab = Lab(changed(hosts.host("lab"), healthy=False))
+    lab.ask(whole(3))
+    lab.ask(whole(1))
+    assert [turn.obstacle is None for turn in lab.turns()] == [False, True]
+
+
+def test_a_card_that_an_outside_process_holds_is_earmarked_last():
+    lab = Lab(changed(hosts.host("workstation"), processes=(Process(1, 24000),)))
+    lab.ask(Request(gpu_mode="shared"))
+    lab.dispatch()
+    lab.ask(whole(1))
+    assert lab.turns()[0].kept.grant.cards == (lab.inventory.cards[1].uuid,)
+
+
+@pytest.mark.parametrize(
+    ("name", "request_", "count"),
+    [
+        ("lab", Request(gpu_mode="mig", mig_profile="3g.40gb"), 1),
+        ("mixed-models", replace(whole(2), gpu_model="T4"), 2),
+    ],
+)
+def test_a_waiter_wants_only_the_devices_that_it_could_use(name, request_, count):
+    lab = Lab(hosts.host(name))
+    lab.ask(request_)
+    lab.ask(request_)
+    lab.dispatch()
+    assert lab.turns()[0].could_use == set(lab.running[0][0].grant.devices)
+    assert len(lab.turns()[0].could_use) == count

@@ -8,10 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labpod_spawner.core.errors import Busy
-from labpod_spawner.core.grant import Grant, Limits
+from labpod_spawner.core.grant import Defaults, Grant, Limits
+from labpod_spawner.core.inventory import Inventory
 from labpod_spawner.core.placement import take_whole
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.pool import Pool
+from labpod_spawner.core.usage import Seconds
+from labpod_spawner.lifecycle.dispatcher import Dispatcher
+from labpod_spawner.lifecycle.machine import Machine
 from labpod_spawner.store.claims import Claims
 from labpod_spawner.store.owners import home_name
 from labpod_spawner.store.records import Account
@@ -90,3 +94,31 @@ def test_a_claim_keeps_others_off_one_workspace_only(table, tmp_path):
         assert (again, other) == (False, True)
     with claims.claim(first, wait=False) as later:
         assert later
+
+
+def test_a_ticket_outlives_a_start_that_found_no_room_but_not_one_that_failed(table):
+    workspace = table.save_request(ANN, "", {})
+    table.tickets.join(workspace, {})
+    table.tell(workspace, "Busy.", waiting=True)
+    table.tickets.give_up(workspace, "It failed.")
+    assert len(table.tickets.all()) == 1
+    table.tell(workspace, "The image is missing.")
+    table.tickets.give_up(workspace, "It failed.")
+    assert (table.tickets.all(), table.workspace(ANN, "").message) == ([], "The image is missing.")
+
+
+def test_a_deleted_users_hours_are_not_a_namesakes(table):
+    table.usage.add([(table.save_request(ANN, "", {}), Seconds(60))], {})
+    table.rename_user(ANN, None)
+    assert [day.user for day in table.usage.since("")] == ["ann/deleted"]
+
+
+def test_a_ticket_outlives_missing_cards_and_then_expires(tmp_path):
+    machine = Machine(tmp_path, "unix:///unused", Policy(), Defaults("image", 2**16))
+    machine.table = AllocationTable(tmp_path / "allocations.sqlite")
+    machine.inventory = lambda live: Inventory()
+    machine.table.tickets.join(machine.table.save_request(ANN, "", {}), {"size": "heavy"})
+    assert (Dispatcher(machine).look(), len(machine.table.tickets.all())) == ([], 1)
+    machine.policy = Policy(queue_timeout=0)
+    Dispatcher(machine).look()
+    assert machine.table.workspace(ANN, "").message == "It left the queue after waiting 0 seconds."

@@ -74,6 +74,8 @@ class Pool:
                 processes=(),
                 slices=tuple(replace(piece, processes=()) for piece in card.slices),
             )
+            if card.processes or card.slices or not card.healthy
+            else card
             for card in self.inventory.cards
         )
         return Pool(replace(self.inventory, cards=cards), self.policy)
@@ -128,7 +130,7 @@ class Pool:
     # What can be granted now
 
     def is_free(self, card: Card) -> bool:
-        return card.healthy and not self._tenants[card.uuid] and not _computes_outside(card)
+        return card.healthy and not self._tenants[card.uuid] and not computes_outside(card)
 
     def is_shared(self, card: Card) -> bool:
         return any(grant.mode == "shared" for grant in self._tenants[card.uuid])
@@ -137,7 +139,7 @@ class Pool:
         # A grant from before the card entered MIG mode holds all of it.
         taken = any(grant.mode != "mig" or piece.uuid in grant.devices for grant in self._tenants[card.uuid])
         barred = self.policy.excludes(card) or self.policy.excludes(piece)
-        return card.healthy and not taken and not barred and not _computes_outside(piece)
+        return card.healthy and not taken and not barred and not computes_outside(piece)
 
     def share_room(self, card: Card) -> tuple[int, int]:
         """The VRAM in MB and the compute percent that new shares may still take."""
@@ -171,7 +173,7 @@ def part_of(amount: int, fraction: float) -> int:
     return math.floor(Fraction(str(fraction)) * amount)
 
 
-def _computes_outside(device: Card | Slice) -> bool:
+def computes_outside(device: Card | Slice) -> bool:
     return any(process.compute for process in outside_processes(device))
 
 

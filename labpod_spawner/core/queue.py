@@ -4,7 +4,7 @@ A ticket that fits holds its grant as if it had started. One that is blocked ear
 Those can only empty, so nobody starves, and whoever fits elsewhere goes at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from .grant import Defaults, Grant, Limits
 from .inventory import Inventory
 from .picker import pick
 from .policy import Policy
-from .pool import Held, Pool
+from .pool import Held, Pool, computes_outside
 from .request import Request
 
 
@@ -30,26 +30,25 @@ class Waiter:
 
 @dataclass(frozen=True)
 class Turn:
-    """With no `obstacle` it can start now. `kept` is what nobody behind it may take."""
+    """With no `obstacle` it can start now. `kept` is what nobody behind it may take.
+
+    `could_use` has the devices whose release might help it.
+    """
 
     obstacle: Busy | Refused | None
     kept: Held | None = None
-    wants_slice: bool = False
-
-    @property
-    def waits_for_others(self) -> bool:
-        return isinstance(self.obstacle, Busy) and not self.obstacle.own_limit
+    could_use: frozenset[str] = frozenset()
 
 
 def plan(
-    waiters: Sequence[Waiter], inventory: Inventory, held: Sequence[Held], defaults: Defaults
-) -> list[Turn]:
-    turns, taken = [], list(held)
+    waiters: Iterable[Waiter], inventory: Inventory, held: Sequence[Held], defaults: Defaults
+) -> Iterator[Turn]:
+    taken = list(held)
     for waiter in waiters:
         others = [each for each in taken if each is not waiter.instead_of]
-        turns.append(_turn(waiter, Pool.of(inventory, waiter.policy, others, waiter.user), defaults))
-        taken += filter(None, [turns[-1].kept])
-    return turns
+        turn = _turn(waiter, Pool.of(inventory, waiter.policy, others, waiter.user), defaults)
+        taken += filter(None, [turn.kept])
+        yield turn
 
 
 def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
@@ -69,15 +68,29 @@ def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
 
 
 def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
-    needed, limits = admit(waiter.request, pool.idle(), defaults)
-    grant = needed.grant
-    with suppress(Busy):  # If the devices are there, it is RAM that it waits for.
-        return Turn(busy, Held(waiter.user, pick(waiter.request, pool).grant, limits, in_line=True))
+    request = waiter.request
+    needed, limits = admit(request, pool.idle(), defaults)
+    grant, model = needed.grant, pool.find_model(request.gpu_model)
+    with suppress(Busy):  # If the devices are there, it is RAM that it waits for, and anyone's would do.
+        everything = frozenset(device.uuid for _, device in pool.inventory.devices())
+        return Turn(busy, Held(waiter.user, pick(request, pool).grant, limits, in_line=True), everything)
+    any_card = frozenset(card.uuid for card in pool.whole_cards(model) if card.healthy)
     if grant.mode == "mig":  # A slice goes to one workspace, so the first in line gets the next that is free.
-        return Turn(busy, wants_slice=True)
-    cards = [card for card in pool.whole_cards(grant.model) if card.healthy and not pool.is_earmarked(card)]
-    cards.sort(key=lambda card: (not pool.is_free(card), pool.tenant_count(card), card.index))
-    uuids = tuple(card.uuid for card in cards[: len(grant.cards)])
+        light = request.size == "light"
+        slices = {
+            piece.uuid for _, piece in pool.slices(model) if light or piece.profile == grant.mig_profile
+        }
+        return Turn(
+            busy,
+            could_use=(any_card if light and "shared" in pool.policy.gpu_modes else frozenset()) | slices,
+        )
+    cards = [card for card in pool.whole_cards(grant.model) if card.healthy]
+    if len(cards) < len(
+        grant.cards
+    ):  # It waits for a card to be put back, and the others should not idle meanwhile.
+        return Turn(busy)
+    cards.sort(key=lambda card: (computes_outside(card), pool.tenant_count(card), card.index))
+    uuids = tuple(card.uuid for card in cards if not pool.is_earmarked(card))[: len(grant.cards)]
     # These count towards their cap, so that nobody keeps more cards from the others than they may hold.
     owner = waiter.user if grant.mode == "whole" else ""
-    return Turn(busy, Held(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True))
+    return Turn(busy, Held(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True), any_card)

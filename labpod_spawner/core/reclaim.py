@@ -1,5 +1,6 @@
 """When a workspace is warned that its GPU will be taken back, and when it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,16 +38,17 @@ class Deadline:
         return f"It was stopped because {cause}. Your files are kept."
 
 
-def next_deadline(policy: Policy, tenure: Tenure, warned: Deadline | None, now_s: float) -> Deadline | None:
-    """The earliest that is near enough to warn of. However late the warning comes, it runs for its full time."""
+def deadlines(policy: Policy, tenure: Tenure, warned: Sequence[Deadline], now_s: float) -> list[Deadline]:
+    """Those near enough to warn of, earliest first. However late a warning comes, it runs for its full time."""
+    known = {deadline.reason: deadline for deadline in warned}
     clocks: dict[Reason, tuple[float | None, float]] = {"lease": (policy.max_lease, tenure.leased_s)}
     if tenure.someone_waits or not policy.idle_only_when_waiting:
         clocks["idle"] = policy.idle_gpu_timeout, tenure.idle_s
     if tenure.someone_waits and tenure.unopened and tenure.idle_s >= policy.unopened_timeout:
-        return Deadline("unopened", now_s)
+        return [Deadline("unopened", now_s)]
     found = []
     for reason, (limit_s, gone_s) in clocks.items():
         # At most half, or a short timeout would warn again the moment that its owner answered.
         if limit_s and gone_s >= limit_s - (notice_s := min(policy.idle_gpu_warning, limit_s / 2)):
-            found.append(warned if warned and warned.reason == reason else Deadline(reason, now_s + notice_s))
-    return min(found, key=lambda deadline: deadline.at_s, default=None)
+            found.append(known.get(reason) or Deadline(reason, now_s + notice_s))
+    return sorted(found, key=lambda deadline: deadline.at_s)

@@ -119,10 +119,8 @@ class Desk:
         self, status: WorkspaceStatus, holding: Holding, inventory: Inventory, now: float
     ) -> WorkspaceStatus:
         machine = self._machine
-        deadline, active_at = (
-            machine.deadlines.get(holding.id),
-            machine.active_at.get(holding.id, holding.active_at),
-        )
+        active_at = machine.active_at.get(holding.id, holding.active_at)
+        near = machine.deadlines.get(holding.id, ())
         return replace(
             status,
             state=_SHOWN_STATE[holding.state],
@@ -132,9 +130,9 @@ class Desk:
             unapplied_limits=holding.placed.unapplied_limits if holding.placed else (),
             devices=device_use(holding.id, holding.grant, inventory),
             activity=machine.activity.get(holding.id, Activity()),
-            notices=(Notice(deadline.reason, deadline.warning(now)),)
-            if deadline and deadline.reason != "unopened"
-            else (),
+            notices=tuple(
+                Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"
+            ),
             idle_s=None if active_at is None else max(0, now - active_at),
         )
 

@@ -2,8 +2,13 @@
 
 import time
 
-from ..core.errors import Refused
+from ..core.errors import Busy, Refused
+from ..core.inventory import Inventory
+from ..core.picker import pick
+from ..core.policy import Policy
+from ..core.pool import Pool
 from ..core.queue import Turn
+from ..core.request import MODES, parse_request
 from ..core.status import ready_notice
 from ..core.wording import duration
 from ..store.records import Ticket
@@ -23,16 +28,19 @@ class Dispatcher:
         return [
             each
             for ticket, turn in line.turns
-            for each in self._see_to(ticket, turn, running.get(ticket.workspace.id), now)
+            for each in self._see_to(ticket, turn, running.get(ticket.workspace.id), line.inventory, now)
         ]
 
-    def _see_to(self, ticket: Ticket, turn: Turn, state: str | None, now: float) -> list[Errand]:
+    def _see_to(
+        self, ticket: Ticket, turn: Turn, state: str | None, inventory: Inventory, now: float
+    ) -> list[Errand]:
         tickets, policy, workspace = self._machine.table.tickets, self._machine.policy, ticket.workspace
-        if isinstance(turn.obstacle, Refused):
+        # Cards come back after a driver upgrade or a new MIG layout, so only policy ends a ticket early.
+        if isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, inventory):
             tickets.leave(
                 workspace, f"It left the queue, because it can no longer be granted. {turn.obstacle}"
             )
-        elif turn.obstacle and now - ticket.joined_at > policy.queue_timeout:
+        elif not ticket.ready_at and now - ticket.joined_at > policy.queue_timeout:
             tickets.leave(workspace, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
         elif turn.obstacle:
             if ticket.ready_at:
@@ -52,3 +60,11 @@ class Dispatcher:
                 f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in line.",
             )
         return []
+
+
+def _machine_could_grant(ticket: Ticket, inventory: Inventory) -> bool:
+    try:
+        pick(parse_request(ticket.options), Pool(inventory, Policy(gpu_modes=MODES)).idle())
+    except (Busy, Refused):
+        return False
+    return True

@@ -57,9 +57,4 @@ class Line:
 
 
 def is_wanted(holding: Holding, turns: Sequence[tuple[Ticket, Turn]]) -> bool:
-    """Whether someone waits who could use a device of its kind. Light takes either."""
-    return any(
-        turn.wants_slice == (holding.grant.mode == "mig") or ticket.options.get("size") == "light"
-        for ticket, turn in turns
-        if turn.waits_for_others
-    )
+    return any(not turn.could_use.isdisjoint(holding.grant.devices) for _, turn in turns)

@@ -44,7 +44,7 @@ class Machine:
         self.warnings: Sequence[str] = ()
         self.activity: Mapping[str, Activity] = {}
         self.active_at: Mapping[str, float] = {}
-        self.deadlines: Mapping[str, Deadline] = {}
+        self.deadlines: Mapping[str, Sequence[Deadline]] = {}
         self.touched_at: dict[str, float] = {}
 
     def containers(self) -> dict[str, Container]:

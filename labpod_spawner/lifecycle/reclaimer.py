@@ -2,8 +2,9 @@
 
 import logging
 import time
+from dataclasses import replace
 
-from ..core.reclaim import Deadline, Tenure, next_deadline
+from ..core.reclaim import Tenure, deadlines
 from ..core.usage import Seconds
 from ..store.records import Holding, Workspace
 from .errands import Errand
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 class Reclaimer:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._idleness = machine, Idleness(machine)
-        self._deadlines: dict[str, Deadline] = {}
         self._reported_at: dict[str, float] = {}
         self._spent: dict[int, tuple[Workspace, Seconds]] = {}
         self._looked_at = self._saved_at = time.time()
@@ -32,10 +32,10 @@ class Reclaimer:
         waiting = machine.line().turns if tickets else []
         running = {holding.id: holding for holding in live if holding.state == "running" and holding.placed}
         self._idleness.keep_only(set(running))
-        deadlines, active = {}, {}
+        near, active = {}, {}
         for name, holding in running.items():
             assert holding.placed
-            warned = self._deadlines.get(name)
+            warned = machine.deadlines.get(name, ())
             # Nothing is stopped on an answer that is seconds old.
             ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S, machine.policy.unopened_timeout / 2)
             active[name] = self._idleness.active_at(holding, holding.placed, ask_after_s=ask_after_s)
@@ -44,25 +44,24 @@ class Reclaimer:
                 errands.append(Errand("report activity", holding.workspace, {"at": active[name]}))
             if not holding.grant.devices:
                 continue
+            if holding.from_queue and self._idleness.was_used(holding):
+                machine.table.mark_opened(holding)
+                holding = replace(holding, from_queue=False)
             policy = machine.policy.for_groups(holding.workspace.account.groups)
-            unopened = holding.from_queue and not self._idleness.was_used(holding)
             tenure = Tenure(
-                now - active[name], now - holding.leased_at, is_wanted(holding, waiting), unopened
+                now - active[name], now - holding.leased_at, is_wanted(holding, waiting), holding.from_queue
             )
-            if (deadline := next_deadline(policy, tenure, warned, now)) is None:
-                continue
-            deadlines[name] = deadline
-            if warned and now >= deadline.at_s:
-                machine.table.tell(holding.workspace, deadline.explanation(policy))
-                log.info("Taking back %r's GPU: %s", holding.workspace.account.name, deadline.reason)
-                errands.append(Errand("stop", holding.workspace))
-            elif deadline.reason != "unopened" and deadline != warned:
-                errands.append(
-                    Errand(
-                        "notify", holding.workspace, {"kind": deadline.reason, "text": deadline.warning(now)}
-                    )
-                )
-        self._deadlines = machine.deadlines = deadlines
+            near[name] = deadlines(policy, tenure, warned, now)
+            for deadline in near[name]:
+                if warned and now >= deadline.at_s:
+                    machine.table.tell(holding.workspace, deadline.explanation(policy))
+                    log.info("Taking back %r's GPU: %s", holding.workspace.account.name, deadline.reason)
+                    errands.append(Errand("stop", holding.workspace))
+                    break
+                if deadline.reason != "unopened" and deadline not in warned:
+                    notice = {"kind": deadline.reason, "text": deadline.warning(now)}
+                    errands.append(Errand("notify", holding.workspace, notice))
+        machine.deadlines = near
         machine.active_at = active
         self._reported_at = {name: when for name, when in self._reported_at.items() if name in running}
         for name in machine.touched_at.keys() - {holding.id for holding in live}:

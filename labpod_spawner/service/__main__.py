@@ -44,7 +44,7 @@ def _start_background_work(machine: Machine, published: Published, hub: HubApi) 
     """Each has its own thread, so that a hung Podman or driver stops only the work that needs it."""
     pacer, xids = Pacer(), Xids()
     monitor = Monitor(machine, pacer)
-    courier = Courier(hub, published.notice_webhook, machine.table.tickets.leave)
+    courier = Courier(hub, published.notice_webhook, machine.table.tickets.give_up)
     dispatcher, reclaimer = Dispatcher(machine), Reclaimer(machine)
     for step, every_s in (
         (lambda: courier.send(dispatcher.look()), DISPATCH_EVERY_S),

@@ -30,7 +30,7 @@ class Courier:
             self._loop.call_soon_threadsafe(self._begin, errand)
 
     def _begin(self, errand: Errand) -> None:
-        key = (errand.action, errand.workspace.id)
+        key = (errand.details.get("kind", errand.action), errand.workspace.id)
         if key not in self._under_way:
             self._under_way[key] = asyncio.create_task(self._run(errand))
             self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))

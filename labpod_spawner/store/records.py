@@ -59,7 +59,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Holding:
-    """One workspace's hold on a grant."""
+    """One workspace's hold on a grant. `from_queue` marks a start from the queue until its owner uses it."""
 
     id: str
     workspace: Workspace

@@ -120,6 +120,10 @@ class AllocationTable:
         with self.database.reading() as connection:
             return read_holdings(connection, LIVE), read_tickets(connection)
 
+    def mark_opened(self, holding: Holding) -> None:
+        with self.database.writing() as connection:
+            connection.execute(update(grants).where(grants.c.id == holding.id).values(from_queue=False))
+
     def renew(self, holding: Holding) -> None:
         with self.database.writing() as connection:
             connection.execute(update(grants).where(grants.c.id == holding.id).values(renewed_at=time.time()))

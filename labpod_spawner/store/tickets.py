@@ -53,6 +53,13 @@ class Tickets:
             if delete_ticket(connection, workspace):
                 update_workspace(connection, workspace.id, message=why, waiting=False)
 
+    def give_up(self, workspace: Workspace, why: str) -> None:
+        """After a start that failed. One that only found no room after all keeps its place."""
+        with self._database.writing() as connection:
+            row = connection.execute(WORKSPACES.where(workspaces.c.id == workspace.id)).first()
+            if row and not row.waiting and delete_ticket(connection, workspace):
+                update_workspace(connection, workspace.id, message=row.message or why)
+
     def mark_ready(self, ticket: Ticket, ready_at: float | None) -> None:
         with self._database.writing() as connection:
             connection.execute(update(tickets).where(tickets.c.id == ticket.id).values(ready_at=ready_at))

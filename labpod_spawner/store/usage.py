@@ -38,8 +38,9 @@ class UsageLog:
             connection.execute(delete(grants).where(grants.c.released_at < oldest))
 
     def since(self, day: str) -> list[DayUse]:
+        """No Hub user's name has a slash, so a deleted user's hours are never taken for a namesake's."""
         query = (
-            select(usage, owners.c.name)
+            select(usage, owners.c.name, owners.c.deleted)
             .join(owners)
             .where(usage.c.day >= day)
             .order_by(usage.c.day, owners.c.name)
@@ -47,7 +48,10 @@ class UsageLog:
         with self._database.reading() as connection:
             return [
                 DayUse(
-                    row.day, row.name, tuple(row.groups), Seconds(row.granted_s, row.used_s, row.unmeasured_s)
+                    row.day,
+                    f"{row.name}/deleted" if row.deleted else row.name,
+                    tuple(row.groups),
+                    Seconds(row.granted_s, row.used_s, row.unmeasured_s),
                 )
                 for row in connection.execute(query)
             ]

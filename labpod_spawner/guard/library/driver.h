@@ -37,15 +37,19 @@ struct entry {
 /* The driver's own function, or NULL if no driver is loaded or this one is too old to have it. */
 void *find_in_driver(struct entry *entry);
 
+/* A lookup takes the loader's lock, which a library's constructor may hold while it waits for one of ours. */
+void find_all_in_driver(void);
+
 static inline void *real_of(struct entry *entry) {
     void *real = atomic_load_explicit(&entry->real, memory_order_acquire);
     return __builtin_expect(real != NULL, 1) ? real : find_in_driver(entry);
 }
 
 /* Lets this file CALL a function of the driver. */
-#define IMPORT(name, ...)                         \
-    typedef CUresult (*name##_type)(__VA_ARGS__); \
-    static struct entry name##_entry = {#name, NULL, NULL}
+#define IMPORT(name, ...)                                   \
+    typedef CUresult (*name##_type)(__VA_ARGS__);           \
+    static struct entry name##_entry = {#name, NULL, NULL}; \
+    __attribute__((used, retain, section("imports"))) static struct entry *name##_import = &name##_entry
 
 /* Defines the function that programs get in place of the driver's, however they look for it. */
 #define HOOK(name, ...)                                                                               \

@@ -35,7 +35,6 @@ HOOK(cuMemAllocFromPoolAsync_ptsz, CUdeviceptr *address, size_t size, CUmemoryPo
 
 #define FREE_HOOK(name)                                           \
     HOOK(name, CUdeviceptr address, CUstream stream) {            \
-        CHANGING_MEMORY;                                          \
         struct record *record = record_take(ADDRESS, address);    \
         return record_freed(record, CALL(name, address, stream)); \
     }

@@ -147,6 +147,7 @@ struct slot *own_slot(void) {
     static bool complained;
     if (own) return own;
     pthread_once(&once, watch_forks);
+    find_all_in_driver();
     pthread_mutex_lock(&opening);
     if (!own && (turn != &unread || read_turn())) own = join_ledger();
     if (!own && !complained) {

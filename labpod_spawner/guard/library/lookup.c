@@ -13,6 +13,9 @@ typedef void *(*dlsym_type)(void *, const char *);
 extern struct entry *__start_hooks[] __attribute__((visibility("hidden")));
 extern struct entry *__stop_hooks[] __attribute__((visibility("hidden")));
 
+extern struct entry *__start_imports[] __attribute__((visibility("hidden")));
+extern struct entry *__stop_imports[] __attribute__((visibility("hidden")));
+
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
 #define TRAMPOLINE                               \
@@ -47,6 +50,11 @@ void *find_in_driver(struct entry *entry) {
     if (real) entry->real = real;
     else dlerror(); /* The program did not cause this error, and must not find it. */
     return real;
+}
+
+void find_all_in_driver(void) {
+    for (struct entry **each = __start_hooks; each < __stop_hooks; each++) real_of(*each);
+    for (struct entry **each = __start_imports; each < __stop_imports; each++) real_of(*each);
 }
 
 static struct entry *hook_named(const char *name) {

@@ -43,6 +43,9 @@ static int queued, made;
 static int done_now, done_before;
 static uint64_t window_began_ns, launched_ns;
 static bool sampling, exiting;
+/* A wait ran out. The queued work may be waiting for the program, so no more is held until some of it ends.
+ */
+static _Atomic bool stuck;
 
 static struct mark mark_for(CUstream stream) {
     return (struct mark){NULL, current_context(), stream, stream == PER_THREAD(NULL) ? pthread_self() : 0};
@@ -76,6 +79,7 @@ static void retire_finished(uint64_t now) {
             swap(kept++, index);
         else done_now++;
     }
+    if (kept < queued) stuck = false;
     queued = kept;
 }
 
@@ -135,7 +139,8 @@ static void start_sampling(void) {
 /* As many may be queued as lately finished in one window. An empty stream never waits for the others. */
 static bool is_within_window(const struct mark *wanted) {
     int window = done_now > done_before ? done_now : done_before;
-    return queued < MIN_QUEUED || (queued < window && queued < MAX_QUEUED) || !has_stream(queued, wanted);
+    return stuck || queued < MIN_QUEUED || (queued < window && queued < MAX_QUEUED) ||
+           !has_stream(queued, wanted);
 }
 
 static bool has_room(const struct mark *wanted) {
@@ -158,9 +163,14 @@ bool pace_before_launch(CUstream stream) {
     if (!slot || began >= turn->paced_until_ns || is_capturing(stream)) return false;
     pthread_once(&once, watch_the_process);
     struct mark wanted = mark_for(stream);
-    for (uint64_t now = began; now < turn->paced_until_ns && now - began < LONGEST_WAIT_NS; now = now_ns()) {
-        if (now < turn->held_until_ns) slot->waited_ns = now;
+    for (uint64_t now = began; now < turn->paced_until_ns; now = now_ns()) {
+        bool held = now < turn->held_until_ns;
+        if (held) slot->waited_ns = now;
         else if (has_room(&wanted)) break;
+        if (now - began >= LONGEST_WAIT_NS) {
+            stuck = !held;
+            break;
+        }
         /* Short kernels need a quick answer, and long ones do not. */
         uint64_t pause_ns = (now - began) / 8;
         if (pause_ns < MS / 100) sched_yield();

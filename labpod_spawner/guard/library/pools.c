@@ -16,7 +16,7 @@ struct pool {
     CUmemoryPool handle;
     int device;
     uint64_t charged, allocations;
-    bool on_host, destroyed;
+    bool on_host, destroyed, over_cap;
     struct pool *next;
 };
 
@@ -127,11 +127,12 @@ bool take_memory(uint64_t bytes) {
     return ledger_take(bytes);
 }
 
+/* A synchronise must not wait for another thread's call, which recounts anyway. */
 void pools_recount(void) {
-    if (!pools) return;
+    if (!pools || pthread_mutex_trylock(&lock) != 0) return;
     RELAX_CAPTURE;
-    WITH_POOLS;
     for (struct pool *pool = pools; pool; pool = pool->next) recount(pool);
+    pthread_mutex_unlock(&lock);
 }
 
 void pool_forget_allocation(struct pool *pool) {
@@ -146,19 +147,34 @@ CUresult check_graph_allocation(uint64_t bytes) {
     return bytes > turn->cap_bytes ? ledger_refuse(bytes) : CUDA_SUCCESS;
 }
 
-CUresult upload_graph(void *graph, CUstream stream) {
-    CHANGING_MEMORY;
-    if (is_capturing(stream)) return CALL(cuGraphUpload, graph, stream);
-    RELAX_CAPTURE;
+/* A pool lets go only of what the card has finished with. */
+static void drain_and_trim(CUstream stream) {
+    CALL(cuStreamSynchronize, stream);
+    trim_all();
+}
+
+/* Sets `excess` to what the graph took, if that is over the cap. */
+static CUresult upload(void *graph, CUstream stream, uint64_t *excess) {
     WITH_POOLS;
     struct pool *pool = find_pool(NULL, current_device());
     if (!pool) return CUDA_OUT_OF_MEMORY;
     uint64_t before = pool->charged;
     CUresult result = CALL(cuGraphUpload, graph, stream);
-    if (growth_fits(pool)) return result;
-    uint64_t asked = pool->charged - before;
-    trim_all_but(NULL);
-    return ledger_refuse(asked);
+    /* If the driver kept what was refused before, asking again must not get it. */
+    pool->over_cap = !growth_fits(pool) || (pool->over_cap && !ledger_left());
+    if (pool->over_cap) *excess = pool->charged > before ? pool->charged - before : pool->charged;
+    return result;
+}
+
+CUresult upload_graph(void *graph, CUstream stream) {
+    if (!own_slot()) return CUDA_OUT_OF_MEMORY;
+    if (is_capturing(stream)) return CALL(cuGraphUpload, graph, stream);
+    RELAX_CAPTURE;
+    uint64_t excess = 0;
+    CUresult result = upload(graph, stream, &excess);
+    if (!excess) return result;
+    drain_and_trim(stream);
+    return ledger_refuse(excess);
 }
 
 static CUresult call_allocate(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream) {
@@ -166,9 +182,8 @@ static CUresult call_allocate(CUdeviceptr *address, size_t size, CUmemoryPool na
                  : CALL(cuMemAllocAsync, address, size, stream);
 }
 
-/* Sets `overshot` if the memory was given but the pool grew by more than the cap allows. */
 static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream,
-                                   bool *overshot) {
+                                   bool *over_cap) {
     CUmemoryPool handle = named;
     uint64_t used = 0;
     if (!handle) CALL(cuDeviceGetMemPool, &handle, current_device());
@@ -180,29 +195,34 @@ static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPo
     if (pool->on_host) return call_allocate(address, size, named, stream);
     recount(pool);
     uint64_t idle = pool->charged > used ? pool->charged - used : 0;
-    if (size > idle && !take_for(pool, round_up(size - idle, POOL_STEP))) return ledger_refuse(size);
+    *over_cap = size > idle && !take_for(pool, round_up(size - idle, POOL_STEP));
+    if (*over_cap) return CUDA_OUT_OF_MEMORY;
     CUresult result = ledger_note_result(call_allocate(address, size, named, stream));
-    *overshot = !growth_fits(pool) && result == CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS && !*overshot && size) {
+    *over_cap = !growth_fits(pool) && result == CUDA_SUCCESS;
+    if (*over_cap) {
+        CALL(cuMemFreeAsync, *address, stream);
+    } else if (result == CUDA_SUCCESS && size) {
         pool->allocations++;
         record_add((struct record){ADDRESS, *address, .pool = pool});
     }
     return result;
 }
 
+/* Not CHANGING_MEMORY: most of these calls change nothing, and a process that made them all the time could
+   never be measured. */
 CUresult allocate_async(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream) {
     if (is_capturing(stream))
         return check_graph_allocation(size) ?: call_allocate(address, size, named, stream);
-    CHANGING_MEMORY;
+    if (!own_slot()) return CUDA_OUT_OF_MEMORY;
     RELAX_CAPTURE;
-    bool overshot = false;
-    CUresult result = allocate_from_pool(address, size, named, stream, &overshot);
-    if (!overshot) return result;
-    /* Its idle memory was in pieces too small. A pool lets go only of what has really been freed. */
-    CALL(cuMemFreeAsync, *address, stream);
-    CALL(cuStreamSynchronize, stream);
-    trim_all();
-    *address = 0;
+    /* Memory whose free is still queued, or that lies idle in small pieces, may make room for a second try.
+     */
+    for (int tries = 0; tries < 2; tries++) {
+        bool over_cap = false;
+        CUresult result = allocate_from_pool(address, size, named, stream, &over_cap);
+        if (!over_cap) return result;
+        drain_and_trim(stream);
+    }
     return ledger_refuse(size);
 }
 
