@@ -314,6 +314,11 @@ class Demo(Hub):
         self.kill(name, how)
         wait_for(self.answers, 60)
 
+    def stop_everything(self):
+        for ticket in self.table.tickets.all():
+            self.table.tickets.leave(ticket.workspace)
+        super().stop_everything()
+
     def networks(self):
         return [name for name in self.podman.run("network", "ls", "--quiet").split() if name != "podman"]
 

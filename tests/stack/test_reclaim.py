@@ -42,8 +42,6 @@ def stack(tmp_path_factory):
 @pytest.fixture
 def hub(stack):
     yield stack
-    for ticket in stack.table.tickets.all():
-        stack.table.tickets.leave(ticket.workspace)
     stack.stop_everything()
 
 
