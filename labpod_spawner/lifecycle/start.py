@@ -21,7 +21,7 @@ from ..host.container import Launch, Site, container_spec, own_network
 from ..host.homes import prepare_home
 from ..host.labels import GRANT, HUB
 from ..host.podman import PodmanRefused
-from ..host.probe import answers
+from ..host.probe import answers, listens_unheard
 from ..host.processes import uptime_s
 from ..store.database import TableError
 from ..store.records import Account, GrantState, Holding, Placed, Ticket, Workspace
@@ -32,6 +32,7 @@ from .stop import release
 PROBE_EVERY_S = 0.025
 INSPECT_EVERY_S = 0.5
 PULL_REPORT_EVERY_S = 2
+UNREACHABLE_AFTER_S = 3
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,15 @@ log = logging.getLogger(__name__)
 class Cancelled(LabPodError):
     def __init__(self) -> None:
         super().__init__("Its start was cancelled.")
+
+
+class Unreachable(StartFailed):
+    def __init__(self, port: int) -> None:
+        super().__init__(
+            "Your server started, but the Hub cannot reach it. Please tell your admin.",
+            f"Connections to 127.0.0.1:{port} do not arrive in the container. Check the firewall, run "
+            "`podman network reload --all`, and check that the server listens on every address.",
+        )
 
 
 @dataclass
@@ -65,7 +75,12 @@ class Start:
                 raise busy
             self._have_image(self.request.image or self.defaults.image)
             with self.machine.claims.claim(workspace):
-                return self._start_claimed(workspace)
+                try:
+                    return self._start_claimed(workspace)
+                except Unreachable as error:
+                    # A Podman that was killed can leave firewall rules behind. A new container has a new port.
+                    log.warning("Trying once more. %s", error.detail)
+                    return self._start_claimed(workspace)
         except LabPodError as error:
             if not isinstance(error, TableError):
                 with suppress(TableError):
@@ -195,7 +210,7 @@ class Start:
     def _wait_for_server(self, holding: Holding, placed: Placed) -> None:
         """The Hub's own probe backs off, and would add about a second."""
         path = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path + "api"
-        began_at = inspected_at = time.monotonic()
+        began_at = inspected_at = heard_at = time.monotonic()
         while not answers(placed.port, path):
             if self.abort.wait(PROBE_EVERY_S):
                 raise Cancelled
@@ -206,6 +221,10 @@ class Start:
                 raise failures.server_failed(holding, self.launch, what, None, output)
             if now - inspected_at > INSPECT_EVERY_S:
                 inspected_at = now
+                if not listens_unheard(placed.pid, self.launch.port):
+                    heard_at = now
+                elif now - heard_at > UNREACHABLE_AFTER_S:
+                    raise Unreachable(placed.port)
                 container = self.machine.podman.inspect(placed.container_id)
                 if not (container and container.running):
                     raise self._ended(

@@ -147,6 +147,19 @@ def test_a_server_that_never_answers_can_be_cancelled_and_otherwise_times_out(hu
     assert "Your server did not answer within 2 s" in hub.start_fails(user)
 
 
+def test_a_container_whose_port_leads_nowhere_is_replaced(hub):
+    user = hub.add_user()
+    with ThreadPoolExecutor(1) as thread, hub.gate.holding(*START_STEPS["started"]) as reached:
+        thread.submit(hub.ask_to_start, user, WHOLE)
+        assert reached.wait(30)
+        first = hub.inspect(user)
+        # In the container's own network, as if a stale rule on the host had sent the packets elsewhere.
+        inside = ["nsenter", f"--net=/proc/{first['State']['Pid']}/ns/net"]
+        subprocess.run([*inside, "iptables", "--append", "INPUT", "--jump", "DROP"], check=True)
+    assert hub.progress(user)[-1].get("ready")
+    assert hub.container(user) != first["Id"]
+
+
 def test_a_double_click_starts_one_container(hub):
     user = hub.add_user("slow-double")
     with ThreadPoolExecutor(2) as threads:
