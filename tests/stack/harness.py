@@ -71,9 +71,10 @@ class Hub:
         return response.json() if response.content else None
 
     def service(self, path, **kwargs):
+        """Without `idle_s`, which runs on, so that two answers can be compared."""
         response = self.request("GET", f"/services/labpod/api/{path}", **kwargs)
         assert response.ok, response.text
-        return response.json()
+        return response.json(object_hook=lambda found: {key: found[key] for key in found if key != "idle_s"})
 
     def add_user(self, name=None):
         name = name or f"user-{uuid.uuid4().hex[:6]}"

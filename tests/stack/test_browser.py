@@ -175,7 +175,7 @@ def test_names_and_commands_stay_text_in_pages(hub, log_in):
 
     page = log_in(hub, "admin")
     page.goto("services/labpod/")
-    page.get_by_role("link", name=user).click()
+    page.get_by_role("link", name=user).first.click()
     expect(page.locator("h1")).to_contain_text(user)
     expect(page.locator("#labpod-usage")).to_contain_text("<script>alert(2)</script>")
     expect(page.locator("main img, main script")).to_have_count(0)

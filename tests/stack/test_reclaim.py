@@ -71,7 +71,8 @@ def test_jupyterlab_shows_vram_and_the_warning_and_an_idle_card_is_kept_once_the
     expect(toast(page, "asked for 2,048 MB")).to_be_visible()
 
     toast(page, "Your GPU is idle").get_by_text("I still need it").click(timeout=60_000)
-    wait_for(lambda: hub.workspace(user)["notices"] == [] and hub.workspace(user)["idle_s"] < IDLE_S / 2)
+    wait_for(lambda: hub.workspace(user)["notices"] == [])
+    assert hub.request("GET", f"/services/labpod/api/workspaces/{user}").json()["idle_s"] < IDLE_S / 2
     expect(toast(page, "Your GPU is idle")).to_be_visible(timeout=60_000)
 
     # The tab stays open, and the kernel still holds its memory.
