@@ -37,7 +37,9 @@ class Reclaimer:
             assert holding.placed
             warned = machine.deadlines.get(name, ())
             # Nothing is stopped on an answer that is seconds old.
-            ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S, machine.policy.unopened_timeout / 2)
+            policy = machine.policy.for_groups(holding.workspace.account.groups)
+            shortest_s = min(policy.unopened_timeout, policy.idle_gpu_timeout or policy.unopened_timeout)
+            ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S, shortest_s / 4)
             active[name] = self._idleness.active_at(holding, holding.placed, ask_after_s=ask_after_s)
             if active[name] > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S:
                 self._reported_at[name] = active[name]
@@ -47,7 +49,6 @@ class Reclaimer:
             if holding.from_queue and self._idleness.was_used(holding):
                 machine.table.mark_opened(holding)
                 holding = replace(holding, from_queue=False)
-            policy = machine.policy.for_groups(holding.workspace.account.groups)
             tenure = Tenure(
                 now - active[name], now - holding.leased_at, is_wanted(holding, waiting), holding.from_queue
             )

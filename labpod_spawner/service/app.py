@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from typing import Any
 
 from jinja2 import FileSystemLoader, PrefixLoader
 from jupyterhub._data import DATA_FILES_PATH
@@ -19,6 +20,16 @@ NAMES = r"([^/]+)(?:/([^/]*))?"
 WORKSPACE = "workspaces/" + NAMES
 
 log = logging.getLogger(__name__)
+
+
+class LoginCallback(HubOAuthCallbackHandler):
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        """Two pages that log in at once overwrite each other's state cookie. The loser just starts again."""
+        if "oauth state" in str(kwargs.get("exc_info", "  ")[1]).lower():
+            wanted = self.hub_auth.get_next_url(self.get_argument("state", ""))
+            self.redirect(wanted or self.hub_auth.base_url)
+        else:
+            super().write_error(status_code, **kwargs)
 
 
 def make_app(observer: Observer, published: Published, base_url: str) -> Application:
@@ -47,7 +58,7 @@ def make_app(observer: Observer, published: Published, base_url: str) -> Applica
             (prefix + "parts/", pages.Overview, part_only),
             (prefix + "parts/home", pages.Home, part_only),
             (prefix + "parts/" + WORKSPACE, pages.Detail, part_only),
-            (prefix + "oauth_callback", HubOAuthCallbackHandler),
+            (prefix + "oauth_callback", LoginCallback),
         ],
         default_handler_class=api.Unknown,
         # After a restart each page logs in again by itself, through the Hub.

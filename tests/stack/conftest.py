@@ -47,7 +47,10 @@ def log_in(browser):
     def as_user(hub, user, **options):
         contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
         contexts[-1].on("weberror", lambda error: "/lab" in error.page.url or errors.append(error.error))
-        return hub.log_in(contexts[-1].new_page(), user)
+        page = hub.log_in(contexts[-1].new_page(), user)
+        if options.get("java_script_enabled", True):
+            page.wait_for_selector("#labpod-workspaces li")
+        return page
 
     yield as_user
     for context in contexts:

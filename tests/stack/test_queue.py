@@ -85,7 +85,11 @@ def test_from_a_full_machine_to_an_automatic_start_with_the_browser_closed(hub, 
     page = ask_in_browser(hub, log_in, user, 2)
     page.get_by_role("button", name="Wait in line", exact=True).click()
     expect(page.locator("#labpod-place")).to_contain_text("You are number 1 in the queue for 2 whole GPUs")
+    with page.expect_response("**/oauth_callback*"):
+        hub.restart("service")
+    page.wait_for_timeout(2000)
     page.get_by_role("button", name="Leave the queue").click()
+    expect(page.locator("#labpod-start")).to_be_visible()
     expect(page.locator("#labpod-place")).to_have_count(0)
     page.click("#labpod-start")
     page.get_by_role("button", name="Wait in line", exact=True).click()

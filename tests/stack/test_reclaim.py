@@ -83,12 +83,17 @@ def test_jupyterlab_shows_vram_and_the_warning_and_an_idle_card_is_kept_once_the
 
 
 def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
-    trainers = [member(hub, "idlers", options) for options in ({"gpu_mode": "shared"}, {"size": "light"})]
-    for user in trainers:
+    workers = [hub.add_user() for _ in range(4)]
+    for user, options in zip(
+        workers, ({"gpu_mode": "shared"}, {"size": "light"}, whole(), whole()), strict=True
+    ):
+        hub.start(user, options)
+    for user in workers[:2]:
         hub.popen(user, "python3", "-c", TRAINING)
-    sleeper, cruncher = member(hub, "idlers", whole()), member(hub, "idlers", whole())
-    hub.kernel(sleeper).start("import time; time.sleep(1000)")
-    hub.popen(cruncher, "python3", "-c", "while True: pass")
+    hub.kernel(workers[2]).start("import time; time.sleep(1000)")
+    hub.popen(workers[3], "python3", "-c", "while True: pass")
+    wait_for(lambda: all(hub.workspace(user)["vram_used_mb"] for user in workers[:2]))
+    hub.api("POST", "groups/idlers/users", json={"users": workers})
     idler = hub.add_user()
     hub.start(idler, {"gpu_mode": "none"})
 
@@ -106,7 +111,6 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
             wait_for(lambda: hub.is_stopped(idler), 90)
         finally:
             process.kill()
-    workers = [*trainers, sleeper, cruncher]
     assert [hub.server(user)["ready"] for user in workers] == [True] * 4
     assert [hub.webhook.kinds_for(user) for user in workers] == [[]] * 4
 

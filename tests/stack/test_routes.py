@@ -95,3 +95,8 @@ def test_a_login_cookie_alone_opens_no_route_to_another_site_and_large_bodies_ar
     from_elsewhere = {"Sec-Fetch-Mode": "cors", "Sec-Fetch-Site": "cross-site"}
     assert page.request.get(f"{hub.url}{API}/workspaces", headers=from_elsewhere).status == 403
     assert hub.request("GET", f"{API}/workspaces", data=b"x" * 20000).status_code == 400
+
+
+def test_a_login_that_lost_a_race_with_another_starts_again(hub, log_in):
+    page = log_in(hub, hub.add_user())
+    assert page.goto("services/labpod/oauth_callback?code=old&state=overwritten").status == 200
