@@ -8,7 +8,7 @@ from ..store.records import Holding, Placed
 from .machine import Machine
 
 # Of one core. An idle JupyterLab with an open tab takes a few hundredths.
-NOTABLE_CPU = 0.2
+NOTABLE_CPU = 0.1
 CPU_WINDOW_S = 3
 # A server is still loading for a moment after it first answers.
 SETTLING_S = 5

@@ -125,11 +125,11 @@ def test_usage_is_attributed_to_each_tenant_of_a_card(hub):
     def used_mb():
         return [hub.workspace(user)["vram_used_mb"] for user in (first, second)]
 
-    wait_for(lambda: used_mb() == [1200, 3900], 3)  # Each context takes 200 MB.
+    wait_for(lambda: used_mb() == [1200, 3900])  # Each context takes 200 MB.
     card = hub.gpus()[0]
     assert (card["state"], card["granted_mb"], card["used_mb"]) == ("shared", 2 * 20288, 5100)
     holders[1].communicate()
-    wait_for(lambda: used_mb() == [1200, 700], 3)
+    wait_for(lambda: used_mb() == [1200, 700])
 
 
 def test_a_hub_restart_keeps_the_workspace_and_its_kernel(hub):
