@@ -109,11 +109,15 @@ static void *churn(void *seed_and_rounds) {
 static void run_threads(void) {
     pthread_t threads[WORKERS];
     unsigned plans[WORKERS][2];
+    /* With half the cap taken, the largest size is refused however the threads interleave. */
+    handle ballast;
+    MUST(cuMemAlloc_v2(&ballast, 2048 * MIB));
     for (int index = 0; index < WORKERS; index++) {
         plans[index][0] = index, plans[index][1] = ROUNDS;
         pthread_create(&threads[index], NULL, churn, plans[index]);
     }
     for (int index = 0; index < WORKERS; index++) pthread_join(threads[index], NULL);
+    MUST(cuMemFree_v2(ballast));
     if (!refusals) fputs("nothing was refused, so the cap was never reached\n", stderr), exit(1);
 }
 
