@@ -11,7 +11,9 @@ from ..simulator.build import BuildError
 from ..simulator.hostfile import HostFileError
 from . import status
 from .demo import command as demo
+from .doctor import command as doctor
 from .errors import CommandError
+from .init import command as init
 from .selftest import command as selftest
 
 
@@ -21,7 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("labpod-spawner"))
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in {"demo": demo, "status": status, "selftest": selftest}.items():
+    modules = {"demo": demo, "init": init, "doctor": doctor, "status": status, "selftest": selftest}
+    for name, module in modules.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Card:
-    """`slices` holds only isolated ones, so a card in MIG mode may have none."""
+    """`slices` holds only isolated ones, so a card in MIG mode may have none. `split_profiles` names the rest."""
 
     uuid: str
     index: int
@@ -45,6 +46,7 @@ class Card:
     nvlink_peers: frozenset[str] = frozenset()
     healthy: bool = True
     processes: tuple[Process, ...] | None = ()
+    split_profiles: tuple[str, ...] = ()
 
     @property
     def usable_mb(self) -> int:
@@ -58,6 +60,10 @@ class Inventory:
 
     cards: tuple[Card, ...] = ()
     fault: str | None = None
+
+    @cached_property
+    def by_uuid(self) -> dict[str, tuple[Card, Card | Slice]]:
+        return {device.uuid: (card, device) for card, device in self.devices()}
 
     def devices(self) -> Iterator[tuple[Card, Card | Slice]]:
         """Every card and slice, each with the card that it is on."""

@@ -8,6 +8,7 @@ owed most is never held, so the card never idles while there is work.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 # A workspace with unfinished work for this much of the time would use more of the card if it could.
 BACKLOGGED = 0.75
@@ -25,7 +26,7 @@ class Demand:
     busy: Sequence[float] = ()
     held_back: bool = False
 
-    @property
+    @cached_property
     def wants_more(self) -> bool:
         return self.held_back or any(part >= BACKLOGGED for part in self.busy)
 

@@ -1,7 +1,11 @@
-"""What the service reports, and the protocol through which an engine supplies it."""
+"""What the service reports, and the protocol through which an engine supplies it.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+Clocks are left out of comparisons, so that two statuses differ only if an open page must be drawn again.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from .grant import Defaults, Grant, Limits
@@ -36,19 +40,21 @@ class Refusal:
 
     asked_mb: int
     left_mb: int
-    age_s: float
+    age_s: float = field(compare=False)
+    at_ns: int = 0
 
 
 @dataclass(frozen=True)
 class Activity:
     """What watching a workspace over time adds. `history_mb` is its peak VRAM in each step, oldest first."""
 
-    history_mb: tuple[int | None, ...] = ()
+    history_mb: tuple[int | None, ...] = field(default=(), compare=False)
+    peak_mb: int | None = None
     jumped_to_full: bool = False
     refusal: Refusal | None = None
-    seen_at: float = 0
+    seen_at: float = field(default=0, compare=False)
     # A process with no figure for its work counts as working.
-    gpu_worked_at: float = 0
+    gpu_worked_at: float = field(default=0, compare=False)
     cards_worth: float = 0
     busy_cards: float | None = None
 
@@ -73,7 +79,7 @@ class Place:
 
     position: int
     request: Request
-    waited_s: float
+    waited_s: float = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -93,9 +99,9 @@ class WorkspaceStatus:
     activity: Activity = Activity()
     place: Place | None = None
     notices: tuple[Notice, ...] = ()
-    idle_s: float | None = None
+    idle_s: float | None = field(default=None, compare=False)
 
-    @property
+    @cached_property
     def busy_percent(self) -> int | None:
         """Of one card's time, averaged over its cards."""
         percents = [process.busy_percent for process in self.processes or ()]
@@ -105,7 +111,7 @@ class WorkspaceStatus:
             return None
         return min(100, sum(each or 0 for each in percents) // len(self.devices))
 
-    @property
+    @cached_property
     def processes(self) -> list[Process] | None:
         """Largest first. One that uses several devices is there once for each."""
         if any(device.processes is None for device in self.devices):
@@ -113,7 +119,7 @@ class WorkspaceStatus:
         found = [process for device in self.devices for process in device.processes or ()]
         return sorted(found, key=lambda process: (-(process.used_mb or 0), process.pid))
 
-    @property
+    @cached_property
     def vram_used_mb(self) -> int | None:
         used = [device.used_mb for device in self.devices]
         if not used or None in used:
@@ -122,12 +128,10 @@ class WorkspaceStatus:
 
 
 def device_use(grant_id: str, grant: Grant, inventory: Inventory) -> tuple[DeviceUse, ...]:
-    found = {device.uuid: (card, device) for card, device in inventory.devices()}
-
     def use(uuid: str) -> DeviceUse:
-        if uuid not in found:
+        if uuid not in inventory.by_uuid:
             return DeviceUse(uuid, None, None)
-        card, device = found[uuid]
+        card, device = inventory.by_uuid[uuid]
         if device.processes is None:
             return DeviceUse(uuid, card.index, None)
         return DeviceUse(uuid, card.index, tuple(p for p in device.processes if p.grant_id == grant_id))
@@ -145,16 +149,20 @@ class Observer(Protocol):
     def warnings(self) -> Sequence[str]:
         """What the admin should see to."""
 
+    def stamp(self) -> object:
+        """Cheap to get. While it stays equal, so does everything below."""
+
     def pool(self) -> Pool:
         """The machine as it is now."""
 
     def pool_for(self, user: str, server: str) -> Pool:
         """What the queue leaves for that workspace."""
 
-    def workspaces(self, user: str | None = None) -> list[WorkspaceStatus]:
-        """One user's workspaces, or everyone's."""
+    def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
+        """Those users' workspaces, or everyone's."""
 
-    def usage(self, since_day: str) -> list[DayUse]: ...
+    def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
+        """One user's or everyone's. Unless `daily`, the days are added up."""
 
     def drained(self) -> Mapping[str, str]:
         """Why each card that is out of service is."""

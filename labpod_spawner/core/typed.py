@@ -110,3 +110,7 @@ def _at_least(amount: Fraction, least: float, allowed: str) -> float:
     if not least <= float(amount) < 2**53:
         raise ValueError(allowed)
     return int(amount) if amount.denominator == 1 else float(amount)
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))

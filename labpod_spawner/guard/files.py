@@ -80,6 +80,7 @@ class GuardFiles:
         self._ledger = self._open(folder / "ledger", os.O_RDONLY)
         self._turn = self._open(folder / "turn", os.O_WRONLY)
         self._measured: dict[int, bytes] = {}
+        self._last: tuple[bytes, Ledger | None] = b"", None
 
     def _open(self, path: Path, flags: int) -> int:
         descriptor = os.open(path, flags)
@@ -87,10 +88,15 @@ class GuardFiles:
         return descriptor
 
     def read(self) -> Ledger:
-        content = os.pread(self._ledger, _LEDGER_BYTES, 0).ljust(_LEDGER_BYTES, b"\0")
-        slots_used, *figures = _LEDGER_HEAD.unpack_from(content)
-        slots = content[_LEDGER_HEAD.size : _LEDGER_HEAD.size + min(slots_used, SLOTS) * _SLOT.size]
-        return Ledger(list(map(Slot._make, _SLOT.iter_unpack(slots))), *figures)
+        """The same object for as long as the file is the same."""
+        before, ledger = self._last
+        if ledger is None or os.pread(self._ledger, len(before), 0) != before:
+            content = os.pread(self._ledger, _LEDGER_BYTES, 0).ljust(_LEDGER_BYTES, b"\0")
+            slots_used, *figures = _LEDGER_HEAD.unpack_from(content)
+            content = content[: _LEDGER_HEAD.size + min(slots_used, SLOTS) * _SLOT.size]
+            ledger = Ledger(list(map(Slot._make, _SLOT.iter_unpack(content[_LEDGER_HEAD.size :]))), *figures)
+            self._last = content, ledger
+        return ledger
 
     def write_deadlines(self, paced_until_ns: int, held_until_ns: int) -> None:
         os.pwrite(self._turn, _DEADLINES.pack(paced_until_ns, held_until_ns), _TURN_HEAD.size)

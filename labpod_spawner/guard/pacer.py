@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..core.shares import Demand, Shares
-from .files import GuardFiles
+from .files import GuardFiles, Ledger
 
 MS = 1_000_000
 CONTENDED_TICK_S = 0.005
@@ -15,6 +15,7 @@ CONTENDED_FOR_NS = 2000 * MS
 # If we die, a hold lapses after this, and then the pacing.
 HOLD_LEASE_NS = 200 * MS
 PACE_LEASE_NS = 2000 * MS
+REST_STEP_NS = 500 * MS
 # A guard reports every millisecond. One that has been silent for longer than this has stopped or died.
 SILENCE_NS = 30 * MS
 
@@ -31,10 +32,17 @@ class Tenant:
     held_until_ns: int = 0
     active_ns: int = 0
     seen: dict[int, tuple[int, int, float]] = field(default_factory=dict)
+    # Its ledger, if it was found to be doing nothing. Until that changes there is nothing to work out.
+    at_rest: tuple[Ledger, Demand] | None = None
+
+    def still_rests(self) -> bool:
+        return self.at_rest is not None and not self.held_until_ns and self.at_rest[0] is self.files.read()
 
     def demand(self, now_ns: int, step_ns: int) -> Demand:
-        seen, held_back = {}, False
-        for index, slot in enumerate(self.files.read().slots):
+        ledger, seen, held_back = self.files.read(), {}, False
+        if self.at_rest and self.at_rest[0] is ledger:
+            return self.at_rest[1]
+        for index, slot in enumerate(ledger.slots):
             busy_ns, sampled_ns, busy = self.seen.get(index, (0, 0, 0.0))
             if slot.sampled_ns > sampled_ns:
                 # A guard does not report while it idles, so its last report may be long before this step.
@@ -47,7 +55,9 @@ class Tenant:
             if abs(now_ns - slot.waited_ns) < SILENCE_NS:
                 held_back, self.active_ns = True, now_ns
         self.seen = seen
-        return Demand(self.percent, [busy for _, _, busy in seen.values()], held_back)
+        demand = Demand(self.percent, [busy for _, _, busy in seen.values()], held_back)
+        self.at_rest = None if held_back or any(demand.busy) else (ledger, demand)
+        return demand
 
     def tell(self, now_ns: int, *, held: bool) -> None:
         """Writes only on a change, or to renew a lease."""
@@ -69,6 +79,7 @@ class _Card:
     shares: Shares = field(default_factory=Shares)
     stepped_ns: int = 0
     wait_s: float = 0
+    rested_ns: int = 0
 
 
 class Pacer:
@@ -102,6 +113,13 @@ def _step(card: _Card, tenants: list[Tenant]) -> None:
     if step_ns <= card.wait_s * 1e9:
         return
     card.stepped_ns = now_ns
+    # Where nobody works, all that is left is to let debts fade and to renew the leases.
+    if card.wait_s == QUIET_TICK_S and all(tenant.still_rests() for tenant in tenants):
+        card.rested_ns += step_ns
+        if card.rested_ns < REST_STEP_NS:
+            return
+        step_ns = card.rested_ns
+    card.rested_ns = 0
     demands = {tenant.name: tenant.demand(now_ns, step_ns) for tenant in tenants}
     held = card.shares.step(demands, step_ns / 1e9)
     for tenant in tenants:

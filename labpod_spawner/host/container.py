@@ -37,6 +37,7 @@ class Launch:
     network: str | None = None
     capabilities: Sequence[str] = ()
     pids_limit: int = 4096
+    home_lasts: bool = True
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
         ]
     volumes = {}
     mounts += [bind(source, target, read_only=False) for source, target in launch.team_mounts.items()]
-    if site.home.folder:
+    if not launch.home_lasts:
+        mounts.append({"type": "tmpfs", "source": "tmpfs", "target": launch.home_path, "mode": "1777"})
+    elif site.home.folder:
         # `chown` gives a new folder to the container's user. It walks the whole tree, so only then.
         mounts.append(bind(site.home.folder, launch.home_path, read_only=False, chown=site.home.is_new))
     else:
@@ -92,6 +95,8 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
         "shm_size": holding.limits.shm_mb * MB,
         # Without an init, SIGTERM is ignored and each stop waits for SIGKILL.
         "init": True,
+        # The docker-stacks images' check runs Python every 3 s, which would make an idle workspace look busy.
+        "healthcheck": {"Test": ["NONE"]},
         # SELinux would otherwise deny the GPU's device nodes and the Hub's socket.
         "security_opt": ["disable"],
         "no_new_privileges": True,
@@ -119,6 +124,8 @@ def _environment(holding: Holding, launch: Launch, site: Site) -> dict[str, str]
     limits = holding.limits
     return {
         "HOME": launch.home_path,
+        # Their tini would warn that it is not the first process.
+        "TINI_SUBREAPER": "1",
         **(SHARE_ENVIRONMENT if holding.grant.mode == "shared" else {}),
         **launch.environment,
         "MEM_LIMIT": str(limits.memory_mb * MB),

@@ -1,10 +1,7 @@
 """Cards that are out of service, with a file for each. A fault lasts until a reboot, and a drain beyond it."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-
-from ..core.inventory import Inventory
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -29,8 +26,3 @@ class Faults:
                 if not boot or boot == _BOOT_ID.read_text():
                     found[path.name] = what
         return found
-
-    def applied_to(self, inventory: Inventory) -> Inventory:
-        out = self.reasons()
-        cards = (replace(card, healthy=False) if card.uuid in out else card for card in inventory.cards)
-        return replace(inventory, cards=tuple(cards))

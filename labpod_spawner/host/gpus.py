@@ -50,5 +50,8 @@ class Gpus:
         with self._changed:
             if inventory.fault and inventory.fault != self._inventory.fault:
                 log.error("%s. No GPU is granted until nvidia-smi works again.", inventory.fault)
-            self._inventory, self._read_at, self._reading_since = inventory, began_at, None
+            # The same object again tells callers at no cost that nothing has changed.
+            if inventory != self._inventory:
+                self._inventory = inventory
+            self._read_at, self._reading_since = began_at, None
             self._changed.notify_all()

@@ -7,7 +7,8 @@ import asyncio
 import os
 import socket
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -45,19 +46,30 @@ def replace_file(path: Path, content: bytes) -> None:
         Path(temporary).unlink(missing_ok=True)
 
 
-def listen(folder: Path) -> socket.socket:
-    """Running workspaces mount the folder, so they find the new socket after a Hub restart."""
-    path = folder / "hub.sock"
-    path.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    # A socket's address holds only 107 bytes, and the folder's own path may be longer.
+@contextmanager
+def _socket_path(folder: Path) -> Iterator[str]:
+    """A socket's address holds only 107 bytes, and the folder's own path may be longer."""
     directory = os.open(folder, os.O_PATH)
     try:
-        listener.bind(f"/proc/self/fd/{directory}/{path.name}")
+        yield f"/proc/self/fd/{directory}/hub.sock"
     finally:
         os.close(directory)
-    path.chmod(0o666)
+
+
+def listen(folder: Path) -> socket.socket:
+    """Running workspaces mount the folder, so they find the new socket after a Hub restart."""
+    listener = socket.socket(socket.AF_UNIX)
+    with _socket_path(folder) as path:
+        Path(path).unlink(missing_ok=True)
+        listener.bind(path)
+        os.chmod(path, 0o666)
     return listener
+
+
+def hub_listens(folder: Path) -> bool:
+    with suppress(OSError), _socket_path(folder) as path, socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(path) == 0
+    return False
 
 
 async def relay_to_hub(listener: socket.socket, hub_bind_url: str) -> asyncio.AbstractServer:

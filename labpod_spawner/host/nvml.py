@@ -85,6 +85,14 @@ class Nvml:
         return frozenset(peers)
 
 
+def driver_version() -> str | None:
+    """Only after a read has succeeded."""
+    try:
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return None
+
+
 def error_code(error: Any) -> int:
     return int(error.value)
 
@@ -123,7 +131,10 @@ def _card(handle: Any, index: int) -> Card:
     current_and_pending = _optional(pynvml.nvmlDeviceGetMigMode, handle)
     mig = current_and_pending is not None and current_and_pending[0] == pynvml.NVML_DEVICE_MIG_ENABLE
     total_mb, reserved_mb, used_mb = _memory_mb(handle)
-    slices = _slices(handle) if mig else ()
+    instances = _instances(handle) if mig else ()
+    # Compute instances, such as 1c.3g.40gb, share their memory with their siblings.
+    split = tuple(piece.profile for piece in instances if re.match(r"\d+c\.", piece.profile))
+    slices = tuple(piece for piece in instances if piece.profile not in split)
     if used_mb is None and slices and all(piece.used_mb is not None for piece in slices):
         used_mb = sum(piece.used_mb or 0 for piece in slices)
     return Card(
@@ -135,12 +146,13 @@ def _card(handle: Any, index: int) -> Card:
         used_mb=used_mb,
         mig=mig,
         slices=slices,
+        split_profiles=split,
         # A card in MIG mode tells only root, so each slice is asked for its own.
         processes=() if mig else _processes(handle),
     )
 
 
-def _slices(card: Any) -> tuple[Slice, ...]:
+def _instances(card: Any) -> tuple[Slice, ...]:
     slices = []
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
         handle = _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot, absent=_EMPTY_MIG_SLOT)
@@ -148,8 +160,7 @@ def _slices(card: Any) -> tuple[Slice, ...]:
             continue
         profile = pynvml.nvmlDeviceGetName(handle).rpartition("MIG ")[2].lower()
         total_mb, _, used_mb = _memory_mb(handle)
-        # Compute instances, such as 1c.3g.40gb, share their memory with their siblings.
-        if total_mb and not re.match(r"\d+c\.", profile):
+        if total_mb:
             uuid = pynvml.nvmlDeviceGetUUID(handle)
             slices.append(Slice(uuid, profile, total_mb, used_mb, _processes(handle)))
     return tuple(slices)

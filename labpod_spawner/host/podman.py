@@ -14,6 +14,7 @@ from podman.errors import APIError, ImageNotFound, NotFound
 from urllib3.exceptions import HTTPError
 
 from ..core.errors import StartFailed
+from ..core.typed import version_numbers
 
 CALL_TIMEOUT_S = 120
 STOP_GRACE_S = 10
@@ -55,6 +56,7 @@ class Engine:
     cgroup_controllers: tuple[str, ...]
     rootless_network: str | None
     storage_dir: str
+    version: tuple[int, ...]
 
 
 def default_url() -> str:
@@ -91,6 +93,7 @@ class Podman:
             tuple(host.get("cgroupControllers") or ()),
             rootless_network if host["security"]["rootless"] else None,
             info["store"]["graphRoot"],
+            version_numbers(info["version"]["Version"]),
         )
 
     def create_network(self, name: str, labels: Mapping[str, str]) -> None:
@@ -131,9 +134,11 @@ class Podman:
                     layers[event.get("id", "")] = current
                 yield sum(layers.values())
 
-    def containers(self, label: str, value: str) -> list[Container]:
+    def containers(self, label: str, value: str | None) -> list[Container]:
+        """A value of None is any."""
+        wanted = label if value is None else f"{label}={value}"
         with self._asking():
-            listed = self._client.containers.list(all=True, filters=[f"label={label}={value}"])
+            listed = self._client.containers.list(all=True, filters=[f"label={wanted}"])
         return [_from_list(each.attrs) for each in listed]
 
     def inspect(self, container_id: str) -> Container | None:

@@ -6,48 +6,77 @@ import signal
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
+from typing import NamedTuple
 
 from ..core.inventory import Inventory, Process
 
 MAX_NAME_LENGTH = 120
 MAX_READ_BYTES = 32 * 1024
+FACTS_LAST_S = 30
 
 
-def attribute(inventory: Inventory, by_container: Mapping[str, str], by_pid: Mapping[int, str]) -> Inventory:
-    """Fill in each process's grant, from its container's id or its container's first process."""
+class _Facts(NamedTuple):
+    name: str
+    inner_pid: int | None
+    home: str | None
+    read_at: float
 
-    def place(process: Process) -> Process:
-        status = _status(process.pid)
-        return replace(
-            process,
-            name=_command(process.pid) or status.get("Name", ""),
-            inner_pid=int(status["NSpid"].split()[-1]) if "NSpid" in status else None,
-            grant_id=_grant_of(process.pid, by_container, by_pid),
+
+class Attribution:
+    """Fills in each process's name and grant. /proc is slow to read, so what it said is kept for a while."""
+
+    def __init__(self) -> None:
+        self._facts: dict[int, _Facts] = {}
+
+    def apply(
+        self, inventory: Inventory, by_container: Mapping[str, str], by_pid: Mapping[int, str]
+    ) -> Inventory:
+        """A grant is given by its container's id, and by its container's first process."""
+        now, facts = time.monotonic(), {}
+        by_namespace = cache(lambda: {pid_namespace(first): grant for first, grant in by_pid.items()})
+
+        def place(process: Process) -> Process:
+            known = self._facts.get(process.pid)
+            if known is None or now - known.read_at > FACTS_LAST_S:
+                known = _read_facts(process.pid, now)
+            facts[process.pid] = name, inner_pid, home, _ = known
+            grant_id = home and (by_namespace() if home.startswith("pid:") else by_container).get(home)
+            return Process(
+                process.pid, process.used_mb, process.compute, name, inner_pid, grant_id, process.busy_percent
+            )
+
+        def placed(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:
+            return processes and tuple(map(place, processes))
+
+        cards = tuple(
+            replace(
+                card,
+                processes=placed(card.processes),
+                slices=tuple(replace(piece, processes=placed(piece.processes)) for piece in card.slices),
+            )
+            for card in inventory.cards
         )
-
-    def placed(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:
-        return processes and tuple(map(place, processes))
-
-    cards = tuple(
-        replace(
-            card,
-            processes=placed(card.processes),
-            slices=tuple(replace(piece, processes=placed(piece.processes)) for piece in card.slices),
-        )
-        for card in inventory.cards
-    )
-    return replace(inventory, cards=cards)
+        self._facts = facts
+        return replace(inventory, cards=cards)
 
 
-def _grant_of(pid: int, by_container: Mapping[str, str], by_pid: Mapping[int, str]) -> str | None:
+def _read_facts(pid: int, now: float) -> _Facts:
+    status = dict(re.findall(r"^(Name|NSpid):\s*(.*)$", read_proc(pid, "status"), re.M))
+    inner_pid = int(status["NSpid"].split()[-1]) if "NSpid" in status else None
+    return _Facts(_command(pid) or status.get("Name", ""), inner_pid, _home_of(pid), now)
+
+
+def _home_of(pid: int) -> str | None:
+    """Its container's id. Rootless Podman on cgroup v1 gives a container no cgroup, but still a pid namespace."""
     if found := re.search(r"libpod-([0-9a-f]{64})", read_proc(pid, "cgroup")):
-        return by_container.get(found[1])
-    # Rootless Podman on cgroup v1 gives a container no cgroup, but it still has its own pid namespace.
+        return found[1]
     namespace = pid_namespace(pid)
-    if namespace is None or namespace == pid_namespace(os.getpid()):
-        return None
-    return next((grant for first, grant in by_pid.items() if pid_namespace(first) == namespace), None)
+    return None if namespace == pid_namespace(os.getpid()) else namespace
+
+
+def exists(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}")
 
 
 def pid_namespace(pid: int) -> str | None:
@@ -59,15 +88,10 @@ def pid_namespace(pid: int) -> str | None:
 
 def read_proc(pid: int, name: str) -> str:
     try:
-        with Path(f"/proc/{pid}/{name}").open("rb") as file:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read(MAX_READ_BYTES).decode(errors="replace")
     except OSError:
         return ""
-
-
-def _status(pid: int) -> dict[str, str]:
-    lines = (line.partition(":") for line in read_proc(pid, "status").splitlines())
-    return {key: value.strip() for key, _, value in lines}
 
 
 def _command(pid: int) -> str:
@@ -98,7 +122,7 @@ def kill_in_container(pid: int, container_id: str, first_pid: int) -> bool:
     except ProcessLookupError:
         return False
     try:
-        if not _grant_of(pid, {container_id: container_id}, {first_pid: container_id}):
+        if _home_of(pid) not in {container_id, pid_namespace(first_pid)} - {None}:
             return False
         signal.pidfd_send_signal(handle, signal.SIGKILL)
     except ProcessLookupError:

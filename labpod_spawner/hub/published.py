@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from ..core.frozen import from_json
 from ..core.grant import Defaults
@@ -21,7 +22,7 @@ class Published:
     home_root: str | None = None
     notice_webhook: str | None = None
     template_paths: tuple[str, ...] = ()
-    template_vars: dict[str, str] = field(default_factory=dict)
+    template_vars: dict[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

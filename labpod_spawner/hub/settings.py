@@ -96,7 +96,8 @@ class LabPod(Configurable):
     exclude_gpus = Setting(
         list_of(_device),
         [],
-        help="Cards and slices never granted: UUIDs, indices or name patterns, such as [0, 'T400*'].",
+        help="Cards and slices never granted: UUIDs, indices or name patterns, such as [0, 'T400*']. "
+        "Indices can change at a reboot.",
     )
     max_memory_gb = Setting(
         optional(lambda value: typed.gigabytes(value, MIN_MEMORY_GB)),

@@ -1,5 +1,6 @@
 """`use_labpod(c)`. It adds to what the admin configured, and replaces none of it."""
 
+import json
 import logging
 import os
 import sys
@@ -50,16 +51,20 @@ def use_labpod(c: Config) -> None:
         hub.update_config = complete_then_update  # type: ignore[method-assign]
 
 
-def _complete(config: Config) -> None:
+def checked(config: Config) -> tuple[LabPod, LabPodSpawner]:
     """Raises TraitError for a wrong setting, which stops the Hub before it has written anything."""
     check_names(config, LabPod, LabPodSpawner)
-    settings, spawner = LabPod(config=config), LabPodSpawner(config=config)
-    hub = config.JupyterHub
-    if hub.get("internal_ssl") is True:
+    if config.JupyterHub.get("internal_ssl") is True:
         raise TraitError(
             "c.JupyterHub.internal_ssl must be False: labpod-spawner reaches workspaces only over loopback "
             "and a unix socket. For HTTPS to browsers, set c.JupyterHub.ssl_cert and ssl_key."
         )
+    return LabPod(config=config), LabPodSpawner(config=config)
+
+
+def _complete(config: Config) -> None:
+    settings, spawner = checked(config)
+    hub = config.JupyterHub
     if not isinstance(hub.get("cleanup_servers"), bool):
         hub.cleanup_servers = False
     hub.template_paths = list(dict.fromkeys([*_value(hub, "template_paths", []), str(TEMPLATES)]))
@@ -87,7 +92,7 @@ def _service(settings: LabPod, spawner: LabPodSpawner, hub: Config) -> dict[str,
         home_root=spawner.home_root,
         template_paths=tuple(os.path.abspath(path) for path in hub.template_paths),
         template_vars={
-            name: value for name, value in _value(hub, "template_vars", {}).items() if isinstance(value, str)
+            name: value for name, value in _value(hub, "template_vars", {}).items() if _is_plain(value)
         },
     )
     inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ}
@@ -100,6 +105,14 @@ def _service(settings: LabPod, spawner: LabPodSpawner, hub: Config) -> dict[str,
         # Each login gets only the part of these that its user has.
         "oauth_client_allowed_scopes": ["servers", "admin-ui", "read:metrics"],
     }
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _add_roles(hub: Config) -> None:

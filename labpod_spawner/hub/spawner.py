@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from .options import OptionsMixin
 from .progress import Progress
 from .runtime import Runtime
 from .traits import Setting, optional
+
+ANSWER_AGAIN_S = 3
 
 
 class LabPodSpawner(OptionsMixin):
@@ -61,12 +64,14 @@ class LabPodSpawner(OptionsMixin):
     team_mounts = Setting(
         traits.team_mounts,
         {},
-        help="Folders that a Hub group's members can write, such as {'vision': {'/srv/vision': '/team'}}.",
+        help="Folders that a Hub group's members can write, such as {'vision': {'/srv/vision': '/team'}}. "
+        "Make each with mode 2775. Members' workspaces get its group, and umask 002.",
     )
     host_users = Setting(
         traits.flag,
         False,
-        help="Run each workspace as the Unix account of its user's name, in that account's home or in home_root.",
+        help="Run each workspace as the Unix account of its user's name, in that account's home or in home_root. "
+        "It needs rootful Podman, and a uid from 1000.",
     )
     network = Setting(
         optional(traits.matching(r"[A-Za-z0-9][\w.-]*", "the name of a Podman network")),
@@ -130,6 +135,7 @@ class LabPodSpawner(OptionsMixin):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self._boot_timeout_s: int | None = None
         self._progress = Progress()
 
     @cached_property
@@ -149,10 +155,11 @@ class LabPodSpawner(OptionsMixin):
     def _defaults(self) -> Defaults:
         return Defaults(self.image, host_memory_mb(), self.mem_limit and self.mem_limit // MB, self.cpu_limit)
 
-    def _launch(self) -> Launch:
+    def _plain_launch(self) -> Launch:
+        """The part that is the same for every user."""
         return Launch(
-            command=[*(self.cmd or ["jupyterhub-singleuser"]), *self.get_args()],
-            environment={name: str(value) for name, value in self.get_env().items() if value is not None},
+            command=[*(self.cmd or ["jupyterhub-singleuser"])],
+            environment={},
             port=self.port,
             cdi_kind=self.cdi_kind,
             home_path=self.home_path,
@@ -161,15 +168,23 @@ class LabPodSpawner(OptionsMixin):
             memory_guarantee_mb=self.mem_guarantee and self.mem_guarantee // MB,
             relay_hub=self.hub_connect_url is None,
             boot_timeout_s=self.http_timeout,
+            as_host_user=self.host_users,
+            network=self.network,
+            capabilities=self.capabilities,
+            pids_limit=self.pids_limit,
+        )
+
+    def _launch(self) -> Launch:
+        plain = self._plain_launch()
+        return replace(
+            plain,
+            command=[*plain.command, *self.get_args()],
+            environment={name: str(value) for name, value in self.get_env().items() if value is not None},
             team_mounts={
                 source: target
                 for group in self.user.groups
                 for source, target in self.team_mounts.get(group.name, {}).items()
             },
-            as_host_user=self.host_users,
-            network=self.network,
-            capabilities=self.capabilities,
-            pids_limit=self.pids_limit,
         )
 
     async def _start_workspace(self, request: Request) -> str:
@@ -182,11 +197,14 @@ class LabPodSpawner(OptionsMixin):
         await runtime.open_kit(self.hub.bind_url)
         start = Start(runtime.machine, *self._workspace, request, self._defaults(), self._launch(), report)
         try:
-            return _url((await runtime.run(start.run)).port)
+            placed = await runtime.run(start.run)
         except asyncio.CancelledError:
             # The thread cleans up by itself. A cancel that waited for it would leave the server marked ready.
             start.abort.set()
             raise
+        # The Hub now asks the server too. If it has died since it answered us, nobody should wait minutes.
+        self._boot_timeout_s, self.http_timeout = self.http_timeout, ANSWER_AGAIN_S
+        return _url(placed.port)
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         async for event in self._progress.follow():
@@ -220,6 +238,7 @@ class LabPodSpawner(OptionsMixin):
     def clear_state(self) -> None:
         super().clear_state()  # type: ignore[no-untyped-call]
         self._progress = Progress()
+        self.http_timeout, self._boot_timeout_s = self._boot_timeout_s or self.http_timeout, None
 
     async def rename(self, old_name: str, new_name: str) -> None:
         account, _ = self._workspace

@@ -3,21 +3,35 @@
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
-from jinja2 import BaseLoader, ChoiceLoader, Environment, FileSystemLoader
+from jinja2 import BaseLoader, ChainableUndefined, ChoiceLoader, Environment, FileSystemLoader
 
 from ..core import history, wording
 
 TEMPLATES = Path(str(files("labpod_spawner.templates")))
 
 
+class _Absent(ChainableUndefined):
+    """An admin's own page.html may use what only the Hub's process has, such as its user's methods."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> "_Absent":  # type: ignore[override]
+        return self
+
+
 def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     loader = ChoiceLoader([*loaders, FileSystemLoader(TEMPLATES)])
     jinja = Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
+        loader=loader,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        undefined=_Absent,
     )
     jinja.filters.update(
         mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
     )
+    jinja.filters.update(outline=history.outline)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

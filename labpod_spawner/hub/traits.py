@@ -139,10 +139,13 @@ def check_names(config: Config, *owners: type[Configurable]) -> None:
         meant = next((name for name in known if name.lower() == section.lower()), None)
         if meant not in (None, section):
             raise TraitError(f"There is no c.{section}. Did you mean c.{meant}?")
+    problems = []
     for section, names in known.items():
         for name in config.get(section, {}):
             if name in names or isinstance(config[section][name], Config):
                 continue
             home = next((f" It belongs to c.{other}." for other in known if name in known[other]), None)
             choices = f" The settings are {listed(sorted(names))}." if len(names) < 30 else ""
-            raise TraitError(f"c.{section} has no setting {name}.{home or suggestion(name, names) + choices}")
+            problems.append(f"c.{section} has no setting {name}.{home or suggestion(name, names) or choices}")
+    if problems:
+        raise TraitError(" ".join(problems))

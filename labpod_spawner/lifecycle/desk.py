@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -36,6 +36,10 @@ class Desk:
     def warnings(self) -> Sequence[str]:
         return self._machine.warnings
 
+    def stamp(self) -> object:
+        machine = self._machine
+        return machine.table.overview(), machine.line(), machine.activity, machine.deadlines, machine.warnings
+
     def pool(self) -> Pool:
         return self._machine.line().as_it_is()
 
@@ -43,8 +47,8 @@ class Desk:
         workspace, _ = self._find(user, server)
         return self._machine.line().pool_for(workspace.account if workspace else Account("", user), server)
 
-    def usage(self, since_day: str) -> list[DayUse]:
-        return self._machine.table.usage.since(since_day)
+    def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
+        return self._machine.table.usage.since(since_day, user, daily)
 
     def drained(self) -> Mapping[str, str]:
         return self._machine.faults.reasons()
@@ -97,39 +101,42 @@ class Desk:
             (pair for pair in self._machine.table.overview(user) if pair[0].server == server), (None, None)
         )
 
-    def workspaces(self, user: str | None = None) -> list[WorkspaceStatus]:
+    def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
         table, now = self._machine.table, time.time()
-        overview = table.overview(user)
-        places = {
-            ticket.workspace.id: (number, ticket) for number, ticket in enumerate(table.tickets.all(), 1)
-        }
-        on_gpus = [holding for _, holding in overview if holding and holding.grant.devices]
-        inventory = self._machine.inventory(on_gpus) if on_gpus else Inventory()
+        overview = [
+            pair
+            for pair in table.overview(next(iter(users)) if users and len(users) == 1 else None)
+            if users is None or pair[0].account.name in users
+        ]
+        live, tickets = table.snapshot()
+        places = {ticket.workspace.id: (number, ticket) for number, ticket in enumerate(tickets, 1)}
+        on_gpus = any(holding and holding.grant.devices for _, holding in overview)
+        inventory = self._machine.inventory(live) if on_gpus else Inventory()
         found = []
         for workspace, holding in overview:
-            status = _stopped(workspace)
-            if holding:
-                status = self._holding(status, holding, inventory, now)
+            status = self._holding(workspace, holding, inventory, now) if holding else _stopped(workspace)
             if workspace.id in places:
                 status = self._in_line(status, *places[workspace.id], now)
             found.append(status)
         return found
 
     def _holding(
-        self, status: WorkspaceStatus, holding: Holding, inventory: Inventory, now: float
+        self, workspace: Workspace, holding: Holding, inventory: Inventory, now: float
     ) -> WorkspaceStatus:
         machine = self._machine
         active_at = machine.active_at.get(holding.id, holding.active_at)
         near = machine.deadlines.get(holding.id, ())
-        return replace(
-            status,
+        return WorkspaceStatus(
+            workspace.account.name,
+            workspace.server or "",
             state=_SHOWN_STATE[holding.state],
-            waiting=False,
+            request=workspace.request,
+            message=workspace.message,
             grant=holding.grant,
             limits=holding.limits,
             unapplied_limits=holding.placed.unapplied_limits if holding.placed else (),
             devices=device_use(holding.id, holding.grant, inventory),
-            activity=machine.activity.get(holding.id, Activity()),
+            activity=machine.activity.get(holding.id) or Activity(),
             notices=tuple(
                 Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"
             ),
@@ -148,10 +155,7 @@ class Desk:
 
 
 def _stopped(workspace: Workspace) -> WorkspaceStatus:
-    request = None
-    with suppress(Refused):
-        request = parse_request(workspace.options or {})
     user, server = workspace.account.name, workspace.server or ""
     return WorkspaceStatus(
-        user, server, request=request, message=workspace.message, waiting=workspace.waiting
+        user, server, request=workspace.request, message=workspace.message, waiting=workspace.waiting
     )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,14 +15,14 @@ from ..host import labels
 from ..host.faults import Faults
 from ..host.gpus import Gpus
 from ..host.podman import Container, Engine, Podman
-from ..host.processes import attribute
+from ..host.processes import Attribution
 from ..store.claims import Claims
 from ..store.records import Holding, Ticket
 from ..store.table import AllocationTable
 from .line import Line
 
 # Pages may show figures this old. A start always reads afresh.
-PAGE_MAX_AGE_S = 0.5
+PAGE_MAX_AGE_S = 0.6
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,11 @@ class Machine:
         self.podman = Podman(podman_url)
         self.gpus = Gpus()
         self.faults = Faults(state_dir / "faults")
+        self._line: Line | None = None
+        self._attribution = Attribution()
+        self._attributed: tuple[object, Inventory] = None, Inventory()
+        # The grants whose servers this process is waiting for.
+        self.booting: set[str] = set()
         # The service's loops keep these current. All but the admin's warnings are by grant.
         self.warnings: Sequence[str] = ()
         self.activity: Mapping[str, Activity] = {}
@@ -75,16 +81,27 @@ class Machine:
         return self.podman.engine()
 
     def inventory(self, live: Sequence[Holding], max_age_s: float = PAGE_MAX_AGE_S) -> Inventory:
-        placed = [(holding.placed, holding.id) for holding in live if holding.placed]
-        return attribute(
-            self.faults.applied_to(self.gpus.inventory(max_age_s)),
-            by_container={place.container_id: grant_id for place, grant_id in placed},
-            by_pid={place.pid: grant_id for place, grant_id in placed},
-        )
+        """The same object for as long as nothing changes."""
+        sources = self.gpus.inventory(max_age_s), self.faults.reasons(), live
+        before, inventory = self._attributed
+        if sources != before:
+            read, out, _ = sources
+            cards = (replace(card, healthy=False) if card.uuid in out else card for card in read.cards)
+            placed = [(holding.placed, holding.id) for holding in live if holding.placed]
+            inventory = self._attribution.apply(
+                replace(read, cards=tuple(cards)),
+                by_container={place.container_id: grant_id for place, grant_id in placed},
+                by_pid={place.pid: grant_id for place, grant_id in placed},
+            )
+            self._attributed = sources, inventory
+        return inventory
 
     def line_of(self, inventory: Inventory, live: Sequence[Holding], tickets: Sequence[Ticket]) -> Line:
         return Line(self.policy, self.defaults, inventory, live, tickets)
 
     def line(self) -> Line:
         live, tickets = self.table.snapshot()
-        return self.line_of(self.inventory(live), live, tickets)
+        inventory, line = self.inventory(live), self._line
+        if not (line and line.inventory is inventory and (line.live, line.tickets) == (live, tickets)):
+            line = self._line = self.line_of(inventory, live, tickets)
+        return line

@@ -34,12 +34,23 @@ class Monitor:
         self._beyond_reach: set[str] = set()
         self._lost: set[str] = set()
         self._card_count = 0
+        # What the last look saw. Most looks see the same again.
+        self._holdings: list[Holding] | None = None
+        self._inventory = Inventory()
+        self._statuses: dict[str, WorkspaceStatus] = {}
+        self._ledgers: dict[str, Ledger] = {}
 
     def look(self) -> None:
-        live = {holding.id: holding for holding in self._machine.table.live() if holding.grant.devices}
-        self._follow_tenants(live)
+        holdings = self._machine.table.live()
+        live = {holding.id: holding for holding in holdings if holding.grant.devices}
+        if holdings is not self._holdings:
+            self._follow_tenants(live)
         ledgers = {name: tenant.files.read() for name, tenant in self._tenants.items()}
-        statuses = self._statuses(live)
+        inventory = self._machine.inventory(holdings, max_age_s=0) if live else Inventory()
+        before = self._statuses
+        if holdings is not self._holdings or inventory is not self._inventory:
+            self._statuses = self._read_statuses(live, inventory)
+        statuses, self._holdings, self._inventory = self._statuses, holdings, inventory
         now_s = time.monotonic()
 
         self._histories = {name: self._histories.get(name) or History() for name in live}
@@ -54,12 +65,14 @@ class Monitor:
         for name, tenant in self._tenants.items():
             used_mb, processes = statuses[name].vram_used_mb, statuses[name].processes or ()
             if used_mb is not None:
-                by_pid = {
-                    each.inner_pid: each.used_mb for each in processes if each.inner_pid and each.used_mb
-                }
-                record_overheads(tenant.files, ledgers[name], by_pid)
+                if ledgers[name] is not self._ledgers.get(name) or statuses[name] is not before.get(name):
+                    by_pid = {
+                        each.inner_pid: each.used_mb for each in processes if each.inner_pid and each.used_mb
+                    }
+                    record_overheads(tenant.files, ledgers[name], by_pid)
                 starved = abs(now_s - ledgers[name].starved_ns / 1e9) < STARVED_FOR_S
                 usages[name] = Usage(tenant.card, live[name].grant.vram_limit_mb or 0, used_mb, starved)
+        self._ledgers = ledgers
         self._beyond_reach &= {name for name, usage in usages.items() if usage.excess_mb > 0}
         for name in self._watchdog.offenders(usages, now_s):
             self._end_largest(live[name], statuses[name].processes or [], usages[name])
@@ -71,6 +84,7 @@ class Monitor:
         resting = processes is not None and all(process.busy_percent == 0 for process in processes)
         return Activity(
             history.peaks_mb,
+            history.peak_mb,
             history.jumped_to_full,
             refusal,
             seen_at=now,
@@ -81,10 +95,7 @@ class Monitor:
             else status.busy_percent / 100 * len(status.devices),
         )
 
-    def _statuses(self, live: dict[str, Holding]) -> dict[str, WorkspaceStatus]:
-        if not live:
-            return {}
-        inventory = self._machine.inventory(list(live.values()), max_age_s=0)
+    def _read_statuses(self, live: dict[str, Holding], inventory: Inventory) -> dict[str, WorkspaceStatus]:
         self._report_lost_devices(live, inventory)
         self._card_count = len(inventory.cards) or self._card_count
         return {
@@ -190,4 +201,4 @@ def _refusal(ledger: Ledger | None, now_s: float) -> Refusal | None:
     if ledger is None or not ledger.refused_ns:
         return None
     asked_mb, left_mb = -(-ledger.refused_bytes // MB), ledger.refused_left_bytes // MB
-    return Refusal(asked_mb, left_mb, max(0.0, now_s - ledger.refused_ns / 1e9))
+    return Refusal(asked_mb, left_mb, max(0.0, now_s - ledger.refused_ns / 1e9), ledger.refused_ns)

@@ -12,8 +12,11 @@ from .idleness import Idleness
 from .line import is_wanted
 from .machine import Machine
 
+RECLAIM_EVERY_S = 1
 REPORT_ACTIVITY_EVERY_S = 5
 ASK_SERVER_EVERY_S = 10
+# With more workspaces than this, those three slow down in proportion.
+FEW_WORKSPACES = 8
 SAVE_USAGE_EVERY_S = 30
 
 log = logging.getLogger(__name__)
@@ -25,23 +28,27 @@ class Reclaimer:
         self._reported_at: dict[str, float] = {}
         self._spent: dict[int, tuple[Workspace, Seconds]] = {}
         self._looked_at = self._saved_at = time.time()
+        self._due_at = 0.0
 
     def look(self) -> list[Errand]:
         machine, errands, now = self._machine, [], time.time()
+        if time.monotonic() < self._due_at and not any(machine.deadlines.values()):
+            return []
         live, tickets = machine.table.snapshot()
         waiting = machine.line().turns if tickets else []
         running = {holding.id: holding for holding in live if holding.state == "running" and holding.placed}
         self._idleness.keep_only(set(running))
-        near, active = {}, {}
+        near, active, slower = {}, {}, max(1, len(running) / FEW_WORKSPACES)
+        self._due_at = time.monotonic() + RECLAIM_EVERY_S * (slower - 1)
         for name, holding in running.items():
             assert holding.placed
             warned = machine.deadlines.get(name, ())
             # Nothing is stopped on an answer that is seconds old.
             policy = machine.policy.for_groups(holding.workspace.account.groups)
             shortest_s = min(policy.unopened_timeout, policy.idle_gpu_timeout or policy.unopened_timeout)
-            ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S, shortest_s / 4)
+            ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S * slower, shortest_s / 4)
             active[name] = self._idleness.active_at(holding, holding.placed, ask_after_s=ask_after_s)
-            if active[name] > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S:
+            if active[name] > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S * slower:
                 self._reported_at[name] = active[name]
                 errands.append(Errand("report activity", holding.workspace, {"at": active[name]}))
             if not holding.grant.devices:

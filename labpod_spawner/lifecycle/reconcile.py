@@ -1,6 +1,7 @@
 """Brings the table and Podman back into agreement. While Podman does not answer, it changes nothing."""
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Iterator
@@ -10,13 +11,30 @@ from dataclasses import replace
 from ..host import labels
 from ..host.podman import Container, PodmanRefused
 from ..host.probe import answers
+from ..host.processes import exists
 from ..store.records import Holding
 from .machine import Machine
 from .stop import release, remove_container, why_it_ended
 
 ADOPT_WITHIN_S = 4
+RECONCILE_AT_LEAST_EVERY_S = 5
 
 log = logging.getLogger(__name__)
+
+
+class Reconciler:
+    """Listing fifty containers costs Podman and us more than all else, so that waits for a sign or a timeout."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._agreed: tuple[list[Holding], float] = [], -math.inf
+
+    def look(self) -> None:
+        live, (before, agreed_at) = self._machine.table.live(), self._agreed
+        settled = all(each.state == "running" and each.placed and exists(each.placed.pid) for each in live)
+        if not (settled and live is before and time.monotonic() - agreed_at < RECONCILE_AT_LEAST_EVERY_S):
+            reconcile(self._machine)
+            self._agreed = live, time.monotonic()
 
 
 def reconcile(machine: Machine) -> None:

@@ -22,7 +22,7 @@ from ..host.homes import prepare_home
 from ..host.labels import GRANT, HUB
 from ..host.podman import PodmanRefused
 from ..host.probe import answers, listens_unheard
-from ..host.processes import uptime_s
+from ..host.processes import exists, uptime_s
 from ..store.database import TableError
 from ..store.records import Account, GrantState, Holding, Placed, Ticket, Workspace
 from . import failures
@@ -31,6 +31,7 @@ from .stop import release
 
 PROBE_EVERY_S = 0.025
 INSPECT_EVERY_S = 0.5
+MOST_SLOWDOWN = 10
 PULL_REPORT_EVERY_S = 2
 UNREACHABLE_AFTER_S = 3
 
@@ -63,6 +64,7 @@ class Start:
     launch: Launch
     report: Callable[[int, str], None] = lambda percent, message: None
     abort: threading.Event = field(default_factory=threading.Event)
+    when_up: Callable[[Holding, Placed], None] = lambda holding, placed: None
 
     def run(self) -> Placed:
         """Raises Refused before anything is written, and Busy once the request is saved."""
@@ -139,7 +141,9 @@ class Start:
             placed = self._run_container(holding)
             holding = self._advance(holding, "starting", placed)
             self.report(70, "Waiting for the server to answer")
+            self.machine.booting.add(holding.id)
             self._wait_for_server(holding, placed)
+            self.when_up(holding, placed)
             self._advance(holding, "running", replace(placed, ready_uptime_s=uptime_s()))
             return placed
         except BaseException:
@@ -148,6 +152,8 @@ class Start:
             except StartFailed as error:
                 log.warning("A failed start's grant will be released later. %s", error.detail)
             raise
+        finally:
+            self.machine.booting.discard(holding.id)
 
     def _advance(self, holding: Holding, state: GrantState, placed: Placed | None = None) -> Holding:
         self._check_abort()
@@ -212,18 +218,20 @@ class Start:
         path = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path + "api"
         began_at = inspected_at = heard_at = time.monotonic()
         while not answers(placed.port, path):
-            if self.abort.wait(PROBE_EVERY_S):
+            # Servers that boot together want every core, and each takes that much longer anyway.
+            crowd = min(len(self.machine.booting), MOST_SLOWDOWN)
+            if self.abort.wait(PROBE_EVERY_S * crowd):
                 raise Cancelled
             now = time.monotonic()
             if now - began_at > self.launch.boot_timeout_s:
                 what = f"did not answer within {self.launch.boot_timeout_s:g} s"
                 output = self.machine.podman.last_output(placed.container_id)
                 raise failures.server_failed(holding, self.launch, what, None, output)
-            if now - inspected_at > INSPECT_EVERY_S:
+            if now - inspected_at > INSPECT_EVERY_S * (crowd if exists(placed.pid) else 1):
                 inspected_at = now
                 if not listens_unheard(placed.pid, self.launch.port):
                     heard_at = now
-                elif now - heard_at > UNREACHABLE_AFTER_S:
+                elif now - heard_at > UNREACHABLE_AFTER_S * crowd:
                     raise Unreachable(placed.port)
                 container = self.machine.podman.inspect(placed.container_id)
                 if not (container and container.running):

@@ -24,15 +24,14 @@ from ..lifecycle.disks import CHECK_DISKS_EVERY_S, check_disks
 from ..lifecycle.dispatcher import Dispatcher
 from ..lifecycle.machine import Machine
 from ..lifecycle.monitor import MONITOR_EVERY_S, Monitor
-from ..lifecycle.reclaimer import Reclaimer
-from ..lifecycle.reconcile import reconcile
+from ..lifecycle.reclaimer import RECLAIM_EVERY_S, Reclaimer
+from ..lifecycle.reconcile import Reconciler
 from .app import make_app
 from .courier import Courier
 from .hub_api import HubApi
 
 RECONCILE_EVERY_S = 2
 DISPATCH_EVERY_S = 0.4
-RECLAIM_EVERY_S = 1
 # How long a revoked token, or a right that was taken away, may still work.
 LOGIN_CACHE_S = 10
 MAX_BODY_BYTES = 16 * 1024
@@ -49,7 +48,7 @@ def _start_background_work(machine: Machine, published: Published, hub: HubApi) 
     for step, every_s in (
         (lambda: courier.send(dispatcher.look()), DISPATCH_EVERY_S),
         (lambda: courier.send(reclaimer.look()), RECLAIM_EVERY_S),
-        (lambda: reconcile(machine), RECONCILE_EVERY_S),
+        (Reconciler(machine).look, RECONCILE_EVERY_S),
         (lambda: check_disks(machine, published.home_root), CHECK_DISKS_EVERY_S),
         (monitor.look, MONITOR_EVERY_S),
         (lambda: monitor.report_faults(xids.collect()), MONITOR_EVERY_S),

@@ -20,7 +20,13 @@ class Workspaces(Handler):
 
 class Workspace(Actions):
     async def get(self, user: str, server: str | None) -> None:
-        self.finish(workspace_model(await self.find_workspace(user, server)))
+        async def model() -> dict[str, Any]:
+            return workspace_model(await self.find_workspace(user, server))
+
+        if self.wants_stream and self.request.method == "GET":
+            await self.stream(model)
+        else:
+            self.finish(await model())
 
 
 class Queue(Workspace):

@@ -15,6 +15,7 @@ from ..hub.links import service_url
 from ..hub.published import Published
 from ..hub.templates import environment
 from . import api, pages, reports
+from .pulse import Pulse
 
 NAMES = r"([^/]+)(?:/([^/]*))?"
 WORKSPACE = "workspaces/" + NAMES
@@ -66,6 +67,7 @@ def make_app(observer: Observer, published: Published, base_url: str) -> Applica
         xsrf_cookies=True,
         log_function=_log_request,
         observer=observer,
+        pulse=Pulse(observer),
         base_url=base_url,
         jinja=environment(loaders),
         template_vars=published.template_vars,
@@ -73,6 +75,6 @@ def make_app(observer: Observer, published: Published, base_url: str) -> Applica
 
 
 def _log_request(handler: RequestHandler) -> None:
-    """Only failures, since every open page asks each second. No query, which may hold a token."""
+    """Only failures, since open pages keep asking. No query, which may hold a token."""
     if handler.get_status() >= 500:
         log.error("%d %s %s", handler.get_status(), handler.request.method, handler.request.path)

@@ -1,13 +1,17 @@
 """Who is asking, and which workspaces they may see. Every route gets its workspaces through here."""
 
 import asyncio
-from collections.abc import Callable
+import json
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cached_property
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 from jupyterhub.scopes import has_scope
 from jupyterhub.services.auth import HubOAuthenticated
+from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
 from ..core.errors import Refused, StartFailed
@@ -15,8 +19,14 @@ from ..core.pool import Pool
 from ..core.request import parse_request
 from ..core.status import Observer, WorkspaceStatus
 from .hub_api import HubApi
+from .pulse import Follower
 
 T = TypeVar("T")
+EVENT_STREAM = "text/event-stream"
+# Its login is checked only when a stream begins.
+STREAM_FOR_S = 240
+# This keeps clocks and the history current, and shows that the line is alive.
+REDRAW_EVERY_S = 30
 
 
 class Problem(HTTPError):
@@ -28,6 +38,8 @@ class Problem(HTTPError):
 
 
 class Handler(HubOAuthenticated, RequestHandler):
+    _follower: Follower | None = None
+
     @property
     def observer(self) -> Observer:
         observer: Observer = self.settings["observer"]
@@ -38,7 +50,7 @@ class Handler(HubOAuthenticated, RequestHandler):
         """A service may have the name of a user, and is not that user."""
         return self.current_user["name"] if self.current_user["kind"] == "user" else None
 
-    @property
+    @cached_property
     def only_workspace(self) -> tuple[str, str] | None:
         """Set if the token was made for one workspace, where any program can read it. It may be a visitor's."""
         scopes, prefix = self.current_user["scopes"], "access:servers!server="
@@ -60,7 +72,9 @@ class Handler(HubOAuthenticated, RequestHandler):
         return "admin-ui" in self.current_user["scopes"]
 
     def check_xsrf_cookie(self) -> None:
-        """Put off to `prepare`, where it is known whether a token or a cookie is in use."""
+        """For a change it is put off to `prepare`, where it is known whether a token or a cookie is in use."""
+        if self.request.method in ("GET", "HEAD"):
+            self.hub_auth.check_xsrf_cookie(self)
 
     def set_default_headers(self) -> None:
         self.set_header("Cache-Control", "no-store")
@@ -98,14 +112,53 @@ class Handler(HubOAuthenticated, RequestHandler):
         except StartFailed as error:
             raise Problem(503, str(error), error.detail) from None
 
+    @property
+    def wants_stream(self) -> bool:
+        return self.request.headers.get("Accept") == EVENT_STREAM
+
+    async def stream(self, draw: Callable[[], Awaitable[object]]) -> None:
+        """Sends what `draw` gives, as JSON, and again whenever what it last read has changed."""
+        follower = self._follower = Follower()
+        ends_at, drawn = time.monotonic() + STREAM_FOR_S, await draw()
+        self.set_header("Content-Type", EVENT_STREAM)
+        self.set_header("X-Accel-Buffering", "no")
+        # Once the stream has begun an error has no way out. The next request gets it.
+        with self.settings["pulse"].following(follower), suppress(StreamClosedError, Problem):
+            while True:
+                self.write(f"data: {json.dumps(drawn)}\n\n")
+                await self.flush()
+                await follower.wait(REDRAW_EVERY_S)
+                if self._follower is None or time.monotonic() > ends_at:
+                    return
+                drawn = await draw()
+
+    def on_connection_close(self) -> None:
+        follower, self._follower = self._follower, None
+        if follower:
+            follower.woken.set()
+
+    def follow_the_machine(self) -> None:
+        if self._follower:
+            self._follower.user = self._follower.workspaces = None
+
+    async def workspaces_of(self, user: str | None) -> list[WorkspaceStatus]:
+        """With None, everyone's. A stream follows them from now on."""
+        if follower := self._follower:
+            if follower.user == user and follower.workspaces is not None:
+                return follower.workspaces
+            follower.user, follower.workspaces = user, None
+        return await self.observe(self.observer.workspaces, None if user is None else [user])
+
     def may_read(self, user: str, server: str) -> bool:
         if self.only_workspace:
             return (user, server) == self.only_workspace
+        if user == self.me:
+            return True
         scopes = self.current_user["scopes"]
         # A scope's filter cannot say where a name with one of these ends.
         plain = not set(user + server) & set("/!=")
         wanted = f"read:servers!server={user}/{server}" if plain else "read:servers"
-        return user == self.me or bool(has_scope(wanted, [scope for scope in scopes if _is_usable(scope)]))
+        return bool(has_scope(wanted, [scope for scope in scopes if _is_usable(scope)]))
 
     def refuse_workspace_token(self) -> None:
         if self.only_workspace:
@@ -125,7 +178,7 @@ class Handler(HubOAuthenticated, RequestHandler):
             _is_usable(scope) and scope != own_only[0] and not scope.startswith(own_only[1])
             for scope in self.current_user["scopes"]
         )
-        found = await self.observe(self.observer.workspaces, None if sees_others else self.me or "")
+        found = await self.workspaces_of(None if sees_others else self.me or "")
         return [workspace for workspace in found if self.may_read(workspace.user, workspace.server)]
 
     async def find_workspace(self, user: str, server: str | None) -> WorkspaceStatus:
@@ -135,7 +188,7 @@ class Handler(HubOAuthenticated, RequestHandler):
         # The Hub knows of workspaces that were never started, and of scopes that cover a group.
         in_hub = None if allowed else await self._ask_hub(user, server)
         if allowed or in_hub:
-            for workspace in await self.observe(self.observer.workspaces, user):
+            for workspace in await self.workspaces_of(user):
                 if workspace.server == server:
                     return workspace
             if (user, server) == (self.me, ""):

@@ -33,7 +33,7 @@ def gpu_models(pool: Pool) -> list[dict[str, Any]]:
 
 def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
     """A workspace that holds nothing shows the mode and profile it asked for, and no figures."""
-    grant, request = workspace.grant, workspace.request
+    grant, request, refusal = workspace.grant, workspace.request, workspace.activity.refusal
     return {
         "user": workspace.user,
         "server": workspace.server,
@@ -50,6 +50,7 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "message": workspace.message,
         "idle_s": None if workspace.idle_s is None else round(workspace.idle_s),
         "notices": list(map(asdict, workspace.notices)),
-        "last_refusal": workspace.activity.refusal and asdict(workspace.activity.refusal),
+        "last_refusal": refusal
+        and {"asked_mb": refusal.asked_mb, "left_mb": refusal.left_mb, "age_s": refusal.age_s},
         "request": request and request.to_options(),
     }

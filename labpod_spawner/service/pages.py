@@ -1,4 +1,4 @@
-"""The service's pages. Each has a part that is drawn alone, again and again, to keep the page current."""
+"""The service's pages. Each has a part that is drawn alone, whenever it changes, to keep the page current."""
 
 import json
 from dataclasses import dataclass
@@ -56,16 +56,26 @@ class Page(Actions):
     def ask_for_login(self) -> None:
         self.redirect(self.get_login_url())
 
-    def show(self, title: str, **values: Any) -> None:
-        values.update(links=self.links, me=self.me, warnings=self.observer.warnings if self.is_admin else ())
-        if self._part_only:
-            self.finish(self._template(self.part).render(values))
-            return
-        prefix = self.links.overview
-        part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}" if self.is_live else None
-        self._show_in_hub_page(
-            "labpod/page.html", page_title=title, part=self.part, part_url=part_url, **values
-        )
+    async def content(self, *names: Any, **named: Any) -> dict[str, Any]:
+        """The values for `part`, and the page's `page_title`."""
+        raise NotImplementedError
+
+    async def get(self, *names: Any) -> None:
+        async def values() -> dict[str, Any]:
+            warnings = self.observer.warnings if self.is_admin else ()
+            return {**await self.content(*names), "links": self.links, "me": self.me, "warnings": warnings}
+
+        async def part() -> str:
+            return self._template(self.part).render(await values())
+
+        if not self._part_only:
+            prefix = self.links.overview
+            part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}" if self.is_live else None
+            self._show_in_hub_page("labpod/page.html", part=self.part, part_url=part_url, **await values())
+        elif self.wants_stream:
+            await self.stream(part)
+        else:
+            self.finish(await part())
 
     def write_problem(self, status_code: int, message: str) -> None:
         self._show_in_hub_page("error.html", status_code=status_code, status_message="", message=message)
@@ -95,19 +105,19 @@ class Page(Actions):
 class Overview(Page):
     part = "labpod/overview_part.html"
 
-    async def get(self) -> None:
+    async def content(self) -> dict[str, Any]:
         pool = await self.pool()
-        everyones = await self.observe(self.observer.workspaces)
-        self.show(
-            "GPUs",
-            cards=card_views(pool, everyones, await self.observe(self.observer.drained)),
-            waiters=in_line(everyones),
-            workspaces=[each for each in everyones if self.may_read(each.user, each.server)],
-            driver_down=pool.inventory.fault,
-            may_read=self.may_read,
-            is_admin=self.is_admin,
-            show_holders=self.observer.policy.show_holders,
-        )
+        everyones = await self.workspaces_of(None)
+        return {
+            "page_title": "GPUs",
+            "cards": card_views(pool, everyones, await self.observe(self.observer.drained)),
+            "waiters": in_line(everyones),
+            "workspaces": [each for each in everyones if self.may_read(each.user, each.server)],
+            "driver_down": pool.inventory.fault,
+            "may_read": self.may_read,
+            "is_admin": self.is_admin,
+            "show_holders": self.observer.policy.show_holders,
+        }
 
 
 class Home(Page):
@@ -115,21 +125,22 @@ class Home(Page):
 
     part = "labpod/home_part.html"
 
-    async def get(self) -> None:
-        own = await self.observe(self.observer.workspaces, self.me or "")
-        self.show("Workspaces", workspaces=[each for each in own if self.may_read(each.user, each.server)])
+    async def content(self) -> dict[str, Any]:
+        own = await self.workspaces_of(self.me or "")
+        return {"workspaces": [each for each in own if self.may_read(each.user, each.server)]}
 
 
 class Detail(Page):
     part = "labpod/detail_part.html"
 
-    async def get(self, user: str, server: str | None) -> None:
+    async def content(self, user: str, server: str | None) -> dict[str, Any]:
         workspace = await self.find_workspace(user, server)
         choices: dict[str, Any] = {}
         if (workspace.waiting or workspace.place) and workspace.request:
             self.refuse_workspace_token()
+            self.follow_the_machine()
             choices = await self.observe(self._choices, workspace, workspace.request)
-        self.show(workspace.server or "My Server", workspace=workspace, **choices)
+        return {"page_title": workspace.server or "My Server", "workspace": workspace, **choices}
 
     def _choices(self, workspace: WorkspaceStatus, request: Request) -> dict[str, Any]:
         """Why a saved request would not start now, and what would."""
@@ -145,6 +156,8 @@ class Detail(Page):
 
 class Do(Page):
     """Every button. Its name is the action, and its value a workspace or a card."""
+
+    SUPPORTED_METHODS = ("POST",)
 
     async def post(self) -> None:
         action = next((name for name in self.request.body_arguments if name != "_xsrf"), "")

@@ -4,6 +4,7 @@ import csv
 import io
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -24,28 +25,28 @@ class Usage(Page):
     part = "labpod/usage_part.html"
     is_live = False
 
-    async def days(self) -> tuple[int, list[DayUse]]:
+    async def days(self, *, daily: bool) -> tuple[int, list[DayUse]]:
         """Admins see everyone's, and others their own."""
         self.refuse_workspace_token()
         try:
             count = min(typed.whole_number(self.get_argument("days", "30")), RETENTION_DAYS)
         except ValueError as allowed:
             raise Problem(400, f"days must be {allowed}.") from None
-        found = await self.observe(self.observer.usage, day_of(time.time() - (count - 1) * 86400))
-        return count, [day for day in found if self.is_admin or day.user == self.me]
+        since_day, whose = day_of(time.time() - (count - 1) * 86400), None if self.is_admin else self.me or ""
+        return count, await self.observe(self.observer.usage, since_day, whose, daily)
 
-    async def get(self) -> None:
-        count, days = await self.days()
+    async def content(self) -> dict[str, Any]:
+        count, days = await self.days(daily=False)
         charts = {
             "By user": totals(days, "user"),
             **({"By group": totals(days, "group")} if self.is_admin else {}),
         }
-        self.show("Usage", count=count, charts=charts, retention_days=RETENTION_DAYS)
+        return {"page_title": "Usage", "count": count, "charts": charts, "retention_days": RETENTION_DAYS}
 
 
 class UsageCsv(Usage):
-    async def get(self) -> None:
-        _, days = await self.days()
+    async def get(self, *names: Any) -> None:
+        _, days = await self.days(daily=True)
         # With this mark, Excel reads the names as UTF-8.
         text = io.StringIO()
         text.write("\ufeff")

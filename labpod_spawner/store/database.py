@@ -5,9 +5,10 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from alembic import command
@@ -20,6 +21,7 @@ from sqlalchemy.exc import DBAPIError
 from ..core.errors import StartFailed
 
 BUSY_TIMEOUT_S = 10
+T = TypeVar("T")
 
 _DAMAGE = ("malformed", "not a database")
 _FIXES = {
@@ -56,6 +58,10 @@ class Database:
         self._opening = threading.Lock()
         # SQLite's own wait for a lock sleeps in steps of up to 100 ms. This one wakes at once.
         self._one_writer = threading.Lock()
+        # It never writes, so its data_version changes with every commit of every process.
+        self._lookout: sqlite3.Connection | None = None
+        self._remembered: tuple[int | None, dict[Hashable, Any]] = None, {}
+        self._remembering = threading.Lock()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -77,8 +83,27 @@ class Database:
         finally:
             self._one_writer.release()
 
+    def remembered(self, key: Hashable, read: Callable[[Connection], T]) -> T:
+        """What `read` gives. Until the next commit it is the very same object, which nobody may change."""
+        with self._explaining():
+            self._open()
+            with self._remembering:
+                self._lookout = self._lookout or self._connect()
+                ((version,),) = self._lookout.execute("PRAGMA data_version")
+                if version != self._remembered[0]:
+                    self._remembered = version, {}
+                known: dict[Hashable, T] = self._remembered[1]
+            if key not in known:
+                with self._transaction("BEGIN") as connection:
+                    known.setdefault(key, read(connection))
+            return known[key]
+
     def close(self) -> None:
         self._checked = None
+        with self._remembering:
+            if self._lookout:
+                self._lookout.close()
+            self._lookout, self._remembered = None, (None, {})
         self._engine.dispose()
 
     @contextmanager

@@ -2,9 +2,12 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
+from ..core.errors import Refused
 from ..core.grant import Grant, Limits
+from ..core.request import Request, parse_request
 
 GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
 
@@ -33,6 +36,13 @@ class Workspace:
     @property
     def names(self) -> tuple[str, str | None]:
         return self.account.name, self.server
+
+    @cached_property
+    def request(self) -> Request | None:
+        try:
+            return parse_request(self.options or {})
+        except Refused:
+            return None
 
 
 @dataclass(frozen=True)

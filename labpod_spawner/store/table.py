@@ -59,17 +59,19 @@ class AllocationTable:
     # Workspaces
 
     def workspace(self, account: Account, server: str) -> Workspace | None:
-        with self.database.reading() as connection:
-            return find_workspace(connection, account, server)
+        return self.database.remembered((account, server), lambda it: find_workspace(it, account, server))
 
     def overview(self, user: str | None = None) -> list[tuple[Workspace, Holding | None]]:
         """One user's workspaces or everyone's, each with what it holds."""
-        whose = [] if user is None else [owners.c.name == user, ~owners.c.deleted]
-        query = WORKSPACES.where(workspaces.c.server.is_not(None), *whose)
-        with self.database.reading() as connection:
+
+        def read(connection: Connection) -> list[tuple[Workspace, Holding | None]]:
+            whose = [] if user is None else [owners.c.name == user, ~owners.c.deleted]
+            query = WORKSPACES.where(workspaces.c.server.is_not(None), *whose)
             held = {holding.workspace.id: holding for holding in read_holdings(connection, LIVE, *whose)}
             rows = connection.execute(query.order_by(owners.c.name, workspaces.c.server))
             return [(as_workspace(row), held.get(row.id)) for row in rows]
+
+        return self.database.remembered(("overview", user), read)
 
     def save_request(self, account: Account, server: str, options: dict[str, Any]) -> Workspace:
         with self.database.writing() as connection:
@@ -117,8 +119,7 @@ class AllocationTable:
     # Grants
 
     def snapshot(self) -> tuple[list[Holding], list[Ticket]]:
-        with self.database.reading() as connection:
-            return read_holdings(connection, LIVE), read_tickets(connection)
+        return self.database.remembered("snapshot", lambda it: (read_holdings(it, LIVE), read_tickets(it)))
 
     def mark_opened(self, holding: Holding) -> None:
         with self.database.writing() as connection:
@@ -129,12 +130,10 @@ class AllocationTable:
             connection.execute(update(grants).where(grants.c.id == holding.id).values(renewed_at=time.time()))
 
     def live(self) -> list[Holding]:
-        with self.database.reading() as connection:
-            return read_holdings(connection, LIVE)
+        return self.snapshot()[0]
 
     def held_by(self, workspace: Workspace) -> Holding | None:
-        with self.database.reading() as connection:
-            return next(iter(read_holdings(connection, LIVE, workspaces.c.id == workspace.id)), None)
+        return next((holding for holding in self.live() if holding.workspace.id == workspace.id), None)
 
     def holding(self, grant_id: str) -> Holding | None:
         """A grant in any state, released too."""

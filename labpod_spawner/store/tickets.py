@@ -33,8 +33,7 @@ class Tickets:
         self._database = database
 
     def all(self) -> list[Ticket]:
-        with self._database.reading() as connection:
-            return read_tickets(connection)
+        return self._database.remembered("tickets", read_tickets)
 
     def join(self, workspace: Workspace, options: dict[str, Any]) -> None:
         """Asking again for the same keeps the place. Asking for something else goes to the back."""

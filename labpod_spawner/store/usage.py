@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from ..core.usage import RETENTION_DAYS, DayUse, Seconds, day_of
@@ -15,6 +16,7 @@ from .schema import grants, owners, usage
 class UsageLog:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._pruned_on = ""
 
     def add(self, spent: Sequence[tuple[Workspace, Seconds]], active_at: Mapping[str, float]) -> None:
         """Also notes when each grant was last in use, and forgets what is past the retention."""
@@ -31,27 +33,33 @@ class UsageLog:
                     connection.execute(
                         row.on_conflict_do_update(index_elements=["day", "owner_id"], set_=added)
                     )
-            for grant_id, when in active_at.items():
-                connection.execute(update(grants).where(grants.c.id == grant_id).values(active_at=when))
-            oldest = now - RETENTION_DAYS * 86400
-            connection.execute(delete(usage).where(usage.c.day < day_of(oldest)))
-            connection.execute(delete(grants).where(grants.c.released_at < oldest))
+            if active_at:
+                noting = (
+                    update(grants).where(grants.c.id == bindparam("grant")).values(active_at=bindparam("at"))
+                )
+                connection.execute(noting, [{"grant": name, "at": at} for name, at in active_at.items()])
+            if self._pruned_on != day_of(now):
+                self._pruned_on, oldest = day_of(now), now - RETENTION_DAYS * 86400
+                connection.execute(delete(usage).where(usage.c.day < day_of(oldest)))
+                connection.execute(delete(grants).where(grants.c.released_at < oldest))
 
-    def since(self, day: str) -> list[DayUse]:
+    def since(self, day: str, user: str | None = None, daily: bool = True) -> list[DayUse]:
         """No Hub user's name has a slash, so a deleted user's hours are never taken for a namesake's."""
+        sums = [func.sum(usage.c[name]) for name in Seconds._fields]
         query = (
-            select(usage, owners.c.name, owners.c.deleted)
-            .join(owners)
+            select(func.min(usage.c.day), owners.c.name, owners.c.deleted, usage.c.groups, *sums)
+            .join_from(usage, owners)
             .where(usage.c.day >= day)
-            .order_by(usage.c.day, owners.c.name)
+            .group_by(usage.c.owner_id, usage.c.day if daily else usage.c.groups)
+            .order_by(func.min(usage.c.day), owners.c.name)
         )
+        if user is not None:
+            # The key begins with the day, so naming the days finds one owner's rows without reading the others'.
+            days = (day_of(time.time() - back * 86400) for back in range(RETENTION_DAYS + 1))
+            owner = select(owners.c.id).where(owners.c.name == user, ~owners.c.deleted).scalar_subquery()
+            query = query.where(usage.c.day.in_(list(takewhile(day.__le__, days))), usage.c.owner_id == owner)
         with self._database.reading() as connection:
             return [
-                DayUse(
-                    row.day,
-                    f"{row.name}/deleted" if row.deleted else row.name,
-                    tuple(row.groups),
-                    Seconds(row.granted_s, row.used_s, row.unmeasured_s),
-                )
-                for row in connection.execute(query)
+                DayUse(first_day, f"{name}/deleted" if deleted else name, tuple(groups), Seconds(*seconds))
+                for first_day, name, deleted, groups, *seconds in connection.execute(query)
             ]

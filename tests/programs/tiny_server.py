@@ -30,5 +30,7 @@ while True:
                 open(name.replace("+", "/"), "w").close()
             body = " ".join(sorted(os.listdir())).encode()
             client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            if user.startswith("brief"):
+                os._exit(1)
         except (OSError, IndexError):
             continue

@@ -15,8 +15,10 @@ from urllib.parse import quote
 import psutil
 import requests
 import websocket
+from jupyterhub.utils import random_port
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
+from labpod_spawner.cli.demo.supervised import Supervised
 from labpod_spawner.simulator.machine import SimulatedMachine
 from labpod_spawner.store.database import TableError
 from labpod_spawner.store.table import AllocationTable
@@ -49,6 +51,22 @@ def wait_for(condition, timeout_s=30, every_s=0.05):
     return value
 
 
+def doctor(config, environment):
+    """Its checks. The exit code must agree with them."""
+    command = [BIN / "labpod-spawner", "doctor", "--json", "--config", config]
+    environment = {**os.environ, "PYTHONPATH": str(PROGRAMS / QUICK), **environment}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=200)
+    assert "Traceback" not in done.stderr, done.stderr
+    report = json.loads(done.stdout)
+    assert bool(done.returncode) == (not report["ok"]) == bool(statuses(report["checks"], "failed"))
+    assert all(each["fix"] for each in report["checks"] if each["status"] in ("failed", "warning"))
+    return report["checks"]
+
+
+def statuses(checks, status):
+    return {each["name"] for each in checks if each["status"] == status}
+
+
 def path_of(user, server=""):
     return "/".join(quote(part, safe="") for part in (user, server) if part)
 
@@ -56,13 +74,15 @@ def path_of(user, server=""):
 class Hub:
     """A running hub, given its address and an admin's token."""
 
+    certificate = True
+
     def __init__(self, url, token, podman):
         self.url, self.token, self.podman = url, token, podman
 
-    def request(self, method, path, token=None, **kwargs):
+    def request(self, method, path, token=None, headers=(), **kwargs):
         with requests.Session() as session:
-            session.trust_env = False
-            headers = {"Authorization": f"token {token or self.token}"}
+            session.trust_env, session.verify = False, self.certificate
+            headers = {"Authorization": f"token {token or self.token}", **dict(headers)}
             return session.request(method, self.url + path, headers=headers, timeout=120, **kwargs)
 
     def api(self, method, path, **kwargs):
@@ -75,6 +95,17 @@ class Hub:
         response = self.request("GET", f"/services/labpod/api/{path}", **kwargs)
         assert response.ok, response.text
         return response.json(object_hook=lambda found: {key: found[key] for key in found if key != "idle_s"})
+
+    def password_of(self, user):
+        return "any"
+
+    def log_in(self, page, user):
+        page.goto(f"{self.url}/hub/home")
+        page.fill("[name=username]", user)
+        page.fill("[name=password]", self.password_of(user))
+        page.click("[type=submit]")
+        page.wait_for_url("**/hub/home")
+        return page
 
     def add_user(self, name=None):
         name = name or f"user-{uuid.uuid4().hex[:6]}"
@@ -122,7 +153,7 @@ class Hub:
         model = self.server(user, server)
         return model is None or (model["stopped"] and not model["pending"])
 
-    def stop_everything(self):
+    def stop_everything(self, timeout_s=30):
         active = [
             (user["name"], server)
             for user in self.api("GET", "users", params={"state": "active"})
@@ -130,7 +161,7 @@ class Hub:
         ]
         for user, server in active:
             wait_for(lambda: self.request("DELETE", f"/hub/api/{self.server_path(user, server)}").ok)  # noqa: B023
-        wait_for(lambda: all(self.is_stopped(*each) for each in active))
+        wait_for(lambda: all(self.is_stopped(*each) for each in active), timeout_s)
 
     def workspace(self, user, server=""):
         return self.service(f"workspaces/{path_of(user, server)}")
@@ -187,6 +218,43 @@ class Hub:
 
     def kernel(self, user, server=""):
         return Kernel(self, self.server(user, server)["url"])
+
+
+class PlainHub(Hub):
+    """`jupyterhub` in a folder, with these settings and a token for the tests."""
+
+    def __init__(self, folder, config, podman, environment=None, path="", scheme="http"):
+        self.folder, port, token = Path(folder), random_port(), uuid.uuid4().hex
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / "jupyterhub_config.py").write_text(f"""
+c.JupyterHub.hub_port = {random_port()}
+c.JupyterHub.authenticator_class = "dummy"
+c.Authenticator.allow_all = True
+{config}
+c.JupyterHub.bind_url = "{scheme}://127.0.0.1:{port}{path}"
+c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{random_port()}"
+c.JupyterHub.services.append({{"name": "tester", "api_token": "{token}"}})
+c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
+""")
+        super().__init__(f"{scheme}://127.0.0.1:{port}{path}", token, podman)
+        self.environment = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", **(environment or {})}
+        self.command = [sys.executable, "-m", "jupyterhub"]
+
+    def __enter__(self):
+        self._process = Supervised("hub", self.command, self.environment, self.folder)
+
+        def answers():
+            assert self._process.running, self._process.last_output(30)
+            with suppress(requests.ConnectionError):
+                return self.request("GET", "/hub/api/info").ok and "now running" in self._process.last_output(
+                    999
+                )
+
+        wait_for(answers, 60)
+        return self
+
+    def __exit__(self, *error):
+        self._process.stop()
 
 
 class Kernel:
@@ -277,13 +345,8 @@ class Demo(Hub):
     def __exit__(self, *error):
         self.close()
 
-    def log_in(self, page, user):
-        page.goto(f"{self.url}/hub/home")
-        page.fill("[name=username]", user)
-        page.fill("[name=password]", self.details["admin_password" if user == "admin" else "password"])
-        page.click("[type=submit]")
-        page.wait_for_url("**/hub/home")
-        return page
+    def password_of(self, user):
+        return self.details["admin_password" if user == "admin" else "password"]
 
     @property
     def log(self):
@@ -315,10 +378,10 @@ class Demo(Hub):
         self.kill(name, how)
         wait_for(self.answers, 60)
 
-    def stop_everything(self):
+    def stop_everything(self, timeout_s=30):
         for ticket in self.table.tickets.all():
             self.table.tickets.leave(ticket.workspace)
-        super().stop_everything()
+        super().stop_everything(timeout_s)
 
     def networks(self):
         return [name for name in self.podman.run("network", "ls", "--quiet").split() if name != "podman"]

@@ -11,6 +11,8 @@ import pytest
 
 from labpod_spawner.cli.demo.image import built_image
 from labpod_spawner.cli.demo.podman import PrivatePodman, shared_store
+from labpod_spawner.cli.doctor.machine import check_podman
+from labpod_spawner.host.podman import Podman
 
 from ..conftest import lacks
 from .harness import BIN, Demo, wait_for
@@ -103,6 +105,8 @@ def test_each_limit_is_applied_or_else_reported(hub):
     reported = hub.request("GET", "/services/labpod/workspaces/sharer").text.count("Not applied by this host")
     assert reported == applied.count(False)
     assert ("This host cannot apply" in hub.log) == (False in applied)
+    podman, cgroups = check_podman(Podman(hub.podman.url).engine())
+    assert (podman.status, cgroups.status) == ("passed", "failed" if False in applied else "passed")
 
 
 def test_a_workspace_has_no_privileges_and_no_way_to_podman_or_the_table(hub):

@@ -17,6 +17,10 @@ import pytest
 import requests
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
+from labpod_spawner.core.grant import Defaults
+from labpod_spawner.core.policy import Policy
+from labpod_spawner.lifecycle.machine import Machine
+from labpod_spawner.lifecycle.watch import Watch
 from labpod_spawner.simulator.hostfile import read_host
 
 from .gate import Gate
@@ -166,6 +170,21 @@ def test_a_double_click_starts_one_container(hub):
         assert any([answer.ok for answer in threads.map(hub.ask_to_start, [user] * 2, [WHOLE] * 2)])  # noqa: C419
     hub.wait_to_agree()
     assert len(hub.containers()) == 1
+
+
+def test_a_server_that_dies_after_its_first_answer_fails_its_start(hub):
+    assert "didn't respond in 3 seconds" in hub.start_fails(hub.add_user("brief"), WHOLE)
+    hub.wait_to_agree()
+
+
+def test_many_workspaces_are_polled_with_one_call_to_podman(hub):
+    users = [started(hub, {"size": "light"}) for _ in range(3)]
+    gate = Gate(hub.folder / "counting.sock", hub.podman.url)
+    watch = Watch(Machine(hub.folder / "labpod-state", gate.url, Policy(), Defaults("", 0)))
+    assert [watch.is_running(each.workspace.account, "", 60) for each in hub.table.live()] == [True] * len(
+        users
+    )
+    assert len(gate.requests) == 1
 
 
 def test_a_crash_at_boot_shows_its_output_and_no_token_reaches_anything(hub):

@@ -1,5 +1,7 @@
 """The service's JSON routes, and who may read what."""
 
+import json
+
 import pytest
 
 KEYS = {
@@ -93,6 +95,7 @@ def test_a_login_cookie_alone_opens_no_route_to_another_site_and_large_bodies_ar
     page = log_in(hub, hub.add_user())
     page.goto("services/labpod/")
     from_elsewhere = {"Sec-Fetch-Mode": "cors", "Sec-Fetch-Site": "cross-site"}
+    assert page.request.get(f"{hub.url}{API}/workspaces", headers={"Sec-Fetch-Mode": "navigate"}).ok
     assert page.request.get(f"{hub.url}{API}/workspaces", headers=from_elsewhere).status == 403
     assert hub.request("GET", f"{API}/workspaces", data=b"x" * 20000).status_code == 400
 
@@ -100,3 +103,18 @@ def test_a_login_cookie_alone_opens_no_route_to_another_site_and_large_bodies_ar
 def test_a_login_that_lost_a_race_with_another_starts_again(hub, log_in):
     page = log_in(hub, hub.add_user())
     assert page.goto("services/labpod/oauth_callback?code=old&state=overwritten").status == 200
+
+
+def test_a_stream_sends_each_change_and_nothing_of_anyone_elses(hub):
+    user, other = hub.add_user(), hub.add_user()
+    wish = {"Accept": "text/event-stream"}
+    assert (
+        hub.request("GET", f"{API}/workspaces/{user}", hub.token_of(other), headers=wish).status_code == 404
+    )
+    with hub.request(
+        "GET", f"{API}/workspaces/{user}", hub.token_of(user), headers=wish, stream=True
+    ) as answer:
+        events = (json.loads(line[6:]) for line in answer.iter_lines(chunk_size=None) if line)
+        assert next(events)["state"] == "stopped"
+        hub.start(user, {"size": "light"})
+        assert "running" in (event["state"] for event in events)

@@ -1,22 +1,12 @@
-"""A hub whose admin has set limits, and one that runs the example's settings."""
+"""A hub whose admin has set limits."""
 
-import os
-import secrets
 import subprocess
-import sys
-from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-import requests
-from jupyterhub.utils import random_port
 from playwright.sync_api import expect
 
-from labpod_spawner.cli.demo.image import built_image
-from labpod_spawner.cli.demo.podman import PrivatePodman
-from labpod_spawner.cli.demo.supervised import Supervised
-
-from .harness import BIN, Demo, Hub, wait_for
+from .harness import BIN, Demo, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
 CPU_QUOTA = """
@@ -107,39 +97,6 @@ def test_a_wrong_setting_stops_the_hub_and_writes_nothing(tmp_path):
     assert "c.LabPod has no setting max_gpu_cuont. Did you mean max_gpu_count?" in done.stderr
     assert "Traceback" not in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["jupyterhub_config.py"]
-
-
-def test_the_example_gives_two_users_a_card_each(tmp_path, simulate):
-    machine, port, token = simulate("workstation"), random_port(), secrets.token_hex(16)
-    image, podman = built_image(), PrivatePodman(tmp_path / "podman")
-    (tmp_path / "jupyterhub_config.py").write_text(f"""{EXAMPLE.read_text()}
-c.JupyterHub.bind_url = "http://127.0.0.1:{port}"
-c.JupyterHub.hub_port = {random_port()}
-c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{random_port()}"
-c.JupyterHub.authenticator_class = "null"
-c.JupyterHub.services.append({{"name": "tester", "api_token": "{token}"}})
-c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
-c.LabPodSpawner.podman_url = "{podman.url}"
-c.LabPodSpawner.cdi_kind = "{machine.cdi_kind}"
-c.LabPodSpawner.image = "{image}"
-""")
-    hub = Hub(f"http://127.0.0.1:{port}", token, podman)
-    environment = {**os.environ, **machine.environment, "PATH": f"{BIN}:{os.environ['PATH']}"}
-
-    def answers():
-        with suppress(requests.ConnectionError):
-            return hub.request("GET", "/services/labpod/api/gpus").ok
-
-    with ExitStack() as cleanup:
-        cleanup.callback(machine.write_cdi_spec(machine.devices, podman.cdi_dir).unlink)
-        cleanup.callback(podman.shut_down)
-        cleanup.callback(Supervised("podman", podman.service_command, podman.environment, tmp_path).stop)
-        cleanup.callback(Supervised("hub", [sys.executable, "-m", "jupyterhub"], environment, tmp_path).stop)
-        wait_for(answers, 60)
-        users = [hub.add_user(), hub.add_user()]
-        cards = [hub.start(user, {"size": "heavy"})["devices"] for user in users]
-        assert sorted(cards) == sorted([device.uuid] for device in machine.devices)
-        assert hub.kernel(users[0]).run("print(6 * 7)") == "42"
 
 
 def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):

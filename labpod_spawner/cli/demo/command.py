@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import secrets
-import shutil
 import signal
 import socket
 import sys
@@ -19,10 +18,11 @@ from typing import Any
 from jupyterhub.utils import random_port
 
 from ...host.gpus import Gpus
-from ...hub.traits import image_name
 from ...simulator.hostfile import Device, read_host
 from ...simulator.machine import SimulatedMachine
+from .. import flags
 from ..errors import CommandError
+from ..programs import PROXY, find_program, search_path
 from . import hub_config, rootfs
 from .hub_config import ADMIN, Logins, Plan
 from .image import built_image, fetch_image
@@ -38,23 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dir", type=Path, default=Path("labpod-demo"), help="its state; a second run resumes (%(default)s)"
     )
-    parser.add_argument("--port", type=_port, default=8000, help="0 takes any free one (%(default)s)")
+    parser.add_argument("--port", type=flags.port, default=8000, help="0 takes any free one (%(default)s)")
     parser.add_argument("--simulate", type=Path, metavar="HOST.json", help="simulate this machine's GPUs")
     parser.add_argument("--config", type=Path, metavar="EXTRA.py", help="Hub settings, applied last")
-    parser.add_argument("--image", type=_image, metavar="NAME", help="use this image instead of building one")
-
-
-def _port(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)
-
-
-def _image(text: str) -> str:
-    try:
-        return image_name(text)
-    except ValueError as allowed:
-        raise argparse.ArgumentTypeError(f"{text!r} is not {allowed}") from None
+    parser.add_argument(
+        "--image", type=flags.image, metavar="NAME", help="use this image instead of building one"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -63,11 +52,8 @@ def run(options: argparse.Namespace) -> int:
         raise CommandError(f"--config {options.config} is not a file.")
     devices = _devices_to_simulate(options.simulate)
     _check_port(options.port)
-    search_path = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
-    if not shutil.which("configurable-http-proxy", path=search_path):
-        raise CommandError(
-            "The proxy is missing. Run scripts/demo, or: npm install -g configurable-http-proxy"
-        )
+    if not find_program(PROXY):
+        raise CommandError(f"The proxy is missing. Run scripts/demo, or: npm install -g {PROXY}")
 
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
@@ -75,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         _claim_folder(folder, cleanup)
         podman, image = _podman_with_image(folder, options.image)
         cleanup.callback(podman.shut_down)
-        environment = {**os.environ, "PATH": search_path}
+        environment = {**os.environ, "PATH": search_path()}
         simulated = None
         if devices is not None:
             simulated = _simulate(devices, folder, podman, cleanup)

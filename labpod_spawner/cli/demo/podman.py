@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from ...core.typed import version_numbers
 from ...simulator.build import cache_dir
 from ..errors import CommandError
 
@@ -52,7 +52,7 @@ class PrivatePodman:
     @cached_property
     def version(self) -> tuple[int, ...]:
         said = subprocess.run([self.program, "--version"], capture_output=True, text=True).stdout
-        return tuple(map(int, re.findall(r"\d+", said)[:2]))
+        return version_numbers(said)
 
     @property
     def cdi_dir(self) -> Path:

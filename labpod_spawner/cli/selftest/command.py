@@ -4,15 +4,13 @@ import argparse
 import json
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-
-import pynvml
 
 from ...core.inventory import Card
 from ...core.policy import names_device
 from ...core.wording import mb, quoted
 from ...host.gpus import Gpus
+from ...host.nvml import driver_version
 from ...store.table import AllocationTable
 from ..errors import CommandError
 from .checks import Checks, Skipped, Verdict
@@ -40,9 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     began, gpus = time.monotonic(), Gpus()
     card, *others = _free_cards(gpus, options.gpu, _granted_cards(options.state_dir))
-    driver = None
-    with suppress(pynvml.NVMLError):
-        driver = pynvml.nvmlSystemGetDriverVersion()
+    driver = driver_version()
     say: Callable[[str], None] = (lambda line: None) if options.json else lambda line: print(line, flush=True)
     say(f"{card.name}, {card.uuid}, driver {driver}")
     results = []

@@ -1,44 +1,70 @@
 // Keeps a page current: fetches the server's own drawing of it, and swaps in the data-live parts that changed.
-function labpodKeepCurrent(url, everyMs, { request = {}, onFresh = () => {}, onLost = () => {} } = {}) {
-  let timer = null;
+// With `stream`, the server then sends each new drawing by itself, and asking again is only the fallback.
+function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh = () => {}, onLost = () => {} } = {}) {
+  const FIRST_ANSWER_MS = 8000;
+  const SILENCE_MS = 45000;
+  let running = false;
   let stopped = false;
+  let asking = null;
   const drawn = new Map();
 
-  function swapIn(fresh) {
-    for (const part of fresh.querySelectorAll("[data-live]")) {
+  function swapIn(text) {
+    const parts = new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]");
+    // A lapsed login answers with the Hub's login page.
+    if (!parts.length) throw new Error("Not our page");
+    for (const part of parts) {
       const shown = document.getElementById(part.id);
       const html = part.innerHTML;
       // Leaving an unchanged part alone keeps focus and selected text.
       if (shown && (drawn.get(part.id) ?? shown.innerHTML) !== html) shown.innerHTML = html;
       drawn.set(part.id, html);
     }
+    onFresh();
   }
 
-  async function refresh() {
-    timer = null;
-    if (stopped || document.hidden) return;
-    timer = "fetching";
+  async function ask(streaming) {
+    const mine = (asking = new AbortController());
+    let timer = setTimeout(() => mine.abort(), FIRST_ANSWER_MS);
     try {
-      const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(15000), ...request });
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-      // A lapsed login answers with the Hub's login page.
-      if (!response.ok || !fresh.querySelector("[data-live]")) throw new Error(response.statusText);
-      swapIn(fresh);
-      onFresh(fresh);
-    } catch {
-      onLost();
+      const headers = { ...request.headers, Accept: streaming ? "text/event-stream" : "text/html" };
+      const response = await fetch(url, { cache: "no-store", signal: mine.signal, ...request, headers });
+      if (!response.ok) throw new Error(response.statusText);
+      if (response.headers.get("Content-Type") !== "text/event-stream") return swapIn(await response.text());
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+        clearTimeout(timer);
+        timer = setTimeout(() => mine.abort(), SILENCE_MS);
+        const events = (rest + chunk.value).split("\n\n");
+        rest = events.pop();
+        for (const event of events) swapIn(JSON.parse(event.slice("data: ".length)));
+      }
+    } finally {
+      clearTimeout(timer);
     }
-    timer = setTimeout(refresh, everyMs);
   }
 
-  function resume() {
-    if (timer === null) refresh();
+  async function run() {
+    if (running) return;
+    running = true;
+    for (let streaming = false; !stopped && !document.hidden; ) {
+      const wasStreaming = streaming;
+      try {
+        await ask(streaming);
+        streaming = stream;
+      } catch {
+        streaming = false;
+        if (!stopped && !document.hidden) onLost();
+      }
+      if (wasStreaming || !streaming) await new Promise((resolve) => setTimeout(resolve, everyMs));
+    }
+    running = false;
   }
 
-  document.addEventListener("visibilitychange", resume);
+  // A browser has only six connections to a host, so a hidden tab gives its own back.
+  document.addEventListener("visibilitychange", () => (document.hidden ? asking?.abort() : run()));
   window.addEventListener("pageshow", () => {
     stopped = false;
-    resume();
+    run();
   });
   return { stop: () => (stopped = true) };
 }

@@ -4,6 +4,7 @@ function labpodShowUsage(url) {
   labpodKeepCurrent(url, 1000, {
     // In this mode a first visit can follow the redirects that log it in to the service.
     request: { mode: "no-cors" },
+    stream: true,
     onFresh: () => {
       failures = 0;
       lost.hidden = true;

@@ -1,6 +1,9 @@
 // A prebuilt JupyterLab 4 extension. JupyterLab needs only `init` and `get` of it, so there is nothing to build.
 (() => {
-  const POLL_MS = 3000;
+  const POLL_MS = 2000;
+  const HIDDEN_POLL_MS = 30000;
+  const FIRST_ANSWER_MS = 8000;
+  const SILENCE_MS = 45000;
   const INPUT_EVERY_MS = 20000;
   const REFUSAL_IS_NEWS_S = 30;
   let shared;
@@ -21,13 +24,13 @@
       const path = [owner, option("hubServerName")].filter(Boolean).map(encodeURIComponent).join("/");
       const page = `${service}workspaces/${path}`;
 
-      async function call(method, route) {
-        const headers = { Authorization: `token ${PageConfig.getToken()}` };
-        const response = await fetch(`${service}api/${route}/${path}`, { method, headers, credentials: "omit" });
-        const answer = await response.json();
-        if (!response.ok) throw new Error(answer.message);
-        return answer;
+      async function ask(method, route, headers = {}, signal) {
+        headers.Authorization = `token ${PageConfig.getToken()}`;
+        const response = await fetch(`${service}api/${route}/${path}`, { method, headers, signal, credentials: "omit" });
+        if (!response.ok) throw new Error((await response.json()).message);
+        return response;
       }
+      const call = async (method, route) => (await ask(method, route)).json();
 
       const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
       link.className = "jp-StatusBar-TextItem";
@@ -69,10 +72,36 @@
         }
       }
 
+      // The service sends each change for some minutes, and is then asked again.
+      async function follow() {
+        const asking = new AbortController();
+        const hang = () => asking.abort();
+        let timer = setTimeout(hang, FIRST_ANSWER_MS);
+        try {
+          const response = await ask("GET", "workspaces", { Accept: "text/event-stream" }, asking.signal);
+          const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+          for (let rest = "", chunk; !document.hidden && !(chunk = await reader.read()).done; ) {
+            clearTimeout(timer);
+            timer = setTimeout(hang, SILENCE_MS);
+            const events = (rest + chunk.value).split("\n\n");
+            rest = events.pop();
+            for (const event of events) show(JSON.parse(event.slice("data: ".length)));
+          }
+        } finally {
+          clearTimeout(timer);
+          hang();
+        }
+      }
+
+      // A hidden tab holds no connection. It asks now and then, so that a notice is there for its reader.
+      let askedAt = -Infinity;
       async function poll() {
-        // A hidden tab keeps asking, slowly, so that a notice is there when its reader comes back.
-        await call("GET", "workspaces").then(show, () => (link.textContent = ""));
-        setTimeout(poll, document.hidden ? 10 * POLL_MS : POLL_MS);
+        if (!document.hidden || performance.now() - askedAt > HIDDEN_POLL_MS) {
+          askedAt = performance.now();
+          const once = () => call("GET", "workspaces").then(show, () => (link.textContent = ""));
+          await (document.hidden ? once() : follow().catch(once));
+        }
+        setTimeout(poll, POLL_MS);
       }
 
       // Typing and clicking are use, even with no kernel running. A tab that is merely open is not.

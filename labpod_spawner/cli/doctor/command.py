@@ -1,0 +1,117 @@
+"""Runs the checks in the order in which a start depends on them, and reports."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ...core.errors import StartFailed
+from ...core.pool import Pool
+from ...host import cdi
+from ...host.gpus import Gpus
+from ...host.podman import Podman
+from ...lifecycle.disks import check_disks
+from ..errors import CommandError
+from .finding import STATUSES, Finding
+from .fit import answer, parse_fit
+from .machine import check_cdi, check_driver, check_podman, check_selinux
+
+SUMMARY = (
+    "Check the whole chain from the settings to a container in each mode, and print the fix for each failure."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f",
+        "--config",
+        type=Path,
+        default=Path("jupyterhub_config.py"),
+        help="the Hub's settings (%(default)s)",
+    )
+    parser.add_argument(
+        "--fit",
+        nargs=2,
+        metavar=("COUNT", "SIZE"),
+        help="only say whether so many fit, as in: --fit 60 light",
+    )
+    parser.add_argument(
+        "--cdi-dir", type=Path, action="append", default=[], help="a folder of Podman's own cdi_spec_dirs"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(options: argparse.Namespace) -> int:
+    # Whatever the machine's parts would log is among the findings.
+    logging.getLogger("labpod_spawner").setLevel(logging.CRITICAL)
+    if options.fit:
+        return _fit(options)
+    findings = []
+    for finding in _check_all(options.config, [folder.resolve() for folder in options.cdi_dir]):
+        findings.append(finding)
+        if not options.json:
+            fix = f"\n{'':8}Fix: {finding.fix}" if finding.fix else ""
+            print(f"{finding.status:8}{finding.name}: {finding.detail}{fix}", flush=True)
+    statuses = [finding.status for finding in findings]
+    if options.json:
+        print(json.dumps({"ok": "failed" not in statuses, "checks": list(map(asdict, findings))}, indent=2))
+    else:
+        print(", ".join(f"{statuses.count(each)} {each}" for each in STATUSES if each in statuses))
+    return int("failed" in statuses)
+
+
+def _fit(options: argparse.Namespace) -> int:
+    count, size = parse_fit(*options.fit)
+    from .config import Unusable, load
+
+    try:
+        settings = load(options.config)
+    except Unusable as error:
+        raise CommandError(f"{error.finding.detail} {error.finding.fix}") from None
+    if (inventory := Gpus().inventory(0)).fault or not inventory.cards:
+        raise CommandError(f"{inventory.fault or 'No NVIDIA GPU was found'}. Check that nvidia-smi works.")
+    found = answer(count, size, inventory, settings.labpod.policy(), settings.spawner._defaults())
+    print(json.dumps(found, indent=2) if options.json else found["message"])
+    return int(not found["ok"])
+
+
+def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
+    # These import the Hub, which takes seconds that the other commands need not wait for.
+    from .config import Unusable, check_proxy, check_settings, load
+    from .trials import Trials, machine_for
+
+    try:
+        settings = load(config)
+    except Unusable as error:
+        yield error.finding
+        return
+    yield from check_settings(settings)
+    yield from check_proxy(settings)
+    policy, inventory = settings.labpod.policy(), Gpus().inventory(0)
+    yield from check_driver(inventory, policy)
+    try:
+        engine = Podman(settings.spawner.podman_url).engine()
+    except StartFailed as error:
+        yield Finding("podman", "failed", "It does not answer, so no container was tried.", error.detail)
+        return
+    yield from check_podman(engine)
+    pool, specs = (
+        Pool(inventory, replace(policy, mig_profiles=None)),
+        cdi.read_specs([*cdi.SPEC_DIRS, *cdi_dirs]),
+    )
+    yield from check_cdi(pool, settings.spawner.cdi_kind, specs, engine)
+    try:
+        with machine_for(settings) as machine:
+            trials = Trials(settings, machine, lambda line: print(line, file=sys.stderr, flush=True))
+            yield from trials.run(with_gpus=not inventory.fault)
+            yield check_selinux(trials.container_label)
+            check_disks(machine, settings.spawner.home_root)
+            for warning in machine.warnings:
+                detail, _, fix = warning.partition(" Free some")
+                yield Finding("disk", "warning", detail, f"Free some{fix}")
+    except (CommandError, StartFailed) as error:
+        fix = error.detail if isinstance(error, StartFailed) else str(error)
+        yield Finding("table", "failed", "The containers could not all be tried.", fix)

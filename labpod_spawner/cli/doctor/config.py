@@ -1,0 +1,131 @@
+"""Reads `jupyterhub_config.py` as the Hub would, and checks it."""
+
+import logging
+import os
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jupyterhub.app import JupyterHub
+from traitlets import TraitError
+from traitlets.config import Config
+from traitlets.config.loader import PyFileConfigLoader
+
+from ...core.wording import listed, suggestion
+from ...hub.settings import LabPod
+from ...hub.setup import checked
+from ...hub.spawner import LabPodSpawner
+from ..programs import find_program
+from .finding import Finding
+
+NAME = "settings"
+_UNHEARD = logging.Logger("unheard", logging.CRITICAL)
+
+
+class Unusable(Exception):
+    def __init__(self, detail: str, fix: str) -> None:
+        self.finding = Finding(NAME, "failed", detail, fix)
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path
+    hub: JupyterHub
+    labpod: LabPod
+    spawner: LabPodSpawner
+
+
+def load(path: Path) -> Settings:
+    """It moves to the file's folder, where the Hub is taken to run, since `state_dir` may be relative."""
+    path = path.expanduser().absolute()
+    if not path.is_file():
+        raise Unusable(
+            f"There is no {path}.",
+            "Run this in the Hub's folder, give the file with --config, or write one with `labpod-spawner init`.",
+        )
+    os.chdir(path.parent)
+    try:
+        config = PyFileConfigLoader(path.name, path=str(path.parent)).load_config()
+        spawner_class = config.JupyterHub.get("spawner_class")
+        if not (isinstance(spawner_class, type) and issubclass(spawner_class, LabPodSpawner)):
+            raise Unusable(
+                f"{path} does not use labpod-spawner: its spawner is {spawner_class or 'the default one'}.",
+                "Add `from labpod_spawner import use_labpod` and `use_labpod(c)`, and remove any "
+                "c.JupyterHub.spawner_class of your own.",
+            )
+        labpod, spawner = checked(config)
+        return Settings(path, JupyterHub(config=config, log=_UNHEARD), labpod, spawner)
+    except Unusable:
+        raise
+    except TraitError as error:
+        raise Unusable(str(error), f"Correct it in {path}.") from None
+    except Exception as error:
+        lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == str(path)]
+        line = error.lineno if isinstance(error, SyntaxError) else next(reversed(lines), None)
+        said = traceback.format_exception_only(error)[-1].strip()
+        raise Unusable(said, f"Correct {f'line {line} of ' if line else ''}{path}.") from None
+
+
+def check_settings(settings: Settings) -> Iterator[Finding]:
+    problems = [*_misspelt(settings), *_ignored(settings.hub.config), *_login(settings)]
+    yield from problems or [Finding(NAME, "passed", str(settings.path))]
+
+
+def _misspelt(settings: Settings) -> Iterator[Finding]:
+    """The Hub only logs these, and goes on without them."""
+    config, authenticator = settings.hub.config, settings.hub.authenticator_class
+    owners = {"JupyterHub": JupyterHub, "Spawner": LabPodSpawner}
+    owners |= dict.fromkeys(("Authenticator", authenticator.__name__), authenticator)
+    for section, owner in owners.items():
+        names = owner.class_trait_names(config=True)
+        for name, value in config.get(section, {}).items():
+            if name not in names and not isinstance(value, Config):
+                fix = suggestion(name, names).strip() or f"Remove it from {settings.path}."
+                yield Finding(NAME, "failed", f"c.{section} has no setting {name}.", fix)
+
+
+def _ignored(config: Config) -> Iterator[Finding]:
+    if left_over := config.get("DockerSpawner"):
+        yield Finding(
+            NAME,
+            "warning",
+            f"These c.DockerSpawner settings do nothing here: {listed(left_over)}.",
+            "docs/install.md has a table of what takes their place.",
+        )
+    if any("options_form" in config.get(section, {}) for section in ("Spawner", "LabPodSpawner")):
+        yield Finding(
+            NAME,
+            "warning",
+            "Your own options_form takes the place of the GPU picker.",
+            "Remove it. c.LabPod.images, max_memory_gb and max_cpus add choices to the picker.",
+        )
+
+
+def _login(settings: Settings) -> Iterator[Finding]:
+    try:
+        authenticator = settings.hub.authenticator_class(parent=settings.hub, log=_UNHEARD)
+    except (TraitError, ValueError) as error:
+        yield Finding(NAME, "failed", str(error), f"Correct it in {settings.path}.")
+        return
+    if not authenticator.any_allow_config:
+        yield Finding(
+            NAME,
+            "warning",
+            "No setting lets anyone but an admin log in.",
+            "Set c.Authenticator.allowed_users, or c.Authenticator.allow_all = True.",
+        )
+    for name in ("ssl_cert", "ssl_key"):
+        if (file := getattr(settings.hub, name)) and not os.access(file, os.R_OK):
+            yield Finding(NAME, "failed", f"{file} cannot be read.", f"Correct c.JupyterHub.{name}.")
+
+
+def check_proxy(settings: Settings) -> Iterator[Finding]:
+    proxy = settings.hub.proxy_class
+    if proxy.__name__ != "ConfigurableHTTPProxy" or not (ours := proxy(parent=settings.hub)).should_start:
+        yield Finding("proxy", "skipped", "The Hub does not start configurable-http-proxy.")
+    elif found := find_program(ours.command[0]):
+        yield Finding("proxy", "passed", found)
+    else:
+        fix = "Run `npm install -g configurable-http-proxy`."
+        yield Finding("proxy", "failed", f"{ours.command[0]} is not on the PATH.", fix)

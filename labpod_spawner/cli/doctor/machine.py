@@ -1,0 +1,172 @@
+"""The checks that start nothing: the driver, Podman, cgroups, the CDI spec and SELinux."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...core.inventory import Inventory
+from ...core.policy import Policy, names_device
+from ...core.pool import Pool
+from ...core.wording import counted, listed, quoted, suggestion
+from ...host import cdi
+from ...host.nvml import driver_version
+from ...host.podman import Engine
+from .finding import Finding
+
+OLDEST_PODMAN = (4, 3)
+SELINUX_MODE = Path("/sys/fs/selinux/enforce")
+
+
+def check_driver(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    if inventory.fault:
+        fix = "Make `nvidia-smi` work. After a driver upgrade that takes a reboot."
+        yield Finding("driver", "failed", f"{inventory.fault}.", fix)
+        return
+    if not inventory.cards:
+        if set(policy.gpu_modes) == {"none"}:
+            yield Finding("driver", "skipped", "No GPU mode is enabled.")
+        else:
+            fix = 'Install the driver, so that `nvidia-smi` works. With no GPU, set c.LabPod.gpu_modes = ["none"].'
+            yield Finding("driver", "failed", "No NVIDIA driver or card was found.", fix)
+        return
+    models = listed(f"{count} x {name}" for name, count in Counter(c.name for c in inventory.cards).items())
+    slices = sum(len(card.slices) for card in inventory.cards)
+    yield Finding("driver", "passed", f"{driver_version()}: {models}, {counted(slices, 'MIG slice')}")
+    yield from _check_cards(inventory)
+    yield from _check_names(inventory, policy)
+
+
+def _check_cards(inventory: Inventory) -> Iterator[Finding]:
+    for card in inventory.cards:
+        if not card.healthy:
+            fix = "Check `nvidia-smi -L` and `dmesg`."
+            yield Finding("cards", "failed", f"Card {card.index} does not answer.", fix)
+        elif card.split_profiles:
+            yield Finding(
+                "cards",
+                "warning",
+                f"Card {card.index}'s {listed(card.split_profiles)} are not offered: compute instances of one "
+                "MIG instance share its memory, so they are not isolated.",
+                "Give each MIG instance one compute instance, as `nvidia-smi mig -cgi PROFILE -C` does.",
+            )
+        elif card.mig and not card.slices:
+            fix = "Make some with `nvidia-smi mig -cgi PROFILE -C`, or turn MIG off."
+            yield Finding("cards", "warning", f"Card {card.index} is in MIG mode and has no slices.", fix)
+
+
+def _check_names(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    """Settings that name something which this machine does not have."""
+    for entry in policy.exclude_gpus:
+        if not any(names_device(entry, device) for _, device in inventory.devices()):
+            cards = listed(f"{card.index} ({card.name})" for card in inventory.cards)
+            detail = f"c.LabPod.exclude_gpus has {quoted(entry)}, which matches nothing here."
+            yield Finding("cards", "warning", detail, f"The cards are {cards}.")
+    here = sorted({piece.profile for card in inventory.cards for piece in card.slices})
+    lists = [policy.mig_profiles, *(each.get("mig_profiles") for each in policy.group_policies.values())]
+    for profile in sorted({each for names in lists for each in names or ()} - set(here)):
+        fix = f"The profiles here are {listed(here)}.{suggestion(profile, here)}"
+        yield Finding(
+            "cards", "warning", f"mig_profiles has {profile}, and no slice is of that profile.", fix
+        )
+
+
+def check_podman(engine: Engine) -> Iterator[Finding]:
+    named = (
+        f"Podman {'.'.join(map(str, engine.version))}, {'rootless' if engine.rootless_network else 'rootful'}"
+    )
+    if engine.version < OLDEST_PODMAN:
+        fix = "Install Podman 4.3 or newer. Debian 12 and Ubuntu 24.04 have it."
+        yield Finding("podman", "failed", f"This is {named}.", fix)
+    else:
+        yield Finding("podman", "passed", named)
+    if missing := [name for name in ("memory", "cpu", "pids") if name not in engine.cgroup_controllers]:
+        yield Finding(
+            "cgroups",
+            "failed",
+            f"Podman cannot apply these limits, so one workspace can take the whole machine: {listed(missing)}.",
+            "Use rootful Podman. Or boot with cgroup v2, and put `Delegate=cpu memory pids` under [Service] in "
+            "/etc/systemd/system/user@.service.d/delegate.conf.",
+        )
+    else:
+        yield Finding("cgroups", "passed", "Memory, CPU and process limits apply.")
+
+
+def check_cdi(pool: Pool, kind: str, specs: Sequence[cdi.Spec], engine: Engine) -> Iterator[Finding]:
+    wanted = {
+        **{card.uuid: f"card {card.index}" for card in pool.cards if card.healthy and not card.mig},
+        **{piece.uuid: f"{piece.profile} on card {card.index}" for card, piece in pool.slices()},
+    }
+    if not wanted:
+        yield Finding("cdi", "skipped", "There is no card or slice to grant.")
+        return
+    ours = [spec for spec in specs if spec.kind == kind]
+    usable = [spec for spec in ours if not cdi.surely_too_new(spec, engine.version)]
+    found = {name: spec for spec in usable for name in spec.files or () if name in wanted}
+    problems = list(_stale(found, usable))
+    if missing := [what for uuid, what in wanted.items() if uuid not in found]:
+        problems.append(_why_missing(missing, kind, specs, engine))
+    paths = listed(sorted({str(spec.path) for spec in found.values()}))
+    yield from problems or [Finding("cdi", "passed", f"{counted(len(wanted), 'device')} in {paths}")]
+
+
+def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[Finding]:
+    for spec in usable:
+        files, names = spec.files or {}, [name for name in found if found[name] is spec]
+        if gone := sorted({file for name in names for file in files[name] if not os.path.exists(file)}):
+            more = f" and {len(gone) - 1} more" if gone[1:] else ""
+            detail = f"{spec.path} names {gone[0]}{more}, which is gone, as after a driver upgrade."
+            yield Finding("cdi", "failed", detail, f"Run `{cdi.generate_command(spec.path)}`.")
+        for twin in usable:
+            if (
+                twin is not spec
+                and twin.path.parent == spec.path.parent
+                and set(names) & set(twin.files or ())
+            ):
+                detail = f"{twin.path} and {spec.path} name the same devices, so Podman uses neither."
+                yield Finding("cdi", "failed", detail, "Remove the older one.")
+
+
+def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], engine: Engine) -> Finding:
+    for spec in reversed([spec for spec in specs if spec.kind == kind]):
+        command = cdi.generate_command(spec.path)
+        if newest := cdi.surely_too_new(spec, engine.version):
+            has, reads = (".".join(map(str, each)) for each in (spec.version, newest))
+            detail = f"{spec.path} has cdiVersion {has}, and this Podman reads up to {reads}."
+            return Finding("cdi", "failed", detail, f"Run `{cdi.OLDER_FORMAT} {command}`, or upgrade Podman.")
+        detail = f"{spec.path} has no UUID for {listed(missing)}, as after a change of cards or MIG layout."
+        return Finding(
+            "cdi", "failed", detail, f"Run `{command}`, with NVIDIA Container Toolkit 1.15 or newer."
+        )
+    if broken := next((spec for spec in specs if spec.problem), None):
+        detail = f"{broken.path} cannot be read: {broken.problem}."
+        return Finding("cdi", "failed", detail, f"Run `{cdi.generate_command(broken.path)}`.")
+    return Finding(
+        "cdi",
+        "failed",
+        f"No CDI spec describes {kind}.",
+        f"Install the NVIDIA Container Toolkit and run `{cdi.generate_command()}`. "
+        "If Podman has cdi_spec_dirs of its own, give them with --cdi-dir.",
+    )
+
+
+def check_selinux(container_label: str | None) -> Finding:
+    """`container_label` is what a container of ours ran as, if one ran."""
+    mode = None
+    with suppress(OSError):
+        mode = SELINUX_MODE.read_text().strip()
+    if mode != "1":
+        return Finding("selinux", "passed", "It is off." if mode is None else "It is permissive.")
+    if ":container_t:" in (container_label or ""):
+        detail = (
+            "Workspaces run confined despite label=disable, so they cannot open a GPU or the Hub's socket."
+        )
+        return Finding(
+            "selinux", "failed", detail, "Remove whatever forces a label, in containers.conf or an OCI hook."
+        )
+    if sys.prefix.startswith(("/home/", "/root/")):
+        detail = f"It is enforcing, and does not let systemd start a Hub that is installed in {sys.prefix}."
+        return Finding("selinux", "warning", detail, "Make the Python environment in /opt.")
+    return Finding("selinux", "passed", "It is enforcing. Workspaces run with label=disable.")

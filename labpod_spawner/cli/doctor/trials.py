@@ -1,0 +1,198 @@
+"""The checks that start a container: each image, the way to the Hub, each enabled mode, and the guard."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ...core.errors import Busy, Refused, StartFailed
+from ...core.policy import Policy
+from ...core.request import MODES, Mode, Request
+from ...core.typed import version_numbers
+from ...core.wording import counted, mb
+from ...host import cdi, kit, labels
+from ...host.podman import Podman
+from ...lifecycle.machine import Machine
+from ...lifecycle.trial import Trial, try_out
+from ..errors import CommandError
+from .config import Settings
+from .finding import Finding
+
+OLDEST_HUB = 5
+
+
+@contextmanager
+def machine_for(settings: Settings) -> Iterator[Machine]:
+    """On the Hub's own table if it has one. Otherwise nothing is left behind, least of all a folder of root's."""
+    state_dir, spawner = Path(settings.labpod.state_dir), settings.spawner
+    if state_dir.exists() and state_dir.stat().st_uid != os.geteuid():
+        raise CommandError(
+            f"{state_dir} belongs to {state_dir.owner()}. Run this as that user, as the Hub is."
+        )
+    policy = settings.labpod.policy()
+    everyones = policy.for_groups(policy.group_policies)
+    others = Podman(spawner.podman_url).containers(labels.GRANT, None)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = state_dir if (state_dir / "allocations.sqlite").exists() else Path(scratch)
+        # Our table does not know what another hub on this Podman holds.
+        theirs = [
+            labels.holding_of(each) for each in others if each.labels[labels.HUB] != labels.hub_id(folder)
+        ]
+        held = [uuid for holding in filter(None, theirs) for uuid in holding.grant.devices]
+        uncapped = Policy(
+            gpu_modes=(*policy.gpu_modes, *everyones.gpu_modes),
+            shared_fractions=policy.shared_fractions,
+            compute_overcommit=policy.compute_overcommit,
+            exclude_gpus=(*policy.exclude_gpus, *held),
+            images=(*policy.images, *everyones.images),
+        )
+        # The image is tried on CPU even where users may not start that way.
+        machine = Machine(
+            folder,
+            spawner.podman_url,
+            replace(uncapped, gpu_modes=("none", *uncapped.gpu_modes)),
+            spawner._defaults(),
+        )
+        if not kit.hub_listens(machine.kit_dir):
+            machine.kit_dir = Path(scratch, "kit")
+            kit.write_kit(machine.kit_dir)
+        yield machine
+
+
+class Trials:
+    def __init__(self, settings: Settings, machine: Machine, say: Callable[[str], None]) -> None:
+        self._settings, self._machine, self._say = settings, machine, say
+        self._hub_runs = kit.hub_listens(machine.kit_dir)
+        address = (settings.spawner.hub_connect_url or "http://hub").removesuffix("/")
+        self._hub_url = f"{'/'.join(address.split('/')[:3])}{settings.hub.hub_prefix}api"
+        self.container_label: str | None = None
+
+    def run(self, *, with_gpus: bool) -> Iterator[Finding]:
+        default = self._machine.defaults.image
+        usable = False
+        for image in dict.fromkeys([default, *self._machine.policy.images]):
+            try:
+                trial = self._try(Request(gpu_mode="none", image=image), with_server=True)
+            except StartFailed as error:
+                yield _failed("image", f"{image} did not start.", error)
+                continue
+            yield _judge_image(image, self._settings.spawner._plain_launch().command[0], trial)
+            if image == default:
+                usable, self.container_label = True, trial.found.get("label")
+                yield self._judge_hub(trial)
+                yield _judge_mode(trial)
+        for mode in MODES[1:]:
+            if mode in self._machine.policy.gpu_modes:
+                if usable and with_gpus:
+                    yield from self._check_mode(mode)
+                else:
+                    yield Finding(f"mode {mode}", "skipped", "It needs the failures above to be fixed.")
+
+    def _try(self, request: Request, *, with_server: bool = False) -> Trial:
+        def report(percent: int, message: str) -> None:
+            if message.startswith("Downloading"):
+                self._say(message)
+
+        environment = {"JUPYTERHUB_API_URL": self._hub_url} if self._hub_runs else {}
+        fixed = {
+            name: value
+            for name, value in self._settings.spawner.environment.items()
+            if isinstance(value, str)
+        }
+        launch = replace(self._settings.spawner._plain_launch(), environment={**fixed, **environment})
+        return try_out(self._machine, request, launch, with_server=with_server, report=report)
+
+    def _judge_hub(self, trial: Trial) -> Finding:
+        own_url = self._settings.spawner.hub_connect_url
+        if not self._hub_runs:
+            return Finding("hub", "skipped", "The Hub is not running. Start it, and run doctor again.")
+        if (problem := trial.found["hub_problem"]) is None:
+            return Finding(
+                "hub", "passed", f"A container reaches it {f'at {own_url}' if own_url else 'by its socket'}."
+            )
+        if own_url:
+            fix = (
+                "Remove c.Spawner.hub_connect_url. Workspaces then use a unix socket, which needs no network."
+            )
+            return Finding("hub", "failed", f"A container cannot reach {own_url}: {problem}.", fix)
+        fix = "Restart the Hub, in case its settings have changed. If that does not help, see its log."
+        return Finding(
+            "hub", "failed", f"A container gets no answer through the Hub's socket: {problem}.", fix
+        )
+
+    def _check_mode(self, mode: Mode) -> Iterator[Finding]:
+        name, profile = f"mode {mode}", None
+        if mode == "mig":
+            pool = self._machine.line().as_it_is()
+            by_freedom = sorted(pool.slices(), key=lambda pair: not pool.slice_is_free(*pair))
+            profile = next((piece.profile for _, piece in by_freedom), None)
+        try:
+            trial = self._try(Request(gpu_mode=mode, mig_profile=profile))
+        except Busy:
+            yield Finding(name, "skipped", "No device is free for it now.")
+        except Refused:
+            yield Finding(name, "skipped", "This machine has no device for it.")
+        except StartFailed as error:
+            yield _failed(
+                "guard" if "guard" in str(error) else name, f"A {mode} workspace did not start.", error
+            )
+        else:
+            yield (finding := _judge_mode(trial))
+            if mode == "shared" and finding.status == "passed":
+                yield _judge_guard(trial)
+
+
+def _failed(name: str, what: str, error: StartFailed) -> Finding:
+    return Finding(name, "failed", what, error.detail)
+
+
+def _judge_image(image: str, command: str, trial: Trial) -> Finding:
+    server = trial.found["server"]
+    install = "Add `RUN pip install --upgrade jupyterhub jupyterlab` to its Containerfile."
+    if server.get("missing"):
+        return Finding("image", "failed", f"{image} has no {command} on its PATH.", install)
+    if "error" in server:
+        return Finding("image", "failed", f"{command} does not run in {image}: {server['error']}", install)
+    if "version" not in server:
+        return Finding("image", "passed", f"{image} has {command}.")
+    has, major = (
+        f"{image} has JupyterHub {server['version']}",
+        next(iter(version_numbers(server["version"])), 0),
+    )
+    if major < OLDEST_HUB:
+        return Finding("image", "failed", f"{has}, and needs {OLDEST_HUB} or newer.", install)
+    if not server["has_lab"]:
+        return Finding("image", "warning", f"{has}, but no JupyterLab.", install)
+    return Finding("image", "passed", f"{has}.")
+
+
+def _judge_mode(trial: Trial) -> Finding:
+    grant, shm_mb, gpus = trial.holding.grant, trial.holding.limits.shm_mb, trial.found["gpus"]
+    name, seen = f"mode {grant.mode}", len(gpus["memory_mb"])
+    if seen < len(grant.devices):
+        detail = f"CUDA finds no GPU in the container: {gpus.get('error', 'it counts 0 devices')}."
+        fix = f"Run `{cdi.generate_command()}`. Check that the image sets no CUDA_VISIBLE_DEVICES."
+        return Finding(name, "failed", detail, fix)
+    if seen > len(grant.devices):
+        detail = f"The container sees {counted(seen, 'GPU')}, and was granted {len(grant.devices)}."
+        return Finding(
+            name, "failed", detail, "Remove the NVIDIA devices that containers.conf or an OCI hook adds."
+        )
+    if trial.found["shm_mb"] != shm_mb:
+        detail = f"/dev/shm has {mb(trial.found['shm_mb'])} instead of {mb(shm_mb)}."
+        return Finding(
+            name, "failed", detail, "Remove any mount on /dev/shm, and any ipcns in containers.conf."
+        )
+    return Finding(name, "passed", f"{grant.describe()}, with {mb(shm_mb)} of /dev/shm")
+
+
+def _judge_guard(trial: Trial) -> Finding:
+    cap_mb, (seen_mb,) = trial.holding.grant.vram_limit_mb or 0, trial.found["gpus"]["memory_mb"]
+    if seen_mb == cap_mb:
+        return Finding("guard", "passed", f"It loads, and CUDA reports the cap of {mb(cap_mb)}.")
+    detail = f"It loads, but CUDA reports {mb(seen_mb)} with a cap of {mb(cap_mb)}."
+    return Finding(
+        "guard", "failed", detail, 'Take "shared" out of gpu_modes, and run `labpod-spawner selftest`.'
+    )

@@ -1,0 +1,18 @@
+"""Readers for flags that several commands have."""
+
+import argparse
+
+from ..hub.traits import image_name
+
+
+def port(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def image(text: str) -> str:
+    try:
+        return image_name(text)
+    except ValueError as allowed:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {allowed}") from None

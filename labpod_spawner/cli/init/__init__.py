@@ -1,0 +1,1 @@
+"""`labpod-spawner init`."""

@@ -1,0 +1,184 @@
+"""Looks at the machine, writes a hub's files into one folder, and says what to do next. It overwrites nothing."""
+
+import argparse
+import os
+import pwd
+import re
+import secrets
+import shlex
+import socket
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ...core import typed
+from ...core.capacity import fit
+from ...core.frozen import from_json
+from ...core.grant import Defaults
+from ...core.inventory import Inventory
+from ...core.policy import Policy
+from ...core.wording import listed, quoted
+from ...host import cdi
+from ...host.gpus import Gpus
+from ...host.processes import host_memory_mb
+from .. import flags
+from ..doctor.fit import how_many, memory_note
+from ..errors import CommandError
+from ..programs import PROXY, find_program
+from . import texts
+from .certificate import self_signed
+from .proposal import propose
+from .texts import CDI_UNIT, CERTIFICATE, CONFIG, HUB_UNIT, KEY, Choices
+
+SUMMARY = "Write a jupyterhub_config.py and systemd units that suit this machine. It overwrites nothing."
+GPU_IMAGE = "quay.io/jupyter/pytorch-notebook:cuda12-latest"
+CPU_IMAGE = "quay.io/jupyter/scipy-notebook:latest"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dir", type=Path, default=Path(), help="the Hub's folder (this one)")
+    parser.add_argument("--admin", metavar="NAME", help="the first admin (you, or whoever ran sudo)")
+    parser.add_argument(
+        "--login",
+        type=lambda text: typed.text(text).lower(),
+        choices=("accounts", "password"),
+        help="this machine's accounts, which needs root, or one password for a class (accounts if root)",
+    )
+    parser.add_argument(
+        "--image", type=flags.image, metavar="NAME", help=f"the workspaces' image ({GPU_IMAGE})"
+    )
+    parser.add_argument("--port", type=flags.port, default=8000, help="for HTTPS (%(default)s)")
+
+
+def run(options: argparse.Namespace) -> int:
+    folder, as_root = options.dir.expanduser().resolve(), os.geteuid() == 0
+    if not str(folder).isprintable():
+        raise CommandError(f"--dir {quoted(str(folder))} has a character that systemd cannot read.")
+    if not options.port:
+        raise CommandError("--port must be from 1 to 65535.")
+    if (inventory := Gpus().inventory(0)).fault:
+        raise CommandError(
+            f"{inventory.fault}. Make nvidia-smi work first, so that the settings suit the cards."
+        )
+    proposed, image = propose(inventory), options.image or (GPU_IMAGE if inventory.cards else CPU_IMAGE)
+    if os.path.lexists(folder / CONFIG):
+        raise CommandError(
+            f"{folder / CONFIG} exists, so nothing was written. For that hub to use labpod-spawner, add this:\n\n"
+            f"from labpod_spawner import use_labpod\n\nuse_labpod(c)\n{texts.labpod_settings(proposed, image)}"
+        )
+    by_account = (options.login or ("accounts" if as_root else "password")) == "accounts"
+    if by_account and not as_root:
+        raise CommandError("Only root can check the machine's passwords. Use sudo, or --login password.")
+    passwords = None if by_account else (secrets.token_hex(6), secrets.token_hex(16))
+    choices = Choices(folder, _admin(options.admin, by_account), options.port, image, passwords, proposed)
+
+    host, with_cdi = _host_name(), as_root and bool(inventory.cards)
+    certificate, key = self_signed(host)
+    files = {
+        CONFIG: texts.hub_config(choices),
+        HUB_UNIT: texts.hub_unit(folder, sys.executable, _hub_path(), as_root=as_root, with_cdi=with_cdi),
+        **({CDI_UNIT: texts.cdi_unit()} if with_cdi else {}),
+        CERTIFICATE: certificate,
+        KEY: key,
+    }
+    _write_all(folder, files)
+    print(f"Wrote {listed(files)} in {folder}", *_capacity(inventory, choices), sep="\n")
+    print("\nNext:", *_next_steps(choices, inventory, as_root=as_root), sep="\n  ")
+    print(f"\nThen open https://{host}:{choices.port} and log in as {choices.admin}", end=" ")
+    if passwords:
+        print(
+            f"with the password {passwords[1]}\nEveryone else takes any name, and the password {passwords[0]}"
+        )
+    else:
+        print("with that account's password.")
+    return 0
+
+
+def _admin(given: str | None, by_account: bool) -> str:
+    name = typed.text(given or "") or os.environ.get("SUDO_USER") or _account(os.geteuid()) or "root"
+    if name == "root" and not given:
+        if by_account:
+            raise CommandError("Say who the first admin is: --admin NAME, with an account on this machine.")
+        name = "admin"
+    if "/" in name or not name.isprintable() or len(name) > 255:
+        raise CommandError(f"--admin {quoted(name)} cannot be a Hub user's name.")
+    name = name.lower()  # As the Hub does at each login.
+    if by_account:
+        try:
+            pwd.getpwnam(name)
+        except KeyError:
+            raise CommandError(
+                f"This machine has no account {quoted(name)}. Make one with adduser, or use --login password."
+            ) from None
+    return name
+
+
+def _account(uid: int) -> str | None:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return None
+
+
+def _host_name() -> str:
+    name = socket.gethostname()
+    return name if re.fullmatch(r"[A-Za-z0-9.-]+", name) else "localhost"
+
+
+def _hub_path() -> str:
+    programs = filter(None, [sys.executable, find_program(PROXY), find_program("node")])
+    return ":".join(dict.fromkeys([*map(os.path.dirname, programs), *SYSTEM_PATH.split(":")]))
+
+
+def _write_all(folder: Path, files: dict[str, str]) -> None:
+    """All of them or none."""
+    if taken := [name for name in files if os.path.lexists(folder / name)]:
+        raise CommandError(
+            f"{folder} already has {listed(taken)}, so nothing was written. Choose another --dir."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    try:
+        for name, text in files.items():
+            mode = 0o600 if name in (CONFIG, KEY) else 0o644
+            with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                written.append(folder / name)
+                file.write(text.encode())
+    except OSError:
+        for path in written:
+            path.unlink()
+        raise
+
+
+def _capacity(inventory: Inventory, choices: Choices) -> list[str]:
+    if not inventory.cards:
+        return ["No NVIDIA GPU was found, so these settings offer CPU only."]
+    policy = replace(
+        from_json(Policy, {each.name: each.value for each in choices.proposed}), idle_gpu_timeout=None
+    )
+    defaults = Defaults(choices.image, host_memory_mb())
+    light = fit("light", inventory, policy, defaults)
+    return [how_many("light", light), *memory_note(light, defaults)]
+
+
+def _next_steps(choices: Choices, inventory: Inventory, *, as_root: bool) -> Iterator[str]:
+    def path(name: str) -> str:
+        return shlex.quote(str(choices.folder / name))
+
+    sudo = "sudo " if as_root and "SUDO_USER" in os.environ else ""
+    systemctl = f"{sudo}systemctl" if as_root else "systemctl --user"
+    command = sudo + shlex.quote(str(Path(sys.executable).with_name("labpod-spawner")))
+    if not find_program(PROXY):
+        yield f"sudo npm install -g {PROXY}"
+    if as_root and inventory.cards:
+        yield f"{systemctl} link {path(CDI_UNIT)}"
+    elif inventory.cards:
+        yield f"sudo {cdi.OLDER_FORMAT} {cdi.generate_command()}"
+    if not as_root:
+        yield "loginctl enable-linger"
+    yield f"{systemctl} enable --now {path(HUB_UNIT)}"
+    yield f"{command} doctor -f {path(CONFIG)}"
+    if "shared" in choices.proposed[0].value:
+        yield f"{command} selftest"

@@ -1,0 +1,50 @@
+"""Settings that suit a lab on this machine, each with the reason that its admin will read."""
+
+from typing import Any, NamedTuple
+
+from ...core.inventory import Inventory
+from ...core.policy import Policy
+from ...core.pool import Pool, part_of
+from ...core.request import MODES
+from ...core.wording import gb
+
+# Light is the smallest of these fractions that leaves room for a small model.
+LIGHT_FRACTIONS = (0.1, 0.125, 0.2, 0.25)
+LIGHT_MB = 5 * 1024
+MEDIUM_FRACTION = 0.5
+
+
+class Proposed(NamedTuple):
+    name: str
+    value: Any
+    why: str
+
+
+def propose(inventory: Inventory) -> list[Proposed]:
+    pool = Pool(inventory, Policy())
+    whole, shareable, slices = pool.whole_cards(), pool.shareable_cards(), pool.slices()
+    can = {"none": True, "whole": whole, "shared": shareable, "mig": slices}
+    why = "What this machine can offer."
+    if shareable:
+        why += ' Keep "shared" once `labpod-spawner selftest` has passed.'
+    found = [Proposed("gpu_modes", [mode for mode in MODES if can[mode]], why)]
+    if shareable:
+        sizes_mb = [card.usable_mb for card in shareable]
+        light = next(
+            (f for f in LIGHT_FRACTIONS if part_of(min(sizes_mb), f) >= LIGHT_MB), LIGHT_FRACTIONS[-1]
+        )
+        gives = f"Light gets {gb(part_of(min(sizes_mb), light))} of a card, and Medium half of one."
+        found += [
+            Proposed("shared_fractions", [light, MEDIUM_FRACTION], gives),
+            Proposed("max_gpu_memory_mb", max(sizes_mb), "One person's shares come to one card at most."),
+        ]
+    if whole:
+        found.append(Proposed("max_gpu_count", max(1, len(whole) // 2), "Whole cards for one person."))
+    if slices:
+        found.append(Proposed("max_mig_slices", 1 if len(slices) < 8 else 2, "MIG slices for one person."))
+    if whole or slices:
+        found += [
+            Proposed("idle_gpu_timeout", "2h", "An idle GPU workspace is warned and then stopped,"),
+            Proposed("idle_only_when_waiting", True, "but only while someone waits for its GPU."),
+        ]
+    return found

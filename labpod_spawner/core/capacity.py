@@ -1,0 +1,101 @@
+"""How many people fit on the idle machine, and which settings would make room for more.
+
+Every answer comes from admitting them one by one, as real starts are.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .admission import admit
+from .errors import Busy, Refused
+from .grant import Defaults
+from .inventory import Inventory
+from .policy import Policy
+from .pool import Held, Pool, part_of
+from .request import MODES, Request, Size
+
+MOST_PEOPLE = 1000
+# A context takes about 400 MB, so a smaller share than this is no answer to a full class.
+SMALLEST_USEFUL_SHARE_MB = 1024
+
+
+@dataclass(frozen=True)
+class Fit:
+    held: tuple[Held, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.held)
+
+    @property
+    def memory_mb(self) -> int:
+        return sum(each.limits.memory_mb for each in self.held)
+
+    def describe(self) -> str:
+        kinds = Counter(each.grant.describe() for each in self.held)
+        return "; ".join(f"{count} with {kind}" for kind, count in kinds.items())
+
+
+def fit(size: Size, inventory: Inventory, policy: Policy, defaults: Defaults, most: int = MOST_PEOPLE) -> Fit:
+    idle, held = Pool(inventory, policy).idle().inventory, list[Held]()
+    while len(held) < most:
+        try:
+            picked, limits = admit(Request(size=size), Pool.of(idle, policy, held, "next"), defaults)
+        except (Busy, Refused):
+            break
+        held.append(Held("earlier", picked.grant, limits))
+    return Fit(tuple(held))
+
+
+def make_room(
+    count: int, size: Size, inventory: Inventory, policy: Policy, defaults: Defaults
+) -> tuple[dict[str, Any], Fit]:
+    """The fewest changed settings with which `count` fit, and that fit. If none will do, the most that could."""
+
+    def fit_with(changes: dict[str, Any]) -> Fit:
+        return fit(size, inventory, replace(policy, **changes), defaults, count)
+
+    cards = Pool(inventory, replace(policy, exclude_gpus=())).shareable_cards()
+    least_percent = math.ceil(100 * SMALLEST_USEFUL_SHARE_MB / min((c.usable_mb for c in cards), default=1))
+    # Each is dropped again if it is not needed, the most drastic first.
+    changes: dict[str, Any] = {
+        "exclude_gpus": (),
+        "mig_profiles": None,
+        "shared_fractions": _lowered(policy, size, least_percent),
+        "compute_overcommit": max(1.0, policy.compute_overcommit),
+        "gpu_modes": MODES,
+        "memory_overcommit": None,
+    }
+    count = fit_with(changes).count
+    for name in list(changes):
+        without = {key: value for key, value in changes.items() if key != name}
+        if fit_with(without).count == count:
+            changes = without
+
+    if "gpu_modes" in changes:
+        used = {each.grant.mode for each in fit_with(changes).held}
+        changes["gpu_modes"] = tuple(mode for mode in MODES if mode in used or mode in policy.gpu_modes)
+    if "shared_fractions" in changes:
+        fits, too_large = least_percent, part_of(100, max(policy.shared_fractions)) + 1
+        while too_large - fits > 1:
+            middle = (fits + too_large) // 2
+            if fit_with({**changes, "shared_fractions": _lowered(policy, size, middle)}).count == count:
+                fits = middle
+            else:
+                too_large = middle
+        changes["shared_fractions"] = _lowered(policy, size, fits)
+    if "memory_overcommit" in changes:
+        changes["memory_overcommit"] = (
+            math.ceil(10 * fit_with(changes).memory_mb / defaults.host_memory_mb) / 10
+        )
+    return changes, fit_with(changes)
+
+
+def _lowered(policy: Policy, size: Size, percent: int) -> tuple[float, ...]:
+    """Light takes the smallest fraction, and the other sizes the largest."""
+    fractions = sorted(policy.shared_fractions)
+    if size == "light":
+        return tuple(sorted({min(percent / 100, fractions[0]), *(fractions[1:] or fractions)}))
+    return tuple(sorted({min(percent / 100, each) for each in fractions}))

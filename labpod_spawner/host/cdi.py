@@ -1,0 +1,73 @@
+"""The CDI specs through which Podman finds the cards. Only `doctor` reads them: a start leaves that to Podman."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..core.typed import version_numbers
+
+# A device in a later folder takes the place of its namesake in an earlier one.
+SPEC_DIRS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+USUAL_SPEC = SPEC_DIRS[0] / "nvidia.yaml"
+# Toolkit 1.19 may write version 0.7.0 without this. As a variable it does not trouble older ones.
+OLDER_FORMAT = "NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS=no-additional-gids-for-device-nodes"
+MAX_SPEC_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`files` has, for each device, the host's files that it needs. A spec with a `problem` has nothing else."""
+
+    path: Path
+    kind: str = ""
+    version: tuple[int, ...] = ()
+    files: dict[str, frozenset[str]] | None = None
+    problem: str | None = None
+
+
+def generate_command(path: Path = USUAL_SPEC) -> str:
+    return f"nvidia-ctk cdi generate --output={path}"
+
+
+def surely_too_new(spec: Spec, podman_version: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The newest format that this Podman reads, if the spec is past it. In between, a real start is the test."""
+    for up_to, newest in (((4, 3), (0, 5, 0)), ((4, 8), (0, 6, 0))):
+        if podman_version[:2] <= up_to:
+            return newest if spec.version > newest else None
+    return None
+
+
+def read_specs(folders: Iterable[Path]) -> list[Spec]:
+    """In Podman's order, the lowest priority first."""
+    return [
+        _read(path)
+        for folder in dict.fromkeys(folder.resolve() for folder in folders)
+        for path in sorted(folder.glob("*"))
+        if path.suffix in (".json", ".yaml")
+    ]
+
+
+def _read(path: Path) -> Spec:
+    try:
+        if path.stat().st_size > MAX_SPEC_BYTES:
+            return Spec(path, problem=f"it is over {MAX_SPEC_BYTES // 2**20} MB")
+        text = path.read_text()
+        content = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
+        common = set(_host_files(content))
+        files = {str(each["name"]): frozenset({*common, *_host_files(each)}) for each in content["devices"]}
+        return Spec(path, content["kind"], version_numbers(str(content["cdiVersion"])), files)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        return Spec(path, problem=str(error).splitlines()[0])
+    except (KeyError, TypeError, AttributeError):
+        return Spec(path, problem="it lacks a cdiVersion, a kind or devices")
+
+
+def _host_files(owner: Any) -> Iterator[str]:
+    edits = owner.get("containerEdits") or {}
+    yield from (node.get("hostPath") or node["path"] for node in edits.get("deviceNodes") or ())
+    yield from (hook["path"] for hook in edits.get("hooks") or ())
+    yield from (mount["hostPath"] for mount in edits.get("mounts") or () if mount["hostPath"].startswith("/"))

@@ -1,0 +1,82 @@
+"""What `doctor` runs in place of the server: it looks around its container, and serves what it found as JSON.
+
+It runs on the image's own Python, 3.8 or newer, so it uses only the standard library.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import Any
+
+MB = 2**20
+# If doctor is killed, its container ends by itself.
+LIFETIME_S = 180
+
+
+def server(command: str) -> dict[str, Any]:
+    if shutil.which(command) is None:
+        return {"missing": True}
+    if os.path.basename(command) != "jupyterhub-singleuser":
+        return {}
+    done = subprocess.run([command, "--version"], capture_output=True, text=True)
+    if done.returncode:
+        return {"error": done.stderr.strip().rpartition("\n")[2]}
+    return {"version": done.stdout.strip(), "has_lab": shutil.which("jupyter-lab") is not None}
+
+
+def hub_problem(url: str) -> str | None:
+    try:
+        with urllib.request.urlopen(url, timeout=5) as answer:
+            return None if "version" in json.load(answer) else "something else answers there"
+    except (OSError, ValueError) as error:
+        return str(getattr(error, "reason", error))
+
+
+def gpus() -> dict[str, Any]:
+    """The memory of each device that CUDA sees."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        return {"memory_mb": [], "error": str(error)}
+    count, device, total = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    if code := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return {"memory_mb": [], "error": f"cuInit failed with error {code}"}
+    found = []
+    for index in range(count.value):
+        cuda.cuDeviceGet(ctypes.byref(device), index)
+        cuda.cuDeviceTotalMem_v2(ctypes.byref(total), device)
+        found.append(total.value // MB)
+    return {"memory_mb": found}
+
+
+def main(port: str, command: str = "") -> None:
+    signal.alarm(LIFETIME_S)
+    found: dict[str, Any] = {"gpus": gpus(), "shm_mb": shutil.disk_usage("/dev/shm").total // MB}
+    if command:
+        found["server"] = server(command)
+        if url := os.environ.get("JUPYTERHUB_API_URL"):
+            found["hub_problem"] = hub_problem(url)
+    with suppress(OSError), open("/proc/self/attr/current") as label:
+        found["label"] = label.read().strip("\0\n")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(found).encode())
+
+    HTTPServer(("", int(port)), Handler).serve_forever()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,115 @@
+"""Hubs that are not the demo: one that `init` wrote, and one that adopts us."""
+
+import configparser
+import json
+import os
+import re
+import shlex
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from labpod_spawner.cli.demo.image import built_image
+from labpod_spawner.cli.demo.podman import PrivatePodman
+from labpod_spawner.cli.demo.supervised import Supervised
+from labpod_spawner.cli.init.certificate import self_signed
+
+from .harness import BIN, PROGRAMS, QUICK, PlainHub, doctor, statuses, wait_for
+from .test_browser import START, wait_for_lab
+
+EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
+OWN_PAGE = """{% extends "templates/page.html" %}
+{% block footer %}<p id="own">{{ links_of_ours | join(",") }}{{ year }}{{ user.spawner.name.upper() if user }}</p>{% endblock %}"""
+OWN_SETTINGS = """
+c.JupyterHub.ssl_cert, c.JupyterHub.ssl_key = "hub.crt", "hub.key"
+c.JupyterHub.template_paths = ["templates"]
+c.JupyterHub.template_vars = {"links_of_ours": ["wiki", "chat"], "year": lambda user: 1999}
+c.JupyterHub.services = [{"name": "own", "api_token": "own-services-token"}]
+c.JupyterHub.load_roles = [{"name": "own", "scopes": ["list:users"], "services": ["own"]}]
+c.Spawner.pre_spawn_hook = lambda spawner: spawner.environment.update(BY_HOOK=spawner.user.name)
+c.Spawner.post_stop_hook = lambda spawner: open("stopped", "w").close()
+"""
+
+
+@pytest.fixture
+def machine(tmp_path, simulate):
+    """Two cards and a Podman. `settings` say where they are, which on a real machine are the defaults."""
+    machine, image = simulate("workstation"), built_image()
+    machine.podman = podman = PrivatePodman(tmp_path / "podman")
+    machine.settings = f"""
+c.LabPodSpawner.podman_url = "{podman.url}"
+c.LabPodSpawner.cdi_kind = "{machine.cdi_kind}"
+c.LabPodSpawner.image = "{image}"
+c.LabPodSpawner.data_mounts = {{{str(PROGRAMS / QUICK)!r}: "/opt/quick"}}
+c.Spawner.environment = {{"PYTHONPATH": "/opt/quick"}}
+"""
+    with ExitStack() as cleanup:
+        cleanup.callback(machine.write_cdi_spec(machine.devices, podman.cdi_dir).unlink)
+        cleanup.callback(podman.shut_down)
+        cleanup.callback(Supervised("podman", podman.service_command, podman.environment, tmp_path).stop)
+        yield machine
+
+
+def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
+    folder, environment = tmp_path / "the hub", {**os.environ, **machine.environment}
+
+    def command(*words):
+        return subprocess.check_output(
+            [BIN / "labpod-spawner", *words], env=environment, cwd=folder, text=True
+        )
+
+    folder.mkdir()
+    said = command("init", "--login", "password", "--admin", "Teacher")
+    assert "8 Light users fit at once" in said
+    admins, everyones = re.findall(r"the password (\w+)", said)
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(folder / "labpod-hub.service")
+
+    config = (folder / "jupyterhub_config.py").read_text() + machine.settings
+    hub = PlainHub(unit["Service"]["WorkingDirectory"], config, machine.podman, scheme="https")
+    hub.command, hub.certificate = shlex.split(unit["Service"]["ExecStart"]), str(folder / "hub.crt")
+    # Like systemd, give it nothing else.
+    hub.environment = dict(
+        [shlex.split(unit["Service"]["Environment"])[0].split("=", 1)], **machine.environment
+    )
+    with hub:
+        wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)
+        assert statuses(doctor(folder / "jupyterhub_config.py", machine.environment), "skipped") == set()
+        hub.password_of = {"teacher": admins, "student": everyones}.get
+        page = log_in(hub, "student", ignore_https_errors=True)
+        page.click("#start")
+        page.click(START)
+        wait_for_lab(page)
+        expect(page.locator("#labpod-vram")).to_contain_text("VRAM 0 /")
+        log_in(hub, "teacher", ignore_https_errors=True).click("nav >> text=Admin")
+        status = json.loads(command("status", "--json"))
+        assert [each["state"] for each in status["gpus"]] == ["shared", "free"]
+        assert [(each["user"], each["state"]) for each in status["workspaces"]] == [("student", "running")]
+    assert "8 Light users fit at once" in command("doctor", "--fit", "8", "light")
+
+
+def test_the_example_joins_a_hub_that_keeps_all_of_its_own(machine, tmp_path, log_in):
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates/page.html").write_text(OWN_PAGE)
+    for name, text in zip(("hub.crt", "hub.key"), self_signed("localhost"), strict=True):
+        (tmp_path / name).write_text(text)
+    config = OWN_SETTINGS + EXAMPLE.read_text() + machine.settings
+    hub = PlainHub(tmp_path, config, machine.podman, machine.environment, path="/lab", scheme="https")
+    hub.certificate = str(tmp_path / "hub.crt")
+    with hub:
+        wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)
+        users = [hub.add_user(), hub.add_user()]
+        cards = [hub.start(user, {"size": "heavy"})["devices"] for user in users]
+        assert sorted(cards) == sorted([device.uuid] for device in machine.devices)
+        assert hub.python(users[0], "import os; print(os.environ['BY_HOOK'])") == users[0]
+        assert len(hub.api("GET", "users", token="own-services-token")) == 2
+
+        page = log_in(hub, users[0], ignore_https_errors=True)
+        expect(page.locator("#own")).to_have_text("wiki,chat1999")
+        page.click("#labpod-workspaces a")
+        expect(page.locator("#own")).to_have_text("wiki,chat")
+        page.click("button:has-text('Stop')")
+        wait_for((tmp_path / "stopped").exists)

@@ -1,0 +1,99 @@
+"""The checks that need no Podman. tests/stack/test_doctor.py has the rest."""
+
+from pathlib import Path
+
+import pytest
+
+from labpod_spawner.cli.doctor import machine
+from labpod_spawner.cli.doctor.config import Unusable, check_proxy, check_settings, load
+from labpod_spawner.core.capacity import fit
+from labpod_spawner.host.podman import Engine
+
+from .hosts import host
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+START = "from labpod_spawner import use_labpod\nuse_labpod(c)\nc.Authenticator.allow_all = True\n"
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(text):
+        (tmp_path / "hub.py").write_text(text)
+        return tmp_path / "hub.py"
+
+    return write
+
+
+def findings_for(path):
+    try:
+        return list(check_settings(load(path)))
+    except Unusable as error:
+        return [error.finding]
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "told"),
+    [
+        (START, "passed", "hub.py"),
+        (
+            START + "c.LabPod.max_gpu_cuont = 2\nc.LabPod.imgaes = []",
+            "failed",
+            "max_gpu_count? c.LabPod has no",
+        ),
+        (START + "c.LabPod.gpu_modes = ['half']", "failed", "one of none, whole, shared, mig"),
+        (START + "c.JupyterHub.allow_named_server = True", "failed", "Did you mean allow_named_servers?"),
+        (START + "c.Authenticator.admin_user = {'ann'}", "failed", "Did you mean admin_users?"),
+        (START + "c.JupyterHub.port = 'many'", "failed", "'port' trait"),
+        (START + "c.JupyterHub.ssl_cert = 'gone.crt'", "failed", "gone.crt cannot be read"),
+        (START + "c.LabPod.max_gpu_count = (", "failed", "Correct line 4 of"),
+        (START + "c.LabPod.show_holders = true", "failed", "name 'true' is not defined"),
+        (START + "c.JupyterHub.spawner_class = 'docker'", "failed", "its spawner is docker"),
+        ("c.JupyterHub.spawner_class = 'labpod'", "failed", "Add `from labpod_spawner import use_labpod`"),
+        (START + "c.DockerSpawner.image = 'old'", "warning", "do nothing here: image"),
+        (START + "c.Spawner.options_form = '<input>'", "warning", "takes the place of the GPU picker"),
+        (START + "c.Authenticator.allow_all = False", "warning", "No setting lets anyone"),
+    ],
+)
+def test_settings(config, text, status, told):
+    (finding,) = findings_for(config(text))
+    assert (finding.status, told in f"{finding.detail} {finding.fix}") == (status, True), finding
+
+
+def test_a_missing_file_or_proxy(config, tmp_path):
+    assert "labpod-spawner init" in findings_for(tmp_path / "none.py")[0].fix
+    (finding,) = check_proxy(load(config(START + "c.ConfigurableHTTPProxy.command = ['not-installed']")))
+    assert (finding.status, "npm install" in finding.fix) == ("failed", True)
+
+
+@pytest.mark.parametrize(
+    ("example", "its_host", "light"),
+    [("workstation", "workstation", 8), ("classroom", "classroom", 7), ("lab", "lab", 16)],
+)
+def test_each_example_loads_and_suits_its_machine(config, example, its_host, light):
+    settings = load(config((EXAMPLES / f"{example}.py").read_text()))
+    assert [finding.status for finding in check_settings(settings)] == ["passed"]
+    assert fit("light", host(its_host), settings.labpod.policy(), settings.spawner._defaults()).count == light
+
+
+def test_an_old_podman():
+    old, _ = machine.check_podman(Engine(("memory", "cpu", "pids"), None, "/", (3, 4, 4)))
+    assert (old.status, old.detail) == ("failed", "This is Podman 3.4.4, rootful.")
+
+
+@pytest.mark.parametrize(
+    ("mode", "label", "prefix", "status"),
+    [
+        ("0", "system_u:system_r:container_t:s0", "/root/venv", "passed"),
+        ("1", "system_u:system_r:spc_t:s0", "/opt/labpod", "passed"),
+        ("1", "system_u:system_r:spc_t:s0", "/root/venv", "warning"),
+        ("1", "system_u:system_r:container_t:s0", "/opt/labpod", "failed"),
+    ],
+)
+def test_selinux(tmp_path, monkeypatch, mode, label, prefix, status):
+    """No test machine has it, so this is the one check that has not met its real fault."""
+    (tmp_path / "enforce").write_text(mode)
+    monkeypatch.setattr(machine, "SELINUX_MODE", tmp_path / "enforce")
+    monkeypatch.setattr("sys.prefix", prefix)
+    assert machine.check_selinux(label).status == status
