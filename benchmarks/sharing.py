@@ -15,6 +15,8 @@ from labpod_spawner.cli.selftest.rig import Load, Rig
 from labpod_spawner.simulator.hostfile import read_host
 from labpod_spawner.simulator.machine import SimulatedMachine
 
+from .figures import report
+
 CONTENDED = {
     "30/70": [Load(30), Load(70)],
     "10/30/60": [Load(10), Load(30), Load(60)],
@@ -40,11 +42,6 @@ UNCONTENDED = {
 }
 
 
-def report(measure, guarded, control, target, met):
-    print(f"| {measure} | {guarded} | {control} | {target} | {'met' if met else 'MISSED'} |", flush=True)
-    return met
-
-
 def with_control(rig, loads, seconds):
     return [rig.run(loads, seconds, guarded=guarded) for guarded in (True, False)]
 
@@ -57,12 +54,14 @@ def shares(rig, seconds):
         close = all(abs(part - load.percent) <= 3 for part, load in zip(parts[0], loads, strict=True))
         guarded, control = ("/".join(f"{part:.1f}" for part in run) for run in parts)
         total = 100 * totals[0] / totals[1]
-        yield report(name, f"{guarded}, total {total:.1f}%", control, "3 points, 95%", close and total >= 95)
+        yield report(
+            name, f"{guarded}, total {total:.1f}%", control, "3 points, 95%", met=close and total >= 95
+        )
     for name, (least, loads) in UNCONTENDED.items():
         guarded, control = (run[0].part for run in with_control(rig, loads, seconds))
         percent = 100 * guarded / control
         yield report(
-            name, f"{percent:.1f}% of the control", f"{control:.1%} busy", f"{least}%", percent >= least
+            name, f"{percent:.1f}% of the control", f"{control:.1%} busy", f"{least}%", met=percent >= least
         )
     loads = [Load(90, 20, queue=400), Load(10, 0.01, queue=1, every_ms=500)]
     guarded, control = (run[1].slowest_ms for run in with_control(rig, loads, seconds))
@@ -71,7 +70,7 @@ def shares(rig, seconds):
         f"{guarded:.1f} ms",
         f"{control:.1f} ms",
         "100 ms",
-        guarded < 100,
+        met=guarded < 100,
     )
 
 
@@ -97,7 +96,7 @@ def call_costs(rig, folder):
             f"{added:.1f} ns added, {guarded / control:.2f} times",
             f"{control:.1f} ns",
             f"{most_ns} ns",
-            added < most_ns,
+            met=added < most_ns,
         )
 
 

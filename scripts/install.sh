@@ -1,4 +1,4 @@
-# Sourced by scripts/demo and scripts/test. Installs what is missing on Debian or Ubuntu.
+# Sourced by the other scripts. Installs what is missing on Debian or Ubuntu.
 # System packages come from apt. Everything else goes into .venv in this checkout.
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -29,6 +29,11 @@ find_root() {
   [ "$(id -u)" = 0 ] && return
   has sudo || fail "This needs root, and sudo is not installed. Run it as root."
   as_root=(sudo env "PATH=$PATH:/usr/sbin:/sbin" "CI=${CI:-}" PYTHONDONTWRITEBYTECODE=1)
+}
+
+# As root, in namespaces of its own: it can reach nothing but itself, and its mounts go with it.
+in_own_network() {
+  "${as_root[@]}" unshare --net --mount sh -c 'ip link set lo up && exec "$@"' - "$@"
 }
 
 # need COMMAND PACKAGE...: the packages to install if the command is not there.

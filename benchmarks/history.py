@@ -1,0 +1,104 @@
+"""The form and the usage routes on a hub with a long past, beside a new one: scripts/bench history"""
+
+import re
+import sys
+import tempfile
+import time
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+
+import requests
+from sqlalchemy import insert, select
+
+from labpod_spawner.core.grant import Grant, Limits
+from labpod_spawner.core.usage import day_of
+from labpod_spawner.store.records import Account
+from labpod_spawner.store.schema import grants, owners, usage
+from tests.stack.harness import TINY_SERVER, Demo
+
+from .figures import ratio, report, spread
+
+SHARE = {"gpu_mode": "shared", "gpu_memory_mb": 8192, "compute_percent": 14}
+ROUNDS = 200
+# Who asks, for what, and whether it has a target. An admin's page has a row for each user.
+PAGES = {
+    "The form": ("user-0", "/hub/spawn/user-0/next", True),
+    "A workspace's usage, `api/workspaces/USER`": ("user-0", "/services/labpod/api/workspaces/user-0", True),
+    "A user's `usage` page": ("user-0", "/services/labpod/usage", True),
+    "An admin's `usage` page": ("admin", "/services/labpod/usage", False),
+}
+
+
+def fill(hub, workspaces, running, days):
+    names = [f"user-{number}" for number in range(workspaces)]
+    hub.api("POST", "users", json={"usernames": names})
+    for name in names[:running]:
+        hub.start(name, SHARE)
+    for name in names[running:]:
+        hub.table.save_request(Account(name, name), "", SHARE)
+    past = {
+        "state": "released",
+        "granted": asdict(Grant("none")),
+        "limits": asdict(Limits(8192, None, "image")),
+    }
+    hours = {"groups": [], "granted_s": 7200, "used_s": 3600, "unmeasured_s": 0}
+    times = [time.time() - back * 86400 for back in range(1, days + 1)]
+    ids = [workspace.id for workspace, _ in hub.table.overview()]
+    with hub.table.database.writing() as connection:
+        people = connection.scalars(select(owners.c.id)).all()
+        for at in times:
+            ended = {**past, "reserved_at": at, "released_at": at}
+            connection.execute(
+                insert(grants), [{**ended, "id": uuid.uuid4().hex, "workspace_id": i} for i in ids]
+            )
+            connection.execute(insert(usage), [{**hours, "day": day_of(at), "owner_id": i} for i in people])
+
+
+def logged_in(hub, user):
+    session = requests.Session()
+    session.trust_env, session.headers["Sec-Fetch-Mode"] = False, "navigate"
+    token = re.search(r'name="_xsrf" value="([^"]+)"', session.get(f"{hub.url}/hub/login").text)[1]
+    login = {"username": user, "password": hub.password_of(user), "_xsrf": token}
+    session.post(f"{hub.url}/hub/login?next=/services/labpod/", login).raise_for_status()
+    return session
+
+
+def timed_ms(session, url):
+    began = time.perf_counter()
+    answer = session.get(url, allow_redirects=False)
+    assert answer.status_code == 200, answer.text
+    return 1000 * (time.perf_counter() - began)
+
+
+def compare(small, large):
+    sessions = {(hub, user): logged_in(hub, user) for hub in (small, large) for user in ("user-0", "admin")}
+    for what, (user, path, has_target) in PAGES.items():
+        rounds = [
+            [timed_ms(sessions[hub, user], hub.url + path) for hub in (small, large)] for _ in range(ROUNDS)
+        ]
+        few, many = zip(*rounds[5:], strict=True)
+        over = ratio(many, few)
+        yield report(
+            what,
+            spread(few, " ms", 1),
+            spread(many, " ms", 1),
+            f"{over:.2f}",
+            met=over <= 2 if has_target else None,
+        )
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Demo(Path(folder, "small"), "eight-h100", TINY_SERVER) as small,
+        Demo(Path(folder, "large"), "eight-h100", TINY_SERVER) as large,
+    ):
+        fill(small, workspaces=5, running=5, days=1)
+        fill(large, workspaces=500, running=50, days=365)
+        met = list(compare(small, large))
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
