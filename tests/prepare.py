@@ -1,6 +1,9 @@
 """Builds what the tests need from packages. scripts/test runs this before it cuts off the network."""
 
+import subprocess
+import sys
 import tempfile
+from importlib.metadata import requires, version
 from pathlib import Path
 
 from labpod_spawner.cli.demo.image import built_image
@@ -8,7 +11,22 @@ from labpod_spawner.simulator.build import built_driver
 
 from .native import compile_for_aarch64
 
+
+def download_wheels(folder):
+    """What a clean install of the package needs, to be built and to run. The Hub is the one that the image has."""
+    wanted = [each for each in requires("labpod-spawner") if "extra ==" not in each]
+    wanted += ["setuptools", "wheel", *(f"{name}=={version(name)}" for name in ("jupyterhub", "ziglang"))]
+    stamp = folder / "wanted.txt"
+    if not stamp.exists() or stamp.read_text().splitlines() != wanted:
+        print(f"Downloading the package's dependencies into {folder}", flush=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder, *wanted], check=True
+        )
+        stamp.write_text("\n".join(wanted))
+
+
 if __name__ == "__main__":
+    download_wheels(Path(sys.prefix, "wheels"))
     built_driver()
     built_image()
     with tempfile.TemporaryDirectory() as folder:

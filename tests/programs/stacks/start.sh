@@ -1,0 +1,4 @@
+#!/bin/bash
+echo "Starting: $*"
+export SET_BY_A_HOOK=yes
+exec "$@"

@@ -1,0 +1,38 @@
+"""Every page passes axe with no serious finding, in light and in dark."""
+
+import sys
+from pathlib import Path
+
+from ..screenshots import LOOKS, PAGES, fill
+
+AXE = Path(sys.prefix, "lib/node_modules/axe-core/axe.min.js")
+SERIOUS = """async () => (await axe.run()).violations
+  .filter((each) => ["serious", "critical"].includes(each.impact))
+  .flatMap((each) => each.nodes.map((node) => `${each.id}: ${node.html.slice(0, 120)} ${node.any[0]?.message}`))"""
+
+
+def serious(page):
+    page.evaluate(AXE.read_text() + ";0")
+    return page.evaluate(SERIOUS)
+
+
+def test_no_page_has_a_serious_finding(hub, log_in):
+    fill(hub)
+    found = {}
+    for look in ("light", "dark"):
+        options = LOOKS[look]
+        page = log_in(hub, "researcher", **options)
+        for name, path in PAGES.items():
+            page.goto(path)
+            if name == "form":
+                page.click("summary")
+            elif name == "home":
+                page.wait_for_selector("#labpod-workspaces li")
+            found.update(dict.fromkeys(serious(page), f"{name}, {look}"))
+        admin = log_in(hub, "admin", **options)
+        admin.goto(PAGES["gpus"])
+        found.update(dict.fromkeys(serious(admin), f"admin, {look}"))
+    assert found == {}
+
+    admin.evaluate("document.querySelector('main').append(document.createElement('button'))")
+    assert any(each.startswith("button-name") for each in serious(admin))
