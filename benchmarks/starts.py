@@ -11,14 +11,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from jupyterhub.utils import random_port
 from podman import PodmanClient
 
+from labpod_spawner.host.container import bind
 from labpod_spawner.host.probe import answers
 from tests.stack.gate import Gate
-from tests.stack.harness import PROGRAMS, Demo, PlainHub
+from tests.stack.harness import PROGRAMS, TINY_SERVER, Demo, PlainHub
 
 from .figures import ratio, report, spread
 
@@ -34,6 +36,7 @@ c.Spawner.environment = {}
 c.LabPodSpawner.data_mounts = {}
 c.LabPod.shared_fractions = [0.1, 0.5]
 """
+TINY = ["python3", "-S", "/opt/programs/tiny_server.py"]
 CROWD = 20
 POLL_S = 2
 
@@ -69,7 +72,7 @@ def one_start(hub, user, options=None):
     return took_s
 
 
-def bare_start(ours, hub_api_url):
+def bare_start(ours, hub_api_url, command=("jupyterhub-singleuser",)):
     """From the create call to the first HTTP answer."""
     environment = {
         "JUPYTERHUB_API_URL": hub_api_url,
@@ -84,7 +87,8 @@ def bare_start(ours, hub_api_url):
         began = time.monotonic()
         container = client.containers.create(
             ours.details["image"],
-            ["jupyterhub-singleuser"],
+            list(command),
+            mounts=[bind(PROGRAMS, "/opt/programs")],
             environment=environment,
             network_mode="bridge",
             ports={"8888/tcp": ("127.0.0.1", port)},
@@ -99,21 +103,35 @@ def bare_start(ours, hub_api_url):
     return took_s
 
 
-def single(ours, theirs, rounds):
-    user, other = ours.add_user(), theirs.add_user()
-    ways = {
-        "bare": lambda: bare_start(ours, theirs.inner_url),
-        "DockerSpawner": lambda: one_start(theirs, other),
-        **{name: lambda options=options: one_start(ours, user, options) for name, options in MODES.items()},
-    }
+def interleaved(ours, rounds, others):
+    user = ours.add_user()
+    ways = others | {name: partial(one_start, ours, user, options) for name, options in MODES.items()}
     times, order = {name: [] for name in ways}, random.Random(1)
     for _ in range(rounds + 1):
         for name in order.sample(list(ways), len(ways)):
             times[name].append(ways[name]())
-    times = {name: each[1:] for name, each in times.items()}  # The first round makes homes and fills caches.
+    return {name: each[1:] for name, each in times.items()}  # The first round makes homes and fills caches.
+
+
+def single(ours, theirs, rounds):
+    others = {
+        "bare": partial(bare_start, ours, theirs.inner_url),
+        "DockerSpawner": partial(one_start, theirs, theirs.add_user()),
+    }
+    times = interleaved(ours, rounds, others)
     for name, each in times.items():
         over = ratio(each, times["bare"])
         yield report(name, spread(each, " s"), f"{over:.2f}", met=over <= 1.1 if name in MODES else None)
+
+
+def fixed(ours, rounds):
+    """What a start adds, with a server that boots at once. JupyterLab's own boot varies by more than that."""
+    ours.configure(TINY_SERVER)
+    ours.restart("hub", signal.SIGTERM)
+    times = interleaved(ours, rounds, {"bare": partial(bare_start, ours, "", TINY)})
+    for name, each in times.items():
+        added_s = statistics.median(each) - statistics.median(times["bare"])
+        yield report(f"{name}, with a tiny server", spread(each, " s"), f"{added_s:+.2f} s")
 
 
 def crowd_start(hub, users, options):
@@ -177,8 +195,10 @@ c.DockerSpawner.read_only_volumes = {{{str(PROGRAMS)!r}: "/opt/programs"}}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["single", "crowd", "polls"], help="single, crowd, polls")
-    parser.add_argument("--rounds", type=int, default=9, help="of single starts; the crowd gets half as many")
+    parser.add_argument(
+        "parts", nargs="*", default=["single", "crowd", "fixed", "polls"], help="in this order"
+    )
+    parser.add_argument("--rounds", type=int, default=21, help="the crowd gets a seventh as many")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = Path(scratch)
@@ -186,7 +206,8 @@ def main():
         theirs = stack.enter_context(docker_hub(folder / "theirs", ours, ours.details["podman_url"]))
         parts = {
             "single": single(ours, theirs, options.rounds),
-            "crowd": crowd(ours, theirs, (options.rounds + 1) // 2),
+            "crowd": crowd(ours, theirs, max(1, options.rounds // 7)),
+            "fixed": fixed(ours, options.rounds),
             "polls": polls(folder, ours),
         }
         met = [each for name in options.parts for each in parts[name]]

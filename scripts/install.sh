@@ -56,6 +56,19 @@ need_for_demo() {
   [ -x "$venv/bin/python" ] || python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv)
 }
 
+need_for_kubernetes() {
+  need ip iproute2
+  need containerd containerd
+  [ -e /usr/lib/cni/bridge ] || missing+=(containernetworking-plugins)
+}
+
+install_kubernetes() {
+  [ -e "$venv/kubernetes/bin/kubelet" ] && return
+  announce "into $venv with micromamba: Kubernetes 1.34, etcd and Prometheus"
+  micromamba create --quiet --yes --prefix "$venv/kubernetes" --channel conda-forge \
+    kubernetes-{server,node,client}=1.34 etcd prometheus >/dev/null
+}
+
 install_system_packages() {
   [ ${#missing[@]} = 0 ] && return
   has apt-get || fail "Please install these with your system's package manager: ${missing[*]}"

@@ -11,6 +11,8 @@ from labpod_spawner.simulator.machine import SimulatedMachine
 
 from .stack.harness import PROGRAMS
 
+pytest.register_assert_rewrite("tests.stack.cases")
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

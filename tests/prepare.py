@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import requires, version
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from labpod_spawner.simulator.build import built_driver
 from .native import compile_for_aarch64
 
 
-def download_wheels(folder):
+def download_wheels():
     """What a clean install of the package needs, to be built and to run. The Hub is the one that the image has."""
     wanted = [each for each in requires("labpod-spawner") if "extra ==" not in each]
     wanted += ["setuptools", "wheel", *(f"{name}=={version(name)}" for name in ("jupyterhub", "ziglang"))]
+    folder = Path(sys.prefix, "wheels")
     stamp = folder / "wanted.txt"
     if not stamp.exists() or stamp.read_text().splitlines() != wanted:
         print(f"Downloading the package's dependencies into {folder}", flush=True)
@@ -25,9 +27,12 @@ def download_wheels(folder):
         stamp.write_text("\n".join(wanted))
 
 
-if __name__ == "__main__":
-    download_wheels(Path(sys.prefix, "wheels"))
+def compile_c():
     built_driver()
-    built_image()
     with tempfile.TemporaryDirectory() as folder:
         compile_for_aarch64(Path(folder, "arm"))
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda step: step(), [built_image, compile_c, download_wheels]))

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from labpod_spawner import LabPod, LabPodSpawner
+from labpod_spawner import LabPod, LabPodKubeSpawner, LabPodSpawner
 from labpod_spawner.hub.traits import Setting
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
@@ -24,7 +24,7 @@ def table(owner):
 
 def current():
     text = PAGE.read_text()
-    for owner in (LabPod, LabPodSpawner):
+    for owner in (LabPod, LabPodSpawner, LabPodKubeSpawner):
         mark = f"<!-- generated from {owner.__name__} -->\n"
         text, found = re.subn(rf"{mark}(\|.*\n)*", lambda _: f"{mark}{table(owner)}\n", text)  # noqa: B023
         assert found == 1

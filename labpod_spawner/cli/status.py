@@ -10,7 +10,6 @@ from ..core.status import WorkspaceStatus
 from ..core.wording import duration, mb
 from ..hub.published import FILE, Published
 from ..lifecycle.desk import Desk
-from ..lifecycle.machine import Machine
 from ..service.models import gpu_models, workspace_model
 from .errors import CommandError
 
@@ -33,9 +32,14 @@ def run(options: argparse.Namespace) -> int:
             f"No hub has run with {options.state_dir}. Run this in the Hub's folder, or give --state-dir."
         )
     published = Published.from_json((options.state_dir / FILE).read_text())
-    desk = Desk(
-        Machine(Path(published.state_dir), published.podman_url, published.policy, published.defaults)
-    )
+    if published.cluster:
+        from ..kube.__main__ import cluster_of
+
+        desk = Desk(cluster_of(published))
+    else:
+        from ..service.__main__ import machine_of
+
+        desk = Desk(machine_of(published))
     pool, workspaces = desk.pool(), desk.workspaces()
     cards = card_views(pool, workspaces, desk.drained())
     if options.json:
@@ -60,7 +64,8 @@ def run(options: argparse.Namespace) -> int:
 def _lines(cards: list[CardView], workspaces: list[WorkspaceStatus]) -> Iterator[str]:
     for view in cards:
         card, state = view.card, view.out_of_service or view.state
-        yield f"{card.index}  {card.name}  {state}  {_mb(card.used_mb)} of {_mb(card.memory_mb)}"
+        where = f"{card.node}, {card.index}" if card.node else card.index
+        yield f"{where}  {card.name}  {state}  {_mb(card.used_mb)} of {_mb(card.memory_mb)}"
         for tenant in view.tenants:
             idle_s = tenant.workspace.idle_s or 0
             idle = f"  idle for {duration(idle_s)}" if idle_s >= 60 else ""

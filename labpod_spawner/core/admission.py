@@ -13,9 +13,11 @@ from .wording import gb
 def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limits]:
     """Raises Refused for a request that can never be granted, and Busy for one that cannot be now."""
     check_choices(request, pool.policy, defaults)
+    if pool.inventory.host_memory_mb:
+        defaults = replace(defaults, host_memory_mb=pool.inventory.host_memory_mb)
     picked = pick(request, pool)
     limits = _within_own_caps(request, defaults.limits(request, picked.grant), pool)
-    if overcommit := pool.policy.memory_overcommit:
+    if (overcommit := pool.policy.memory_overcommit) and defaults.host_memory_mb:
         most_mb = part_of(defaults.host_memory_mb, overcommit)
         asked = f"It needs {gb(limits.memory_mb)} of RAM"
         if limits.memory_mb > most_mb:

@@ -20,6 +20,8 @@ class Process:
     inner_pid: int | None = None
     grant_id: str | None = None
     busy_percent: int | None = None
+    # In a cluster, the compute share of someone else's pod.
+    reserved_percent: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class Card:
     healthy: bool = True
     processes: tuple[Process, ...] | None = ()
     split_profiles: tuple[str, ...] = ()
+    # In a cluster: where it is, and how many shares it takes. With 0 it is granted only whole.
+    node: str = ""
+    most_tenants: int | None = None
 
     @property
     def usable_mb(self) -> int:
@@ -60,6 +65,8 @@ class Inventory:
 
     cards: tuple[Card, ...] = ()
     fault: str | None = None
+    # In a cluster, the RAM of all nodes with cards.
+    host_memory_mb: int | None = None
 
     @cached_property
     def by_uuid(self) -> dict[str, tuple[Card, Card | Slice]]:

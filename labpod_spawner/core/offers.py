@@ -89,7 +89,13 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
         cards, cap = pool.whole_cards(), pool.policy.max_gpu_count
         held = sum(len(grant.cards) for grant in pool.mine("whole"))
         free = sum(map(pool.is_free, cards))
-        whole = WholeOffer(one, free, len(cards), capped(most_of_one_model(cards), cap), left_of(cap, held))
+        whole = WholeOffer(
+            one,
+            free,
+            sum(card.healthy for card in cards),
+            capped(most_of_one_model(cards), cap),
+            left_of(cap, held),
+        )
     if default := outcome(Request(gpu_mode="shared")):
         shared = ShareOffer(default, *largest_share(pool), *roomiest(pool))
     return Offers(
@@ -99,7 +105,7 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
         whole=whole,
         shared=shared,
         slices=[
-            SliceOffer(found, sum(piece.profile == profile for _, piece in pool.slices()))
+            SliceOffer(found, sum(card.healthy and piece.profile == profile for card, piece in pool.slices()))
             for profile in profiles(pool)
             if (found := outcome(Request(gpu_mode="mig", mig_profile=profile)))
         ],

@@ -16,24 +16,30 @@ from .wording import counted, free_now, listed, mb, quoted
 def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: bool = True) -> Grant:
     asked = f"You asked for {counted(count, 'whole GPU')}"
     cards, cap = pool.whole_cards(model), pool.policy.max_gpu_count
-    most = most_of_one_model(cards)
+    most, clustered = most_of_one_model(cards), any(card.node for card in cards)
     if cap is not None and count > cap and cap <= most:
         raise Refused(f"{asked}, and your limit is {cap}. Choose a gpu_count within it.")
     if count > most:
-        of_kind = " of one model" if most < len(cards) or model else ""
-        raise Refused(f"{asked}, and this machine offers {most}{of_kind}. Choose a gpu_count within that.")
+        where, of_kind = (
+            "one node" if clustered else "this machine",
+            " of one model" * (most < len(cards) or bool(model)),
+        )
+        raise Refused(f"{asked}, and {where} offers {most}{of_kind}. Choose a gpu_count within that.")
     held = sum(len(grant.cards) for grant in pool.mine("whole"))
     if cap is not None and held + count > cap:
         raise Busy(f"{asked}, and you already hold {held} of your limit of {cap}.", own_limit=True)
 
     free = [card for card in cards if pool.is_free(card)]
-    groups = [group for group in _by_model(free) if len(group) >= count]
+    groups = [group for group in by_model(free) if len(group) >= count]
     if not groups:
-        now = most_of_one_model(free)
-        reason = f"{asked} and {free_now(now)}{' of one model' if now < len(free) else ''}."
+        now, together = most_of_one_model(free), " on one node" if clustered else " of one model"
+        reason = f"{asked} and {free_now(now)}{together if now < len(free) else ''}."
         raise Busy(reason, f"take {now} now") if now else Busy(reason)
     sign = -1 if largest else 1
-    group = min(groups, key=lambda group: (group[0].memory_mb is None, sign * (group[0].memory_mb or 0)))
+    # Among nodes, the one with the least to spare.
+    group = min(
+        groups, key=lambda it: (it[0].memory_mb is None, sign * (it[0].memory_mb or 0), clustered and len(it))
+    )
     chosen = _best_linked(group, count)
     uuids = tuple(card.uuid for card in chosen)
     return Grant(
@@ -47,13 +53,14 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
 
 
 def most_of_one_model(cards: Sequence[Card]) -> int:
-    return max(map(len, _by_model(cards)), default=0)
+    return max(map(len, by_model(cards)), default=0)
 
 
-def _by_model(cards: Sequence[Card]) -> list[list[Card]]:
-    groups: dict[str, list[Card]] = {}
+def by_model(cards: Sequence[Card]) -> list[list[Card]]:
+    """Those that one workspace could have together."""
+    groups: dict[tuple[str, str], list[Card]] = {}
     for card in cards:
-        groups.setdefault(card.name, []).append(card)
+        groups.setdefault((card.name, card.node), []).append(card)
     return list(groups.values())
 
 
@@ -149,7 +156,7 @@ def _fraction_mb(card: Card, fraction: float, most_mb: int) -> int:
 
 def shares_that_fit(pool: Pool, card: Card, memory_mb: int, percent: int) -> int:
     room_mb, room_percent = pool.share_room(card)
-    return min(room_mb // memory_mb, room_percent // percent)
+    return room_mb and min(room_mb // memory_mb, room_percent // percent, pool.places_left(card))
 
 
 def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:

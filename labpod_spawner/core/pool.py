@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Literal
 
 from .errors import Refused
@@ -67,6 +68,10 @@ class Pool:
 
     def idle(self) -> "Pool":
         """The same machine with nothing running on it."""
+        return self._idle
+
+    @cached_property
+    def _idle(self) -> "Pool":
         cards = tuple(
             replace(
                 card,
@@ -101,15 +106,23 @@ class Pool:
     def _of_model(self, model: str | None) -> list[Card]:
         if model is not None:
             return [card for card in self.cards if card.name == model]
-        # A card far smaller than the rest is there to drive a display.
-        largest_mb = max((card.memory_mb or 0 for card in self.cards), default=0)
+        return self._for_work
+
+    @cached_property
+    def _for_work(self) -> list[Card]:
+        """On one machine, a card far smaller than the rest is there to drive a display."""
+        largest_mb = max((card.memory_mb or 0 for card in self.cards if not card.node), default=0)
         return [card for card in self.cards if card.memory_mb is None or card.memory_mb * 4 >= largest_mb]
 
     def whole_cards(self, model: str | None = None) -> list[Card]:
         return [card for card in self._of_model(model) if not card.mig]
 
     def shareable_cards(self, model: str | None = None) -> list[Card]:
-        return [card for card in self.whole_cards(model) if card.usable_mb >= MIN_SHARE_MB]
+        return [
+            card
+            for card in self.whole_cards(model)
+            if card.most_tenants != 0 and card.usable_mb >= MIN_SHARE_MB
+        ]
 
     def slices(self, model: str | None = None) -> list[tuple[Card, Slice]]:
         """Smallest first."""
@@ -146,11 +159,21 @@ class Pool:
         tenants = self._tenants[card.uuid]
         if not card.healthy or any(grant.mode != "shared" for grant in tenants):
             return 0, 0
-        outside_mb = sum(process.used_mb or 0 for process in outside_processes(card))
-        return (
-            max(0, card.usable_mb - outside_mb - self.granted_mb(card)),
-            max(0, self.card_percent - sum(grant.compute_percent or 0 for grant in tenants)),
+        outside = outside_processes(card)
+        outside_mb = sum(process.used_mb or 0 for process in outside)
+        percent = sum(each.compute_percent or 0 for each in tenants) + sum(
+            each.reserved_percent for each in outside
         )
+        if self.places_left(card) <= 0:
+            return 0, 0
+        return max(0, card.usable_mb - outside_mb - self.granted_mb(card)), max(
+            0, self.card_percent - percent
+        )
+
+    def places_left(self, card: Card) -> int:
+        if card.most_tenants is None:
+            return self.card_percent
+        return card.most_tenants - self.tenant_count(card) - len(outside_processes(card))
 
     def granted_mb(self, card: Card) -> int:
         return sum((grant.vram_limit_mb or 0) // len(grant.cards) for grant in self._tenants[card.uuid])

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
-from .inventory import Inventory
+from .inventory import Card, Inventory
 from .picker import pick
+from .placement import by_model
 from .policy import Policy
 from .pool import Held, Pool, computes_outside
 from .request import Request
@@ -84,13 +85,27 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
             busy,
             could_use=(any_card if light and "shared" in pool.policy.gpu_modes else frozenset()) | slices,
         )
-    cards = [card for card in pool.whole_cards(grant.model) if card.healthy]
-    if len(cards) < len(
-        grant.cards
-    ):  # It waits for a card to be put back, and the others should not idle meanwhile.
+    suitable = pool.shareable_cards(grant.model) if grant.mode == "shared" else pool.whole_cards(grant.model)
+    count = len(grant.cards)
+    groups = [group for group in by_model([card for card in suitable if card.healthy]) if len(group) >= count]
+    if not groups:  # It waits for a card to be put back, and the others should not idle meanwhile.
         return Turn(busy)
-    cards.sort(key=lambda card: (computes_outside(card), pool.tenant_count(card), card.index))
-    uuids = tuple(card.uuid for card in cards if not pool.is_earmarked(card))[: len(grant.cards)]
+
+    def distance(card: Card) -> tuple[bool, int, int]:
+        return computes_outside(card), pool.tenant_count(card), card.index
+
+    nearest = min(
+        (
+            sorted((card for card in group if not pool.is_earmarked(card)), key=distance)[:count]
+            for group in groups
+        ),
+        key=lambda cards: (
+            -len(cards),
+            sum(map(computes_outside, cards)),
+            sum(map(pool.tenant_count, cards)),
+        ),
+    )
+    uuids = tuple(card.uuid for card in nearest)
     # These count towards their cap, so that nobody keeps more cards from the others than they may hold.
     owner = waiter.user if grant.mode == "whole" else ""
     return Turn(busy, Held(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True), any_card)

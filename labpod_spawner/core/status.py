@@ -112,6 +112,10 @@ class WorkspaceStatus:
         return min(100, sum(each or 0 for each in percents) // len(self.devices))
 
     @cached_property
+    def gpu_rests(self) -> bool:
+        return self.processes is not None and all(process.busy_percent == 0 for process in self.processes)
+
+    @cached_property
     def processes(self) -> list[Process] | None:
         """Largest first. One that uses several devices is there once for each."""
         if any(device.processes is None for device in self.devices):

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,12 +12,26 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from .processes import pid_namespace, read_proc
+from .processes import exists, pid_namespace, read_proc
 
 MAX_ANSWER_BYTES = 2**20
 
 
-def cpu_seconds(first_pid: int) -> float | None:
+class CpuMeter:
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[float | None, float]] = {}
+
+    def cores_used(self, first_pid: int) -> float | None:
+        """Since the last call for that container."""
+        now, total_s = time.monotonic(), _cpu_seconds(first_pid)
+        if first_pid not in self._last:
+            self._last = {pid: last for pid, last in self._last.items() if exists(pid)}
+        before_s, read_at = self._last.get(first_pid, (None, 0))
+        self._last[first_pid] = total_s, now
+        return None if before_s is None or total_s is None else abs(total_s - before_s) / (now - read_at)
+
+
+def _cpu_seconds(first_pid: int) -> float | None:
     """A total that grows with the container's CPU use."""
     with suppress(OSError, IndexError, ValueError):
         for controllers, path in re.findall(
@@ -45,11 +60,12 @@ class Server:
     port: int
     path: str
     token: str
+    host: str = "127.0.0.1"
 
     @classmethod
-    def of(cls, port: int, environment: dict[str, str]) -> "Server":
+    def of(cls, port: int, environment: dict[str, str], host: str = "127.0.0.1") -> "Server":
         path = urlsplit(environment.get("JUPYTERHUB_SERVICE_URL", "/")).path
-        return cls(port, path, environment.get("JUPYTERHUB_API_TOKEN", ""))
+        return cls(port, path, environment.get("JUPYTERHUB_API_TOKEN", ""), host)
 
     def last_used(self, now: float) -> float | None:
         """When a kernel or terminal last did something. A tab that is only open keeps polling, which is not use."""
@@ -73,7 +89,7 @@ class Server:
             return None
 
     def _list(self, what: str) -> Any:
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=2)) as connection:
+        with closing(http.client.HTTPConnection(self.host, self.port, timeout=2)) as connection:
             headers = {"Authorization": f"token {self.token}"}
             connection.request("GET", f"{self.path}api/{what}?no_track_activity=1", headers=headers)
             response = connection.getresponse()

@@ -72,8 +72,8 @@ def hub_listens(folder: Path) -> bool:
     return False
 
 
-async def relay_to_hub(listener: socket.socket, hub_bind_url: str) -> asyncio.AbstractServer:
-    url = urlsplit(hub_bind_url)
+async def relay_to(listener: socket.socket, bind_url: str) -> asyncio.AbstractServer:
+    url = urlsplit(bind_url)
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -91,7 +91,7 @@ async def relay_to_hub(listener: socket.socket, hub_bind_url: str) -> asyncio.Ab
         finally:
             writer.close()
 
-    return await asyncio.start_unix_server(relay, sock=listener, backlog=1024)
+    return await asyncio.start_server(relay, sock=listener, backlog=1024)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

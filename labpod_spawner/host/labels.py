@@ -1,7 +1,8 @@
-"""A container's labels, by which we find it and could rebuild its row. They hold no secret."""
+"""A container's labels, or a pod's annotations, by which we find it and could rebuild its row. They hold no secret."""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -44,18 +45,19 @@ def labels_for(holding: Holding, hub: str) -> dict[str, str]:
 
 
 def holding_of(container: Container) -> Holding | None:
+    return holding_in(container.labels, place_of(container))
+
+
+def holding_in(labels: Mapping[str, str], placed: Placed | None) -> Holding | None:
     """None if the labels are from a newer release, or were not written by us."""
     try:
-        record = json.loads(container.labels[RECORD])
+        record = json.loads(labels[RECORD])
         if record["format"] != RECORD_FORMAT:
             return None
         account = from_json(Account, record["account"])
         workspace = Workspace(0, account, record["home"], record["server"], record["options"], None, False)
         grant, limits = from_json(Grant, record["grant"]), from_json(Limits, record["limits"])
-        placed = place_of(container)
-        return Holding(
-            container.labels[GRANT], workspace, "running" if placed else "starting", grant, limits, placed
-        )
+        return Holding(labels[GRANT], workspace, "running" if placed else "starting", grant, limits, placed)
     except (KeyError, TypeError, ValueError):
         return None
 

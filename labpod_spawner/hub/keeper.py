@@ -11,7 +11,6 @@ from jupyterhub import orm
 from tornado.ioloop import PeriodicCallback
 
 from ..core.errors import StartFailed
-from ..lifecycle.reconcile import release_forgotten
 from ..store.records import Account, Holding
 from .accounts import account_of
 from .links import SERVICE_NAME
@@ -37,9 +36,9 @@ class Keeper:
         self._watch_the_service()
         runtime = self._runtime()
         try:
-            await runtime.open_kit(self._hub.hub.bind_url)
+            await runtime.prepare(self._hub.hub.bind_url)
             await runtime.renames_recorded()
-            live, tickets = await runtime.run(runtime.machine.table.snapshot)
+            live, tickets = await runtime.run(runtime.venue.table.snapshot)
             await self._follow_groups(
                 {each.workspace.account for each in live} | {each.workspace.account for each in tickets}
             )
@@ -62,7 +61,7 @@ class Keeper:
         for account in accounts:
             if (now := tuple(sorted(groups.get(account.name, ())))) != account.groups:
                 await self._runtime().run(
-                    self._runtime().machine.table.set_groups, replace(account, groups=now)
+                    self._runtime().venue.table.set_groups, replace(account, groups=now)
                 )
 
     def _servers(self) -> set[tuple[str, str | None]]:
@@ -76,7 +75,7 @@ class Keeper:
     async def _release(self, holding: Holding) -> None:
         runtime = self._runtime()
         try:
-            await runtime.run(release_forgotten, runtime.machine, holding)
+            await runtime.release_forgotten(holding)
         except StartFailed as error:
             log.warning("%r's grant will be released later. %s", holding.workspace.account.name, error.detail)
         finally:

@@ -11,8 +11,7 @@ from traitlets import default, observe
 
 from ..core.errors import Busy, LabPodError, Refused, StartFailed
 from ..core.grant import Defaults
-from ..core.offers import make_offers
-from ..core.pool import Pool
+from ..core.offers import Offers
 from ..core.request import Request, parse_request
 from .errors import NotStarted, Saved
 from .form import chosen_options, draw_form, options_from_fields
@@ -26,13 +25,13 @@ _UNHEARD = logging.Logger("unheard", logging.CRITICAL)
 
 
 class OptionsMixin(Spawner):
-    """An engine supplies `_pool`, `_defaults` and `_start_workspace`."""
+    """An engine supplies `_offers`, `_defaults` and `_start_workspace`."""
 
     def __init__(self, **kwargs: Any) -> None:
         self._options_before = dict(kwargs.get("user_options") or {})
         super().__init__(**kwargs)
 
-    async def _pool(self) -> Pool:
+    async def _offers(self, defaults: Defaults) -> Offers:
         raise NotImplementedError
 
     def _defaults(self) -> Defaults:
@@ -78,7 +77,7 @@ class OptionsMixin(Spawner):
     async def _draw_form(self) -> str:
         spawner, submitted = _submitted.get() or (self, None)
         try:
-            offers = make_offers(await spawner._pool(), await spawner._defaults_for_groups())
+            offers = await spawner._offers(await spawner._defaults_for_groups())
         except StartFailed as error:
             raise self._failure(error) from None
         return draw_form(offers, spawner.orm_spawner.user_options or {}, submitted)

@@ -14,11 +14,24 @@ FILE = "settings.json"
 
 
 @dataclass(frozen=True)
+class ClusterSettings:
+    """`connection` is the arguments of KubeSpawner's `load_config`."""
+
+    namespace: str
+    node_selector: dict[str, str]
+    connection: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Published:
+    """On Kubernetes it has a `cluster`, and no `podman_url`."""
+
     policy: Policy
     defaults: Defaults
     state_dir: str
-    podman_url: str
+    podman_url: str = ""
+    cluster: ClusterSettings | None = None
+    prometheus_url: str | None = None
     home_root: str | None = None
     notice_webhook: str | None = None
     template_paths: tuple[str, ...] = ()
@@ -36,5 +49,6 @@ class Published:
                 **values,
                 "policy": from_json(Policy, values["policy"]),
                 "defaults": Defaults(**values["defaults"]),
+                "cluster": values.get("cluster") and ClusterSettings(**values["cluster"]),
             },
         )

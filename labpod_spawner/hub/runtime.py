@@ -6,15 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from ..core.errors import StartFailed
-from ..host import kit
-from ..lifecycle.machine import Machine
-from ..lifecycle.watch import Watch
+from ..lifecycle.venue import Venue
 from ..store.database import BUSY_TIMEOUT_S, TableError
-from ..store.records import Account
+from ..store.records import Account, Holding
 from .settings import LabPod
 
 RETRY_AFTER_S = 2
@@ -26,23 +23,17 @@ log = logging.getLogger(__name__)
 class Runtime:
     _by_state_dir: ClassVar[dict[str, "Runtime"]] = {}
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.watch = Watch(machine)
+    def __init__(self, venue: Venue) -> None:
+        self.venue = venue
         # A start holds its thread until the server answers, so no form or poll may queue behind one.
         self._threads = ThreadPoolExecutor(512, "labpod")
         self._in_order = ThreadPoolExecutor(1, "labpod-accounts")
-        self._relay: asyncio.AbstractServer | None = None
-        self._opening = asyncio.Lock()
 
     @classmethod
     def of(cls, spawner: Any) -> "Runtime":
         settings = LabPod(config=spawner.config)
         if settings.state_dir not in cls._by_state_dir:
-            machine = Machine(
-                Path(settings.state_dir), spawner.podman_url, settings.policy(), spawner._defaults()
-            )
-            cls._by_state_dir[settings.state_dir] = cls(machine)
+            cls._by_state_dir[settings.state_dir] = spawner._make_runtime(settings)
         return cls._by_state_dir[settings.state_dir]
 
     async def run(self, blocking: Callable[..., T], *arguments: Any) -> T:
@@ -53,7 +44,7 @@ class Runtime:
             # Giving up could hand a deleted user's home to the next user of that name.
             while threading.main_thread().is_alive():
                 try:
-                    return self.machine.table.rename_user(account, new_name)
+                    return self.venue.table.rename_user(account, new_name)
                 except StartFailed as error:
                     log.error(
                         "Cannot record yet that %r was renamed or deleted. %s", account.name, error.detail
@@ -69,15 +60,9 @@ class Runtime:
         except asyncio.TimeoutError:
             raise TableError("A user's rename or deletion is still not recorded.") from None
 
-    async def open_kit(self, hub_bind_url: str) -> None:
-        async with self._opening:
-            folder = self.machine.kit_dir
-            if self._relay is None or not await self.run(kit.is_whole, folder):
-                try:
-                    await self.run(kit.write_kit, folder)
-                    self._relay = await kit.relay_to_hub(await self.run(kit.listen, folder), hub_bind_url)
-                except OSError as error:
-                    raise StartFailed(
-                        "The Hub cannot write its own files. Please tell your admin.",
-                        f"{error}. The Hub must be able to write to c.LabPod.state_dir.",
-                    ) from error
+    async def prepare(self, hub_bind_url: str) -> None:
+        """Makes whatever running workspaces need of the Hub's process."""
+
+    async def release_forgotten(self, holding: Holding) -> None:
+        """The Hub has no server for this grant."""
+        raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from ipaddress import ip_address
 from typing import Any
 
 from traitlets import TraitError
@@ -31,6 +32,13 @@ def _port(value: Any) -> int:
     if (port := _count(value)) > 65535:
         raise ValueError("a port from 1 to 65535, or 0 for any free one")
     return port
+
+
+def _address(value: Any) -> str:
+    try:
+        return str(ip_address(str(value).strip()))
+    except ValueError:
+        raise ValueError("an IP address of the Hub's host that the proxy can reach") from None
 
 
 def _time_or_off(value: Any) -> float | None:
@@ -110,7 +118,7 @@ class LabPod(Configurable):
         help="If set, users may choose their CPUs, up to this over all their workspaces, such as 16.",
     )
     images = Setting(
-        list_of(image_name), [], help="Images that users may choose besides `c.LabPodSpawner.image`."
+        list_of(image_name), [], help="Images that users may choose besides the spawner's own `image`."
     )
     mig_profiles = Setting(
         optional(list_of(lambda value: typed.text(value).lower())),
@@ -167,7 +175,12 @@ class LabPod(Configurable):
         "labpod-state",
         help="The allocation table's folder. Keep it on a local disk. Move it only while nothing runs.",
     )
-    service_port = Setting(_port, 0, help="The service's port on loopback. With 0 it takes any free one.")
+    service_ip = Setting(
+        _address,
+        "127.0.0.1",
+        help="Where the service listens. Change it only if the proxy runs on another host.",
+    )
+    service_port = Setting(_port, 0, help="The service's port. With 0 it takes any free one.")
 
     def policy(self) -> Policy:
         return from_json(Policy, {field.name: getattr(self, field.name) for field in fields(Policy)})

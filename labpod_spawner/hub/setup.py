@@ -4,7 +4,8 @@ import json
 import logging
 import os
 import sys
-from typing import Any
+from importlib import import_module
+from typing import Any, TypeVar, cast
 
 from jupyterhub.app import JupyterHub
 from jupyterhub.utils import random_port
@@ -12,7 +13,10 @@ from traitlets import TraitError
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
+from ..core import typed
+from ..core.wording import quoted
 from . import accounts, published
+from .booked import BookedSpawner
 from .keeper import Keeper
 from .links import ACCESS_SCOPE, SERVICE_NAME
 from .runtime import Runtime
@@ -20,6 +24,8 @@ from .settings import LabPod
 from .spawner import LabPodSpawner
 from .templates import TEMPLATES
 from .traits import check_names
+
+S = TypeVar("S", bound=BookedSpawner)
 
 # To start a waiter, stop an idle workspace, and tell the Hub which are busy.
 SERVICE_ROLE = {
@@ -29,11 +35,26 @@ SERVICE_ROLE = {
 }
 
 
-def use_labpod(c: Config) -> None:
-    """Set up the spawner, the service, roles and templates. Settings may come before or after this call."""
-    c.JupyterHub.spawner_class = LabPodSpawner
+# What the service's process needs to find its libraries and its cluster.
+INHERITED = (
+    "LD_LIBRARY_PATH",
+    "PYTHONPATH",
+    "KUBECONFIG",
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+)
+
+log = logging.getLogger(__name__)
+
+
+def use_labpod(c: Config, engine: str = "podman") -> None:
+    """Set up the spawner, the service, roles and templates. Settings may come before or after this call.
+
+    `engine` is "podman" or "kubernetes".
+    """
+    c.JupyterHub.spawner_class = spawner_class = _spawner_class(engine)
     if not JupyterHub.initialized():
-        _complete(c)
+        _complete(c, spawner_class)
         return
 
     # The config file is still being run. The Hub passes its final form to update_config.
@@ -42,28 +63,41 @@ def use_labpod(c: Config) -> None:
 
     def complete_then_update(config: Config) -> None:
         del hub.update_config
-        _complete(config)
-        update_config(config)
         _join_log(hub.log)
-        Keeper(hub, lambda: Runtime.of(LabPodSpawner(config=config))).start()
+        spawner = _complete(config, spawner_class)
+        update_config(config)
+        Keeper(hub, lambda: Runtime.of(spawner)).start()
 
     if "update_config" not in vars(hub):
         hub.update_config = complete_then_update  # type: ignore[method-assign]
 
 
-def checked(config: Config) -> tuple[LabPod, LabPodSpawner]:
+def _spawner_class(engine: str) -> type[BookedSpawner]:
+    try:
+        if typed.one_of(engine, ("podman", "kubernetes")) == "podman":
+            return LabPodSpawner
+    except ValueError as allowed:
+        raise TraitError(f"use_labpod's engine cannot be {quoted(engine)}. It must be {allowed}.") from None
+    found: type[BookedSpawner] = import_module("labpod_spawner").LabPodKubeSpawner
+    return found
+
+
+def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
     """Raises TraitError for a wrong setting, which stops the Hub before it has written anything."""
-    check_names(config, LabPod, LabPodSpawner)
+    check_names(config, LabPod, spawner_class)
+    for other in {"LabPodSpawner", "LabPodKubeSpawner"} - {spawner_class.__name__}:
+        if config.get(other):
+            log.warning("c.%s does nothing with this engine. Use c.%s.", other, spawner_class.__name__)
     if config.JupyterHub.get("internal_ssl") is True:
         raise TraitError(
-            "c.JupyterHub.internal_ssl must be False: labpod-spawner reaches workspaces only over loopback "
-            "and a unix socket. For HTTPS to browsers, set c.JupyterHub.ssl_cert and ssl_key."
+            "c.JupyterHub.internal_ssl must be False: labpod-spawner's service and its way to the workspaces "
+            "use plain HTTP. For HTTPS to browsers, set c.JupyterHub.ssl_cert and ssl_key."
         )
-    return LabPod(config=config), LabPodSpawner(config=config)
+    return LabPod(config=config), cast(S, spawner_class._for_settings(config))
 
 
-def _complete(config: Config) -> None:
-    settings, spawner = checked(config)
+def _complete(config: Config, spawner_class: type[BookedSpawner]) -> BookedSpawner:
+    settings, spawner = checked(config, spawner_class)
     hub = config.JupyterHub
     if not isinstance(hub.get("cleanup_servers"), bool):
         hub.cleanup_servers = False
@@ -74,6 +108,7 @@ def _complete(config: Config) -> None:
     ]
     _add_roles(hub)
     accounts.follow_changes(lambda: Runtime.of(spawner))
+    return spawner
 
 
 def _value(section: Config, name: str, empty: Any) -> Any:
@@ -82,24 +117,24 @@ def _value(section: Config, name: str, empty: Any) -> Any:
     return value.get_value(empty) if isinstance(value, LazyConfigValue) else value
 
 
-def _service(settings: LabPod, spawner: LabPodSpawner, hub: Config) -> dict[str, Any]:
+def _service(settings: LabPod, spawner: BookedSpawner, hub: Config) -> dict[str, Any]:
     shared = published.Published(
         policy=settings.policy(),
         defaults=spawner._defaults(),
         notice_webhook=settings.notice_webhook,
         state_dir=settings.state_dir,
-        podman_url=spawner.podman_url,
-        home_root=spawner.home_root,
+        **spawner._published(),
         template_paths=tuple(os.path.abspath(path) for path in hub.template_paths),
         template_vars={
             name: value for name, value in _value(hub, "template_vars", {}).items() if _is_plain(value)
         },
     )
-    inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ}
+    inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    host = f"[{settings.service_ip}]" if ":" in settings.service_ip else settings.service_ip
     return {
         "name": SERVICE_NAME,
-        "url": f"http://127.0.0.1:{settings.service_port or random_port()}",
-        "command": [sys.executable, "-m", "labpod_spawner.service"],
+        "url": f"http://{host}:{settings.service_port or random_port()}",
+        "command": [sys.executable, "-m", spawner._service_module],
         "environment": {**inherited, published.VARIABLE: shared.to_json()},
         "oauth_no_confirm": True,
         # Each login gets only the part of these that its user has.

@@ -3,36 +3,33 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from jupyterhub import orm
-from sqlalchemy.orm import object_session
 from traitlets import default
 
 from ..core import typed
 from ..core.errors import StartFailed
 from ..core.grant import Defaults
-from ..core.pool import Pool
 from ..core.request import Request
 from ..host.container import MB, Launch
 from ..host.podman import default_url
 from ..host.processes import host_memory_mb
+from ..lifecycle.machine import Machine
 from ..lifecycle.start import Start
 from ..lifecycle.stop import stop_workspace
-from ..store.records import Account
-from . import accounts, traits
+from . import traits
+from .booked import BookedSpawner
 from .links import ACCESS_SCOPE
-from .options import OptionsMixin
+from .machine_runtime import MachineRuntime
 from .progress import Progress
-from .runtime import Runtime
+from .settings import LabPod
 from .traits import Setting, optional
 
 ANSWER_AGAIN_S = 3
 
 
-class LabPodSpawner(OptionsMixin):
+class LabPodSpawner(BookedSpawner):
     """Runs each workspace in a Podman container, with the GPUs that it was granted."""
 
     image = Setting(
@@ -98,6 +95,9 @@ class LabPodSpawner(OptionsMixin):
         optional(lambda value: typed.number(value, 0.01)), None, help="Each workspace's CPUs, such as 4."
     )
 
+    _service_module = "labpod_spawner.service"
+    _runtime: MachineRuntime
+
     @default("ip")
     def _default_ip(self) -> str:
         """Inside the container. Podman publishes the port on the host's loopback alone."""
@@ -116,18 +116,6 @@ class LabPodSpawner(OptionsMixin):
     def _default_http_timeout(self) -> int:
         return int(Launch.boot_timeout_s)
 
-    @default("poll_interval")
-    def _default_poll_interval(self) -> int:
-        return 5
-
-    @default("server_token_scopes")
-    def _default_server_token_scopes(self) -> Any:
-        """The `server` role's, and the service, where such a token reads only its own workspace."""
-        return lambda spawner: [
-            *orm.Role.find(object_session(spawner.orm_spawner), "server").scopes,
-            ACCESS_SCOPE,
-        ]
-
     @default("oauth_client_allowed_scopes")
     def _default_oauth_client_allowed_scopes(self) -> list[str]:
         """For the status bar item in JupyterLab."""
@@ -138,19 +126,13 @@ class LabPodSpawner(OptionsMixin):
         self._boot_timeout_s: int | None = None
         self._progress = Progress()
 
-    @cached_property
-    def _runtime(self) -> Runtime:
-        runtime = Runtime.of(self)
-        accounts.follow_changes(lambda: runtime)
-        return runtime
+    def _make_runtime(self, settings: LabPod) -> MachineRuntime:
+        return MachineRuntime(
+            Machine(Path(settings.state_dir), self.podman_url, settings.policy(), self._defaults())
+        )
 
-    @property
-    def _workspace(self) -> tuple[Account, str]:
-        return accounts.with_groups(self.user), self.name
-
-    async def _pool(self) -> Pool:
-        account, server = self._workspace
-        return await self._runtime.run(lambda: self._runtime.machine.line().pool_for(account, server))
+    def _published(self) -> dict[str, Any]:
+        return {"podman_url": self.podman_url, "home_root": self.home_root}
 
     def _defaults(self) -> Defaults:
         return Defaults(self.image, host_memory_mb(), self.mem_limit and self.mem_limit // MB, self.cpu_limit)
@@ -194,7 +176,7 @@ class LabPodSpawner(OptionsMixin):
             loop.call_soon_threadsafe(progress.add, percent, message)
 
         await runtime.renames_recorded()
-        await runtime.open_kit(self.hub.bind_url)
+        await runtime.prepare(self.hub.bind_url)
         start = Start(runtime.machine, *self._workspace, request, self._defaults(), self._launch(), report)
         try:
             placed = await runtime.run(start.run)
@@ -214,7 +196,7 @@ class LabPodSpawner(OptionsMixin):
         runtime = self._runtime
         try:
             if self._check_pending:  # The Hub has just started, and servers are waiting to reach it.
-                await runtime.open_kit(self.hub.bind_url)
+                await runtime.prepare(self.hub.bind_url)
             running = await runtime.run(runtime.watch.is_running, *self._workspace, self.poll_interval)
         except StartFailed as error:
             # Any other answer would make the Hub forget a server that may be running well.
@@ -239,14 +221,6 @@ class LabPodSpawner(OptionsMixin):
         super().clear_state()  # type: ignore[no-untyped-call]
         self._progress = Progress()
         self.http_timeout, self._boot_timeout_s = self._boot_timeout_s or self.http_timeout, None
-
-    async def rename(self, old_name: str, new_name: str) -> None:
-        account, _ = self._workspace
-        await self._runtime.run(self._runtime.machine.table.rename_server, account, old_name, new_name)
-
-    async def delete_forever(self) -> None:
-        """The home belongs to the user, not to the server, and stays."""
-        await self._runtime.run(self._runtime.machine.table.rename_server, *self._workspace, None)
 
 
 def _url(port: int) -> str:

@@ -1,4 +1,4 @@
-"""What the service's routes may see and do on this machine. It is their Observer."""
+"""What the service's routes may see and do. It is their Observer."""
 
 import time
 import uuid
@@ -16,7 +16,7 @@ from ..core.status import Activity, Notice, Place, WorkspaceState, WorkspaceStat
 from ..core.usage import DayUse
 from ..store.records import Account, GrantState, Holding, Ticket, Workspace
 from .line import is_wanted
-from .machine import Machine
+from .venue import Venue
 
 _SHOWN_STATE: dict[GrantState, WorkspaceState] = {
     "reserved": "starting",
@@ -28,38 +28,35 @@ _SHOWN_STATE: dict[GrantState, WorkspaceState] = {
 
 
 class Desk:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self.policy, self.defaults = machine.policy, machine.defaults
+    def __init__(self, venue: Venue) -> None:
+        self._venue = venue
+        self.policy, self.defaults = venue.policy, venue.defaults
 
     @property
     def warnings(self) -> Sequence[str]:
-        return self._machine.warnings
+        return self._venue.warnings
 
     def stamp(self) -> object:
-        machine = self._machine
-        return machine.table.overview(), machine.line(), machine.activity, machine.deadlines, machine.warnings
+        venue = self._venue
+        return venue.table.overview(), venue.line(), venue.activity, venue.deadlines, venue.warnings
 
     def pool(self) -> Pool:
-        return self._machine.line().as_it_is()
+        return self._venue.line().as_it_is()
 
     def pool_for(self, user: str, server: str) -> Pool:
         workspace, _ = self._find(user, server)
-        return self._machine.line().pool_for(workspace.account if workspace else Account("", user), server)
+        return self._venue.line().pool_for(workspace.account if workspace else Account("", user), server)
 
     def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
-        return self._machine.table.usage.since(since_day, user, daily)
+        return self._venue.table.usage.since(since_day, user, daily)
 
     def drained(self) -> Mapping[str, str]:
-        return self._machine.faults.reasons()
+        return self._venue.drained()
 
     def drain(self, card: str, drained: bool) -> None:
         if card not in {each.uuid for each in self.pool().inventory.cards}:
             raise Refused("There is no such card. Give its UUID.")
-        if drained:
-            self._machine.faults.record(card, "Drained", until_reboot=False)
-        else:
-            self._machine.faults.clear(card)
+        self._venue.drain(card, drained)
 
     def check_possible(self, user: Mapping[str, Any], server: str, request: Request) -> None:
         _, holding = self._find(user["name"], server)
@@ -68,10 +65,10 @@ class Desk:
                 "This workspace is running. Only a CPU workspace can wait for a GPU, so stop it first."
             )
         with suppress(Busy):
-            admit(request, self._machine.line().pool_for(self._account(user)).idle(), self.defaults)
+            admit(request, self._venue.line().pool_for(self._account(user)).idle(), self.defaults)
 
     def join_queue(self, user: Mapping[str, Any], server: str, request: Request) -> None:
-        table = self._machine.table
+        table = self._venue.table
         workspace, holding = self._find(user["name"], server)
         if not (workspace and holding):
             workspace = table.save_request(self._account(user), server, request.to_options())
@@ -79,41 +76,43 @@ class Desk:
 
     def _account(self, user: Mapping[str, Any]) -> Account:
         """The Hub's API does not give the key, so someone new goes by name until the Hub first starts them."""
-        known = self._machine.table.overview(user["name"])
+        known = self._venue.table.overview(user["name"])
         key = known[0][0].account.key if known else f"named:{uuid.uuid4()}"
         return Account(key, user["name"], tuple(sorted(user["groups"])))
 
     def leave_queue(self, user: str, server: str) -> None:
         if workspace := self._find(user, server)[0]:
-            self._machine.table.tickets.leave(workspace)
+            self._venue.table.tickets.leave(workspace)
 
     def keep(self, user: str, server: str, *, renew: bool) -> None:
         if (holding := self._find(user, server)[1]) is None:
             raise Refused("This workspace is not running.")
-        self._machine.touched_at[holding.id] = time.time()
+        self._venue.touched_at[holding.id] = time.time()
         if renew:
-            if is_wanted(holding, self._machine.line().turns):
+            if is_wanted(holding, self._venue.line().turns):
                 raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")
-            self._machine.table.renew(holding)
+            self._venue.table.renew(holding)
 
     def _find(self, user: str, server: str) -> tuple[Workspace | None, Holding | None]:
         return next(
-            (pair for pair in self._machine.table.overview(user) if pair[0].server == server), (None, None)
+            (pair for pair in self._venue.table.overview(user) if pair[0].server == server), (None, None)
         )
 
     def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
-        table, now = self._machine.table, time.time()
+        table, now = self._venue.table, time.time()
         overview = [
             pair
             for pair in table.overview(next(iter(users)) if users and len(users) == 1 else None)
             if users is None or pair[0].account.name in users
         ]
-        live, tickets = table.snapshot()
+        tickets = table.snapshot()[1]
         places = {ticket.workspace.id: (number, ticket) for number, ticket in enumerate(tickets, 1)}
         on_gpus = any(holding and holding.grant.devices for _, holding in overview)
-        inventory = self._machine.inventory(live) if on_gpus else Inventory()
+        line = self._venue.line() if on_gpus else None
+        inventory, seated = (line.inventory, line.by_grant) if line else (Inventory(), {})
         found = []
         for workspace, holding in overview:
+            holding = holding and seated.get(holding.id, holding)
             status = self._holding(workspace, holding, inventory, now) if holding else _stopped(workspace)
             if workspace.id in places:
                 status = self._in_line(status, *places[workspace.id], now)
@@ -123,9 +122,9 @@ class Desk:
     def _holding(
         self, workspace: Workspace, holding: Holding, inventory: Inventory, now: float
     ) -> WorkspaceStatus:
-        machine = self._machine
-        active_at = machine.active_at.get(holding.id, holding.active_at)
-        near = machine.deadlines.get(holding.id, ())
+        venue = self._venue
+        active_at = venue.active_at.get(holding.id, holding.active_at)
+        near = venue.deadlines.get(holding.id, ())
         return WorkspaceStatus(
             workspace.account.name,
             workspace.server or "",
@@ -136,7 +135,7 @@ class Desk:
             limits=holding.limits,
             unapplied_limits=holding.placed.unapplied_limits if holding.placed else (),
             devices=device_use(holding.id, holding.grant, inventory),
-            activity=machine.activity.get(holding.id) or Activity(),
+            activity=venue.activity.get(holding.id) or Activity(),
             notices=tuple(
                 Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"
             ),

@@ -13,17 +13,17 @@ from ..core.status import ready_notice
 from ..core.wording import duration
 from ..store.records import Ticket
 from .errands import Errand
-from .machine import Machine
+from .venue import Venue
 
 
 class Dispatcher:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, venue: Venue) -> None:
+        self._venue = venue
 
     def look(self) -> list[Errand]:
-        if not self._machine.table.tickets.all():
+        if not self._venue.table.tickets.all():
             return []
-        line, now = self._machine.line(), time.time()
+        line, now = self._venue.line(), time.time()
         running = {holding.workspace.id: holding.state for holding in line.live}
         return [
             each
@@ -34,7 +34,7 @@ class Dispatcher:
     def _see_to(
         self, ticket: Ticket, turn: Turn, state: str | None, inventory: Inventory, now: float
     ) -> list[Errand]:
-        tickets, policy, workspace = self._machine.table.tickets, self._machine.policy, ticket.workspace
+        tickets, policy, workspace = self._venue.table.tickets, self._venue.policy, ticket.workspace
         # Cards come back after a driver upgrade or a new MIG layout, so only policy ends a ticket early.
         if isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, inventory):
             tickets.leave(

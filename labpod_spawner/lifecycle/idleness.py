@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from ..host.activity import Server, cpu_seconds
+from ..host.activity import Server
 from ..store.records import Holding, Placed
-from .machine import Machine
+from .venue import Venue
 
 # Of one core. An idle JupyterLab with an open tab takes a few hundredths.
 NOTABLE_CPU = 0.1
@@ -19,14 +19,13 @@ class _Watched:
     server: Server
     first_seen: float
     active_at: float
-    cpu_s: float | None
     cpu_read_at: float
     asked_at: float = 0
 
 
 class Idleness:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, venue: Venue) -> None:
+        self._venue = venue
         self._watched: dict[str, _Watched] = {}
 
     def keep_only(self, grant_ids: set[str]) -> None:
@@ -34,27 +33,22 @@ class Idleness:
 
     def was_used(self, holding: Holding) -> bool:
         watched = self._watched[holding.id]
-        return watched.active_at > watched.first_seen + SETTLING_S or holding.id in self._machine.touched_at
+        return watched.active_at > watched.first_seen + SETTLING_S or holding.id in self._venue.touched_at
 
     def active_at(self, holding: Holding, placed: Placed, *, ask_after_s: float) -> float:
         """The server is asked only once the cheaper signs have been quiet for `ask_after_s`."""
         now = time.time()
         if (watched := self._watched.get(holding.id)) is None:
-            server = Server.of(placed.port, self._machine.podman.environment(placed.container_id))
-            watched = self._watched[holding.id] = _Watched(server, now, now, cpu_seconds(placed.pid), now)
-        activity = self._machine.activity.get(holding.id)
-        signs = [watched.active_at, self._machine.touched_at.get(holding.id, 0)]
+            watched = self._watched[holding.id] = _Watched(self._venue.server_of(placed), now, now, now)
+            self._venue.cores_used(placed)
+        activity = self._venue.activity.get(holding.id)
+        signs = [watched.active_at, self._venue.touched_at.get(holding.id, 0)]
         if holding.grant.devices:
             # While the driver hangs, nothing is seen.
             seen = activity is not None and now - activity.seen_at < CPU_WINDOW_S
             signs.append(activity.gpu_worked_at if activity and seen else now)
         if now - watched.cpu_read_at >= CPU_WINDOW_S:
-            before, watched.cpu_s = watched.cpu_s, cpu_seconds(placed.pid)
-            if (
-                before is None
-                or watched.cpu_s is None
-                or abs(watched.cpu_s - before) > NOTABLE_CPU * (now - watched.cpu_read_at)
-            ):
+            if (cores := self._venue.cores_used(placed)) is None or cores > NOTABLE_CPU:
                 signs.append(now)
             watched.cpu_read_at = now
         if now - max(*signs, watched.asked_at) >= ask_after_s:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ..core.grant import Defaults
 from ..core.inventory import Inventory
+from ..core.offers import Offers, make_offers
 from ..core.policy import Policy
 from ..core.pool import Held, Pool
 from ..core.queue import Turn, Waiter, plan
@@ -23,6 +24,10 @@ class Line:
     ) -> None:
         self._policy, self._defaults = policy, defaults
         self.inventory, self.live, self.tickets = inventory, live, tickets
+        self._users = {each.workspace.account.name for each in live} | {
+            each.workspace.account.name for each in tickets
+        }
+        self._offers: dict[object, Offers] = {}
         self._held = {
             each.workspace.id: Held(each.workspace.account.name, each.grant, each.limits) for each in live
         }
@@ -40,6 +45,17 @@ class Line:
         ]
         turns = plan(waiters, self.inventory, list(self._held.values()), self._defaults)
         return list(zip(self.tickets, turns, strict=True))
+
+    @cached_property
+    def by_grant(self) -> dict[str, Holding]:
+        return {holding.id: holding for holding in self.live}
+
+    def offers_for(self, account: Account, server: str, defaults: Defaults) -> Offers:
+        """Everyone of the same groups who holds and awaits nothing is offered the same."""
+        key = (account.name, server) if account.name in self._users else None, account.groups, defaults
+        if key not in self._offers:
+            self._offers[key] = make_offers(self.pool_for(account, server), defaults)
+        return self._offers[key]
 
     def as_it_is(self) -> Pool:
         return Pool.of(self.inventory, self._policy, list(self._held.values()), None)

@@ -9,17 +9,17 @@ from pathlib import Path
 from ..core.grant import Defaults, Limits
 from ..core.inventory import Inventory
 from ..core.policy import Policy
-from ..core.reclaim import Deadline
-from ..core.status import Activity
+from ..core.request import Request
 from ..host import labels
+from ..host.activity import CpuMeter, Server
 from ..host.faults import Faults
 from ..host.gpus import Gpus
 from ..host.podman import Container, Engine, Podman
 from ..host.processes import Attribution
 from ..store.claims import Claims
-from ..store.records import Holding, Ticket
-from ..store.table import AllocationTable
+from ..store.records import Holding, Placed, Ticket
 from .line import Line
+from .venue import Venue
 
 # Pages may show figures this old. A start always reads afresh.
 PAGE_MAX_AGE_S = 0.6
@@ -27,31 +27,20 @@ PAGE_MAX_AGE_S = 0.6
 log = logging.getLogger(__name__)
 
 
-class Machine:
-    """Making one touches nothing. Its methods block."""
-
+class Machine(Venue):
     def __init__(self, state_dir: Path, podman_url: str, policy: Policy, defaults: Defaults) -> None:
-        self.state_dir = state_dir
+        super().__init__(state_dir, policy, defaults)
         self.kit_dir = state_dir / "kit"
         self.guard_dir = state_dir / "guard"
-        self.hub = labels.hub_id(state_dir)
-        self.policy, self.defaults = policy, defaults
-        self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
         self.claims = Claims(state_dir / "claims")
         self.podman = Podman(podman_url)
         self.gpus = Gpus()
         self.faults = Faults(state_dir / "faults")
-        self._line: Line | None = None
+        self._cpu = CpuMeter()
         self._attribution = Attribution()
         self._attributed: tuple[object, Inventory] = None, Inventory()
         # The grants whose servers this process is waiting for.
         self.booting: set[str] = set()
-        # The service's loops keep these current. All but the admin's warnings are by grant.
-        self.warnings: Sequence[str] = ()
-        self.activity: Mapping[str, Activity] = {}
-        self.active_at: Mapping[str, float] = {}
-        self.deadlines: Mapping[str, Sequence[Deadline]] = {}
-        self.touched_at: dict[str, float] = {}
 
     def containers(self) -> dict[str, Container]:
         """This hub's containers, by the id of their grant."""
@@ -96,12 +85,26 @@ class Machine:
             self._attributed = sources, inventory
         return inventory
 
-    def line_of(self, inventory: Inventory, live: Sequence[Holding], tickets: Sequence[Ticket]) -> Line:
-        return Line(self.policy, self.defaults, inventory, live, tickets)
+    def survey(self, live: Sequence[Holding], to_start: Request | None = None) -> Inventory:
+        if to_start is None:
+            return self.inventory(live)
+        # A CPU workspace starts even while the driver hangs.
+        return self.inventory(live, max_age_s=0) if to_start.wants_gpu else self.gpus.latest
 
-    def line(self) -> Line:
-        live, tickets = self.table.snapshot()
-        inventory, line = self.inventory(live), self._line
-        if not (line and line.inventory is inventory and (line.live, line.tickets) == (live, tickets)):
-            line = self._line = self.line_of(inventory, live, tickets)
-        return line
+    def line_of(self, survey: Inventory, live: Sequence[Holding], tickets: Sequence[Ticket]) -> Line:
+        return Line(self.policy, self.defaults, survey, live, tickets)
+
+    def server_of(self, placed: Placed) -> Server:
+        return Server.of(placed.port, self.podman.environment(placed.container_id))
+
+    def cores_used(self, placed: Placed) -> float | None:
+        return self._cpu.cores_used(placed.pid)
+
+    def drained(self) -> Mapping[str, str]:
+        return self.faults.reasons()
+
+    def drain(self, card: str, drained: bool) -> None:
+        if drained:
+            self.faults.record(card, "Drained", until_reboot=False)
+        else:
+            self.faults.clear(card)

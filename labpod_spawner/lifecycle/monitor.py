@@ -5,9 +5,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..core.history import History
 from ..core.inventory import Inventory, Process
-from ..core.status import Activity, Refusal, WorkspaceStatus, device_use
+from ..core.status import Refusal
 from ..core.watchdog import Usage, Watchdog
 from ..core.wording import mb
 from ..guard.files import GuardFiles, Ledger
@@ -18,6 +17,7 @@ from ..host.processes import kill_in_container, started_at_uptime_s
 from ..host.xids import Xid
 from ..store.records import Holding, Placed
 from .machine import Machine
+from .tracker import Tracker
 
 MONITOR_EVERY_S = 0.5
 STARVED_FOR_S = 5
@@ -29,15 +29,13 @@ class Monitor:
     def __init__(self, machine: Machine, pacer: Pacer) -> None:
         self._machine, self._pacer = machine, pacer
         self._tenants: dict[str, Tenant] = {}
-        self._histories: dict[str, History] = {}
+        self._tracker = Tracker(machine)
         self._watchdog = Watchdog()
         self._beyond_reach: set[str] = set()
         self._lost: set[str] = set()
-        self._card_count = 0
         # What the last look saw. Most looks see the same again.
         self._holdings: list[Holding] | None = None
         self._inventory = Inventory()
-        self._statuses: dict[str, WorkspaceStatus] = {}
         self._ledgers: dict[str, Ledger] = {}
 
     def look(self) -> None:
@@ -47,19 +45,12 @@ class Monitor:
             self._follow_tenants(live)
         ledgers = {name: tenant.files.read() for name, tenant in self._tenants.items()}
         inventory = self._machine.inventory(holdings, max_age_s=0) if live else Inventory()
-        before = self._statuses
+        before, now_s = self._tracker.statuses, time.monotonic()
         if holdings is not self._holdings or inventory is not self._inventory:
-            self._statuses = self._read_statuses(live, inventory)
-        statuses, self._holdings, self._inventory = self._statuses, holdings, inventory
-        now_s = time.monotonic()
-
-        self._histories = {name: self._histories.get(name) or History() for name in live}
-        for name, history in self._histories.items():
-            history.add(now_s, statuses[name].vram_used_mb, live[name].grant.vram_limit_mb)
-        self._machine.activity = {
-            name: self._activity(live[name], statuses[name], history, _refusal(ledgers.get(name), now_s))
-            for name, history in self._histories.items()
-        }
+            self._report_lost_devices(live, inventory)
+            self._tracker.see(live, inventory)
+        statuses, self._holdings, self._inventory = self._tracker.statuses, holdings, inventory
+        self._tracker.step({name: _refusal(each, now_s) for name, each in ledgers.items() if each.refused_ns})
 
         usages = {}
         for name, tenant in self._tenants.items():
@@ -76,34 +67,6 @@ class Monitor:
         self._beyond_reach &= {name for name, usage in usages.items() if usage.excess_mb > 0}
         for name in self._watchdog.offenders(usages, now_s):
             self._end_largest(live[name], statuses[name].processes or [], usages[name])
-
-    def _activity(
-        self, holding: Holding, status: WorkspaceStatus, history: History, refusal: Refusal | None
-    ) -> Activity:
-        now, before, processes = time.time(), self._machine.activity.get(holding.id), status.processes
-        resting = processes is not None and all(process.busy_percent == 0 for process in processes)
-        return Activity(
-            history.peaks_mb,
-            history.peak_mb,
-            history.jumped_to_full,
-            refusal,
-            seen_at=now,
-            gpu_worked_at=before.gpu_worked_at if before and resting else now,
-            cards_worth=holding.grant.machine_part * self._card_count,
-            busy_cards=None
-            if status.busy_percent is None
-            else status.busy_percent / 100 * len(status.devices),
-        )
-
-    def _read_statuses(self, live: dict[str, Holding], inventory: Inventory) -> dict[str, WorkspaceStatus]:
-        self._report_lost_devices(live, inventory)
-        self._card_count = len(inventory.cards) or self._card_count
-        return {
-            name: WorkspaceStatus(
-                "", "", grant=holding.grant, devices=device_use(name, holding.grant, inventory)
-            )
-            for name, holding in live.items()
-        }
 
     def _report_lost_devices(self, live: dict[str, Holding], inventory: Inventory) -> None:
         if inventory.fault:  # With no answer from the driver, nothing is known of any one card.
@@ -197,8 +160,6 @@ def _is_of_the_server(process: Process, placed: Placed) -> bool:
     return placed.ready_uptime_s is None or (started_at_uptime_s(process.pid) or 0) < placed.ready_uptime_s
 
 
-def _refusal(ledger: Ledger | None, now_s: float) -> Refusal | None:
-    if ledger is None or not ledger.refused_ns:
-        return None
+def _refusal(ledger: Ledger, now_s: float) -> Refusal:
     asked_mb, left_mb = -(-ledger.refused_bytes // MB), ledger.refused_left_bytes // MB
     return Refusal(asked_mb, left_mb, max(0.0, now_s - ledger.refused_ns / 1e9), ledger.refused_ns)

@@ -3,17 +3,13 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..core.admission import admit
-from ..core.errors import Busy, LabPodError, StartFailed
-from ..core.grant import Defaults, Grant, Limits
-from ..core.inventory import Inventory
+from ..core.errors import LabPodError, StartFailed
+from ..core.grant import Defaults
 from ..core.request import Request
 from ..core.wording import gb
 from ..guard.files import create_files
@@ -23,9 +19,9 @@ from ..host.labels import GRANT, HUB
 from ..host.podman import PodmanRefused
 from ..host.probe import answers, listens_unheard
 from ..host.processes import exists, uptime_s
-from ..store.database import TableError
-from ..store.records import Account, GrantState, Holding, Placed, Ticket, Workspace
+from ..store.records import Account, GrantState, Holding, Placed, Workspace
 from . import failures
+from .booking import Booking
 from .machine import Machine
 from .stop import release
 
@@ -68,50 +64,21 @@ class Start:
 
     def run(self) -> Placed:
         """Raises Refused before anything is written, and Busy once the request is saved."""
-        table = self.machine.table
         self.report(5, f"Checking your request: {self.request.describe()}")
-        busy = self._busy_now()
-        workspace = table.save_request(self.account, self.server, self.request.to_options())
+        booking = Booking(self.machine, self.account, self.server, self.request, self.defaults)
+        workspace = booking.save()
         try:
-            if busy:
-                raise busy
             self._have_image(self.request.image or self.defaults.image)
             with self.machine.claims.claim(workspace):
                 try:
-                    return self._start_claimed(workspace)
+                    return self._start_claimed(booking, workspace)
                 except Unreachable as error:
                     # A Podman that was killed can leave firewall rules behind. A new container has a new port.
                     log.warning("Trying once more. %s", error.detail)
-                    return self._start_claimed(workspace)
+                    return self._start_claimed(booking, workspace)
         except LabPodError as error:
-            if not isinstance(error, TableError):
-                with suppress(TableError):
-                    table.tell(workspace, str(error), waiting=isinstance(error, Busy))
+            booking.record(workspace, error)
             raise
-
-    def _busy_now(self) -> Busy | None:
-        """An early answer, so that nobody waits for a download only to be refused."""
-        live, tickets = self.machine.table.snapshot()
-        try:
-            self._choose(self._inventory(live), live, tickets)
-        except Busy as busy:
-            return busy
-        return None
-
-    def _inventory(self, live: Sequence[Holding]) -> Inventory:
-        # A CPU workspace starts even while the driver hangs.
-        return (
-            self.machine.inventory(live, max_age_s=0) if self.request.wants_gpu else self.machine.gpus.latest
-        )
-
-    def _choose(
-        self, inventory: Inventory, live: Sequence[Holding], tickets: Sequence[Ticket]
-    ) -> tuple[Grant, Limits]:
-        pool = self.machine.line_of(inventory, live, tickets).pool_for(
-            self.account, self.server, self.request
-        )
-        picked, limits = admit(self.request, pool, self.defaults)
-        return picked.grant, limits
 
     def _have_image(self, image: str) -> None:
         if self.machine.podman.has_image(image):
@@ -127,14 +94,13 @@ class Start:
         except PodmanRefused as error:
             raise failures.pull_failed(image, error) from error
 
-    def _start_claimed(self, workspace: Workspace) -> Placed:
+    def _start_claimed(self, booking: Booking, workspace: Workspace) -> Placed:
         self._check_abort()
         table = self.machine.table
         # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
         if leftover := table.held_by(workspace):
             release(self.machine, leftover)
-        inventory = self._inventory(table.live())
-        holding = table.reserve(workspace, partial(self._choose, inventory))
+        holding = booking.reserve(workspace)
         try:
             self.report(30, f"Granted: {holding.grant.describe()}")
             holding = self._advance(holding, "starting")

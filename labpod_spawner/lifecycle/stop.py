@@ -7,7 +7,7 @@ from ..core.wording import gb
 from ..host.container import name_for, own_network
 from ..host.podman import Container, PodmanRefused
 from ..store.database import TableError
-from ..store.records import Account, Holding
+from ..store.records import LIVE_STATES, Account, Holding
 from .machine import Machine
 
 SIGKILL_EXIT = 137
@@ -29,7 +29,7 @@ def release(machine: Machine, holding: Holding, why: str | None = None) -> None:
     if holding.state != "reserved":
         remove_container(machine, holding)
     shutil.rmtree(machine.guard_dir / holding.id, ignore_errors=True)
-    machine.table.advance(holding, ("reserved", "starting", "running", "releasing"), "released", message=why)
+    machine.table.advance(holding, LIVE_STATES, "released", message=why)
 
 
 def remove_container(machine: Machine, holding: Holding) -> None:

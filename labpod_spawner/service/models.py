@@ -13,6 +13,7 @@ def gpu_models(pool: Pool) -> list[dict[str, Any]]:
             "uuid": card.uuid,
             "index": card.index,
             "name": card.name,
+            **({"node": card.node} if card.node else {}),
             "state": pool.state(card),
             "memory_mb": card.memory_mb,
             "granted_mb": None if card.memory_mb is None and not card.slices else pool.granted_mb(card),

@@ -10,6 +10,7 @@ from ..core.grant import Grant, Limits
 from ..core.request import Request, parse_request
 
 GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
+LIVE_STATES: tuple[GrantState, ...] = ("reserved", "starting", "running", "releasing")
 
 
 @dataclass(frozen=True)

@@ -358,7 +358,7 @@ class Demo(Hub):
             return int((self.folder / f"{name}.pid").read_text())
         for child in psutil.Process(self.pid("hub")).children():
             with suppress(psutil.Error):
-                if "labpod_spawner.service" in child.cmdline():
+                if {"labpod_spawner.service", "labpod_spawner.kube"} & set(child.cmdline()):
                     return child.pid
         return None
 

@@ -22,7 +22,9 @@ from .test_browser import START, wait_for_lab
 
 EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
 OWN_PAGE = """{% extends "templates/page.html" %}
-{% block footer %}<p id="own">{{ links_of_ours | join(",") }}{{ year }}{{ user.spawner.name.upper() if user }}</p>{% endblock %}"""
+{% block footer %}
+<p id="own">{{ links_of_ours | join(",") }}{{ year }}{{ user.spawner.name.upper() if user }}</p>
+{% endblock %}"""
 OWN_SETTINGS = """
 c.JupyterHub.ssl_cert, c.JupyterHub.ssl_key = "hub.crt", "hub.key"
 c.JupyterHub.template_paths = ["templates"]

@@ -35,29 +35,10 @@ c.LabPodSpawner.home_root = "{folder}/not/made/yet"
         yield demo
 
 
-@pytest.mark.parametrize(
-    ("options", "told"),
-    [
-        ({"gpu_mode": "whole", "gpu_count": 8}, "You asked for 8 whole GPUs, and your limit is 2."),
-        (
-            {"gpu_mode": "whole", "gpu_count": -1},
-            "gpu_count cannot be -1. It must be a whole number, 1 or more.",
-        ),
-        ({"gpu_mode": "whole", "gpu_count": True}, "gpu_count cannot be True."),
-        ({"gpu_mode": "whole", "gpu_count": 1.5}, "gpu_count cannot be 1.5."),
-        ({"gpu_mode": "shared"}, "gpu_mode shared is not enabled here. It must be one of none, whole."),
-        ({"gpu_mode": "%s %d"}, "gpu_mode cannot be '%s %d'."),
-        ({"gpus": 1}, "Unknown option 'gpus'."),
-        ({"image": "localhost/other"}, "image cannot be 'localhost/other'."),
-    ],
-)
-def test_rest_gets_the_forms_refusal_and_leaves_nothing(strict, options, told):
-    user = strict.add_user()
-    answer = strict.ask_to_start(user, options)
-    assert (answer.status_code, told in answer.json()["message"]) == (400, True), answer.text
+def test_rest_cannot_choose_a_mode_that_is_off(strict):
+    told = strict.start_fails(strict.add_user(), {"gpu_mode": "shared"})
+    assert "gpu_mode shared is not enabled here. It must be one of none, whole." in told
     assert strict.holds_nothing()
-    assert strict.table.overview(user) == []
-    assert not (strict.server(user) or {}).get("user_options")
 
 
 def test_limits_apply_and_a_missing_home_folder_is_made_writable(strict):

@@ -11,7 +11,7 @@ import sys
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from .. import flags
 from ..errors import CommandError
 from ..programs import PROXY, find_program, search_path
 from . import hub_config, rootfs
+from .cluster.cluster import DemoCluster, check_requirements
+from .cluster.network import enter_own_network
 from .hub_config import ADMIN, Logins, Plan
 from .image import built_image, fetch_image
 from .podman import PrivatePodman, shared_store
@@ -31,6 +33,7 @@ from .supervised import Supervised
 
 SUMMARY = "Run a whole hub on loopback, with real GPUs if there are any and simulated ones if not."
 READY_TIMEOUT_S = 120
+LAB = Path("lab")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -44,13 +47,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image", type=flags.image, metavar="NAME", help="use this image instead of building one"
     )
+    parser.add_argument("--kubernetes", action="store_true", help="run it on a private cluster of one node")
 
 
 def run(options: argparse.Namespace) -> int:
     folder: Path = options.dir.expanduser().resolve()
     if options.config and not options.config.is_file():
         raise CommandError(f"--config {options.config} is not a file.")
-    devices = _devices_to_simulate(options.simulate)
+    if options.kubernetes:
+        check_requirements()
+    devices = _devices_to_simulate(options.simulate or (LAB if options.kubernetes else None))
     _check_port(options.port)
     if not find_program(PROXY):
         raise CommandError(f"The proxy is missing. Run scripts/demo, or: npm install -g {PROXY}")
@@ -62,21 +68,31 @@ def run(options: argparse.Namespace) -> int:
         podman, image = _podman_with_image(folder, options.image)
         cleanup.callback(podman.shut_down)
         environment = {**os.environ, "PATH": search_path()}
-        simulated = None
-        if devices is not None:
-            simulated = _simulate(devices, folder, podman, cleanup)
-            environment.update(simulated.environment)
         plan = Plan(
             port=options.port or random_port(),
             hub_port=random_port(),
-            podman_url=podman.url,
+            podman_url=None if options.kubernetes else podman.url,
             image=image,
-            simulated_kind=simulated.cdi_kind if simulated else None,
+            simulated_kind=None,
             extra_config=options.config and str(options.config.resolve()),
             logins=_logins(folder),
         )
         try:
-            _serve(folder, plan, podman, environment, cleanup)
+            if options.kubernetes:
+                api_port = random_port()
+                enter_own_network([plan.port, api_port])
+                cluster = DemoCluster(folder / "kubernetes", api_port)
+                cluster.start(podman, image, devices or [], cleanup)
+                engine, environment["KUBECONFIG"] = cluster.processes, str(cluster.hub_kubeconfig)
+                plan = replace(plan, kubeconfig=str(cluster.admin_kubeconfig))
+            else:
+                if devices is not None:
+                    simulated = _simulate(devices, folder, podman, cleanup)
+                    environment.update(simulated.environment)
+                    plan = replace(plan, simulated_kind=simulated.cdi_kind)
+                engine = [Supervised("podman", podman.service_command, podman.environment, folder)]
+                cleanup.callback(engine[0].stop)
+            _serve(folder, plan, engine, environment, cleanup)
         finally:
             # A second Ctrl-C would leave containers running.
             for number in STOP_SIGNALS:
@@ -88,7 +104,7 @@ def _devices_to_simulate(host: Path | None) -> list[Device] | None:
     """None means real GPUs."""
     if host is None and Gpus().inventory(0).cards:
         return None
-    return read_host(host or Path("lab"))
+    return read_host(host or LAB)
 
 
 def _check_port(port: int) -> None:
@@ -154,35 +170,42 @@ def _write_private(path: Path, content: dict[str, Any]) -> None:
 
 
 def _serve(
-    folder: Path, plan: Plan, podman: PrivatePodman, environment: dict[str, str], cleanup: ExitStack
+    folder: Path, plan: Plan, engine: list[Supervised], environment: dict[str, str], cleanup: ExitStack
 ) -> None:
     _write_private(folder / hub_config.PLAN_FILE, asdict(plan))
     (folder / hub_config.URL_FILE).unlink(missing_ok=True)
     config = folder / "demo_hub_config.py"
     config.write_text(f"from {hub_config.__name__} import configure\n\nconfigure(get_config())\n")
-    service = Supervised("podman", podman.service_command, podman.environment, folder)
-    cleanup.callback(service.stop)
     cleanup.callback(_stop_orphaned_proxy, folder)
     hub = Supervised("hub", [sys.executable, "-m", "jupyterhub", "-f", str(config)], environment, folder)
     cleanup.callback(hub.stop)
 
-    url = _wait_until_ready(folder, plan, [service, hub])
+    url = _wait_until_ready(folder, plan, [*engine, hub])
     _write_private(
         folder / "demo.json",
-        {"url": url, "podman_url": plan.podman_url, "image": plan.image, **asdict(plan.logins)},
+        {
+            "url": url,
+            "podman_url": plan.podman_url,
+            "kubeconfig": plan.kubeconfig,
+            "image": plan.image,
+            **asdict(plan.logins),
+        },
     )
+    then = f"run {rootfs.NOTEBOOK.name}, and watch {url}/hub/home"
+    if plan.kubeconfig:
+        then = f"and see its pod with: kubectl --kubeconfig {plan.kubeconfig} describe pods"
     print(
-        f"\nThe hub is ready at {url} with {'simulated' if plan.simulated_kind else 'real'} GPUs.\n"
+        f"\nThe hub is ready at {url} with {'simulated' if plan.is_simulated else 'real'} GPUs.\n"
         f"  Log in with any name and the password {plan.logins.password}\n"
         f"  or as {ADMIN} with the password {plan.logins.admin_password}\n"
-        f"Pick a size, run {rootfs.NOTEBOOK.name}, and watch {url}/hub/home\n"
+        f"Pick a size, {then}\n"
         f"Ctrl-C stops everything. Homes and logs stay in {folder}",
         flush=True,
     )
     while True:
         time.sleep(0.1)
-        service.keep_running()
-        hub.keep_running()
+        for process in (*engine, hub):
+            process.keep_running()
 
 
 def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> str:
@@ -191,8 +214,7 @@ def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> 
     deadline = time.monotonic() + READY_TIMEOUT_S
     while time.monotonic() < deadline:
         for process in processes:
-            if not process.running:
-                raise CommandError(f"The {process.name} process stopped. It said:\n{process.last_output()}")
+            process.check()
         with suppress(OSError, ValueError):
             url = (folder / hub_config.URL_FILE).read_text()
             direct.open(f"{url}/services/labpod/api/workspaces", timeout=5).close()

@@ -1,6 +1,7 @@
 """The demo Hub's settings. This runs inside the Hub, at each of its starts."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from traitlets.config import Config
 import labpod_spawner
 
 from ...core.request import MODES
+from ...store.owners import home_name
+from . import rootfs
+from .cluster.settings import NAMESPACE, NODE_IP
 
 ADMIN = "admin"
 PLAN_FILE = "hub-plan.json"
@@ -33,20 +37,24 @@ class Plan:
 
     port: int
     hub_port: int
-    podman_url: str
+    podman_url: str | None
     image: str
     simulated_kind: str | None
     extra_config: str | None
     logins: Logins
+    # The admin's, if it runs on Kubernetes.
+    kubeconfig: str | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.simulated_kind or self.kubeconfig)
 
 
 def configure(c: Config) -> None:
     fields = json.loads(Path(PLAN_FILE).read_text())
     plan = Plan(**{**fields, "logins": Logins(**fields["logins"])})
-    labpod_spawner.use_labpod(c)
+    labpod_spawner.use_labpod(c, "kubernetes" if plan.kubeconfig else "podman")
     c.LabPod.gpu_modes = list(MODES)
-    c.LabPodSpawner.image = plan.image
-    c.LabPodSpawner.podman_url = plan.podman_url
 
     hub = c.JupyterHub
     hub.ip = hub.hub_ip = "127.0.0.1"
@@ -59,6 +67,10 @@ def configure(c: Config) -> None:
     c.Authenticator.allow_all = True
     c.Authenticator.admin_users = {ADMIN}
     hub.services, hub.load_roles, hub.template_vars = [], [], {}
+    if plan.kubeconfig:
+        _on_the_cluster(c, plan)
+    else:
+        c.LabPodSpawner.image, c.LabPodSpawner.podman_url = plan.image, plan.podman_url
     if plan.simulated_kind:
         c.LabPodSpawner.cdi_kind = plan.simulated_kind
 
@@ -70,8 +82,27 @@ def configure(c: Config) -> None:
     hub.services.append({"name": _TOKEN_HOLDER, "api_token": plan.logins.admin_token})
     (scopes,) = (role["scopes"] for role in get_default_roles() if role["name"] == "admin")
     hub.load_roles.append({"name": _TOKEN_HOLDER, "scopes": scopes, "services": [_TOKEN_HOLDER]})
-    if plan.simulated_kind:
+    if plan.is_simulated:
         own = hub.template_vars.get("announcement", "")
         hub.template_vars["announcement"] = f"{SIMULATED_NOTICE} {own}".strip()
     base_url = hub.get("base_url", "").strip("/")
     Path(URL_FILE).write_text(f"http://127.0.0.1:{hub.port}/{base_url}".rstrip("/"))
+
+
+def _on_the_cluster(c: Config, plan: Plan) -> None:
+    c.JupyterHub.hub_ip = NODE_IP
+    # Under KubeSpawner's own name, which the extra settings can override by either.
+    spawner = c.KubeSpawner
+    spawner.namespace, spawner.image, spawner.image_pull_policy = NAMESPACE, plan.image, "Never"
+    c.Spawner.cmd = ["jupyterhub-singleuser"]
+    spawner.delete_grace_period = 10
+    spawner.volume_mounts = [{"name": "home", "mountPath": f"/{rootfs.HOME_DIR}"}]
+
+    def give_home(pod_spawner: Any, pod: Any) -> Any:
+        home = Path("homes", home_name(pod_spawner.user.name)).absolute()
+        home.mkdir(parents=True, exist_ok=True)
+        os.chown(home, rootfs.UID, rootfs.GID)
+        pod.spec.volumes.append({"name": "home", "hostPath": {"path": str(home)}})
+        return pod
+
+    spawner.modify_pod_hook = give_home

@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..errors import CommandError
+
 RESTART_AFTER_S = 0.5
 STOP_GRACE_S = 15
 _PR_SET_PDEATHSIG = 1
@@ -16,9 +18,16 @@ class Supervised:
     """Writes NAME.pid and NAME.log in `folder`, and runs there."""
 
     def __init__(
-        self, name: str, command: Sequence[str], environment: Mapping[str, str], folder: Path
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        folder: Path,
+        *,
+        gently: bool = True,
     ) -> None:
         self.name = name
+        self._stop_signal = signal.SIGTERM if gently else signal.SIGKILL
         self.log = folder / f"{name}.log"
         self._pid_file = folder / f"{name}.pid"
         self._command, self._environment, self._folder = command, environment, folder
@@ -38,7 +47,7 @@ class Supervised:
                 # Ctrl-C goes to the demo alone, which stops things in order.
                 start_new_session=True,
                 # Nothing is left behind even if the demo is killed.
-                preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+                preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, self._stop_signal),
             )
         self._started_at = time.monotonic()
         self._pid_file.with_suffix(".new").write_text(f"{self._process.pid}\n")
@@ -53,13 +62,17 @@ class Supervised:
             log.seek(self._log_offset)
             return "\n".join(log.read().decode(errors="replace").splitlines()[-lines:])
 
+    def check(self) -> None:
+        if not self.running:
+            raise CommandError(f"The {self.name} process stopped. It said:\n{self.last_output()}")
+
     def keep_running(self) -> None:
         if not self.running and time.monotonic() - self._started_at > RESTART_AFTER_S:
             print(f"The {self.name} process ended, and is starting again. See {self.log}", flush=True)
             self._start()
 
     def stop(self) -> None:
-        self._process.terminate()
+        self._process.send_signal(self._stop_signal)
         try:
             self._process.wait(STOP_GRACE_S)
         except subprocess.TimeoutExpired:

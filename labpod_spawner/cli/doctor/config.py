@@ -48,13 +48,16 @@ def load(path: Path) -> Settings:
     try:
         config = PyFileConfigLoader(path.name, path=str(path.parent)).load_config()
         spawner_class = config.JupyterHub.get("spawner_class")
+        if getattr(spawner_class, "__name__", None) == "LabPodKubeSpawner":
+            fix = "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong."
+            raise Unusable("doctor checks only the Podman engine.", fix)
         if not (isinstance(spawner_class, type) and issubclass(spawner_class, LabPodSpawner)):
             raise Unusable(
                 f"{path} does not use labpod-spawner: its spawner is {spawner_class or 'the default one'}.",
                 "Add `from labpod_spawner import use_labpod` and `use_labpod(c)`, and remove any "
                 "c.JupyterHub.spawner_class of your own.",
             )
-        labpod, spawner = checked(config)
+        labpod, spawner = checked(config, LabPodSpawner)
         return Settings(path, JupyterHub(config=config, log=_UNHEARD), labpod, spawner)
     except Unusable:
         raise

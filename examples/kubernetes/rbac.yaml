@@ -1,0 +1,38 @@
+# The least that the Hub needs, for a release in the namespace "labpod". The tests run with exactly this.
+# Zero to JupyterHub makes the account "hub", and a Role that includes this one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: labpod-hub, namespace: labpod}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, create, delete]
+  # For the progress of a start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  # Only with storage_pvc_ensure.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: labpod-hub, namespace: labpod}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: labpod-hub}
+subjects: [{kind: ServiceAccount, name: hub, namespace: labpod}]
+---
+# Free capacity depends on everyone's pods. This lets the Hub read their specs, with any variables written in them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: labpod-capacity}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: labpod-capacity}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: labpod-capacity}
+subjects: [{kind: ServiceAccount, name: hub, namespace: labpod}]

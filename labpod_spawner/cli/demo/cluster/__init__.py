@@ -1,0 +1,1 @@
+"""`demo --kubernetes`: a private cluster of one node, with simulated GPU resources."""

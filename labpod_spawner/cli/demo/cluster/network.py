@@ -1,0 +1,31 @@
+"""Moves the demo into a network of its own, with a way in from the machine's loopback."""
+
+import asyncio
+import ctypes
+import os
+import socket
+import subprocess
+import threading
+from collections.abc import Sequence
+
+from ....host.kit import relay_to
+from .settings import NODE_IP
+
+_CLONE_NEWNET = 0x40000000
+
+
+def enter_own_network(ports: Sequence[int]) -> None:
+    """For this thread and all that it starts. Each port outside leads to the same port inside."""
+    listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
+    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
+        raise OSError(f"A network namespace cannot be made: {os.strerror(ctypes.get_errno())}")
+    for command in (["link", "set", "lo", "up"], ["address", "add", f"{NODE_IP}/32", "dev", "lo"]):
+        subprocess.run(["ip", *command], check=True)
+
+    async def relay() -> None:
+        servers = [
+            await relay_to(listener, f"http://127.0.0.1:{port}") for port, listener in listeners.items()
+        ]
+        await asyncio.gather(*(server.serve_forever() for server in servers))
+
+    threading.Thread(target=asyncio.run, args=[relay()], daemon=True).start()

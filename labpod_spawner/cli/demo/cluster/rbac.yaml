@@ -1,0 +1,1 @@
+../../../../examples/kubernetes/rbac.yaml

@@ -1,0 +1,53 @@
+"""Why a pod will not start, from its status. No I/O."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from ..core.errors import StartFailed
+
+_HOPELESS = (
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CrashLoopBackOff",
+)
+
+
+def unplaced(pod: Any) -> StartFailed | None:
+    """A volume that is still being made is no refusal."""
+    for condition in pod.get("status", {}).get("conditions", ()):
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            said = condition.get("message") or condition.get("reason", "")
+            if "unbound immediate PersistentVolumeClaims" not in said:
+                return StartFailed(
+                    f"Kubernetes found no place for your workspace. Try again, or tell your admin. It said: {said}"
+                )
+    return None
+
+
+def stuck(pod: Any) -> StartFailed | None:
+    status = pod.get("status", {})
+    states = [each["state"].get("waiting", {}) for each in status.get("containerStatuses", ())]
+    hopeless = [state for state in states if state.get("reason") in _HOPELESS]
+    for state in hopeless or ([status] if status.get("phase") in ("Failed", "Succeeded") else []):
+        said = ": ".join(filter(None, [state.get("reason"), state.get("message")])) or "its server ended"
+        return StartFailed(
+            f"Kubernetes could not run your workspace. Please tell your admin. It said: {said}"
+        )
+    return None
+
+
+def not_created(error: Any) -> StartFailed:
+    """A quota or an admission rule, whose words the user needs."""
+    said = str(error.reason)
+    with suppress(ValueError, KeyError, TypeError):
+        said = json.loads(error.body)["message"]
+    return StartFailed(f"Kubernetes refused your workspace. Please tell your admin. It said: {said}")
+
+
+def why_it_ended(exit_code: int, pod: Any) -> str:
+    if pod is None:
+        return "Its pod was deleted outside the Hub."
+    return str(pod.get("status", {}).get("message") or f"Its server ended with exit code {exit_code}.")

@@ -1,0 +1,112 @@
+"""Gives KubeSpawner's pod what its grant says. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kubernetes_asyncio.client import V1EmptyDirVolumeSource, V1EnvVar, V1Volume, V1VolumeMount
+
+from ..core.grant import Grant
+from ..core.pool import Pool
+from ..host.container import SHARE_ENVIRONMENT
+from ..host.labels import labels_for
+from ..store.records import Holding
+from . import names
+from .objects import Node
+from .seating import is_like
+
+SHM_VOLUME = "labpod-shm"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the scheduler may put a GPU pod: on `hostnames`, and under HAMi on any card but those to `avoid`."""
+
+    hami: bool
+    hostnames: tuple[str, ...]
+    avoid: tuple[str, ...]
+
+
+def target_for(grant: Grant, pool: Pool, nodes: Mapping[str, Node]) -> Target | None:
+    """Any card like the granted one, but none that is kept for someone ahead in the queue."""
+    if not grant.devices:
+        return None
+    meant, _ = pool.inventory.by_uuid[grant.devices[0]]
+    good = {
+        card.uuid: card.node for card in pool.cards if is_like(meant, card) and not pool.is_earmarked(card)
+    }
+    kept = {
+        card.node for card in pool.cards if pool.is_earmarked(card) and not (meant.most_tenants or meant.mig)
+    }
+    allowed = (set(good.values()) - kept) | {meant.node}
+    avoid = [card.uuid for card in pool.inventory.cards if card.most_tenants and card.node in allowed]
+    return Target(
+        hami=bool(meant.most_tenants),
+        hostnames=tuple(sorted(nodes[name].hostname if name in nodes else name for name in allowed)),
+        avoid=tuple(uuid for uuid in avoid if uuid not in good),
+    )
+
+
+def resources(grant: Grant, hami: bool) -> dict[str, str]:
+    if grant.mode == "none":
+        return {}
+    if grant.mig_profile:
+        return {names.slice_resource(grant.mig_profile): "1"}
+    if grant.mode == "shared":
+        return {
+            names.GPU: "1",
+            names.MEMORY: str(grant.vram_limit_mb),
+            names.CORES: str(grant.compute_percent),
+        }
+    # Under HAMi a GPU is only a slot on a card, unless it comes with all of the card's memory and cores.
+    return {
+        names.GPU: str(len(grant.devices)),
+        **({names.MEMORY_PERCENT: "100", names.CORES: "100"} if hami else {}),
+    }
+
+
+def fit_pod(pod: Any, holding: Holding, target: Target | None, hub: str) -> None:
+    """`pod` is a V1Pod whose affinity is a plain dict."""
+    container = pod.spec.containers[0]
+    for kind in ("limits", "requests"):
+        own = getattr(container.resources, kind) or {}
+        setattr(container.resources, kind, {key: own[key] for key in own if not key.startswith(names.PREFIX)})
+    container.resources.limits.update(resources(holding.grant, bool(target and target.hami)))
+    pod.metadata.annotations.update(labels_for(holding, hub))
+    _set_environment(container, holding.grant)
+
+    shm = V1EmptyDirVolumeSource(medium="Memory", size_limit=f"{holding.limits.shm_mb}Mi")
+    pod.spec.volumes = [*(pod.spec.volumes or ()), V1Volume(name=SHM_VOLUME, empty_dir=shm)]
+    mounts = [each for each in container.volume_mounts or () if each.mount_path.rstrip("/") != "/dev/shm"]
+    container.volume_mounts = [*mounts, V1VolumeMount(name=SHM_VOLUME, mount_path="/dev/shm")]
+    if target:
+        _aim(pod, target)
+
+
+def _set_environment(container: Any, grant: Grant) -> None:
+    """A pod's own NVIDIA_VISIBLE_DEVICES wins over the device plugin's, and without either an image's "all" does."""
+    container.env = [each for each in container.env if each.name != VISIBLE_DEVICES]
+    added = {"none": {VISIBLE_DEVICES: "void"}, "shared": SHARE_ENVIRONMENT}.get(grant.mode, {})
+    own = {each.name for each in container.env}
+    container.env += [V1EnvVar(name, value) for name, value in added.items() if name not in own]
+
+
+def _aim(pod: Any, target: Target) -> None:
+    if target.hami:
+        # HAMi's webhook passes over a pod that names another scheduler.
+        pod.spec.scheduler_name = None
+        if target.avoid:
+            pod.metadata.annotations[names.AVOID_CARDS] = ",".join(target.avoid)
+    else:
+        # HAMi would take any GPU pod to its own nodes.
+        pod.metadata.labels[names.WEBHOOK] = "ignore"
+    pod.spec.affinity = affinity = pod.spec.affinity or {}
+    required = affinity.setdefault("nodeAffinity", {}).setdefault(
+        "requiredDuringSchedulingIgnoredDuringExecution", {}
+    )
+    # Any one term is enough for the scheduler, so each gets our condition.
+    required["nodeSelectorTerms"] = required.get("nodeSelectorTerms") or [{}]
+    for term in required["nodeSelectorTerms"]:
+        ours = {"key": names.HOSTNAME, "operator": "In", "values": list(target.hostnames)}
+        term["matchExpressions"] = [*term.get("matchExpressions", ()), ours]

@@ -1,0 +1,222 @@
+"""`LabPodKubeSpawner`: the form and the table in front of KubeSpawner, which still makes and follows the pod."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from aiohttp import ClientError
+from kubernetes_asyncio.client import ApiException
+from kubespawner.spawner import KubeSpawner
+from traitlets import TraitError
+from traitlets.config import Config, LoggingConfigurable
+
+from ..core import typed
+from ..core.errors import LabPodError, StartFailed
+from ..core.grant import Defaults
+from ..core.request import Request
+from ..host.container import MB
+from ..host.labels import GRANT
+from ..hub import traits
+from ..hub.booked import BookedSpawner
+from ..hub.published import ClusterSettings
+from ..hub.settings import LabPod
+from ..hub.traits import Setting, optional
+from ..lifecycle.booking import Booking
+from ..store.records import Holding, Placed
+from . import failures
+from .cluster import Cluster
+from .manifest import Target, fit_pod, target_for
+from .runtime import ClusterRuntime
+
+LOOK_EVERY_S = 0.25
+# With no guarantee Kubernetes would reserve the whole limit, which one machine does not do either.
+GUARANTEED_MB, GUARANTEED_CPUS = 1024, 0.1
+
+
+class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
+    """Runs each workspace in a pod, with its grant as resources. KubeSpawner's settings work here."""
+
+    prometheus_url = Setting(
+        optional(traits.matching(r"https?://\S+", "an http or https URL")),
+        None,
+        help="A Prometheus that scrapes HAMi or dcgm-exporter. Without one, VRAM use is unknown.",
+    )
+    scheduling_timeout = Setting(
+        typed.seconds,
+        30,
+        help="How long the scheduler may refuse a pod before its start fails with the reason.",
+    )
+
+    _service_module = "labpod_spawner.kube"
+    _runtime: ClusterRuntime
+    _granted: tuple[Holding, Target | None] | None = None
+
+    @classmethod
+    def _for_settings(cls, config: Config) -> "LabPodKubeSpawner":
+        spawner = cls.__new__(cls)
+        # KubeSpawner's own constructor needs a user and the cluster.
+        LoggingConfigurable.__init__(spawner, config=config)
+        for name, why in (
+            ("profile_list", "the picker takes its place"),
+            ("enable_user_namespaces", "it uses one"),
+        ):
+            if getattr(spawner, name):
+                raise TraitError(f"c.KubeSpawner.{name} does not work with labpod-spawner: {why}.")
+        return spawner
+
+    def _cluster_settings(self) -> ClusterSettings:
+        connection = {"host": self.k8s_api_host, "ssl_ca_cert": self.k8s_api_ssl_ca_cert}
+        return ClusterSettings(
+            self.namespace, self.node_selector, {**connection, "verify_ssl": self.k8s_api_verify_ssl}
+        )
+
+    def _published(self) -> dict[str, Any]:
+        return {"cluster": self._cluster_settings(), "prometheus_url": self.prometheus_url}
+
+    def _make_runtime(self, settings: LabPod) -> ClusterRuntime:
+        state_dir = Path(settings.state_dir)
+        return ClusterRuntime(
+            Cluster(state_dir, self._cluster_settings(), settings.policy(), self._defaults())
+        )
+
+    def _defaults(self) -> Defaults:
+        """The nodes' RAM comes with their inventory."""
+        return Defaults(self.image, 0, self.mem_limit and self.mem_limit // MB, self.cpu_limit)
+
+    # The start
+
+    async def _start_workspace(self, request: Request) -> str:
+        runtime = self._runtime
+        await runtime.renames_recorded()
+        booking = Booking(runtime.cluster, *self._workspace, request, self._defaults())
+        workspace = await runtime.run(booking.save)
+        try:
+            if await self._holding():  # The Hub starts only what it believes is stopped.
+                await self.stop(now=True)
+            holding = await runtime.run(booking.reserve, workspace)
+            assert booking.pool
+            nodes = (await runtime.run(runtime.cluster.watch.state)).nodes
+            self._granted = holding, await runtime.run(target_for, holding.grant, booking.pool, nodes)
+            url = await self._run_pod()
+            await self._mark_running(holding)
+            return url
+        except LabPodError as error:
+            # After any failure the Hub polls and stops us, which deletes the pod and releases the grant.
+            await runtime.run(booking.record, workspace, error)
+            raise
+
+    async def _run_pod(self) -> str:
+        self._drop_dead_reflectors()
+        starting, refused_since = KubeSpawner.start(self), None
+        try:
+            while not (await asyncio.wait([starting], timeout=LOOK_EVERY_S))[0]:
+                pod = self._pod() or {}
+                refusal = failures.unplaced(pod)
+                refused_since = (refused_since or time.monotonic()) if refusal else None
+                if refusal and time.monotonic() - (refused_since or 0) > self.scheduling_timeout:
+                    raise refusal
+                if self._is_granted(pod) and (failure := failures.stuck(pod)):
+                    raise failure
+            return str(starting.result())
+        except ApiException as error:
+            raise failures.not_created(error) from error
+        except ClientError as error:
+            raise StartFailed("Kubernetes is not answering. Please tell your admin.", str(error)) from error
+        finally:
+            starting.cancel()
+
+    def _is_granted(self, pod: Any) -> bool:
+        """An earlier pod of the same name may still be on its way out."""
+        annotations = pod.get("metadata", {}).get("annotations", {})
+        return self._granted is not None and annotations.get(GRANT) == self._granted[0].id
+
+    async def _mark_running(self, holding: Holding) -> None:
+        table, placed = self._runtime.cluster.table, Placed(self.pod_name, 0, self.port)
+        await self._runtime.run(
+            lambda: table.advance(holding, ("reserved", "starting"), "running", placed=placed)
+        )
+
+    async def load_user_options(self) -> None:
+        """They are a request, which `start()` has read, and not a KubeSpawner profile."""
+
+    async def get_pod_manifest(self) -> Any:
+        assert self._granted
+        holding, target = self._granted
+        limits, cpus = holding.limits, holding.limits.cpus
+        with self._meanwhile(
+            image=limits.image,
+            mem_limit=limits.memory_mb * MB,
+            mem_guarantee=min(self.mem_guarantee or GUARANTEED_MB * MB, limits.memory_mb * MB),
+            cpu_limit=cpus,
+            cpu_guarantee=min(self.cpu_guarantee or GUARANTEED_CPUS, cpus) if cpus else self.cpu_guarantee,
+        ):
+            pod = await KubeSpawner.get_pod_manifest(self)
+        pod.spec.affinity = self.api.api_client.sanitize_for_serialization(pod.spec.affinity)
+        fit_pod(pod, holding, target, self._runtime.cluster.hub)
+        return pod
+
+    @contextmanager
+    def _meanwhile(self, **values: Any) -> Iterator[None]:
+        """One start's choices must not become the next one's defaults."""
+        before = {name: getattr(self, name) for name in values}
+        try:
+            for name, value in values.items():
+                setattr(self, name, value)
+            yield
+        finally:
+            for name, value in before.items():
+                setattr(self, name, value)
+
+    # Afterwards
+
+    def _pod(self) -> Any:
+        return self.pod_reflector and self.pod_reflector.pods.get(f"{self.namespace}/{self.pod_name}")
+
+    async def _holding(self) -> Holding | None:
+        table, (account, server) = self._runtime.cluster.table, self._workspace
+        return await self._runtime.run(
+            lambda: table.held_by(found) if (found := table.workspace(account, server)) else None
+        )
+
+    def _drop_dead_reflectors(self) -> None:
+        """KubeSpawner's watch gives up for good after a minute with no apiserver. Without it, it makes a new one."""
+        for key, reflector in list(self.reflectors.items()):
+            if reflector.first_load_future.done() and (
+                reflector.watch_task is None or reflector.watch_task.done()
+            ):
+                del self.reflectors[key]
+
+    async def poll(self) -> int | None:
+        self._drop_dead_reflectors()
+        try:
+            pod, holding = self._pod(), await self._holding()
+            exit_code: int | None = await KubeSpawner.poll(self)
+            if holding and exit_code is not None:
+                why = failures.why_it_ended(exit_code, pod) if holding.state == "running" else None
+                await self._runtime.release(holding, why)
+            elif holding and holding.state != "running" and self._check_pending:
+                await self._mark_running(holding)  # The Hub died during its start.
+        except (StartFailed, ApiException, ClientError, asyncio.TimeoutError) as error:
+            # Any other answer would make the Hub forget a server that may be running well.
+            self.log.warning("Cannot check on %s. %s", self._log_name, getattr(error, "detail", error))
+            return None
+        return exit_code
+
+    async def stop(self, now: bool = False) -> None:
+        self._drop_dead_reflectors()
+        try:
+            await KubeSpawner.stop(self, now)
+            # KubeSpawner also calls this in the middle of a start, to remove an earlier pod of the same name.
+            if (self._start_future is None or self._start_future.done()) and (
+                holding := await self._holding()
+            ):
+                await self._runtime.release(holding)
+        except (StartFailed, ApiException, ClientError, asyncio.TimeoutError) as error:
+            self.log.error("%s will be stopped later. %s", self._log_name, getattr(error, "detail", error))
+
+    async def delete_forever(self) -> None:
+        await BookedSpawner.delete_forever(self)
+        await KubeSpawner.delete_forever(self)

@@ -1,0 +1,64 @@
+"""The table's part of a start, on any engine: save the request, reserve what it gets, and record a failure."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..core.admission import admit
+from ..core.errors import Busy, LabPodError
+from ..core.grant import Defaults, Grant, Limits
+from ..core.pool import Pool
+from ..core.request import Request
+from ..store.database import TableError
+from ..store.records import Account, Holding, Ticket, Workspace
+from .venue import Venue
+
+
+@dataclass
+class Booking:
+    """`pool` is what the last choice was made from."""
+
+    venue: Venue
+    account: Account
+    server: str
+    request: Request
+    defaults: Defaults
+    pool: Pool | None = None
+
+    def save(self) -> Workspace:
+        """Raises Refused before anything is written, and Busy once the request is saved.
+
+        It is an early answer, so that nobody waits for a download only to be refused.
+        """
+        table, busy = self.venue.table, None
+        live, tickets = table.snapshot()
+        try:
+            self._choose(self.venue.survey(live, self.request), live, tickets)
+        except Busy as error:
+            busy = error
+        workspace = table.save_request(self.account, self.server, self.request.to_options())
+        if busy:
+            self.record(workspace, busy)
+            raise busy
+        return workspace
+
+    def reserve(self, workspace: Workspace) -> Holding:
+        survey = self.venue.survey(self.venue.table.live(), self.request)
+        return self.venue.table.reserve(workspace, partial(self._choose, survey))
+
+    def _choose(
+        self, survey: Any, live: Sequence[Holding], tickets: Sequence[Ticket]
+    ) -> tuple[Grant, Limits]:
+        self.pool = self.venue.line_of(survey, live, tickets).pool_for(
+            self.account, self.server, self.request
+        )
+        picked, limits = admit(self.request, self.pool, self.defaults)
+        return picked.grant, limits
+
+    def record(self, workspace: Workspace, error: LabPodError) -> None:
+        """For the workspace's page."""
+        if not isinstance(error, TableError):
+            with suppress(TableError):
+                self.venue.table.tell(workspace, str(error), waiting=isinstance(error, Busy))

@@ -1,0 +1,66 @@
+"""Where workspaces run: one machine or a cluster. The queue, reclaim and the service's desk need no more than this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..core.grant import Defaults
+from ..core.policy import Policy
+from ..core.reclaim import Deadline
+from ..core.request import Request
+from ..core.status import Activity
+from ..host import labels
+from ..host.activity import Server
+from ..store.records import Holding, Placed, Ticket
+from ..store.table import AllocationTable
+from .line import Line
+
+
+class Venue(ABC):
+    """Making one touches nothing. Its methods block."""
+
+    def __init__(self, state_dir: Path, policy: Policy, defaults: Defaults) -> None:
+        self.state_dir, self.hub = state_dir, labels.hub_id(state_dir)
+        self.policy, self.defaults = policy, defaults
+        self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
+        self._lined: tuple[object, Line] | None = None
+        # The service's loops keep these current. All but the admin's warnings are by grant.
+        self.warnings: Sequence[str] = ()
+        self.activity: Mapping[str, Activity] = {}
+        self.active_at: Mapping[str, float] = {}
+        self.deadlines: Mapping[str, Sequence[Deadline]] = {}
+        self.touched_at: dict[str, float] = {}
+
+    def line(self) -> Line:
+        """The same object for as long as nothing changes."""
+        live, tickets = self.table.snapshot()
+        sources, lined = (self.survey(live), live, tickets), self._lined
+        if lined is None or lined[0] != sources:
+            lined = self._lined = sources, self.line_of(*sources)
+        return lined[1]
+
+    @abstractmethod
+    def survey(self, live: Sequence[Holding], to_start: Request | None = None) -> Any:
+        """What `line_of` needs to know of the devices. Getting it may take long."""
+
+    @abstractmethod
+    def line_of(self, survey: Any, live: Sequence[Holding], tickets: Sequence[Ticket]) -> Line:
+        """It waits for nothing, since it runs inside a reservation."""
+
+    @abstractmethod
+    def _grants_in_containers(self) -> list[Holding]: ...
+
+    @abstractmethod
+    def server_of(self, placed: Placed) -> Server: ...
+
+    @abstractmethod
+    def cores_used(self, placed: Placed) -> float | None:
+        """The workspace's recent CPU use, at least since the last call."""
+
+    @abstractmethod
+    def drained(self) -> Mapping[str, str]:
+        """Why each card that is out of service is."""
+
+    @abstractmethod
+    def drain(self, card: str, drained: bool) -> None: ...

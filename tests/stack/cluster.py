@@ -1,0 +1,106 @@
+"""Drives `demo --kubernetes` from outside."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import requests
+
+from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
+
+from .harness import PROGRAMS, QUICK, Demo, wait_for
+
+KUBERNETES = Path(sys.prefix, "kubernetes/bin")
+BASE_CONFIG = f"""
+c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
+c.KubeSpawner.volumes = [{{"name": "programs", "hostPath": {{"path": {str(PROGRAMS)!r}}}}}]
+c.KubeSpawner.volume_mounts += [{{"name": "programs", "mountPath": "/opt/programs"}}]
+c.KubeSpawner.mem_guarantee = "64M"
+"""
+
+
+class ClusterDemo(Demo):
+    def __init__(self, folder, host="lab", config=""):
+        super().__init__(folder, host, config, flags=["--kubernetes"], client=lambda url: None)
+        access = json.loads(Path(self.details["kubeconfig"]).read_text())
+        self._server, self._session = access["clusters"][0]["cluster"]["server"], requests.Session()
+        self._session.trust_env, self._session.verify = False, str(self.folder / "kubernetes/cluster.crt")
+        self._session.headers["Authorization"] = f"Bearer {access['users'][0]['user']['token']}"
+
+    def configure(self, config):
+        (self.folder / "extra.py").write_text(BASE_CONFIG + config)
+
+    def kube(self, method, path, body=None):
+        """As the cluster's admin."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        answer = self._session.request(
+            method, f"{self._server}/api/v1/{path}", json=body, headers={"Content-Type": kind}
+        )
+        assert answer.ok, answer.text
+        return answer.json()
+
+    def pods(self):
+        return self.kube("GET", f"namespaces/{NAMESPACE}/pods")["items"]
+
+    def pod(self, user, server=""):
+        (found,) = (
+            pod
+            for pod in self.pods()
+            if [pod["metadata"]["annotations"].get(f"labpod.{key}") for key in ("user", "server")]
+            == [user, server]
+        )
+        return found
+
+    def patch_node(self, patch, name=NODE):
+        self.kube("PATCH", f"nodes/{name}" + "/status" * ("status" in patch), patch)
+
+    def declare_node(self, name, cards, labels=(), ready=True):
+        """One with no kubelet. Its taint keeps the scheduler from sending pods there."""
+        has = {"nvidia.com/gpu": str(cards), "memory": "512Gi", "cpu": "64", "pods": "110"}
+        labels = {
+            "kubernetes.io/hostname": name,
+            "nvidia.com/gpu.memory": "46068",
+            "nvidia.com/gpu.product": "NVIDIA-L40S",
+            **dict(labels),
+        }
+        status = {
+            "capacity": has,
+            "allocatable": has,
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+        }
+        spec = {"taints": [{"key": "declared", "effect": "NoSchedule"}]}
+        self.kube(
+            "POST", "nodes", {"metadata": {"name": name, "labels": labels}, "spec": spec, "status": status}
+        )
+
+    def add_strangers_pod(self, name, node, limits):
+        container = {"name": "job", "image": "localhost/labpod-pause:1", "resources": {"limits": limits}}
+        spec = {"nodeName": node, "containers": [container], "terminationGracePeriodSeconds": 0}
+        self.kube("POST", "namespaces/default/pods", {"metadata": {"name": name}, "spec": spec})
+
+    def inside(self, *command, **options):
+        """A process in the cluster's network."""
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return subprocess.Popen(
+            ["nsenter", f"--net=/proc/{self.pid('hub')}/ns/net", *command], **quiet, **options
+        )
+
+    def restart_apiserver(self):
+        def answers():
+            try:
+                return self._session.get(f"{self._server}/readyz").ok
+            except requests.ConnectionError:
+                return False
+
+        old = self.pid("kubernetes/apiserver")
+        os.kill(old, signal.SIGKILL)
+        wait_for(lambda: self.pid("kubernetes/apiserver") != old and answers(), 90, 0.5)
+
+    def metrics(self):
+        return self._session.get(f"{self._server}/metrics").text
+
+    def holds_nothing(self):
+        return self.table.live() == [] and self.pods() == []

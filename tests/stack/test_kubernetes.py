@@ -1,0 +1,223 @@
+"""On a real apiserver, scheduler and kubelet, with the example's RBAC. GPUs are only declared. There is no HAMi."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
+
+from ..conftest import lacks
+from . import cases
+from .cases import whole
+from .cluster import KUBERNETES, ClusterDemo
+from .harness import BIN, wait_for
+from .test_browser import START, choose, wait_for_lab
+
+CONFIG = """
+c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
+c.LabPodKubeSpawner.scheduling_timeout = 2
+c.Spawner.poll_interval = 1
+c.LabPod.images = ["localhost/never-built"]
+"""
+INSIDE = """
+import os, shutil
+print(shutil.disk_usage("/dev/shm").total // 2**20, os.environ.get("NVIDIA_VISIBLE_DEVICES"))
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if not KUBERNETES.exists():
+        lacks("Kubernetes, from conda-forge")
+    folder = tmp_path_factory.mktemp("cluster")
+    with ClusterDemo(folder, cases.host_file(folder), cases.POLICY + CONFIG) as demo:
+        yield demo
+
+
+@pytest.fixture
+def hub(cluster):
+    yield cluster
+    cluster.stop_everything(60)
+    cluster.kube("DELETE", "namespaces/default/pods")
+    cluster.kube("DELETE", "nodes?labelSelector=nvidia.com/gpu.memory")
+    cluster.patch_node({"spec": {"unschedulable": None, "taints": None}})
+    wait_for(cluster.holds_nothing)
+    wait_for(lambda: [each["state"] for each in cluster.gpus()] == ["free"] * 4 + ["mig"])
+
+
+class TestOnKubernetes(cases.OptionsAndPolicy):
+    pass
+
+
+def gpu_limits(pod):
+    limits = pod["spec"]["containers"][0]["resources"]["limits"]
+    return {name.removeprefix("nvidia.com/"): amount for name, amount in limits.items()}
+
+
+@pytest.mark.parametrize(
+    ("mode", "inputs", "resources"),
+    [
+        ("none", {}, {}),
+        ("whole", {"gpu_count": "2"}, {"gpu": "2", "gpumem-percentage": "100", "gpucores": "100"}),
+        (
+            "shared",
+            {"gpu_memory_mb": "8 GB", "compute_percent": "30%"},
+            {"gpu": "1", "gpumem": "8192", "gpucores": "30"},
+        ),
+        ("mig", {"mig_profile": "1g.10gb"}, {"mig-1g.10gb": "1"}),
+    ],
+)
+def test_each_mode_from_the_form_to_a_kernel(hub, log_in, mode, inputs, resources):
+    user = hub.add_user()
+    page = log_in(hub, user)
+    page.click("#start")
+    choose(page, f"mode-{mode}", **inputs)
+    page.click(START)
+    wait_for_lab(page)
+    page.goto(f"services/labpod/workspaces/{user}")
+    assert gpu_limits(hub.pod(user)) == {**resources, "memory": str(3 * 2**30)}
+    # For a GPU pod it is the image's own, which a device plugin would replace.
+    assert hub.kernel(user).run(INSIDE) == f"1536 {'void' if mode == 'none' else 'all'}"
+    assert (hub.workspace(user)["gpu_mode"], hub.workspace(user)["vram_used_mb"]) == (mode, None)
+    if mode != "none":
+        expect(page.locator(".labpod-figure").first).to_contain_text("Unknown of")
+
+
+def test_the_form_counts_strangers_pods_and_no_cordoned_or_unready_node(hub, log_in):
+    user = hub.add_user()
+    page = log_in(hub, user)
+    page.click("#start")
+    page.click("summary")
+
+    def shows(text):
+        expect(page.locator("#labpod-whole-now")).to_contain_text(text, timeout=15000)
+
+    shows("4 of 4 cards free")
+    hub.add_strangers_pod("share", NODE, {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 8000})
+    shows("3 of 4 cards free")
+    for name in ("one", "two"):
+        hub.declare_node(name, 2)
+        hub.add_strangers_pod(name, name, {"nvidia.com/gpu": 1})
+    hub.declare_node("unready", 8, ready=False)
+    shows("5 of 8 cards free")
+    hub.patch_node({"spec": {"unschedulable": True}})
+    shows("2 of 4 cards free")
+    assert "You asked for 2 whole GPUs and 1 is free on one node" in hub.start_fails(user, whole(2))
+    assert "default/share" in hub.request("GET", "/services/labpod/").text
+    assert "default/share" not in hub.request("GET", "/services/labpod/", hub.token_of(user)).text
+
+
+def test_the_user_sees_why_the_scheduler_or_the_kubelet_refuses(hub):
+    user = hub.add_user()
+    assert "ErrImageNeverPull" in hub.start_fails(user, {**whole(), "image": "localhost/never-built"})
+    wait_for(hub.holds_nothing)
+    hub.patch_node({"spec": {"taints": [{"key": "repairs", "effect": "NoSchedule"}]}})
+    assert "untolerated taint" in hub.start_fails(user, whole())
+    assert "Kubernetes found no place" in hub.workspace(user)["message"]
+
+
+def test_without_hami_a_card_is_a_plain_gpu_and_nothing_is_shared(hub):
+    node, user, key = hub.kube("GET", f"nodes/{NODE}"), hub.add_user(), "hami.io/node-nvidia-register"
+
+    def declare(registered, count):
+        hub.patch_node({"metadata": {"annotations": {key: registered}}})
+        hub.patch_node({"status": {part: {"nvidia.com/gpu": count} for part in ("capacity", "allocatable")}})
+
+    declare(None, "3")
+    try:
+        wait_for(lambda: len(hub.gpus()) == 4)
+        assert "can be shared" in hub.start_fails(user, {"gpu_mode": "shared"})
+        hub.start(user, whole(2), "tiny")
+        assert gpu_limits(hub.pod(user, "tiny")) == {"gpu": "2", "memory": str(3 * 2**30)}
+        assert [each["state"] for each in hub.gpus()] == ["whole", "whole", "free", "mig"]
+    finally:
+        declare(node["metadata"]["annotations"][key], node["status"]["capacity"]["nvidia.com/gpu"])
+
+
+def test_restarts_and_a_lost_table_lose_nothing_and_a_deleted_pod_frees_its_cards(hub):
+    keeper, other, waiter = (hub.add_user() for _ in range(3))
+    hub.start(keeper, whole(2))
+    kernel = hub.kernel(keeper)
+    kernel.run("answer = 42")
+    hub.start(other, whole(2), "tiny")
+    before = hub.service("workspaces")["workspaces"]
+    hub.table.database.path.unlink()
+    running = [each for each in before if each["state"] == "running"]
+    wait_for(lambda: hub.service("workspaces")["workspaces"] == running)
+
+    hub.join_queue(waiter, whole(2), "tiny")
+    before = hub.service("workspaces")
+    hub.restart("hub")
+    hub.restart_apiserver()
+    assert (hub.service("workspaces"), kernel.run("print(answer)")) == (before, "42")
+
+    hub.kube("DELETE", f"namespaces/{NAMESPACE}/pods/{hub.pod(other, 'tiny')['metadata']['name']}")
+    wait_for(lambda: hub.server(waiter, "tiny")["ready"], 120)
+    assert hub.workspace(other, "tiny")["message"]
+    command = [BIN / "labpod-spawner", "status", "--json", "--state-dir", hub.folder / "labpod-state"]
+    status = json.loads(subprocess.check_output(command, env={"KUBECONFIG": hub.details["kubeconfig"]}))
+    assert [each["state"] for each in status["gpus"]] == ["whole"] * 4 + ["mig"]
+
+
+def test_the_hubs_account_can_do_no_more_than_the_example_allows(hub):
+    def may(*what):
+        command = [
+            KUBERNETES / "kubectl",
+            f"--kubeconfig={hub.folder}/kubernetes/hub.kubeconfig",
+            "auth",
+            "can-i",
+        ]
+        return subprocess.run([*command, *what], capture_output=True).returncode == 0
+
+    assert [may("watch", "nodes"), may("get", "secrets"), may("delete", "pods", "-n", "default")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_the_bar_reads_hami_and_dcgm_from_prometheus_and_is_unknown_without_them(hub, tmp_path):
+    asked = {
+        "new": {"size": "medium"},
+        "old": {"gpu_mode": "shared"},
+        "whole": whole(2),
+        "blind": {"gpu_mode": "shared"},
+    }
+    users = {name: hub.add_user() for name in asked}
+    for name, options in asked.items():
+        hub.start(users[name], options, "tiny")
+    pod = {name: hub.pod(user, "tiny")["metadata"]["name"] for name, user in users.items()}
+    here = f'namespace="{NAMESPACE}"'
+    (tmp_path / "metrics.txt").write_text(f"""\
+hami_vgpu_memory_used_bytes{{{here},pod="{pod["new"]}",device_uuid="a"}} {3000 * 2**20}
+hami_container_device_utilization_ratio{{{here},pod="{pod["new"]}",device_uuid="a"}} 40
+vGPU_device_memory_usage_in_bytes{{podnamespace="{NAMESPACE}",podname="{pod["old"]}",deviceuuid="a"}} {500 * 2**20}
+DCGM_FI_DEV_FB_USED{{{here},pod="{pod["whole"]}",UUID="b"}} 1000
+DCGM_FI_DEV_FB_USED{{{here},pod="{pod["whole"]}",UUID="c"}} 234
+DCGM_FI_DEV_FB_USED{{{here},pod="{pod["blind"]}",UUID="a"}} 3500
+hami_vgpu_memory_used_bytes{{namespace="elsewhere",pod="{pod["blind"]}",device_uuid="d"}} 1
+""")
+    # As in a cluster, the exporter is itself a pod, whose labels clash with the metrics' own.
+    target = {"targets": ["127.0.0.1:9400"], "labels": {"namespace": "gpu-operator", "pod": "exporter"}}
+    job = {"job_name": "gpus", "metrics_path": "/metrics.txt", "static_configs": [target]}
+    (tmp_path / "prometheus.yml").write_text(
+        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+    )
+
+    def used_mb():
+        return [hub.workspace(user, "tiny")["vram_used_mb"] for user in users.values()]
+
+    assert used_mb() == [None] * 4
+    with ExitStack() as running:
+        exporter = [sys.executable, "-m", "http.server", "--bind=127.0.0.1", "9400"]
+        for command in (exporter, [KUBERNETES / "prometheus", "--web.listen-address=127.0.0.1:9090"]):
+            running.callback(running.enter_context(hub.inside(*command, cwd=tmp_path)).kill)
+        wait_for(lambda: used_mb() == [3000, 500, 1234, None], 60, 0.5)
+        assert hub.workspace(users["new"], "tiny")["compute_used_percent"] == 40
+        page = hub.request("GET", f"/services/labpod/workspaces/{users['new']}/tiny").text
+        assert 'aria-valuetext="3,000 MB of 40,960 MB"' in page
+    wait_for(lambda: used_mb() == [None] * 4, 30, 0.5)
