@@ -48,7 +48,7 @@ def commands(port: int) -> dict[str, list[str]]:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://demo.invalid",
-            "--service-account-key-file=cluster.key",
+            "--service-account-key-file=cluster.crt",
             "--service-account-signing-key-file=cluster.key",
             "--service-cluster-ip-range=10.233.0.0/24",
             "--kubelet-preferred-address-types=InternalIP",
