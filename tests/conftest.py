@@ -12,6 +12,8 @@ from labpod_spawner.simulator.machine import SimulatedMachine
 from .stack.harness import PROGRAMS
 
 pytest.register_assert_rewrite("tests.stack.cases")
+# It runs only when named: see the warning in docs/kubernetes.md.
+collect_ignore = ["stack/test_kubernetes.py"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -47,7 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image", type=flags.image, metavar="NAME", help="use this image instead of building one"
     )
-    parser.add_argument("--kubernetes", action="store_true", help="run it on a private cluster of one node")
+    parser.add_argument(
+        "--kubernetes",
+        action="store_true",
+        help="run it on a private cluster; unfinished, only for a machine that you can lose",
+    )
 
 
 def run(options: argparse.Namespace) -> int:

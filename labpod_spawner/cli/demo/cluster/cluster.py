@@ -1,4 +1,4 @@
-"""Starts and stops the cluster. It changes nothing on the machine but a cgroup of its own, which it removes."""
+"""Starts and stops the cluster. It has a cgroup of its own on the machine, which it removes."""
 
 import hashlib
 import json
