@@ -27,7 +27,8 @@ from .stop import release
 
 PROBE_EVERY_S = 0.025
 INSPECT_EVERY_S = 0.5
-MOST_SLOWDOWN = 10
+MOST_SLOWDOWN = 40
+LONG_BOOT_S = 10
 PULL_REPORT_EVERY_S = 2
 UNREACHABLE_AFTER_S = 3
 
@@ -184,20 +185,19 @@ class Start:
         path = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path + "api"
         began_at = inspected_at = heard_at = time.monotonic()
         while not answers(placed.port, path):
-            # Servers that boot together want every core, and each takes that much longer anyway.
-            crowd = min(len(self.machine.booting), MOST_SLOWDOWN)
-            if self.abort.wait(PROBE_EVERY_S * crowd):
+            slower = _slowdown(len(self.machine.booting), time.monotonic() - began_at)
+            if self.abort.wait(PROBE_EVERY_S * slower):
                 raise Cancelled
             now = time.monotonic()
             if now - began_at > self.launch.boot_timeout_s:
                 what = f"did not answer within {self.launch.boot_timeout_s:g} s"
                 output = self.machine.podman.last_output(placed.container_id)
                 raise failures.server_failed(holding, self.launch, what, None, output)
-            if now - inspected_at > INSPECT_EVERY_S * (crowd if exists(placed.pid) else 1):
+            if now - inspected_at > INSPECT_EVERY_S * (slower if exists(placed.pid) else 1):
                 inspected_at = now
                 if not listens_unheard(placed.pid, self.launch.port):
                     heard_at = now
-                elif now - heard_at > UNREACHABLE_AFTER_S * crowd:
+                elif now - heard_at > UNREACHABLE_AFTER_S * slower:
                     raise Unreachable(placed.port)
                 container = self.machine.podman.inspect(placed.container_id)
                 if not (container and container.running):
@@ -209,3 +209,8 @@ class Start:
         what = "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
         output = self.machine.podman.last_output(container_id)
         return failures.server_failed(holding, self.launch, what, exit_code, output)
+
+
+def _slowdown(booting: int, waited_s: float) -> float:
+    """Servers that boot together want every core, and probes take turns with the Hub's event loop."""
+    return min(MOST_SLOWDOWN, 1 + (booting - 1) / 2 * max(1, waited_s / LONG_BOOT_S))

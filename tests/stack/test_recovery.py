@@ -173,17 +173,19 @@ def test_a_double_click_starts_one_container(hub):
 
 
 def test_a_server_that_dies_after_its_first_answer_fails_its_start(hub):
-    assert "didn't respond in 3 seconds" in hub.start_fails(hub.add_user("brief"), WHOLE)
+    user = hub.add_user("brief")
+    hub.ask_to_start(user, WHOLE)  # The Hub gives the reason for its own timeouts only in the progress.
+    assert "didn't respond in 3 seconds" in hub.progress(user)[-1]["message"]
     hub.wait_to_agree()
 
 
 def test_many_workspaces_are_polled_with_one_call_to_podman(hub):
     users = [started(hub, {"size": "light"}) for _ in range(3)]
     gate = Gate(hub.folder / "counting.sock", hub.podman.url)
-    watch = Watch(Machine(hub.folder / "labpod-state", gate.url, Policy(), Defaults("", 0)))
-    assert [watch.is_running(each.workspace.account, "", 60) for each in hub.table.live()] == [True] * len(
-        users
-    )
+    machine = Machine(hub.folder / "labpod-state", gate.url, Policy(), Defaults("", 0))
+    accounts, watch = [each.workspace.account for each in machine.table.live()], Watch(machine)
+    gate.requests.clear()  # Opening the table compared it with the containers.
+    assert [watch.is_running(account, "", 60) for account in accounts] == [True] * len(users)
     assert len(gate.requests) == 1
 
 
