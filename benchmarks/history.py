@@ -21,12 +21,12 @@ from .figures import ratio, report, spread
 
 SHARE = {"gpu_mode": "shared", "gpu_memory_mb": 8192, "compute_percent": 14}
 ROUNDS = 200
-# Who asks, for what, and whether it has a target. An admin's page has a row for each user.
+# Who asks, and for what.
 PAGES = {
-    "The form": ("user-0", "/hub/spawn/user-0/next", True),
-    "A workspace's usage, `api/workspaces/USER`": ("user-0", "/services/labpod/api/workspaces/user-0", True),
-    "A user's `usage` page": ("user-0", "/services/labpod/usage", True),
-    "An admin's `usage` page": ("admin", "/services/labpod/usage", False),
+    "The form": ("user-0", "/hub/spawn/user-0/next"),
+    "A workspace's usage, `api/workspaces/USER`": ("user-0", "/services/labpod/api/workspaces/user-0"),
+    "A user's `usage` page": ("user-0", "/services/labpod/usage"),
+    "An admin's `usage` page": ("admin", "/services/labpod/usage"),
 }
 
 
@@ -73,7 +73,7 @@ def timed_ms(session, url):
 
 def compare(small, large):
     sessions = {(hub, user): logged_in(hub, user) for hub in (small, large) for user in ("user-0", "admin")}
-    for what, (user, path, has_target) in PAGES.items():
+    for what, (user, path) in PAGES.items():
         rounds = [
             [timed_ms(sessions[hub, user], hub.url + path) for hub in (small, large)] for _ in range(ROUNDS)
         ]
@@ -84,7 +84,7 @@ def compare(small, large):
             spread(few, " ms", 1),
             spread(many, " ms", 1),
             f"{over:.2f}",
-            met=over <= 2 if has_target else None,
+            met=over <= 2,
         )
 
 

@@ -1,13 +1,16 @@
 """The checks that need no Podman. tests/stack/test_doctor.py has the rest."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from labpod_spawner.cli.doctor import machine
 from labpod_spawner.cli.doctor.config import Unusable, check_proxy, check_settings, load
 from labpod_spawner.core.capacity import fit
-from labpod_spawner.host.podman import Engine
+from labpod_spawner.core.grant import Grant
+from labpod_spawner.host.podman import Engine, PodmanRefused
+from labpod_spawner.lifecycle.failures import container_failed
 
 from .hosts import host
 
@@ -97,3 +100,11 @@ def test_selinux(tmp_path, monkeypatch, mode, label, prefix, status):
     monkeypatch.setattr(machine, "SELINUX_MODE", tmp_path / "enforce")
     monkeypatch.setattr("sys.prefix", prefix)
     assert machine.check_selinux(label).status == status
+
+
+def test_a_runtime_that_refuses_hybrid_cgroups_comes_with_its_fix():
+    said = "crun: cgroups in hybrid mode not supported, drop all controllers from cgroupv2: OCI runtime error"
+    failure = container_failed(SimpleNamespace(grant=Grant("none")), PodmanRefused(said))
+    assert "Please tell your admin" in str(failure)
+    assert said in failure.detail
+    assert 'runtime = "runc"' in failure.detail

@@ -23,6 +23,12 @@ def container_failed(holding: Holding, error: PodmanRefused) -> StartFailed:
     # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
     if holding.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
         return _gpu_not_attached(error.detail)
+    if "cgroups in hybrid mode" in error.detail:
+        return StartFailed(
+            str(error),
+            f"{error.detail}. Boot with cgroup v2 alone. Or install runc, put "
+            '`runtime = "runc"` under `[engine]` in /etc/containers/containers.conf, and restart Podman.',
+        )
     return error
 
 
