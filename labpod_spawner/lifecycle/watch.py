@@ -4,7 +4,7 @@ import math
 import threading
 import time
 
-from ..host.podman import Container, PodmanDown
+from ..host.podman import Container, PodmanDown, PodmanRefused
 from ..store.records import Account, Placed
 from .machine import Machine
 from .reconcile import settle
@@ -30,8 +30,10 @@ class Watch:
                 return True
         try:
             settle(self._machine, holding, adopt=True)
-        except PodmanDown:
-            if holding.state != "running":  # The Hub would wait for a server that may never have come up.
+        except (PodmanDown, PodmanRefused):
+            # The Hub would wait for a server that may never have come up, or that has ended and is not yet removed.
+            held = table.held_by(holding.workspace)
+            if not held or held.state != "running":
                 return False
             raise
         return table.held_by(holding.workspace) is not None
