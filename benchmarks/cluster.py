@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.stack.cluster import ClusterDemo
 from tests.stack.harness import wait_for
 
-from .figures import ratio, report, spread
+from .figures import report, report_growth
 from .history import logged_in, timed_ms
 
 ROUNDS = 200
@@ -43,14 +43,7 @@ def compare(small, large):
 
     view(small), view(large)
     before = reads(large)
-    few, many = zip(*([view(small), view(large)] for _ in range(ROUNDS)), strict=True)
-    yield report(
-        "The form",
-        spread(few, " ms", 1),
-        spread(many, " ms", 1),
-        f"{ratio(many, few):.2f}",
-        met=ratio(many, few) <= 2,
-    )
+    yield report_growth("The form", [[view(small), view(large)] for _ in range(ROUNDS)])
     yield report(
         f"Lists asked of the apiserver in {ROUNDS} views",
         calls := reads(large) - before,
@@ -62,17 +55,8 @@ def compare(small, large):
         time.sleep(1.5)
         return view(hub)
 
-    few, many = zip(
-        *([view_after_a_change(hub, number) for hub in sessions] for number in range(9)), strict=True
-    )
-    over = ratio(many, few)
-    yield report(
-        "The first view after a change",
-        spread(few, " ms", 1),
-        spread(many, " ms", 1),
-        f"{over:.2f}",
-        met=over <= 2,
-    )
+    rounds = [[view_after_a_change(hub, number) for hub in sessions] for number in range(9)]
+    yield report_growth("The first view after a change", rounds)
 
 
 def main():

@@ -20,3 +20,10 @@ def report(*cells, met=None):
     verdict = {True: "met", False: "MISSED", None: "no target"}[met]
     print("|", " | ".join(map(str, (*cells, verdict))), "|", flush=True)
     return met is not False
+
+
+def report_growth(what, rounds):
+    """Each round is a page's ms on a small hub and on a large one, which may take twice as long."""
+    few, many = zip(*rounds, strict=True)
+    over = ratio(many, few)
+    return report(what, spread(few, " ms", 1), spread(many, " ms", 1), f"{over:.2f}", met=over <= 2)

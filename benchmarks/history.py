@@ -17,7 +17,7 @@ from labpod_spawner.store.records import Account
 from labpod_spawner.store.schema import grants, owners, usage
 from tests.stack.harness import TINY_SERVER, Demo
 
-from .figures import ratio, report, spread
+from .figures import report_growth
 
 SHARE = {"gpu_mode": "shared", "gpu_memory_mb": 8192, "compute_percent": 14}
 ROUNDS = 200
@@ -77,15 +77,7 @@ def compare(small, large):
         rounds = [
             [timed_ms(sessions[hub, user], hub.url + path) for hub in (small, large)] for _ in range(ROUNDS)
         ]
-        few, many = zip(*rounds[5:], strict=True)
-        over = ratio(many, few)
-        yield report(
-            what,
-            spread(few, " ms", 1),
-            spread(many, " ms", 1),
-            f"{over:.2f}",
-            met=over <= 2,
-        )
+        yield report_growth(what, rounds[5:])
 
 
 def main():

@@ -175,7 +175,7 @@ def polls(folder, ours):
     gates = [Gate(folder / f"{name}.sock", ours.details["podman_url"]) for name in ("ours", "theirs")]
     common = f"""
 c.Spawner.poll_interval = {POLL_S}
-c.Spawner.cmd = c.DockerSpawner.cmd = ["python3", "-S", "/opt/programs/tiny_server.py"]
+c.Spawner.cmd = c.DockerSpawner.cmd = {TINY!r}
 c.DockerSpawner.read_only_volumes = {{{str(PROGRAMS)!r}: "/opt/programs"}}
 """
     ours.configure(f"{common}c.LabPodSpawner.podman_url = {gates[0].url!r}")

@@ -157,18 +157,17 @@ class Pool:
     def share_room(self, card: Card) -> tuple[int, int]:
         """The VRAM in MB and the compute percent that new shares may still take."""
         tenants = self._tenants[card.uuid]
-        if not card.healthy or any(grant.mode != "shared" for grant in tenants):
+        if (
+            not card.healthy
+            or any(grant.mode != "shared" for grant in tenants)
+            or self.places_left(card) <= 0
+        ):
             return 0, 0
         outside = outside_processes(card)
-        outside_mb = sum(process.used_mb or 0 for process in outside)
-        percent = sum(each.compute_percent or 0 for each in tenants) + sum(
-            each.reserved_percent for each in outside
-        )
-        if self.places_left(card) <= 0:
-            return 0, 0
-        return max(0, card.usable_mb - outside_mb - self.granted_mb(card)), max(
-            0, self.card_percent - percent
-        )
+        taken_mb = self.granted_mb(card) + sum(process.used_mb or 0 for process in outside)
+        taken_percent = sum(grant.compute_percent or 0 for grant in tenants)
+        taken_percent += sum(process.reserved_percent for process in outside)
+        return max(0, card.usable_mb - taken_mb), max(0, self.card_percent - taken_percent)
 
     def places_left(self, card: Card) -> int:
         if card.most_tenants is None:

@@ -24,9 +24,6 @@ class Line:
     ) -> None:
         self._policy, self._defaults = policy, defaults
         self.inventory, self.live, self.tickets = inventory, live, tickets
-        self._users = {each.workspace.account.name for each in live} | {
-            each.workspace.account.name for each in tickets
-        }
         self._offers: dict[object, Offers] = {}
         self._held = {
             each.workspace.id: Held(each.workspace.account.name, each.grant, each.limits) for each in live
@@ -49,6 +46,11 @@ class Line:
     @cached_property
     def by_grant(self) -> dict[str, Holding]:
         return {holding.id: holding for holding in self.live}
+
+    @cached_property
+    def _users(self) -> set[str]:
+        everyones: list[Holding | Ticket] = [*self.live, *self.tickets]
+        return {each.workspace.account.name for each in everyones}
 
     def offers_for(self, account: Account, server: str, defaults: Defaults) -> Offers:
         """Everyone of the same groups who holds and awaits nothing is offered the same."""

@@ -38,6 +38,15 @@ def whole(count=1):
     return {"gpu_mode": "whole", "gpu_count": count}
 
 
+def assert_refused(hub, options, told):
+    user = hub.add_user()
+    answer = hub.ask_to_start(user, options)
+    assert (answer.status_code, told in answer.json()["message"]) == (400, True), answer.text
+    assert hub.holds_nothing()
+    assert hub.table.overview(user) == []
+    assert not (hub.server(user) or {}).get("user_options")
+
+
 class OptionsAndPolicy:
     @pytest.mark.parametrize(
         ("options", "told"),
@@ -58,12 +67,7 @@ class OptionsAndPolicy:
         ],
     )
     def test_a_wrong_request_is_refused_by_name_and_leaves_nothing(self, hub, options, told):
-        user = hub.add_user()
-        answer = hub.ask_to_start(user, options)
-        assert (answer.status_code, told in answer.json()["message"]) == (400, True), answer.text
-        assert hub.holds_nothing()
-        assert hub.table.overview(user) == []
-        assert not (hub.server(user) or {}).get("user_options")
+        assert_refused(hub, options, told)
 
     def test_sizes_and_typed_options_resolve_alike(self, hub):
         cases = [

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from .cases import assert_refused
 from .harness import BIN, Demo, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
@@ -36,9 +37,8 @@ c.LabPodSpawner.home_root = "{folder}/not/made/yet"
 
 
 def test_rest_cannot_choose_a_mode_that_is_off(strict):
-    told = strict.start_fails(strict.add_user(), {"gpu_mode": "shared"})
-    assert "gpu_mode shared is not enabled here. It must be one of none, whole." in told
-    assert strict.holds_nothing()
+    told = "gpu_mode shared is not enabled here. It must be one of none, whole."
+    assert_refused(strict, {"gpu_mode": "shared"}, told)
 
 
 def test_limits_apply_and_a_missing_home_folder_is_made_writable(strict):
