@@ -31,9 +31,10 @@ find_root() {
   as_root=(sudo env "PATH=$PATH:/usr/sbin:/sbin" "CI=${CI:-}" PYTHONDONTWRITEBYTECODE=1)
 }
 
-# As root, in namespaces of its own: it can reach nothing but itself, and its mounts go with it.
+# As root, in namespaces of its own: it can reach nothing but itself, its mounts go with it, and it shares no CDI spec.
 in_own_network() {
-  "${as_root[@]}" unshare --net --mount sh -c 'ip link set lo up && exec "$@"' - "$@"
+  "${as_root[@]}" unshare --net --mount sh -c \
+    'ip link set lo up && mkdir -p /run/cdi && mount -t tmpfs cdi /run/cdi && exec "$@"' - "$@"
 }
 
 # need COMMAND PACKAGE...: the packages to install if the command is not there.

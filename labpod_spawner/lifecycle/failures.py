@@ -12,6 +12,19 @@ from ..store.records import Holding
 MAX_OUTPUT_CHARS = 2000
 
 
+class BadPort(StartFailed):
+    """A new container has a new port, so another try may well work."""
+
+
+def unreachable(port: int) -> BadPort:
+    """A Podman that was killed can leave firewall rules behind."""
+    return BadPort(
+        "Your server started, but the Hub cannot reach it. Please tell your admin.",
+        f"Connections to 127.0.0.1:{port} do not arrive in the container. Check the firewall, run "
+        "`podman network reload --all`, and check that the server listens on every address.",
+    )
+
+
 def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
     return StartFailed(
         f"The image {image} is not on this machine and could not be downloaded. Please tell your admin.",
@@ -20,6 +33,9 @@ def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
 
 
 def container_failed(holding: Holding, error: PodmanRefused) -> StartFailed:
+    # Podman picks a free port at the create and binds it only at the start, so two starts can pick the same.
+    if "address already in use" in error.detail.lower():
+        return BadPort(str(error), error.detail)
     # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
     if holding.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
         return _gpu_not_attached(error.detail)

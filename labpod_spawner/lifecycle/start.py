@@ -40,15 +40,6 @@ class Cancelled(LabPodError):
         super().__init__("Its start was cancelled.")
 
 
-class Unreachable(StartFailed):
-    def __init__(self, port: int) -> None:
-        super().__init__(
-            "Your server started, but the Hub cannot reach it. Please tell your admin.",
-            f"Connections to 127.0.0.1:{port} do not arrive in the container. Check the firewall, run "
-            "`podman network reload --all`, and check that the server listens on every address.",
-        )
-
-
 @dataclass
 class Start:
     """One attempt. `run` blocks, and gives up soon after `abort` is set."""
@@ -73,8 +64,7 @@ class Start:
             with self.machine.claims.claim(workspace):
                 try:
                     return self._start_claimed(booking, workspace)
-                except Unreachable as error:
-                    # A Podman that was killed can leave firewall rules behind. A new container has a new port.
+                except failures.BadPort as error:
                     log.warning("Trying once more. %s", error.detail)
                     return self._start_claimed(booking, workspace)
         except LabPodError as error:
@@ -198,7 +188,7 @@ class Start:
                 if not listens_unheard(placed.pid, self.launch.port):
                     heard_at = now
                 elif now - heard_at > UNREACHABLE_AFTER_S * slower:
-                    raise Unreachable(placed.port)
+                    raise failures.unreachable(placed.port)
                 container = self.machine.podman.inspect(placed.container_id)
                 if not (container and container.running):
                     raise self._ended(

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -162,6 +163,19 @@ def test_a_container_whose_port_leads_nowhere_is_replaced(hub):
         inside = ["nsenter", f"--net=/proc/{first['State']['Pid']}/ns/net"]
         subprocess.run([*inside, "iptables", "--append", "INPUT", "--jump", "DROP"], check=True)
     assert hub.progress(user)[-1].get("ready")
+    assert hub.container(user) != first["Id"]
+
+
+def test_a_container_whose_port_is_taken_before_it_starts_is_replaced(hub):
+    user = hub.add_user()
+    with ThreadPoolExecutor(1) as thread, socket.socket() as other:
+        with hub.gate.holding(*START_STEPS["created"]) as reached:
+            thread.submit(hub.ask_to_start, user, WHOLE)
+            assert reached.wait(30)
+            (first,) = hub.containers()
+            other.bind(("127.0.0.1", first["Ports"][0]["host_port"]))
+            other.listen()
+        assert hub.progress(user)[-1].get("ready")
     assert hub.container(user) != first["Id"]
 
 

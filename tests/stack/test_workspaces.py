@@ -60,7 +60,8 @@ def test_twenty_starts_at_once_get_three_different_cards(hub):
     winners = [user for user, answer in zip(users, answers, strict=True) if answer.ok]
     wait_for(lambda: all(hub.server(user)["ready"] for user in winners))
 
-    assert sorted(answer.status_code for answer in answers if not answer.ok) == [409] * 17
+    assert [answer.text for answer in answers if not answer.ok and answer.status_code != 409] == []
+    assert len(winners) == 3
     assert len(hub.containers()) == 3
     seen = [hub.python(user, "import gpu; print(*gpu.uuids())") for user in winners]
     assert sorted(seen) == sorted(gpu["uuid"][4:] for gpu in hub.gpus() if gpu["state"] == "whole")
