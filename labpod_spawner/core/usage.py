@@ -1,8 +1,7 @@
 """GPU time, in seconds of one whole card."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 RETENTION_DAYS = 400
@@ -17,15 +16,18 @@ class Seconds(NamedTuple):
     unmeasured_s: float = 0
 
     def plus(self, other: "Seconds") -> "Seconds":
-        return Seconds(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return total([self, other])
 
     @property
     def known_used_s(self) -> float | None:
         return None if self.unmeasured_s >= self.granted_s > 0 else self.used_s
 
 
-@dataclass(frozen=True)
-class DayUse:
+def total(parts: Sequence[Seconds]) -> Seconds:
+    return parts[0] if len(parts) == 1 else Seconds(*map(sum, zip(*parts, strict=True)))
+
+
+class DayUse(NamedTuple):
     day: str
     user: str
     groups: tuple[str, ...]
@@ -38,8 +40,9 @@ def day_of(when: float) -> str:
 
 def totals(days: Iterable[DayUse], by: Literal["user", "group"]) -> list[tuple[str, Seconds]]:
     """Largest first. Someone in two groups counts in both."""
-    found: dict[str, Seconds] = {}
+    found: dict[str, list[Seconds]] = {}
     for day in days:
         for name in [day.user] if by == "user" else day.groups or [NO_GROUP]:
-            found[name] = found.get(name, Seconds()).plus(day.seconds)
-    return sorted(found.items(), key=lambda pair: (-pair[1].granted_s, pair[0]))
+            found.setdefault(name, []).append(day.seconds)
+    summed = [(name, total(parts)) for name, parts in found.items()]
+    return sorted(summed, key=lambda pair: (-pair[1].granted_s, pair[0]))

@@ -19,6 +19,7 @@ from .models import gpu_models
 from .pages import Page
 
 MB = 2**20
+LARGEST_SHOWN = 20
 
 
 class Usage(Page):
@@ -41,7 +42,13 @@ class Usage(Page):
             "By user": totals(days, "user"),
             **({"By group": totals(days, "group")} if self.is_admin else {}),
         }
-        return {"page_title": "Usage", "count": count, "charts": charts, "retention_days": RETENTION_DAYS}
+        return {
+            "page_title": "Usage",
+            "count": count,
+            "charts": charts,
+            "shown": None if self.get_argument("all", "") else LARGEST_SHOWN,
+            "retention_days": RETENTION_DAYS,
+        }
 
 
 class UsageCsv(Usage):

@@ -45,21 +45,26 @@ class UsageLog:
 
     def since(self, day: str, user: str | None = None, daily: bool = True) -> list[DayUse]:
         """No Hub user's name has a slash, so a deleted user's hours are never taken for a namesake's."""
-        sums = [func.sum(usage.c[name]) for name in Seconds._fields]
+        sums = [func.sum(usage.c[name]).label(name) for name in Seconds._fields]
         query = (
-            select(func.min(usage.c.day), owners.c.name, owners.c.deleted, usage.c.groups, *sums)
-            .join_from(usage, owners)
+            select(usage.c.owner_id, func.min(usage.c.day).label("day"), usage.c.groups, *sums)
             .where(usage.c.day >= day)
             .group_by(usage.c.owner_id, usage.c.day if daily else usage.c.groups)
-            .order_by(func.min(usage.c.day), owners.c.name)
         )
         if user is not None:
             # The key begins with the day, so naming the days finds one owner's rows without reading the others'.
             days = (day_of(time.time() - back * 86400) for back in range(RETENTION_DAYS + 1))
             owner = select(owners.c.id).where(owners.c.name == user, ~owners.c.deleted).scalar_subquery()
             query = query.where(usage.c.day.in_(list(takewhile(day.__le__, days))), usage.c.owner_id == owner)
+        # Added up first, so that an owner is looked up once and not for each day.
+        summed = query.subquery()
+        named = (
+            select(owners.c.name, owners.c.deleted, summed)
+            .join_from(summed, owners)
+            .order_by(summed.c.day, owners.c.name)
+        )
         with self._database.reading() as connection:
             return [
                 DayUse(first_day, f"{name}/deleted" if deleted else name, tuple(groups), Seconds(*seconds))
-                for first_day, name, deleted, groups, *seconds in connection.execute(query)
+                for name, deleted, _, first_day, groups, *seconds in connection.execute(named).all()
             ]

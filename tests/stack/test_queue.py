@@ -1,8 +1,10 @@
 """A full machine: waiting, policy by group, the admin's page and usage."""
 
 import csv
+import html
 import io
 import json
+import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
+
+from labpod_spawner.core.usage import Seconds
+from labpod_spawner.store.records import Account
 
 from .harness import BIN, TINY_SERVER, Demo, path_of, wait_for
 from .test_browser import START, choose
@@ -256,5 +261,18 @@ def test_usage_is_counted_and_safe_to_open_in_a_spreadsheet(hub):
     row = wait_for(lambda: rows().get("'=cmd|calc"))
     assert 0 < float(row["gpu_hours_used"]) <= float(row["gpu_hours_granted"]) / 2 + 0.0001
     assert {name: row["gpu_hours_used"] for name, row in rows(hub.token_of(slicer)).items()} == {slicer: ""}
-    assert "=cmd|calc" in hub.request("GET", "/services/labpod/usage").text
+    assert "=cmd|calc" in hub.request("GET", "/services/labpod/usage?all=1").text
     assert hub.request("GET", f"/services/labpod/workspaces/{path_of(user)}").ok
+
+
+def test_the_usage_page_shows_the_twenty_largest_and_links_to_all(hub):
+    names = [f"trainer-{hours}" for hours in range(101, 126)]
+    saved = [hub.table.save_request(Account(name, name), "", {}) for name in names]
+    hub.table.usage.add([(each, Seconds(3600 * hours)) for hours, each in enumerate(saved, 101)], {})
+
+    page = hub.request("GET", "/services/labpod/usage?days=7").text
+    assert re.findall(r"trainer-\d+", page) == names[:4:-1]
+    (query,) = re.findall(r'href="([^"]+)">Show all', page)
+    everyone = hub.request("GET", f"/services/labpod/usage{html.unescape(query)}").text
+    assert re.findall(r"trainer-\d+", everyone) == names[::-1]
+    assert "Usage in the last 7 days" in everyone
