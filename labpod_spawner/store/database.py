@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -188,9 +189,7 @@ class Database:
             connection.execute("PRAGMA journal_mode=WAL")
 
     def _upgrade(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", "labpod_spawner.store:migrations")
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        known = _known_formats()
         with closing(self._connect()) as plain:
             plain.execute("PRAGMA journal_mode=WAL")  # A restored backup may not be in this mode.
         with self._transaction("BEGIN IMMEDIATE") as connection:
@@ -200,7 +199,18 @@ class Database:
                     f"{self.path} has format {version}, from a newer labpod-spawner. "
                     f"This one reads up to {max(known)}. Upgrade labpod-spawner."
                 )
-            config.attributes["connection"] = connection
-            with _ONE_MIGRATION:
-                command.upgrade(config, "head")
+            if version != max(known):
+                with _ONE_MIGRATION:
+                    command.upgrade(_alembic_config(connection), "head")
             self._on_open(connection)
+
+
+def _alembic_config(connection: Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "labpod_spawner.store:migrations")
+    return config
+
+
+@cache
+def _known_formats() -> frozenset[str]:
+    return frozenset(each.revision for each in ScriptDirectory.from_config(_alembic_config()).walk_revisions())
