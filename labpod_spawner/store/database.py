@@ -213,4 +213,6 @@ def _alembic_config(connection: Connection | None = None) -> Config:
 
 @cache
 def _known_formats() -> frozenset[str]:
-    return frozenset(each.revision for each in ScriptDirectory.from_config(_alembic_config()).walk_revisions())
+    return frozenset(
+        each.revision for each in ScriptDirectory.from_config(_alembic_config()).walk_revisions()
+    )

@@ -11,9 +11,11 @@ import requests
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 
-from .harness import PROGRAMS, QUICK, Demo, wait_for
+from .harness import BIN, PROGRAMS, QUICK, Demo, wait_for
 
 KUBERNETES = Path(sys.prefix, "kubernetes/bin")
+WITH_KUBELET = (BIN / "labpod-spawner",)
+WITHOUT_KUBELET = (sys.executable, PROGRAMS / "without_kubelet.py")
 BASE_CONFIG = f"""
 c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
 c.KubeSpawner.volumes = [{{"name": "programs", "hostPath": {{"path": {str(PROGRAMS)!r}}}}}]
@@ -23,8 +25,8 @@ c.KubeSpawner.mem_guarantee = "64M"
 
 
 class ClusterDemo(Demo):
-    def __init__(self, folder, host="lab", config=""):
-        super().__init__(folder, host, config, flags=["--kubernetes"], client=lambda url: None)
+    def __init__(self, folder, host="lab", config="", command=WITH_KUBELET):
+        super().__init__(folder, host, config, command, flags=["--kubernetes"], client=lambda url: None)
         access = json.loads(Path(self.details["kubeconfig"]).read_text())
         self._server, self._session = access["clusters"][0]["cluster"]["server"], requests.Session()
         self._session.trust_env, self._session.verify = False, str(self.folder / "kubernetes/cluster.crt")

@@ -24,8 +24,10 @@ from .. import flags
 from ..errors import CommandError
 from ..programs import PROXY, find_program, search_path
 from . import hub_config, rootfs
-from .cluster.cluster import DemoCluster, check_requirements
+from .cluster.control_plane import ControlPlane
 from .cluster.network import enter_own_network
+from .cluster.node import start_node
+from .cluster.requirements import check_requirements
 from .hub_config import ADMIN, Logins, Plan
 from .image import built_image, fetch_image
 from .podman import PrivatePodman, shared_store
@@ -85,8 +87,9 @@ def run(options: argparse.Namespace) -> int:
             if options.kubernetes:
                 api_port = random_port()
                 enter_own_network([plan.port, api_port])
-                cluster = DemoCluster(folder / "kubernetes", api_port)
-                cluster.start(podman, image, devices or [], cleanup)
+                cluster = ControlPlane(folder / "kubernetes", api_port, cleanup)
+                start_node(cluster, podman, image)
+                cluster.prepare_for_hub(devices or [])
                 engine, environment["KUBECONFIG"] = cluster.processes, str(cluster.hub_kubeconfig)
                 plan = replace(plan, kubeconfig=str(cluster.admin_kubeconfig))
             else:

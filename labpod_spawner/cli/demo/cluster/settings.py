@@ -52,6 +52,8 @@ def commands(port: int) -> dict[str, list[str]]:
             "--service-account-signing-key-file=cluster.key",
             "--service-cluster-ip-range=10.233.0.0/24",
             "--kubelet-preferred-address-types=InternalIP",
+            # It waits for reports of progress that etcd 3.4 does not send.
+            "--feature-gates=SizeBasedListCostEstimate=false",
             # There is no controller manager, and these would wait for it.
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",

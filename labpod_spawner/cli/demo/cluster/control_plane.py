@@ -1,0 +1,84 @@
+"""etcd, the apiserver and the scheduler, with the example's RBAC. They touch nothing outside their folder."""
+
+import json
+import os
+import secrets
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ....simulator.hostfile import Device
+from ...errors import CommandError
+from ...init.certificate import self_signed
+from ..supervised import Supervised
+from . import settings
+from .requirements import cluster_path
+from .settings import HUB_ACCOUNT, NAMESPACE, NODE
+
+READY_TIMEOUT_S = 180
+
+
+class ControlPlane:
+    def __init__(self, folder: Path, port: int, cleanup: ExitStack) -> None:
+        self.folder, self.cleanup = folder, cleanup
+        self.admin_kubeconfig, self.hub_kubeconfig = folder / "admin.kubeconfig", folder / "hub.kubeconfig"
+        self._environment = {**os.environ, "PATH": cluster_path(), "KUBECONFIG": str(self.admin_kubeconfig)}
+        self.processes: list[Supervised] = []
+        self._write_files(port)
+        for name, command in settings.commands(port).items():
+            self.supervise(name, command)
+
+    def supervise(self, name: str, command: Sequence[str]) -> None:
+        # etcd's log is all the state that there is, and the others would wait a minute for their watchers.
+        self.processes.append(Supervised(name, command, self._environment, self.folder, gently=False))
+        self.cleanup.callback(self.processes[-1].stop)
+
+    def prepare_for_hub(self, devices: Sequence[Device]) -> None:
+        """Waits for the node, and declares these GPUs on it."""
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+        self._until_it_works("apply", f"--filename={Path(__file__).with_name('rbac.yaml')}")
+        # An earlier run's pods ended with it.
+        self._until_it_works("delete", "pods", "--all", "--all-namespaces", "--force")
+        self._until_it_works("wait", f"node/{NODE}", "--for=condition=Ready", "--timeout=5s")
+        patch = settings.gpu_node(devices)
+        for part, flags in (("metadata", []), ("status", ["--subresource=status"])):
+            self._until_it_works(
+                "patch", "node", NODE, *flags, "--type=merge", f"--patch={json.dumps({part: patch[part]})}"
+            )
+
+    def apply(self, manifest: object) -> None:
+        self._until_it_works("apply", "--filename=-", text=json.dumps(manifest))
+
+    def pause(self) -> None:
+        """Raises if a part of the cluster has stopped."""
+        for process in self.processes:
+            process.check()
+        time.sleep(1)
+
+    def _write_files(self, port: int) -> None:
+        certificate, key = self_signed("localhost")
+        admin, hub = secrets.token_hex(16), secrets.token_hex(16)
+        files = {
+            "cluster.crt": certificate,
+            "cluster.key": key,
+            "tokens.csv": f"{admin},admin,admin,system:masters\n{hub},{HUB_ACCOUNT},hub\n",
+            self.admin_kubeconfig.name: settings.kubeconfig(port, self.folder / "cluster.crt", admin),
+            self.hub_kubeconfig.name: settings.kubeconfig(port, self.folder / "cluster.crt", hub),
+        }
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        for name, text in files.items():
+            (self.folder / name).write_text(text)
+
+    def _until_it_works(self, *arguments: str, text: str = "") -> None:
+        deadline = time.monotonic() + READY_TIMEOUT_S
+        command = ["kubectl", f"--cache-dir={self.folder / 'cache'}", *arguments]
+        while (
+            done := subprocess.run(command, input=text, capture_output=True, text=True, env=self._environment)
+        ).returncode:
+            if time.monotonic() > deadline:
+                raise CommandError(
+                    f"The cluster did not come up: {done.stderr.strip()} See the logs in {self.folder}"
+                )
+            self.pause()

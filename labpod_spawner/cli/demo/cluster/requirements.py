@@ -1,0 +1,43 @@
+"""The programs that a private cluster needs."""
+
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+
+from ...errors import CommandError
+from ...programs import search_path
+
+PROGRAMS = (
+    "etcd",
+    "kube-apiserver",
+    "kube-scheduler",
+    "kubelet",
+    "kubectl",
+    "containerd",
+    "ctr",
+    "catatonit",
+    "ip",
+)
+CNI_DIRS = ("/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")
+
+
+def cluster_path() -> str:
+    """scripts/demo installs Kubernetes beside the Python environment's own programs."""
+    return f"{sys.prefix}/kubernetes/bin:{search_path()}:/usr/sbin:/sbin"
+
+
+def cni_dir() -> str:
+    """Empty if there is none."""
+    return next((each for each in CNI_DIRS if os.path.exists(f"{each}/bridge")), "")
+
+
+def check_requirements() -> None:
+    missing = [name for name in PROGRAMS if not shutil.which(name, path=cluster_path())]
+    missing += ["the CNI plugins"] * (not cni_dir()) + ["KubeSpawner"] * (not find_spec("kubespawner"))
+    if missing:
+        raise CommandError(
+            f"--kubernetes needs {', '.join(missing)}. `scripts/demo --kubernetes` installs them."
+        )
+    if os.geteuid() != 0:
+        raise CommandError("--kubernetes needs root, for the kubelet.")
