@@ -1,6 +1,7 @@
 """Why a pod will not start, from its status. No I/O."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +38,15 @@ def stuck(pod: Any) -> StartFailed | None:
             f"Kubernetes could not run your workspace. Please tell your admin. It said: {said}"
         )
     return None
+
+
+def too_slow(timeout_s: int, events: Sequence[Any]) -> StartFailed:
+    """A volume or a network that cannot be set up shows only in the pod's events."""
+    telling = [each for each in events if each["type"] == "Warning"] or events
+    return StartFailed(
+        f"Kubernetes did not start your workspace within {timeout_s} s. Try again, or tell your admin."
+        + (f" It last said: {telling[-1]['message']}" if telling else "")
+    )
 
 
 def not_created(error: Any) -> StartFailed:

@@ -10,14 +10,14 @@ from typing import Any
 from aiohttp import ClientError
 from kubernetes_asyncio.client import ApiException
 from kubespawner.spawner import KubeSpawner
-from traitlets import TraitError
+from traitlets import TraitError, default
 from traitlets.config import Config, LoggingConfigurable
 
 from ..core import typed
 from ..core.errors import LabPodError, StartFailed
 from ..core.grant import Defaults
 from ..core.request import Request
-from ..host.container import MB
+from ..host.container import MB, Launch
 from ..host.labels import GRANT
 from ..hub import traits
 from ..hub.booked import BookedSpawner
@@ -32,6 +32,8 @@ from .manifest import Target, fit_pod, target_for
 from .runtime import ClusterRuntime
 
 LOOK_EVERY_S = 0.25
+# When the Hub's own timeout ends a start, it tells the user nothing.
+BEFORE_THE_HUB_S = 2
 # With no guarantee Kubernetes would reserve the whole limit, which one machine does not do either.
 GUARANTEED_MB, GUARANTEED_CPUS = 1024, 0.1
 
@@ -53,6 +55,15 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
     _service_module = "labpod_spawner.kube"
     _runtime: ClusterRuntime
     _granted: tuple[Holding, Target | None] | None = None
+
+    @default("start_timeout")
+    def _default_start_timeout(self) -> int:
+        """Long enough for a node to download a CUDA image."""
+        return 900
+
+    @default("http_timeout")
+    def _default_http_timeout(self) -> int:
+        return int(Launch.boot_timeout_s)
 
     @classmethod
     def _for_settings(cls, config: Config) -> "LabPodKubeSpawner":
@@ -89,7 +100,7 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
     # The start
 
     async def _start_workspace(self, request: Request) -> str:
-        runtime = self._runtime
+        runtime, deadline = self._runtime, time.monotonic() + self.start_timeout - BEFORE_THE_HUB_S
         await runtime.renames_recorded()
         booking = Booking(runtime.cluster, *self._workspace, request, self._defaults())
         workspace = await runtime.run(booking.save)
@@ -100,7 +111,7 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
             assert booking.pool
             nodes = (await runtime.run(runtime.cluster.watch.state)).nodes
             self._granted = holding, await runtime.run(target_for, holding.grant, booking.pool, nodes)
-            url = await self._run_pod()
+            url = await self._run_pod(deadline)
             await self._mark_running(holding)
             return url
         except LabPodError as error:
@@ -108,7 +119,7 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
             await runtime.run(booking.record, workspace, error)
             raise
 
-    async def _run_pod(self) -> str:
+    async def _run_pod(self, deadline: float) -> str:
         self._drop_dead_reflectors()
         starting, refused_since = KubeSpawner.start(self), None
         try:
@@ -120,6 +131,8 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
                     raise refusal
                 if self._is_granted(pod) and (failure := failures.stuck(pod)):
                     raise failure
+                if time.monotonic() > deadline:
+                    raise refusal or failures.too_slow(self.start_timeout, self.events)
             return str(starting.result())
         except ApiException as error:
             raise failures.not_created(error) from error
