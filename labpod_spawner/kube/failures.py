@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.errors import StartFailed
+from ..lifecycle.failures import stopped_while_starting, with_last_output
 
 _HOPELESS = (
     "ImagePullBackOff",
@@ -25,6 +26,18 @@ def unplaced(pod: Any) -> StartFailed | None:
                 return StartFailed(
                     f"Kubernetes found no place for your workspace. Try again, or tell your admin. It said: {said}"
                 )
+    return None
+
+
+def crashed(pod: Any) -> StartFailed | None:
+    """The kubelet would start the server again and again."""
+    server = pod["spec"]["containers"][0]
+    for status in pod.get("status", {}).get("containerStatuses", ()):
+        ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
+        if ended and status["name"] == server["name"]:
+            environment = {each["name"]: each.get("value", "") for each in server.get("env", ())}
+            output = ended.get("message", "").strip()
+            return with_last_output(stopped_while_starting(ended["exitCode"]), output, environment)
     return None
 
 

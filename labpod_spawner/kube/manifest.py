@@ -75,6 +75,8 @@ def fit_pod(pod: Any, holding: Holding, target: Target | None, hub: str) -> None
     container.resources.limits.update(resources(holding.grant, bool(target and target.hami)))
     pod.metadata.annotations.update(labels_for(holding, hub))
     _set_environment(container, holding.grant)
+    # The pod's status then has a crashed server's last output, and the Hub needs no right to read logs.
+    container.termination_message_policy = "FallbackToLogsOnError"
 
     shm = V1EmptyDirVolumeSource(medium="Memory", size_limit=f"{holding.limits.shm_mb}Mi")
     pod.spec.volumes = [*(pod.spec.volumes or ()), V1Volume(name=SHM_VOLUME, empty_dir=shm)]

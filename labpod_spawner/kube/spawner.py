@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import ClientError
+from jupyterhub.utils import wait_for_http_server
 from kubernetes_asyncio.client import ApiException
 from kubespawner.spawner import KubeSpawner
 from traitlets import TraitError, default
@@ -121,7 +122,7 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
 
     async def _run_pod(self, deadline: float) -> str:
         self._drop_dead_reflectors()
-        starting, refused_since = KubeSpawner.start(self), None
+        starting, refused_since = asyncio.ensure_future(self._until_it_answers()), None
         try:
             while not (await asyncio.wait([starting], timeout=LOOK_EVERY_S))[0]:
                 pod = self._pod() or {}
@@ -129,17 +130,29 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
                 refused_since = (refused_since or time.monotonic()) if refusal else None
                 if refusal and time.monotonic() - (refused_since or 0) > self.scheduling_timeout:
                     raise refusal
-                if self._is_granted(pod) and (failure := failures.stuck(pod)):
+                if self._is_granted(pod) and (failure := failures.crashed(pod) or failures.stuck(pod)):
                     raise failure
                 if time.monotonic() > deadline:
                     raise refusal or failures.too_slow(self.start_timeout, self.events)
-            return str(starting.result())
+            return starting.result()
         except ApiException as error:
             raise failures.not_created(error) from error
         except ClientError as error:
             raise StartFailed("Kubernetes is not answering. Please tell your admin.", str(error)) from error
         finally:
             starting.cancel()
+
+    async def _until_it_answers(self) -> str:
+        """If this were left to the Hub, it would go on waiting for a server that has crashed."""
+        url = str(await KubeSpawner.start(self))
+        try:
+            await wait_for_http_server(f"{url}{self.server.base_url}api", timeout=self.http_timeout)
+        except asyncio.TimeoutError:
+            raise StartFailed(
+                f"Your server did not answer within {self.http_timeout} s. Please tell your admin.",
+                f"Nothing answers at {url}. Check the pod's log, and the network policy between it and the Hub.",
+            ) from None
+        return url
 
     def _is_granted(self, pod: Any) -> bool:
         """An earlier pod of the same name may still be on its way out."""

@@ -1,7 +1,7 @@
 """Says why a start failed: to the user in plain words, and to the admin with the fix."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..core.errors import StartFailed
 from ..host.container import Launch
@@ -57,6 +57,10 @@ def _gpu_not_attached(said: str) -> StartFailed:
     )
 
 
+def stopped_while_starting(exit_code: int | None) -> str:
+    return "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
+
+
 def server_failed(
     holding: Holding, launch: Launch, what: str, exit_code: int | None, output: str
 ) -> StartFailed:
@@ -81,9 +85,11 @@ def server_failed(
             f"{image} needs python3 and {launch.command[0]} on its PATH. "
             "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile.",
         )
-    secrets = [
-        value for name, value in launch.environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)
-    ]
+    return with_last_output(what, output, launch.environment)
+
+
+def with_last_output(what: str, output: str, environment: Mapping[str, str]) -> StartFailed:
+    secrets = [value for name, value in environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)]
     output = _without(secrets, output)[-MAX_OUTPUT_CHARS:]
     return StartFailed(
         f"Your server {what}. " + (f"Its last output:\n{output}" if output else "It printed nothing.")

@@ -196,7 +196,7 @@ class Start:
                     )
 
     def _ended(self, holding: Holding, container_id: str, exit_code: int | None) -> StartFailed:
-        what = "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
+        what = failures.stopped_while_starting(exit_code)
         output = self.machine.podman.last_output(container_id)
         return failures.server_failed(holding, self.launch, what, exit_code, output)
 

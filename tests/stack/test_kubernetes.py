@@ -120,6 +120,11 @@ def test_the_user_sees_why_the_scheduler_or_the_kubelet_refuses(hub):
     assert "Kubernetes found no place" in hub.workspace(user)["message"]
 
 
+def test_a_crash_at_boot_shows_its_output_without_the_token(hub):
+    told = hub.start_fails(hub.add_user("crash"), whole(), "tiny")
+    assert "exit code 1. Its last output:\nNo module named 'broken'. The token was [hidden]" in told
+
+
 def test_without_hami_a_card_is_a_plain_gpu_and_nothing_is_shared(hub):
     node, user, key = hub.kube("GET", f"nodes/{NODE}"), hub.add_user(), "hami.io/node-nvidia-register"
 
