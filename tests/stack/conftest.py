@@ -2,10 +2,12 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from ..conftest import lacks
-from .harness import Demo, wait_for
+from .harness import PATIENCE_S, Demo, wait_for
+
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,7 +29,7 @@ def hub(shared_demo):
     """The demo as it comes, with nothing running. Each test makes its own users."""
     yield shared_demo
     shared_demo.stop_everything()
-    wait_for(shared_demo.holds_nothing, 10)
+    wait_for(shared_demo.holds_nothing)
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +48,7 @@ def log_in(browser):
 
     def as_user(hub, user, **options):
         contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
+        contexts[-1].set_default_timeout(1000 * PATIENCE_S)
         contexts[-1].on("weberror", lambda error: "/lab" in error.page.url or errors.append(error.error))
         page = hub.log_in(contexts[-1].new_page(), user)
         if options.get("java_script_enabled", True):

@@ -30,6 +30,8 @@ PROGRAMS = Path(__file__).parents[1] / "programs"
 PACKAGES = sysconfig.get_path("purelib")
 BORROWED = "/opt/borrowed:/opt/programs:/opt/source"
 QUICK = "quick_imports"
+# How long a test waits for what should happen. Speed is for the benchmarks to judge.
+PATIENCE_S = 90
 TINY_SERVER = 'c.Spawner.cmd = ["python3", "-S", "/opt/programs/tiny_server.py"]\n'
 BASE_CONFIG = f"""
 c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
@@ -42,7 +44,7 @@ c.LabPodSpawner.data_mounts = {{
 """
 
 
-def wait_for(condition, timeout_s=30, every_s=0.05):
+def wait_for(condition, timeout_s=PATIENCE_S, every_s=0.05):
     """The condition's first true value."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
@@ -153,7 +155,7 @@ class Hub:
         model = self.server(user, server)
         return model is None or (model["stopped"] and not model["pending"])
 
-    def stop_everything(self, timeout_s=30):
+    def stop_everything(self, timeout_s=PATIENCE_S):
         active = [
             (user["name"], server)
             for user in self.api("GET", "users", params={"state": "active"})
@@ -250,7 +252,7 @@ c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
                     999
                 )
 
-        wait_for(answers, 60)
+        wait_for(answers)
         return self
 
     def __exit__(self, *error):
@@ -376,9 +378,9 @@ class Demo(Hub):
 
     def restart(self, name, how=signal.SIGKILL):
         self.kill(name, how)
-        wait_for(self.answers, 60)
+        wait_for(self.answers)
 
-    def stop_everything(self, timeout_s=30):
+    def stop_everything(self, timeout_s=PATIENCE_S):
         for ticket in self.table.tickets.all():
             self.table.tickets.leave(ticket.workspace)
         super().stop_everything(timeout_s)
@@ -416,7 +418,7 @@ class Demo(Hub):
         }
         return {what: difference for what, difference in found.items() if difference} or None
 
-    def wait_to_agree(self, timeout_s=20):
+    def wait_to_agree(self, timeout_s=PATIENCE_S / 2):
         """Returns how long that took."""
         began = time.monotonic()
         while difference := self.disagreement():

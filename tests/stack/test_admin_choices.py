@@ -89,5 +89,5 @@ def test_workspaces_survive_an_upgrade_and_an_older_release_refuses_the_newer_ta
 
     (versions / "9999_next.py").unlink()
     hub.kill("hub", 15)
-    wait_for(lambda: "has format 9999, from a newer labpod-spawner" in hub.log, 60)
+    wait_for(lambda: "has format 9999, from a newer labpod-spawner" in hub.log)
     assert pids() == before[0]

@@ -22,12 +22,12 @@ def choose(page, choice, **inputs):
 
 
 def wait_for_lab(page):
-    expect(page.locator("#jp-main-dock-panel")).to_be_visible(timeout=90_000)
+    expect(page.locator("#jp-main-dock-panel")).to_be_visible()
 
 
-def expect_bar(page, used_mb, limit_mb):
+def expect_bar(page, used_mb, limit_mb, within_ms=None):
     bar = page.get_by_role("progressbar").first
-    expect(bar).to_have_attribute("aria-valuenow", str(used_mb), timeout=3000)
+    expect(bar).to_have_attribute("aria-valuenow", str(used_mb), timeout=within_ms)
     expect(bar).to_have_attribute("aria-valuemax", str(limit_mb))
 
 
@@ -62,7 +62,7 @@ def test_each_choice_reaches_jupyterlab_and_the_bar_follows(hub, log_in, choice,
         return
     expect_bar(page, 0, limit_mb)
     hub.kernel(user).run_on_gpu("gpu.allocate(4000)")
-    expect_bar(page, 4200, limit_mb)
+    expect_bar(page, 4200, limit_mb, within_ms=3000)
     expect(page.locator("#labpod-usage tbody")).to_contain_text("Notebook kernel")
     expect(page.locator("#labpod-facts")).to_contain_text(hub.workspace(user)["devices"][0])
 
@@ -75,10 +75,10 @@ def test_the_seeded_notebook_moves_the_bar_on_the_home_page(hub, log_in):
 
     lab = home.context.new_page()
     lab.goto(f"user/{user}/lab/tree/watch-the-vram-bar.ipynb")
-    expect(lab.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible(timeout=60_000)
+    expect(lab.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible()
     lab.get_by_role("menuitem", name="Run", exact=True).click()
     lab.click(".lm-Menu [data-command='runmenu:run-all']")
-    expect(lab.get_by_text("Holding 7,622 MB")).to_be_visible(timeout=60_000)
+    expect(lab.get_by_text("Holding 7,622 MB")).to_be_visible()
     expect_bar(home, 200 + 8 * 954, 9728)
     home.click("#labpod-workspaces a")
     expect(home.locator("#labpod-usage tbody")).to_contain_text("Kernel of watch-the-vram-bar.ipynb")

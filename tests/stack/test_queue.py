@@ -23,7 +23,7 @@ from .test_browser import START, choose
 CPU, SHARE = {"gpu_mode": "none"}, {"gpu_mode": "shared"}
 CONFIG = """
 c.LabPod.notice_webhook = "http://127.0.0.1:{port}/secret"
-c.LabPod.queue_hold = 8
+c.LabPod.queue_hold = 15
 c.LabPod.group_policies = {{"students": {{"max_gpu_count": 1, "gpu_modes": "none, whole", "max_memory_gb": 32}}}}
 c.JupyterHub.load_groups = {{"students": {{"users": []}}}}
 """

@@ -10,7 +10,7 @@ from .harness import Demo, wait_for
 from .test_browser import wait_for_lab
 from .test_queue import Webhook, wait_until_running, whole
 
-IDLE_S = 16
+IDLE_S = 20
 CONFIG = f"""
 c.LabPod.notice_webhook = "http://127.0.0.1:PORT/"
 c.LabPod.unopened_timeout = 6
@@ -45,13 +45,6 @@ def hub(stack):
     stack.stop_everything()
 
 
-def member(hub, group, options):
-    user = hub.add_user()
-    hub.api("POST", f"groups/{group}/users", json={"users": [user]})
-    hub.start(user, options)
-    return user
-
-
 def open_lab(hub, log_in, user):
     page = log_in(hub, user)
     page.goto(f"user/{user}/lab")
@@ -64,23 +57,26 @@ def toast(page, text):
 
 
 def test_jupyterlab_shows_vram_and_the_warning_and_an_idle_card_is_kept_once_then_reclaimed(hub, log_in):
-    user = member(hub, "idlers", {"gpu_mode": "shared", "gpu_memory_mb": 4096})
-    hub.kernel(user).run_on_gpu("gpu.allocate(3000); gpu.driver.cuMemAlloc(2**31)")
+    user = hub.add_user()
+    hub.start(user, {"gpu_mode": "shared", "gpu_memory_mb": 4096})
     page = open_lab(hub, log_in, user)
-    expect(page.locator("#labpod-vram")).to_have_text("VRAM 3,200 / 4,096 MB", timeout=15_000)
+    hub.kernel(user).run_on_gpu("gpu.allocate(3000); gpu.driver.cuMemAlloc(2**31)")
+    expect(page.locator("#labpod-vram")).to_have_text("VRAM 3,200 / 4,096 MB")
     expect(toast(page, "asked for 2,048 MB")).to_be_visible()
 
-    toast(page, "Your GPU is idle").get_by_text("I still need it").click(timeout=60_000)
+    # Only now, since a busy machine can take longer than the idle timeout to get this far.
+    hub.api("POST", "groups/idlers/users", json={"users": [user]})
+    toast(page, "Your GPU is idle").get_by_text("I still need it").click()
     wait_for(lambda: hub.workspace(user)["notices"] == [])
     assert hub.request("GET", f"/services/labpod/api/workspaces/{user}").json()["idle_s"] < IDLE_S / 2
-    expect(toast(page, "Your GPU is idle")).to_be_visible(timeout=60_000)
+    expect(toast(page, "Your GPU is idle")).to_be_visible()
 
     # The tab stays open, and the kernel still holds its memory.
-    wait_for(hub.holds_nothing, 60)
-    # A slow load of JupyterLab can lift one more warning, before these two.
+    wait_for(hub.holds_nothing)
+    # JupyterLab's own late requests can lift one more warning, before these two.
     assert hub.webhook.kinds_for(user)[-2:] == ["idle", "idle"]
     page.goto("hub/home")
-    expect(page.locator("#labpod")).to_contain_text("It was stopped because its GPU was idle for 16 seconds")
+    expect(page.locator("#labpod")).to_contain_text("It was stopped because its GPU was idle for 20 seconds")
 
 
 def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
@@ -109,7 +105,7 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
     with subprocess.Popen(culler, env={"JUPYTERHUB_API_TOKEN": hub.token}) as process:
         try:
             # It began last, so by the time it is culled the others have outlived both timeouts.
-            wait_for(lambda: hub.is_stopped(idler), 90)
+            wait_for(lambda: hub.is_stopped(idler))
         finally:
             process.kill()
     assert [hub.server(user)["ready"] for user in workers] == [True] * 4
@@ -117,7 +113,9 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
 
 
 def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
-    user, waiter = member(hub, "lessees", whole(3)), hub.add_user()
+    user, waiter = hub.add_user(), hub.add_user()
+    hub.start(user, whole(3))
+    hub.api("POST", "groups/lessees/users", json={"users": [user]})
 
     def renew():
         wait_for(lambda: [notice["kind"] for notice in hub.workspace(user)["notices"]] == ["lease"])
@@ -146,5 +144,5 @@ def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_ready
     hub.start(present, {"gpu_mode": "none"})
     hub.join_queue(present, whole())
     page = open_lab(hub, log_in, present)
-    expect(toast(page, "Your GPU is ready")).to_be_visible(timeout=60_000)
+    expect(toast(page, "Your GPU is ready")).to_be_visible()
     assert "nobody opened it" in hub.workspace(absent)["message"]

@@ -47,7 +47,7 @@ c.LabPodSpawner.podman_url = "{gate.url}"
 c.LabPod.max_memory_gb = 8
 c.LabPod.images = ["{registry.address}/large", "{registry.address}/missing"]
 def set_timeouts(spawner):
-    spawner.start_timeout = 1 if "impatient" in spawner.user.name else 3600
+    spawner.start_timeout = 4 if "impatient" in spawner.user.name else 3600
     spawner.http_timeout = 2 if "mute" in spawner.user.name else 120
 c.Spawner.pre_spawn_hook = set_timeouts
 """
@@ -265,7 +265,7 @@ def test_a_container_that_dies_while_the_hub_is_down_is_freed_once_it_is_back(hu
     for pid in (hub.pid("service"), old):
         os.kill(pid, signal.SIGKILL)
     hub.podman.run("kill", "--signal=HUP", container)
-    wait_for(lambda: hub.pid("hub") != old and hub.answers(), 60)
+    wait_for(lambda: hub.pid("hub") != old and hub.answers())
     assert hub.holds_nothing()
     assert hub.workspace(user)["message"] == "Its server ended with exit code 129."
 

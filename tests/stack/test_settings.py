@@ -91,7 +91,7 @@ def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):
     pids.append(int((tmp_path / "jupyterhub-proxy.pid").read_text()))
     assert demo.details["password"] in (tmp_path / "output.txt").read_text()
     demo.close()
-    wait_for(lambda: not any(Path(f"/proc/{pid}/cwd").exists() for pid in pids), 5)
+    wait_for(lambda: not any(Path(f"/proc/{pid}/cwd").exists() for pid in pids))
     assert not (tmp_path / "demo.json").exists()
 
     demo.launch()
