@@ -71,6 +71,8 @@ def not_created(error: Any) -> StartFailed:
 
 
 def why_it_ended(exit_code: int, pod: Any) -> str:
-    if pod is None:
+    if pod and (said := pod.get("status", {}).get("message")):
+        return str(said)
+    if pod is None or pod["metadata"].get("deletionTimestamp"):
         return "Its pod was deleted outside the Hub."
-    return str(pod.get("status", {}).get("message") or f"Its server ended with exit code {exit_code}.")
+    return f"Its server ended with exit code {exit_code}."

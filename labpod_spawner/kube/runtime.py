@@ -19,9 +19,9 @@ class ClusterRuntime(Runtime):
         super().__init__(cluster)
         self.cluster = cluster
 
-    async def release(self, holding: Holding, why: str | None = None) -> None:
+    async def release(self, holding: Holding) -> None:
         """A pod that lingers still counts against its node, as anyone's pod does."""
-        await self.run(lambda: self.cluster.table.advance(holding, LIVE_STATES, "released", message=why))
+        await self.run(lambda: self.cluster.table.advance(holding, LIVE_STATES, "released"))
 
     async def release_forgotten(self, holding: Holding) -> None:
         for pod in await self.run(self.cluster.our_pods):

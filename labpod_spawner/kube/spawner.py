@@ -221,8 +221,11 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
             pod, holding = self._pod(), await self._holding()
             exit_code: int | None = await KubeSpawner.poll(self)
             if holding and exit_code is not None:
-                why = failures.why_it_ended(exit_code, pod) if holding.state == "running" else None
-                await self._runtime.release(holding, why)
+                # KubeSpawner's poll stops a pod that has ended, so the grant may be released already.
+                if holding.state == "running" and not self._stop_pending:
+                    why = failures.why_it_ended(exit_code, pod)
+                    await self._runtime.run(self._runtime.cluster.table.tell, holding.workspace, why)
+                await self._runtime.release(holding)
             elif holding and holding.state != "running" and self._check_pending:
                 await self._mark_running(holding)  # The Hub died during its start.
         except (StartFailed, ApiException, ClientError, asyncio.TimeoutError) as error:
