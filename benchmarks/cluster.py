@@ -28,7 +28,7 @@ def declare(hub, nodes):
 
 
 def reads(hub):
-    """Of nodes and pods, as the apiserver itself counts them. The kubelet reads its own node by name."""
+    """Of nodes and pods, as the apiserver itself counts them."""
     counted = re.findall(
         r'^apiserver_request_total{.*resource="(?:nodes|pods)".*verb="LIST".*} (\d+)', hub.metrics(), re.M
     )

@@ -63,11 +63,15 @@ need_for_kubernetes() {
   [ -e /usr/lib/cni/bridge ] || missing+=(containernetworking-plugins)
 }
 
+# conda_into FOLDER WHY REQUIREMENT...
+conda_into() {
+  [ -e "$venv/$1" ] && return
+  announce "into $venv with micromamba: $2"
+  micromamba create --quiet --yes --prefix "$venv/$1" --channel conda-forge "${@:3}" >/dev/null
+}
+
 install_kubernetes() {
-  [ -e "$venv/kubernetes/bin/kubelet" ] && return
-  announce "into $venv with micromamba: Kubernetes 1.34, etcd and Prometheus"
-  micromamba create --quiet --yes --prefix "$venv/kubernetes" --channel conda-forge \
-    kubernetes-{server,node,client}=1.34 etcd prometheus >/dev/null
+  conda_into kubernetes "Kubernetes 1.34, etcd and Prometheus" kubernetes-{server,node,client}=1.34 etcd prometheus
 }
 
 install_system_packages() {

@@ -12,7 +12,7 @@ from labpod_spawner.simulator.machine import SimulatedMachine
 from .stack.harness import PROGRAMS
 
 pytest.register_assert_rewrite("tests.stack.cases")
-# It runs only when named: see the warning in docs/kubernetes.md.
+# Its kubelet is in User-mode Linux, which is too slow for every run. It runs when it is named.
 collect_ignore = ["stack/test_kubernetes.py"]
 
 settings.register_profile(

@@ -1,4 +1,4 @@
-# The least that the Hub needs, for a release in the namespace "labpod". It has not run on a cluster yet.
+# The least that the Hub needs, for a release in the namespace "labpod".
 # Zero to JupyterHub makes the account "hub", and a Role that includes this one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

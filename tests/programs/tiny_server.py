@@ -32,5 +32,7 @@ while True:
             client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
             if user.startswith("brief"):
                 os._exit(1)
+            if action == "quit":
+                os._exit(0)
         except (OSError, IndexError):
             continue

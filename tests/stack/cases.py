@@ -47,7 +47,7 @@ def assert_refused(hub, options, told):
     assert not (hub.server(user) or {}).get("user_options")
 
 
-class OptionsAndPolicy:
+class WrongRequests:
     @pytest.mark.parametrize(
         ("options", "told"),
         [
@@ -69,6 +69,8 @@ class OptionsAndPolicy:
     def test_a_wrong_request_is_refused_by_name_and_leaves_nothing(self, hub, options, told):
         assert_refused(hub, options, told)
 
+
+class OptionsAndPolicy:
     def test_sizes_and_typed_options_resolve_alike(self, hub):
         cases = [
             ({"size": " Light "}, ("mig", 9728, None, 1536)),

@@ -11,10 +11,10 @@ import requests
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 
-from .harness import BIN, PROGRAMS, QUICK, Demo, wait_for
+from .harness import PROGRAMS, QUICK, Demo, wait_for
 
 KUBERNETES = Path(sys.prefix, "kubernetes/bin")
-WITH_KUBELET = (BIN / "labpod-spawner",)
+WITH_KUBELET = (sys.executable, PROGRAMS / "kubelet_in_guest.py")
 WITHOUT_KUBELET = (sys.executable, PROGRAMS / "without_kubelet.py")
 BASE_CONFIG = f"""
 c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
@@ -25,7 +25,7 @@ c.KubeSpawner.mem_guarantee = "64M"
 
 
 class ClusterDemo(Demo):
-    def __init__(self, folder, host="lab", config="", command=WITH_KUBELET):
+    def __init__(self, folder, host="lab", config="", command=WITHOUT_KUBELET):
         super().__init__(folder, host, config, command, flags=["--kubernetes"], client=lambda url: None)
         access = json.loads(Path(self.details["kubeconfig"]).read_text())
         self._server, self._session = access["clusters"][0]["cluster"]["server"], requests.Session()
@@ -103,6 +103,15 @@ class ClusterDemo(Demo):
 
     def metrics(self):
         return self._session.get(f"{self._server}/metrics").text
+
+    def tidy(self):
+        """Undoes what a test did."""
+        self.stop_everything()
+        self.kube("DELETE", "namespaces/default/pods")
+        self.kube("DELETE", "nodes?labelSelector=nvidia.com/gpu.memory")
+        self.patch_node({"spec": {"unschedulable": None, "taints": None}})
+        wait_for(self.holds_nothing)
+        wait_for(lambda: {each["state"] for each in self.gpus()} == {"free", "mig"})
 
     def holds_nothing(self):
         return self.table.live() == [] and self.pods() == []

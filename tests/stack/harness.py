@@ -327,7 +327,11 @@ class Demo(Hub):
             self.process = subprocess.Popen(
                 self._command, stdout=file, stderr=file, cwd=self.folder, env=self._environment
             )
-        wait_for(lambda: ready.exists() or self.process.poll() is not None, 240)
+        try:
+            wait_for(lambda: ready.exists() or self.process.poll() is not None, 450)
+        except BaseException:
+            self.process.terminate()
+            raise
         assert ready.exists(), output.read_text()
         self.details = json.loads(ready.read_text())
         super().__init__(

@@ -13,14 +13,14 @@ from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 from ..conftest import lacks
 from . import cases
 from .cases import whole
-from .cluster import KUBERNETES, ClusterDemo
+from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN, wait_for
 from .test_browser import START, choose, wait_for_lab
 
 CONFIG = """
 c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
-c.LabPodKubeSpawner.scheduling_timeout = 2
 c.Spawner.poll_interval = 1
+c.LabPodKubeSpawner.http_timeout = 400
 c.LabPod.images = ["localhost/never-built"]
 """
 INSIDE = """
@@ -34,19 +34,14 @@ def cluster(tmp_path_factory):
     if not KUBERNETES.exists():
         lacks("Kubernetes, from conda-forge")
     folder = tmp_path_factory.mktemp("cluster")
-    with ClusterDemo(folder, cases.host_file(folder), cases.POLICY + CONFIG) as demo:
+    with ClusterDemo(folder, cases.host_file(folder), cases.POLICY + CONFIG, WITH_KUBELET) as demo:
         yield demo
 
 
 @pytest.fixture
 def hub(cluster):
     yield cluster
-    cluster.stop_everything(60)
-    cluster.kube("DELETE", "namespaces/default/pods")
-    cluster.kube("DELETE", "nodes?labelSelector=nvidia.com/gpu.memory")
-    cluster.patch_node({"spec": {"unschedulable": None, "taints": None}})
-    wait_for(cluster.holds_nothing)
-    wait_for(lambda: [each["state"] for each in cluster.gpus()] == ["free"] * 4 + ["mig"])
+    cluster.tidy()
 
 
 class TestOnKubernetes(cases.OptionsAndPolicy):
@@ -87,42 +82,25 @@ def test_each_mode_from_the_form_to_a_kernel(hub, log_in, mode, inputs, resource
         expect(page.locator(".labpod-figure").first).to_contain_text("Unknown of")
 
 
-def test_the_form_counts_strangers_pods_and_no_cordoned_or_unready_node(hub, log_in):
-    user = hub.add_user()
-    page = log_in(hub, user)
-    page.click("#start")
-    page.click("summary")
-
-    def shows(text):
-        expect(page.locator("#labpod-whole-now")).to_contain_text(text, timeout=15000)
-
-    shows("4 of 4 cards free")
-    hub.add_strangers_pod("share", NODE, {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 8000})
-    shows("3 of 4 cards free")
-    for name in ("one", "two"):
-        hub.declare_node(name, 2)
-        hub.add_strangers_pod(name, name, {"nvidia.com/gpu": 1})
-    hub.declare_node("unready", 8, ready=False)
-    shows("5 of 8 cards free")
-    hub.patch_node({"spec": {"unschedulable": True}})
-    shows("2 of 4 cards free")
-    assert "You asked for 2 whole GPUs and 1 is free on one node" in hub.start_fails(user, whole(2))
-    assert "default/share" in hub.request("GET", "/services/labpod/").text
-    assert "default/share" not in hub.request("GET", "/services/labpod/", hub.token_of(user)).text
-
-
-def test_the_user_sees_why_the_scheduler_or_the_kubelet_refuses(hub):
+def test_the_user_sees_why_the_kubelet_refuses(hub):
     user = hub.add_user()
     assert "ErrImageNeverPull" in hub.start_fails(user, {**whole(), "image": "localhost/never-built"})
-    wait_for(hub.holds_nothing)
-    hub.patch_node({"spec": {"taints": [{"key": "repairs", "effect": "NoSchedule"}]}})
-    assert "untolerated taint" in hub.start_fails(user, whole())
-    assert "Kubernetes found no place" in hub.workspace(user)["message"]
 
 
 def test_a_crash_at_boot_shows_its_output_without_the_token(hub):
     told = hub.start_fails(hub.add_user("crash"), whole(), "tiny")
     assert "exit code 1. Its last output:\nNo module named 'broken'. The token was [hidden]" in told
+
+
+def test_a_server_that_ends_by_itself_says_so_and_one_that_is_stopped_says_nothing(hub):
+    ended, stopped = hub.add_user(), hub.add_user()
+    for user in (ended, stopped):
+        hub.start(user, whole(), "tiny")
+    hub.request("GET", f"/user/{ended}/tiny/quit")
+    hub.stop(stopped, "tiny")
+    wait_for(lambda: hub.is_stopped(ended, "tiny") and hub.holds_nothing())
+    messages = [hub.workspace(user, "tiny")["message"] for user in (ended, stopped)]
+    assert messages == ["Its server ended with exit code 0.", None]
 
 
 def test_without_hami_a_card_is_a_plain_gpu_and_nothing_is_shared(hub):
@@ -162,27 +140,10 @@ def test_restarts_and_a_lost_table_lose_nothing_and_a_deleted_pod_frees_its_card
 
     hub.kube("DELETE", f"namespaces/{NAMESPACE}/pods/{hub.pod(other, 'tiny')['metadata']['name']}")
     wait_for(lambda: hub.server(waiter, "tiny")["ready"], 120)
-    assert hub.workspace(other, "tiny")["message"]
+    assert hub.workspace(other, "tiny")["message"] == "Its pod was deleted outside the Hub."
     command = [BIN / "labpod-spawner", "status", "--json", "--state-dir", hub.folder / "labpod-state"]
     status = json.loads(subprocess.check_output(command, env={"KUBECONFIG": hub.details["kubeconfig"]}))
     assert [each["state"] for each in status["gpus"]] == ["whole"] * 4 + ["mig"]
-
-
-def test_the_hubs_account_can_do_no_more_than_the_example_allows(hub):
-    def may(*what):
-        command = [
-            KUBERNETES / "kubectl",
-            f"--kubeconfig={hub.folder}/kubernetes/hub.kubeconfig",
-            "auth",
-            "can-i",
-        ]
-        return subprocess.run([*command, *what], capture_output=True).returncode == 0
-
-    assert [may("watch", "nodes"), may("get", "secrets"), may("delete", "pods", "-n", "default")] == [
-        True,
-        False,
-        False,
-    ]
 
 
 def test_the_bar_reads_hami_and_dcgm_from_prometheus_and_is_unknown_without_them(hub, tmp_path):

@@ -1,0 +1,94 @@
+"""On a real apiserver and scheduler, with the example's RBAC. There is no kubelet, so no pod runs."""
+
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from labpod_spawner.cli.demo.cluster.settings import NODE
+
+from ..conftest import lacks
+from . import cases
+from .cases import whole
+from .cluster import KUBERNETES, ClusterDemo
+from .harness import wait_for
+
+CONFIG = """
+c.LabPodKubeSpawner.scheduling_timeout = 2
+c.LabPodKubeSpawner.start_timeout = 15
+c.KubeSpawner.delete_grace_period = 0
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if not KUBERNETES.exists():
+        lacks("Kubernetes, from conda-forge")
+    folder = tmp_path_factory.mktemp("cluster")
+    with ClusterDemo(folder, cases.host_file(folder), cases.POLICY + CONFIG) as demo:
+        yield demo
+
+
+@pytest.fixture
+def hub(cluster):
+    yield cluster
+    cluster.tidy()
+
+
+class TestOnKubernetes(cases.WrongRequests):
+    pass
+
+
+def test_the_user_sees_why_the_scheduler_refuses(hub):
+    user = hub.add_user()
+    hub.patch_node({"spec": {"taints": [{"key": "repairs", "effect": "NoSchedule"}]}})
+    assert "untolerated taint" in hub.start_fails(user, whole())
+    assert "Kubernetes found no place" in hub.workspace(user)["message"]
+
+
+def test_a_pod_that_never_runs_is_explained_and_gives_its_cards_back(hub):
+    told = hub.start_fails(hub.add_user(), whole(2))
+    assert "did not start your workspace within 15 s" in told
+    assert "It last said: Successfully assigned" in told
+    wait_for(hub.holds_nothing)
+
+
+def test_the_form_counts_strangers_pods_and_no_cordoned_or_unready_node(hub, log_in):
+    user = hub.add_user()
+    page = log_in(hub, user)
+    page.click("#start")
+    page.click("summary")
+
+    def shows(text):
+        expect(page.locator("#labpod-whole-now")).to_contain_text(text)
+
+    shows("4 of 4 cards free")
+    hub.add_strangers_pod("share", NODE, {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 8000})
+    shows("3 of 4 cards free")
+    for name in ("one", "two"):
+        hub.declare_node(name, 2)
+        hub.add_strangers_pod(name, name, {"nvidia.com/gpu": 1})
+    hub.declare_node("unready", 8, ready=False)
+    shows("5 of 8 cards free")
+    hub.patch_node({"spec": {"unschedulable": True}})
+    shows("2 of 4 cards free")
+    assert "You asked for 2 whole GPUs and 1 is free on one node" in hub.start_fails(user, whole(2))
+    assert "default/share" in hub.request("GET", "/services/labpod/").text
+    assert "default/share" not in hub.request("GET", "/services/labpod/", hub.token_of(user)).text
+
+
+def test_the_hubs_account_can_do_no_more_than_the_example_allows(hub):
+    def may(*what):
+        command = [
+            KUBERNETES / "kubectl",
+            f"--kubeconfig={hub.folder}/kubernetes/hub.kubeconfig",
+            "auth",
+            "can-i",
+        ]
+        return subprocess.run([*command, *what], capture_output=True).returncode == 0
+
+    assert [may("watch", "nodes"), may("get", "secrets"), may("delete", "pods", "-n", "default")] == [
+        True,
+        False,
+        False,
+    ]
