@@ -1,4 +1,4 @@
-"""How nodes and pods become cards, and a grant a pod. tests/stack/test_kubernetes.py has a real cluster."""
+"""How nodes and pods become cards, and a grant a pod. The tests in tests/stack have a real cluster."""
 
 import json
 from pathlib import Path
