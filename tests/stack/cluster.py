@@ -105,13 +105,13 @@ class ClusterDemo(Demo):
         return self._session.get(f"{self._server}/metrics").text
 
     def tidy(self):
-        """Undoes what a test did."""
+        """Undoes what a test did on the machine of `cases.HOST`."""
         self.stop_everything()
         self.kube("DELETE", "namespaces/default/pods")
         self.kube("DELETE", "nodes?labelSelector=nvidia.com/gpu.memory")
         self.patch_node({"spec": {"unschedulable": None, "taints": None}})
         wait_for(self.holds_nothing)
-        wait_for(lambda: {each["state"] for each in self.gpus()} == {"free", "mig"})
+        wait_for(lambda: [each["state"] for each in self.gpus()] == ["free"] * 4 + ["mig"])
 
     def holds_nothing(self):
         return self.table.live() == [] and self.pods() == []

@@ -5,6 +5,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ..conftest import lacks
+from . import cases
+from .cluster import KUBERNETES, ClusterDemo
 from .harness import PATIENCE_S, Demo, wait_for
 
 expect.set_options(timeout=1000 * PATIENCE_S)
@@ -30,6 +32,16 @@ def hub(shared_demo):
     yield shared_demo
     shared_demo.stop_everything()
     wait_for(shared_demo.holds_nothing)
+
+
+@pytest.fixture(scope="module")
+def cluster(request, tmp_path_factory):
+    """The demo on Kubernetes, started by the test module's `COMMAND` with its `CONFIG`."""
+    if not KUBERNETES.exists():
+        lacks("Kubernetes, from conda-forge")
+    folder, config = tmp_path_factory.mktemp("cluster"), cases.POLICY + request.module.CONFIG
+    with ClusterDemo(folder, cases.host_file(folder), config, request.module.COMMAND) as demo:
+        yield demo
 
 
 @pytest.fixture(scope="module")

@@ -7,26 +7,17 @@ from playwright.sync_api import expect
 
 from labpod_spawner.cli.demo.cluster.settings import NODE
 
-from ..conftest import lacks
 from . import cases
 from .cases import whole
-from .cluster import KUBERNETES, ClusterDemo
+from .cluster import KUBERNETES, WITHOUT_KUBELET
 from .harness import wait_for
 
+COMMAND = WITHOUT_KUBELET
 CONFIG = """
 c.LabPodKubeSpawner.scheduling_timeout = 2
 c.LabPodKubeSpawner.start_timeout = 15
 c.KubeSpawner.delete_grace_period = 0
 """
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    if not KUBERNETES.exists():
-        lacks("Kubernetes, from conda-forge")
-    folder = tmp_path_factory.mktemp("cluster")
-    with ClusterDemo(folder, cases.host_file(folder), cases.POLICY + CONFIG) as demo:
-        yield demo
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ from playwright.sync_api import expect
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 
-from ..conftest import lacks
 from . import cases
 from .cases import whole
-from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
+from .cluster import KUBERNETES, WITH_KUBELET
 from .harness import BIN, wait_for
 from .test_browser import START, choose, wait_for_lab
 
+COMMAND = WITH_KUBELET
 CONFIG = """
 c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
 c.Spawner.poll_interval = 1
@@ -27,15 +27,6 @@ INSIDE = """
 import os, shutil
 print(shutil.disk_usage("/dev/shm").total // 2**20, os.environ.get("NVIDIA_VISIBLE_DEVICES"))
 """
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    if not KUBERNETES.exists():
-        lacks("Kubernetes, from conda-forge")
-    folder = tmp_path_factory.mktemp("cluster")
-    with ClusterDemo(folder, cases.host_file(folder), cases.POLICY + CONFIG, WITH_KUBELET) as demo:
-        yield demo
 
 
 @pytest.fixture

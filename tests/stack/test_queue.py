@@ -124,9 +124,8 @@ def test_a_cpu_workspace_keeps_its_place_and_restarts_only_when_asked(hub, log_i
     assert wait_until_running(hub, user)["queue_position"] == 1
     container = hub.container(user)
     hub.join_queue(behind, whole())
-    page.wait_for_url(
-        f"**/user/{user}/*"
-    )  # Until then, the Hub's own redirect would interrupt the next line.
+    # The Hub's own redirect would interrupt an earlier visit.
+    page.wait_for_url(f"**/user/{user}/*")
     page.goto(f"services/labpod/workspaces/{user}")
 
     hub.stop(holder)
