@@ -17,9 +17,9 @@ CARDS = 8
 
 
 def declare(hub, nodes):
-    """Ten pods on each, of which up to seven hold a card."""
+    """Ten pods on each, of which up to seven hold a card. Every other node has HAMi."""
     for number in range(nodes):
-        hub.declare_node(f"node-{number}", CARDS)
+        hub.declare_node(f"node-{number}", CARDS, with_hami=number % 2 == 1)
         for index in range(10):
             limits = {"nvidia.com/gpu": 1} if index < number % CARDS else {"cpu": "1"}
             hub.add_strangers_pod(f"pod-{number}-{index}", f"node-{number}", limits)
@@ -55,7 +55,7 @@ def compare(small, large):
         time.sleep(1.5)
         return view(hub)
 
-    rounds = [[view_after_a_change(hub, number) for hub in sessions] for number in range(9)]
+    rounds = [[view_after_a_change(hub, number) for hub in sessions] for number in range(21)]
     yield report_growth("The first view after a change", rounds)
 
 

@@ -1,10 +1,13 @@
 """How nodes and pods become cards, and a grant a pod. The tests in tests/stack have a real cluster."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from kubespawner.objects import make_pod
 from traitlets import TraitError
 from traitlets.config import Config
@@ -18,7 +21,7 @@ from labpod_spawner.core.request import MODES, Request
 from labpod_spawner.kube.manifest import fit_pod, target_for
 from labpod_spawner.kube.metrics import Usage
 from labpod_spawner.kube.objects import quantity, read_node, read_pod
-from labpod_spawner.kube.seating import seat_all
+from labpod_spawner.kube.seating import Seating
 from labpod_spawner.lifecycle.line import Line
 from labpod_spawner.store.records import Account, Holding, Ticket, Workspace
 
@@ -48,7 +51,9 @@ def pod(name, on, annotations=(), phase="Running", **limits):
 
 
 def line(nodes, pods=(), live=(), tickets=()):
-    inventory, seated = seat_all({each.name: each for each in nodes}, filter(None, pods), live, Usage())
+    inventory, seated = Seating().seat_all(
+        {each.name: each for each in nodes}, filter(None, pods), live, Usage()
+    )
     return Line(Policy(gpu_modes=MODES), Defaults("image", 0), inventory, seated, tickets)
 
 
@@ -102,6 +107,30 @@ def test_strangers_shares_take_memory_cores_and_slots():
     assert pool.share_room(pool.cards[0]) == (10000, 40)
     pool = line(nodes, [*pods, pod("z", "n", gpu=1, gpumem=1)]).as_it_is()
     assert pool.share_room(pool.cards[0]) == (0, 0)
+
+
+@st.composite
+def clusters(draw):
+    """Nodes, pods and grants. A grant's pod may be missing, or on another node than was meant."""
+    nodes = [node("a", draw(st.integers(1, 2))), node("b", 2), node("h", 3, json.dumps([CARD]))]
+    live, pods, on = [], [], st.sampled_from(["a", "b", "h", "gone", None])
+    for name in draw(st.lists(st.sampled_from(["whole", "shared"]), unique=True)):
+        live.append(
+            replace(granted(nodes, gpu_mode=name)[0], id=name, workspace=workspace(len(live)))
+        )
+        pods.append(pod(name, draw(on), {"labpod.grant": name}, gpu=1, gpumem=6000))
+    pods += [
+        pod(f"other-{n}", where, gpu=1, gpumem=9000) for n, where in enumerate(draw(st.lists(on, max_size=3)))
+    ]
+    return {each.name: each for each in nodes}, pods, live, Usage()
+
+
+@settings(max_examples=25)
+@given(st.lists(clusters(), min_size=2, max_size=4))
+def test_seating_does_not_depend_on_what_was_seated_before(states):
+    seating = Seating()
+    for state in (*states, states[-1]):
+        assert seating.seat_all(*state) == Seating().seat_all(*state)
 
 
 def test_a_grant_counts_once_and_where_the_scheduler_put_it():

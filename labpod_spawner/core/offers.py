@@ -10,7 +10,7 @@ from .placement import (
     capped,
     largest_share,
     left_of,
-    most_of_one_model,
+    most_together,
     profiles,
     roomiest,
     shares_that_fit,
@@ -88,12 +88,12 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
     if one := outcome(Request(gpu_mode="whole")):
         cards, cap = pool.whole_cards(), pool.policy.max_gpu_count
         held = sum(len(grant.cards) for grant in pool.mine("whole"))
-        free = sum(map(pool.is_free, cards))
+        free = sum(map(len, pool.free_groups()))
         whole = WholeOffer(
             one,
             free,
             sum(card.healthy for card in cards),
-            capped(most_of_one_model(cards), cap),
+            capped(most_together(pool.whole_groups()), cap),
             left_of(cap, held),
         )
     if default := outcome(Request(gpu_mode="shared")):
@@ -130,15 +130,17 @@ def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None
 def _free_like(grant: Grant, pool: Pool) -> int:
     """How many grants like this one the machine has room for."""
     if grant.mode == "whole":
-        return sum(map(pool.is_free, pool.whole_cards(grant.model)))
+        return sum(map(len, pool.free_groups(grant.model)))
     if grant.mode == "mig":
         return sum(
             piece.profile == grant.mig_profile and pool.slice_is_free(card, piece)
             for card, piece in pool.slices()
         )
     if grant.vram_limit_mb and grant.compute_percent:
-        cards = pool.shareable_cards(grant.model)
-        return sum(shares_that_fit(pool, card, grant.vram_limit_mb, grant.compute_percent) for card in cards)
+        return sum(
+            len(alike) * shares_that_fit(pool, alike[0], grant.vram_limit_mb, grant.compute_percent)
+            for alike in pool.alike_for_shares(grant.model)
+        )
     return 1
 
 

@@ -16,7 +16,7 @@ from .wording import counted, free_now, listed, mb, quoted
 def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: bool = True) -> Grant:
     asked = f"You asked for {counted(count, 'whole GPU')}"
     cards, cap = pool.whole_cards(model), pool.policy.max_gpu_count
-    most, clustered = most_of_one_model(cards), any(card.node for card in cards)
+    most, clustered = most_together(pool.whole_groups(model)), any(card.node for card in cards)
     if cap is not None and count > cap and cap <= most:
         raise Refused(f"{asked}, and your limit is {cap}. Choose a gpu_count within it.")
     if count > most:
@@ -29,11 +29,11 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
     if cap is not None and held + count > cap:
         raise Busy(f"{asked}, and you already hold {held} of your limit of {cap}.", own_limit=True)
 
-    free = [card for card in cards if pool.is_free(card)]
-    groups = [group for group in by_model(free) if len(group) >= count]
+    free = pool.free_groups(model)
+    groups = [group for group in free if len(group) >= count]
     if not groups:
-        now, together = most_of_one_model(free), " on one node" if clustered else " of one model"
-        reason = f"{asked} and {free_now(now)}{together if now < len(free) else ''}."
+        now, together = most_together(free), " on one node" if clustered else " of one model"
+        reason = f"{asked} and {free_now(now)}{together if len(free) > 1 else ''}."
         raise Busy(reason, f"take {now} now") if now else Busy(reason)
     sign = -1 if largest else 1
     # Among nodes, the one with the least to spare.
@@ -52,16 +52,8 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
     )
 
 
-def most_of_one_model(cards: Sequence[Card]) -> int:
-    return max(map(len, by_model(cards)), default=0)
-
-
-def by_model(cards: Sequence[Card]) -> list[list[Card]]:
-    """Those that one workspace could have together."""
-    groups: dict[tuple[str, str], list[Card]] = {}
-    for card in cards:
-        groups.setdefault((card.name, card.node), []).append(card)
-    return list(groups.values())
+def most_together(groups: Sequence[Sequence[Card]]) -> int:
+    return max(map(len, groups), default=0)
 
 
 def _best_linked(free: list[Card], count: int) -> list[Card]:
@@ -92,7 +84,7 @@ def take_share(
     model: str | None = None,
 ) -> Grant:
     """A share of `memory_mb` and `percent`. `fraction` of the card stands in for either."""
-    cards, policy = pool.shareable_cards(model), pool.policy
+    cards, policy = _each_kind(pool, model), pool.policy
     if not cards:
         raise Refused("No card on this machine can be shared. Choose another gpu_mode.")
     most_mb, most_percent = largest_share(pool, model)
@@ -150,6 +142,10 @@ def take_share(
     )
 
 
+def _each_kind(pool: Pool, model: str | None) -> list[Card]:
+    return [alike[0] for alike in pool.alike_for_shares(model)]
+
+
 def _fraction_mb(card: Card, fraction: float, most_mb: int) -> int:
     return max(MIN_SHARE_MB, min(part_of(card.usable_mb, fraction), most_mb))
 
@@ -161,7 +157,7 @@ def shares_that_fit(pool: Pool, card: Card, memory_mb: int, percent: int) -> int
 
 def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:
     """The most VRAM in MB and compute percent that this user could ever get in one share."""
-    card_mb = max((card.usable_mb for card in pool.shareable_cards(model)), default=0)
+    card_mb = max((card.usable_mb for card in _each_kind(pool, model)), default=0)
     return (
         capped(card_mb, pool.policy.max_gpu_memory_mb),
         capped(min(100, pool.card_percent), pool.policy.max_compute_percent),
@@ -182,7 +178,7 @@ def roomiest(pool: Pool, model: str | None = None) -> tuple[int, int]:
     left_mb, left_percent = _share_allowance(pool)
     rooms = [
         (capped(room_mb, left_mb), capped(min(100, room_percent), left_percent))
-        for room_mb, room_percent in map(pool.share_room, pool.shareable_cards(model))
+        for room_mb, room_percent in map(pool.share_room, _each_kind(pool, model))
     ]
     return max((room for room in rooms if room[0] >= MIN_SHARE_MB and room[1]), default=(0, 0))
 

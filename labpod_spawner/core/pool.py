@@ -3,11 +3,11 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, wraps
+from typing import Any, Literal, TypeVar
 
 from .errors import Refused
 from .grant import Grant, Limits
@@ -17,6 +17,20 @@ from .request import MIN_SHARE_MB, Mode
 from .wording import listed, quoted
 
 CardState = Literal["free", "whole", "shared", "mig", "excluded", "unavailable"]
+T = TypeVar("T")
+
+
+def _once_for_each_model(method: Callable[["Pool", str | None], T]) -> Callable[..., T]:
+    """One form asks the same of a pool many times, and a cluster has thousands of cards."""
+
+    @wraps(method)
+    def remembered(pool: "Pool", model: str | None = None) -> T:
+        if (method, model) not in pool._answers:
+            pool._answers[method, model] = method(pool, model)
+        answer: T = pool._answers[method, model]
+        return answer
+
+    return remembered
 
 
 @dataclass(frozen=True)
@@ -41,7 +55,9 @@ class Pool:
         self.all_limits: Sequence[Limits] = ()
         self.my_limits: Sequence[Limits] = ()
         self._earmarked: set[str] = set()
-        self.cards = [card for card in inventory.cards if not policy.excludes(card)]
+        self._answers: dict[object, Any] = {}
+        self._rooms: dict[str, tuple[int, int, int]] = {}
+        self.cards = [card for card in inventory.cards if not (policy.exclude_gpus and policy.excludes(card))]
         self._tenants: dict[str, list[Grant]] = defaultdict(list)
         for grant in held:
             for uuid in grant.cards:
@@ -114,9 +130,15 @@ class Pool:
         largest_mb = max((card.memory_mb or 0 for card in self.cards if not card.node), default=0)
         return [card for card in self.cards if card.memory_mb is None or card.memory_mb * 4 >= largest_mb]
 
+    @_once_for_each_model
     def whole_cards(self, model: str | None = None) -> list[Card]:
         return [card for card in self._of_model(model) if not card.mig]
 
+    @_once_for_each_model
+    def whole_groups(self, model: str | None = None) -> list[list[Card]]:
+        return by_model(self.whole_cards(model))
+
+    @_once_for_each_model
     def shareable_cards(self, model: str | None = None) -> list[Card]:
         return [
             card
@@ -124,6 +146,7 @@ class Pool:
             if card.most_tenants != 0 and card.usable_mb >= MIN_SHARE_MB
         ]
 
+    @_once_for_each_model
     def slices(self, model: str | None = None) -> list[tuple[Card, Slice]]:
         """Smallest first."""
         found = [
@@ -135,7 +158,7 @@ class Pool:
         ]
         return sorted(found, key=lambda pair: (pair[1].memory_mb, pair[1].profile))
 
-    @property
+    @cached_property
     def card_percent(self) -> int:
         """What the compute shares on one card may add up to."""
         return part_of(100, self.policy.compute_overcommit)
@@ -143,7 +166,30 @@ class Pool:
     # What can be granted now
 
     def is_free(self, card: Card) -> bool:
-        return card.healthy and not self._tenants[card.uuid] and not computes_outside(card)
+        return (
+            card.healthy
+            and not self._tenants.get(card.uuid)
+            and not (card.processes and computes_outside(card))
+        )
+
+    @_once_for_each_model
+    def free_groups(self, model: str | None = None) -> list[list[Card]]:
+        return by_model([card for card in self.whole_cards(model) if card.uuid in self._free])
+
+    @cached_property
+    def _free(self) -> set[str]:
+        return {card.uuid for card in self.cards if self.is_free(card)}
+
+    @_once_for_each_model
+    def alike_for_shares(self, model: str | None = None) -> list[list[Card]]:
+        """Shareable cards, in groups whose first card can speak for the others."""
+        groups: dict[object, list[Card]] = {}
+        for card in self.shareable_cards(model):
+            kind: object = card.name, card.usable_mb, card.most_tenants, card.healthy
+            if card.processes or self._tenants.get(card.uuid):
+                kind = kind, self.is_shared(card), *self._room_on(card)
+            groups.setdefault(kind, []).append(card)
+        return list(groups.values())
 
     def is_shared(self, card: Card) -> bool:
         return any(grant.mode == "shared" for grant in self._tenants[card.uuid])
@@ -156,18 +202,21 @@ class Pool:
 
     def share_room(self, card: Card) -> tuple[int, int]:
         """The VRAM in MB and the compute percent that new shares may still take."""
-        tenants = self._tenants[card.uuid]
-        if (
-            not card.healthy
-            or any(grant.mode != "shared" for grant in tenants)
-            or self.places_left(card) <= 0
-        ):
-            return 0, 0
-        outside = outside_processes(card)
-        taken_mb = self.granted_mb(card) + sum(process.used_mb or 0 for process in outside)
-        taken_percent = sum(grant.compute_percent or 0 for grant in tenants)
-        taken_percent += sum(process.reserved_percent for process in outside)
-        return max(0, card.usable_mb - taken_mb), max(0, self.card_percent - taken_percent)
+        return self._room_on(card)[:2]
+
+    def _room_on(self, card: Card) -> tuple[int, int, int]:
+        """In MB, percent and places."""
+        if (room := self._rooms.get(card.uuid)) is None:
+            room_mb, percent, places = card.usable_mb, self.card_percent, self.places_left(card)
+            for grant in self._tenants[card.uuid]:
+                room_mb -= (grant.vram_limit_mb or 0) // len(grant.cards)
+                percent -= grant.compute_percent or 0
+                places *= grant.mode == "shared"
+            for process in outside_processes(card):
+                room_mb, percent = room_mb - (process.used_mb or 0), percent - process.reserved_percent
+            room = (max(0, room_mb), max(0, percent), places) if card.healthy and places > 0 else (0, 0, 0)
+            self._rooms[card.uuid] = room
+        return room
 
     def places_left(self, card: Card) -> int:
         if card.most_tenants is None:
@@ -188,6 +237,14 @@ class Pool:
         if card.mig:
             return "mig"
         return "free" if self.is_free(card) else "unavailable"
+
+
+def by_model(cards: Sequence[Card]) -> list[list[Card]]:
+    """Those that one workspace could have together."""
+    groups: dict[tuple[str, str], list[Card]] = defaultdict(list)
+    for card in cards:
+        groups[card.name, card.node].append(card)
+    return list(groups.values())
 
 
 def part_of(amount: int, fraction: float) -> int:

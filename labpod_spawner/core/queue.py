@@ -13,9 +13,8 @@ from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
 from .inventory import Card, Inventory
 from .picker import pick
-from .placement import by_model
 from .policy import Policy
-from .pool import Held, Pool, computes_outside
+from .pool import Held, Pool, by_model, computes_outside
 from .request import Request
 
 

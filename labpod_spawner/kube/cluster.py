@@ -16,7 +16,7 @@ from ..lifecycle.venue import Venue
 from ..store.records import Holding, Placed, Ticket
 from .metrics import Usage
 from .objects import Pod
-from .seating import seat_all
+from .seating import Seating
 from .watch import State, Watch
 
 
@@ -30,6 +30,7 @@ class Cluster(Venue):
         self.namespace = settings.namespace
         self.watch = Watch(settings.connection, settings.node_selector)
         self.usage = Usage()
+        self._seating = Seating()
 
     def survey(self, live: Sequence[Holding], to_start: Request | None = None) -> tuple[State, Usage]:
         return self.watch.state(), self.usage
@@ -38,7 +39,7 @@ class Cluster(Venue):
         self, survey: tuple[State, Usage], live: Sequence[Holding], tickets: Sequence[Ticket]
     ) -> Line:
         state, usage = survey
-        inventory, seated = seat_all(state.nodes, state.pods.values(), live, usage)
+        inventory, seated = self._seating.seat_all(state.nodes, state.pods.values(), live, usage)
         return Line(self.policy, self.defaults, inventory, seated, tickets)
 
     def our_pods(self) -> list[Pod]:

@@ -7,6 +7,8 @@ its pod's node. Which card of that node is a guess unless HAMi has said, but how
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 
 from ..core.grant import Grant
 from ..core.inventory import Card, Inventory, Process
@@ -15,34 +17,146 @@ from ..store.records import Holding
 from .metrics import Usage
 from .objects import Ask, Node, Pod, Seat
 
+# A pod, and if it is one of our grants, the devices that were meant for it.
+_Guest = tuple[Pod, tuple[str, ...] | None]
+_Taken = Mapping[str, Sequence[Seat]]
 
-class _Seating:
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self._nodes = nodes
-        self.taken: dict[str, list[Seat]] = defaultdict(list)
 
-    def take(self, seats: Sequence[Seat]) -> Sequence[Seat]:
-        for seat in seats:
-            self.taken[seat.uuid].append(seat)
-        return seats
+class _SeatedNode:
+    """One node with the pods that are bound to it. It does not change."""
 
-    def find(self, ask: Ask, node: str | None, preferred: Sequence[str] = ()) -> list[Seat]:
-        """As many as there is room for, the fullest cards first."""
-        cards = self._nodes[node].cards if node and node in self._nodes else ()
-        if ask.profile:
-            slices = (piece for card in cards for piece in card.slices if piece.profile == ask.profile)
-            seats = [Seat(piece.uuid, piece.memory_mb, 100) for piece in slices if not self.taken[piece.uuid]]
-        else:
-            seats = [seat for card in cards if not card.mig and (seat := self._seat_on(card, ask))]
-        seats.sort(key=lambda seat: (seat.uuid not in preferred, -len(self.taken[seat.uuid])))
-        return seats[: ask.devices]
+    def __init__(self, cards: Sequence[Card], guests: Sequence[_Guest]) -> None:
+        self.cards, self.guests = cards, guests
+        self.taken: dict[str, list[Seat]] = {}
+        self.ours: dict[str, tuple[Pod, Sequence[Seat]]] = {}
+        self.strangers: dict[str, list[Process]] = {}
+        # What is known goes before what is guessed.
+        for pod, meant in sorted(guests, key=lambda it: (not it[0].seats, it[1] is None, it[0].name)):
+            seats = _take(self.taken, pod.seats) or [
+                seat
+                for ask in pod.asks
+                for seat in _take(self.taken, _find(cards, self.taken, ask, meant or ()))
+            ]
+            if meant is not None:
+                self.ours[pod.labels[labels.GRANT]] = pod, seats
+                continue
+            for uuid, memory_mb, cores in seats:
+                name = f"Pod {pod.namespace}/{pod.name}"
+                stranger = Process(0, memory_mb or None, name=name, reserved_percent=cores)
+                self.strangers.setdefault(uuid, []).append(stranger)
 
-    def _seat_on(self, card: Card, ask: Ask) -> Seat | None:
-        there, total_mb = self.taken[card.uuid], card.memory_mb or 0
-        if not card.most_tenants:
-            return None if there else Seat(card.uuid, total_mb, 100)
-        seat = Seat(card.uuid, ask.memory_mb or total_mb * ask.memory_percent // 100, ask.cores)
-        return seat if sum(each.memory_mb for each in there) + seat.memory_mb <= total_mb else None
+    @cached_property
+    def with_strangers(self) -> list[Card]:
+        return [_occupied(card, self.strangers) for card in self.cards]
+
+    def with_everyone(self, ours: Mapping[str, list[Process]]) -> list[Card]:
+        everyone = {
+            uuid: [*self.strangers.get(uuid, ()), *ours.get(uuid, ())] for uuid in {*self.strangers, *ours}
+        }
+        return [
+            card if ours.keys().isdisjoint(_uuids(card)) else _occupied(bare, everyone)
+            for bare, card in zip(self.cards, self.with_strangers, strict=True)
+        ]
+
+
+class Seating:
+    """A change is to one node or pod at a time, so it keeps the other nodes as they were last seated."""
+
+    def __init__(self) -> None:
+        self._last: Mapping[str, _SeatedNode] = {}
+
+    def seat_all(
+        self, nodes: Mapping[str, Node], pods: Iterable[Pod], live: Sequence[Holding], usage: Usage
+    ) -> tuple[Inventory, list[Holding]]:
+        """The cards, with other people's pods as outside processes, and the grants as they are really placed."""
+        grants = {holding.id: holding.grant for holding in live if holding.grant.devices}
+        cards = {card.uuid: card for node in nodes.values() for card in node.cards}
+        cards |= {piece.uuid: card for card in cards.values() for piece in card.slices}
+        seated = self._seat_bound(nodes, pods, grants, cards)
+        bound = {grant_id: found for node in seated.values() for grant_id, found in node.ours.items()}
+        taken = {uuid: seats for node in seated.values() for uuid, seats in node.taken.items()}
+
+        processes: dict[str, dict[str, list[Process]]] = defaultdict(lambda: defaultdict(list))
+        for grant_id, grant in grants.items():
+            pod, seats = bound.get(grant_id) or (None, _take(taken, _expected(taken, grant, cards, nodes)))
+            uuids = tuple(seat.uuid for seat in seats if seat.uuid in cards)
+            if len(uuids) == len(grant.devices) and uuids != grant.devices:
+                grant = grants[grant_id] = replace(
+                    grant, devices=uuids, cards=tuple(cards[each].uuid for each in uuids)
+                )
+            for uuid, (used_mb, busy) in zip(
+                grant.devices, usage.of(pod.name if pod else "", grant), strict=True
+            ):
+                if uuid in cards:
+                    total = Process(
+                        0, used_mb, name="All of its processes", grant_id=grant_id, busy_percent=busy
+                    )
+                    processes[cards[uuid].node][uuid].append(total)
+
+        occupied: list[Card] = []
+        for name in sorted(nodes):
+            node = seated[name]
+            occupied += node.with_everyone(processes[name]) if name in processes else node.with_strangers
+        return Inventory(
+            tuple(occupied), host_memory_mb=sum(node.memory_mb for node in nodes.values()) or None
+        ), [
+            replace(each, grant=grants[each.id])
+            if grants.get(each.id, each.grant) is not each.grant
+            else each
+            for each in live
+        ]
+
+    def _seat_bound(
+        self,
+        nodes: Mapping[str, Node],
+        pods: Iterable[Pod],
+        grants: Mapping[str, Grant],
+        cards: Mapping[str, Card],
+    ) -> Mapping[str, _SeatedNode]:
+        guests: dict[str, list[_Guest]] = {name: [] for name in nodes}
+        for pod in pods:
+            if pod.node or pod.seats:
+                # HAMi records the cards just before it binds the pod.
+                name = pod.node or next(
+                    (cards[seat.uuid].node for seat in pod.seats if seat.uuid in cards), ""
+                )
+                grant = grants.get(pod.labels.get(labels.GRANT, ""))
+                guests.setdefault(name, []).append((pod, grant.devices if grant else None))
+        seated = {}
+        for name, there in guests.items():
+            last, its_cards = self._last.get(name), nodes[name].cards if name in nodes else ()
+            is_unchanged = last and (last.cards, last.guests) == (its_cards, there)
+            seated[name] = last if last and is_unchanged else _SeatedNode(its_cards, there)
+        self._last = seated
+        return seated
+
+
+def _take(taken: dict[str, list[Seat]], seats: Sequence[Seat]) -> Sequence[Seat]:
+    """Each list is replaced, since a `_SeatedNode` may own it."""
+    for seat in seats:
+        taken[seat.uuid] = [*taken.get(seat.uuid, ()), seat]
+    return seats
+
+
+def _find(cards: Sequence[Card], taken: _Taken, ask: Ask, preferred: Sequence[str]) -> list[Seat]:
+    """As many as there is room for, the fullest cards first."""
+    if ask.profile:
+        slices = (piece for card in cards for piece in card.slices if piece.profile == ask.profile)
+        seats = [Seat(piece.uuid, piece.memory_mb, 100) for piece in slices if piece.uuid not in taken]
+    else:
+        seats = [
+            seat for card in cards if not card.mig and (seat := _seat_on(card, taken.get(card.uuid, ()), ask))
+        ]
+    seats.sort(key=lambda seat: (seat.uuid not in preferred, -len(taken.get(seat.uuid, ()))))
+    return seats[: ask.devices]
+
+
+def _seat_on(card: Card, there: Sequence[Seat], ask: Ask) -> Seat | None:
+    total_mb = card.memory_mb or 0
+    if not card.most_tenants:
+        return None if there else Seat(card.uuid, total_mb, 100)
+    seat = Seat(card.uuid, ask.memory_mb or total_mb * ask.memory_percent // 100, ask.cores)
+    return seat if sum(each.memory_mb for each in there) + seat.memory_mb <= total_mb else None
 
 
 def ask_of(grant: Grant) -> Ask:
@@ -51,70 +165,19 @@ def ask_of(grant: Grant) -> Ask:
     return Ask(len(grant.devices), cores=100, profile=grant.mig_profile)
 
 
-def seat_all(
-    nodes: Mapping[str, Node], pods: Iterable[Pod], live: Sequence[Holding], usage: Usage
-) -> tuple[Inventory, list[Holding]]:
-    """The cards, with other people's pods as outside processes, and the grants as they are really placed."""
-    seating, grants = (
-        _Seating(nodes),
-        {holding.id: holding.grant for holding in live if holding.grant.devices},
-    )
-    cards = {device: card for node in nodes.values() for card in node.cards for device in _uuids(card)}
-    seated: dict[str, Sequence[Seat]] = {}
-    processes: dict[str, list[Process]] = defaultdict(list)
-    pod_of = {}
-
-    # What is known goes before what is guessed.
-    bound = [pod for pod in pods if pod.node or pod.seats]
-    for pod in sorted(
-        bound, key=lambda pod: (not pod.seats, pod.labels.get(labels.GRANT) not in grants, pod.name)
-    ):
-        grant_id = pod.labels.get(labels.GRANT, "")
-        preferred = grants[grant_id].devices if grant_id in grants else ()
-        seats = seating.take(pod.seats) or [
-            seat for ask in pod.asks for seat in seating.take(seating.find(ask, pod.node, preferred))
-        ]
-        if grant_id in grants:
-            seated[grant_id], pod_of[grant_id] = seats, pod
-            continue
-        for uuid, memory_mb, cores in seats:
-            name = f"Pod {pod.namespace}/{pod.name}"
-            processes[uuid].append(Process(0, memory_mb or None, name=name, reserved_percent=cores))
-
-    for grant_id, grant in grants.items():
-        if grant_id not in seated:
-            seated[grant_id] = seating.take(_expected(seating, grant, cards, nodes))
-        uuids = tuple(seat.uuid for seat in seated[grant_id] if seat.uuid in cards)
-        if len(uuids) == len(grant.devices):
-            grant = grants[grant_id] = replace(
-                grant, devices=uuids, cards=tuple(cards[each].uuid for each in uuids)
-            )
-        uses = usage.of(pod_of[grant_id].name if grant_id in pod_of else "", grant)
-        for uuid, (used_mb, busy) in zip(grant.devices, uses, strict=True):
-            processes[uuid].append(
-                Process(0, used_mb, name="All of its processes", grant_id=grant_id, busy_percent=busy)
-            )
-
-    inventory = Inventory(
-        tuple(_occupied(card, processes) for name in sorted(nodes) for card in nodes[name].cards),
-        host_memory_mb=sum(node.memory_mb for node in nodes.values()) or None,
-    )
-    return inventory, [replace(each, grant=grants[each.id]) if each.id in grants else each for each in live]
-
-
 def _uuids(card: Card) -> list[str]:
     return [card.uuid, *(piece.uuid for piece in card.slices)]
 
 
 def _expected(
-    seating: _Seating, grant: Grant, cards: Mapping[str, Card], nodes: Mapping[str, Node]
+    taken: _Taken, grant: Grant, cards: Mapping[str, Card], nodes: Mapping[str, Node]
 ) -> list[Seat]:
     """For a grant whose pod has no node yet. Another's pod may have been put where it was meant to go."""
     ask, meant = ask_of(grant), cards.get(grant.devices[0])
-    alike = (
-        name for name, node in nodes.items() if meant and any(is_like(meant, card) for card in node.cards)
-    )
-    tries = (seating.find(ask, node, grant.devices) for node in (meant.node if meant else None, *alike))
+    if meant is None:
+        return []
+    alike = (node for node in nodes.values() if any(is_like(meant, card) for card in node.cards))
+    tries = (_find(node.cards, taken, ask, grant.devices) for node in chain([nodes[meant.node]], alike))
     return next((seats for seats in tries if len(seats) == ask.devices), [])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import requests
 
-from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
+from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, SLOTS
 
 from .harness import PROGRAMS, QUICK, Demo, wait_for
 
@@ -59,24 +59,31 @@ class ClusterDemo(Demo):
     def patch_node(self, patch, name=NODE):
         self.kube("PATCH", f"nodes/{name}" + "/status" * ("status" in patch), patch)
 
-    def declare_node(self, name, cards, labels=(), ready=True):
+    def declare_node(self, name, cards, ready=True, with_hami=False):
         """One with no kubelet. Its taint keeps the scheduler from sending pods there."""
-        has = {"nvidia.com/gpu": str(cards), "memory": "512Gi", "cpu": "64", "pods": "110"}
+        has = {
+            "nvidia.com/gpu": str(cards * (SLOTS if with_hami else 1)),
+            "memory": "512Gi",
+            "cpu": "64",
+            "pods": "110",
+        }
         labels = {
             "kubernetes.io/hostname": name,
             "nvidia.com/gpu.memory": "46068",
             "nvidia.com/gpu.product": "NVIDIA-L40S",
-            **dict(labels),
         }
+        metadata = {"name": name, "labels": labels}
+        if with_hami:
+            card = {"count": SLOTS, "devmem": 46068, "devcore": 100, "type": "NVIDIA L40S", "health": True}
+            registered = [{"id": f"GPU-{name}-{index}", "index": index, **card} for index in range(cards)]
+            metadata["annotations"] = {"hami.io/node-nvidia-register": json.dumps(registered)}
         status = {
             "capacity": has,
             "allocatable": has,
             "conditions": [{"type": "Ready", "status": str(ready)}],
         }
         spec = {"taints": [{"key": "declared", "effect": "NoSchedule"}]}
-        self.kube(
-            "POST", "nodes", {"metadata": {"name": name, "labels": labels}, "spec": spec, "status": status}
-        )
+        self.kube("POST", "nodes", {"metadata": metadata, "spec": spec, "status": status})
 
     def add_strangers_pod(self, name, node, limits):
         container = {"name": "job", "image": "localhost/labpod-pause:1", "resources": {"limits": limits}}
