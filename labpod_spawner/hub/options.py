@@ -1,5 +1,6 @@
 """The form, the saved request and the errors of a start, for any engine."""
 
+import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -21,11 +22,14 @@ from .links import detail_url
 # spawner and the user's input to that drawing, and lasts only for the one HTTP request.
 _submitted: ContextVar[tuple["OptionsMixin", dict[str, Any]] | None] = ContextVar("submitted", default=None)
 
+CLEAN_UP_WITHIN_S = 60
 _UNHEARD = logging.Logger("unheard", logging.CRITICAL)
 
 
 class OptionsMixin(Spawner):
-    """An engine supplies `_offers`, `_defaults` and `_start_workspace`."""
+    """An engine supplies `_offers`, `_defaults`, `_start_workspace` and `_poll_workspace`."""
+
+    _in_start = False
 
     def __init__(self, **kwargs: Any) -> None:
         self._options_before = dict(kwargs.get("user_options") or {})
@@ -41,12 +45,24 @@ class OptionsMixin(Spawner):
         """Returns the server's URL, or raises a LabPodError."""
         raise NotImplementedError
 
-    # JupyterHub refuses any subclass that lacks these two, even a mixin.
+    async def _poll_workspace(self) -> int | None:
+        raise NotImplementedError
 
-    async def poll(self) -> Any:
-        return await super().poll()  # type: ignore[no-untyped-call]
+    async def poll(self) -> int | None:
+        """A request that has waited `slow_spawn_timeout` for a start polls it. If the Hub is still cleaning up after
+        that start's failure, an answer now would give the request a bare 500 or a 201, and not the reason.
+        """
+        status, spawn = await self._poll_workspace(), self._spawn_future
+        is_failing = (
+            spawn and not spawn.done() and not self._in_start and (status is not None or self._stop_pending)
+        )
+        if not is_failing or spawn is asyncio.current_task():
+            return status
+        ended, _ = await asyncio.wait([spawn], timeout=CLEAN_UP_WITHIN_S)
+        return await self._poll_workspace() if ended else None
 
     async def stop(self, now: bool = False) -> None:
+        """JupyterHub refuses any subclass that lacks this, even a mixin."""
         await super().stop(now)  # type: ignore[no-untyped-call]
 
     # The form
@@ -100,6 +116,7 @@ class OptionsMixin(Spawner):
 
     async def start(self) -> str:
         """Every way to start ends here, so this is where a request is checked."""
+        self._in_start = True
         try:
             request = parse_request(self.user_options or self._options_before)
             self._save_options(request.to_options())
@@ -113,6 +130,8 @@ class OptionsMixin(Spawner):
             raise Saved(busy, url, redirect=still_waiting) from None
         except LabPodError as error:
             raise self._failure(error) from None
+        finally:
+            self._in_start = False
 
     def _save_options(self, options: dict[str, Any]) -> None:
         # The Hub commits its database when the start ends, either way.

@@ -192,7 +192,7 @@ class LabPodSpawner(BookedSpawner):
         async for event in self._progress.follow():
             yield event
 
-    async def poll(self) -> int | None:
+    async def _poll_workspace(self) -> int | None:
         runtime = self._runtime
         try:
             if self._check_pending:  # The Hub has just started, and servers are waiting to reach it.

@@ -215,7 +215,7 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
             ):
                 del self.reflectors[key]
 
-    async def poll(self) -> int | None:
+    async def _poll_workspace(self) -> int | None:
         self._drop_dead_reflectors()
         try:
             pod, holding = self._pod(), await self._holding()

@@ -26,6 +26,10 @@ def choose_server(spawner):
     if spawner.name:
         spawner.cmd = ["python3", "-S", "/opt/programs/tiny_server.py"]
 c.Spawner.pre_spawn_hook = choose_server
+async def linger(spawner):
+    import asyncio
+    await asyncio.sleep(12 * spawner.user.name.startswith("lingering"))
+c.Spawner.post_stop_hook = linger
 """
 
 
@@ -68,6 +72,10 @@ class WrongRequests:
     )
     def test_a_wrong_request_is_refused_by_name_and_leaves_nothing(self, hub, options, told):
         assert_refused(hub, options, told)
+
+    def test_the_reason_is_told_even_if_the_clean_up_outlasts_the_hubs_10_s(self, hub):
+        answer = hub.ask_to_start(hub.add_user("lingering"), whole(3))
+        assert (answer.status_code, "your limit is 2" in answer.text) == (400, True), answer.text
 
 
 class OptionsAndPolicy:
