@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--kubernetes",
         action="store_true",
-        help="run it on a private cluster; only for a machine that you can lose",
+        help="run it on a private cluster of one node",
     )
 
 

@@ -1,7 +1,6 @@
 """The demo Hub's settings. This runs inside the Hub, at each of its starts."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,8 @@ from traitlets.config import Config
 import labpod_spawner
 
 from ...core.request import MODES
-from ...store.owners import home_name
 from . import rootfs
-from .cluster.settings import NAMESPACE, NODE_IP
+from .cluster.settings import HOST_IP, NAMESPACE
 
 ADMIN = "admin"
 PLAN_FILE = "hub-plan.json"
@@ -90,19 +88,11 @@ def configure(c: Config) -> None:
 
 
 def _on_the_cluster(c: Config, plan: Plan) -> None:
-    c.JupyterHub.hub_ip = NODE_IP
+    c.JupyterHub.hub_ip = HOST_IP
     # Under KubeSpawner's own name, which the extra settings can override by either.
     spawner = c.KubeSpawner
     spawner.namespace, spawner.image, spawner.image_pull_policy = NAMESPACE, plan.image, "Never"
     c.Spawner.cmd = ["jupyterhub-singleuser"]
     spawner.delete_grace_period = 10
-    spawner.volume_mounts = [{"name": "home", "mountPath": f"/{rootfs.HOME_DIR}"}]
-
-    def give_home(pod_spawner: Any, pod: Any) -> Any:
-        home = Path("homes", home_name(pod_spawner.user.name)).absolute()
-        home.mkdir(parents=True, exist_ok=True)
-        os.chown(home, rootfs.UID, rootfs.GID)
-        pod.spec.volumes.append({"name": "home", "hostPath": {"path": str(home)}})
-        return pod
-
-    spawner.modify_pod_hook = give_home
+    spawner.volumes = [{"name": "homes", "hostPath": {"path": "/var/lib/homes"}}]
+    spawner.volume_mounts = [{"name": "homes", "mountPath": f"/{rootfs.HOME_DIR}", "subPath": "{username}"}]

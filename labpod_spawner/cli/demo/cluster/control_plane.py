@@ -15,7 +15,7 @@ from ...init.certificate import self_signed
 from ..supervised import Supervised
 from . import settings
 from .requirements import cluster_path
-from .settings import HUB_ACCOUNT, NAMESPACE, NODE
+from .settings import HOST_IP, HUB_ACCOUNT, NAMESPACE, NODE
 
 READY_TIMEOUT_S = 180
 
@@ -51,7 +51,7 @@ class ControlPlane:
     def apply(self, manifest: object) -> None:
         self._until_it_works("apply", "--filename=-", text=json.dumps(manifest))
 
-    def pause(self) -> None:
+    def _pause(self) -> None:
         """Raises if a part of the cluster has stopped."""
         for process in self.processes:
             process.check()
@@ -66,6 +66,7 @@ class ControlPlane:
             "tokens.csv": f"{admin},admin,admin,system:masters\n{hub},{HUB_ACCOUNT},hub\n",
             self.admin_kubeconfig.name: settings.kubeconfig(port, self.folder / "cluster.crt", admin),
             self.hub_kubeconfig.name: settings.kubeconfig(port, self.folder / "cluster.crt", hub),
+            "node.kubeconfig": settings.kubeconfig(port, Path("cluster.crt"), admin, HOST_IP),
         }
         self.folder.mkdir(mode=0o700, exist_ok=True)
         for name, text in files.items():
@@ -81,4 +82,4 @@ class ControlPlane:
                 raise CommandError(
                     f"The cluster did not come up: {done.stderr.strip()} See the logs in {self.folder}"
                 )
-            self.pause()
+            self._pause()

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 
 from ....host.kit import relay_to
-from .settings import NODE_IP
+from .settings import CABLE, HOST_IP, NODE_IP, POD_NETWORK
 
 _CLONE_NEWNET = 0x40000000
 
@@ -19,8 +19,14 @@ def enter_own_network(ports: Sequence[int]) -> None:
     listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
         raise OSError(f"A network namespace cannot be made: {os.strerror(ctypes.get_errno())}")
-    for command in (["link", "set", "lo", "up"], ["address", "add", f"{NODE_IP}/32", "dev", "lo"]):
-        subprocess.run(["ip", *command], check=True)
+    for command in (
+        "link set lo up",
+        f"tuntap add {CABLE} mode tap",
+        f"address add {HOST_IP}/24 dev {CABLE}",
+        f"link set {CABLE} up",
+        f"route add {POD_NETWORK} via {NODE_IP}",
+    ):
+        subprocess.run(["ip", *command.split()], check=True)
 
     async def relay() -> None:
         servers = [

@@ -1,86 +1,69 @@
-"""containerd and the kubelet. They have a cgroup of their own on the machine, which is removed after them."""
+"""The cluster's node. It is a guest in User-mode Linux, since a kubelet changes the kernel that it runs on."""
 
-import hashlib
+import json
 import os
+import shlex
 import shutil
-import tarfile
-import tempfile
-import time
-from contextlib import suppress
+import subprocess
 from pathlib import Path
 
-from ..podman import PrivatePodman, shared_store
+from ..podman import PrivatePodman
 from . import settings
+from .archive import write_image
 from .control_plane import ControlPlane
 from .requirements import cluster_path, cni_dir
-from .settings import NODE, NODE_IP, PAUSE_IMAGE
+from .settings import CABLE, HOST_IP, NODE, NODE_IP, PAUSE_IMAGE
 
-CGROUPS = Path("/sys/fs/cgroup")
+MEMORY, DISK_BYTES = "6G", 8 * 2**30
 
 
 def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
-    """Returns once it has the image, however long unpacking that takes."""
     folder = plane.folder
-    cgroup = f"labpod-{hashlib.sha256(bytes(folder)).hexdigest()[:10]}"
-    for name in ("cni", "var-lib", "var-log"):
-        (folder / name).mkdir(exist_ok=True)
-    for name, text in settings.node_files(folder, cgroup, cni_dir()).items():
+    (folder / "cni").mkdir(exist_ok=True)
+    for name, text in settings.node_files(cni_dir()).items():
         (folder / name).write_text(text)
-    _export(podman, image, folder)
-    _export(shared_store(), _pause_image(), folder)
-    plane.cleanup.callback(_remove_cgroups, cgroup)
-    for hierarchy in _hierarchies():
-        _make_cgroup(hierarchy / cgroup)
-    namespaces = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    script = ["catatonit", "--", "sh", str(Path(__file__).with_name("node.sh")), str(folder), NODE, NODE_IP]
-    plane.supervise("node", [*namespaces, *script])
-    while any(folder.glob("*.tar")):
-        plane.pause()
+    _make_disk(folder / "disk")
+
+    # catatonit is static, and with -P it only waits.
+    pause = Path(shutil.which("catatonit", path=cluster_path()) or "catatonit").read_bytes()
+    write_image(folder / "pause.tar", PAUSE_IMAGE, {"Entrypoint": ["/pause", "-P"]}, {"pause": pause})
+    # Unpacking an image would take the guest minutes. So it gets an empty one, and node.sh mounts the files into that.
+    config = json.loads(podman.run("image", "inspect", "--format={{json .Config}}", image))
+    write_image(folder / "workspace.tar", image, config, {"empty": b""})
+    files = podman.run("mount", podman.run("create", image, "unused"))
+
+    script = ["sh", str(Path(__file__).with_name("node.sh")), str(folder), files, NODE, NODE_IP, HOST_IP]
+    init = folder / "init"
+    init.write_text(f"#!/bin/sh\nexport PATH={shlex.quote(cluster_path())}\nexec {shlex.join(script)}\n")
+    init.chmod(0o700)
+    plane.supervise("node", _guest_command(init))
 
 
-def _export(podman: PrivatePodman, image: str, folder: Path) -> None:
-    """node.sh imports each archive, and leaves an empty file in its place."""
-    archive = folder / f"{podman.run('image', 'inspect', '--format={{.Id}}', image)[:12]}.tar"
-    if not archive.with_suffix(".imported").exists():
-        archive.unlink(missing_ok=True)
-        podman.run("save", "--output", archive, image)
+def _make_disk(disk: Path) -> None:
+    """The homes are on it, so a second run keeps it."""
+    if not disk.exists():
+        new = disk.with_suffix(".new")
+        with new.open("wb") as file:
+            file.truncate(DISK_BYTES)
+        command = ["mkfs.ext4", "-q", "-E", "lazy_itable_init=1,lazy_journal_init=1", str(new)]
+        subprocess.run(command, check=True, env={"PATH": cluster_path()})
+        new.rename(disk)
 
 
-def _pause_image() -> str:
-    """catatonit is static, and with -P it only waits."""
-    store = shared_store()
-    if not store.has_image(PAUSE_IMAGE):
-        with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
-            with tarfile.open(archive.name, "w", dereference=True) as tar:
-                tar.add(shutil.which("catatonit", path=cluster_path()) or "catatonit", "pause")
-            store.run("import", '--change=ENTRYPOINT ["/pause", "-P"]', archive.name, PAUSE_IMAGE)
-    return PAUSE_IMAGE
-
-
-def _hierarchies() -> list[Path]:
-    if (CGROUPS / "cgroup.controllers").exists():
-        return [CGROUPS]
-    return [each for each in CGROUPS.iterdir() if not each.is_symlink() and (each / "cgroup.procs").exists()]
-
-
-def _make_cgroup(folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    if folder.parent == CGROUPS:
-        # The kubelet refuses a cgroup v2 that lacks any controller. Container runtimes hand them down like this too.
-        for name in (CGROUPS / "cgroup.controllers").read_text().split():
-            (CGROUPS / "cgroup.subtree_control").write_text(f"+{name}")
-        return
-    for name in ("cpuset.cpus", "cpuset.mems"):
-        with suppress(OSError):  # A new cpuset of cgroup v1 has none.
-            (folder / name).write_text((folder.parent / name).read_text())
-
-
-def _remove_cgroups(name: str) -> None:
-    deadline = time.monotonic() + 10
-    while (left := [each / name for each in _hierarchies() if (each / name).exists()]) and (
-        time.monotonic() < deadline
-    ):
-        for inner, _, _ in (found for top in left for found in os.walk(top, topdown=False)):
-            with suppress(OSError):  # Its last process is still ending.
-                os.rmdir(inner)
-        time.sleep(0.1)
+def _guest_command(init: Path) -> list[str]:
+    """It sees the machine's files, and cannot write to them."""
+    return [
+        *("unshare", "--pid", "--fork", "--kill-child"),
+        # Each of its system calls passes between two of our processes, which is far quicker on one core.
+        *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
+        *("linux.uml", f"mem={MEMORY}", "uml_dir=.", "ubd0=disk", f"vec0:transport=tap,ifname={CABLE}"),
+        *(
+            "con=null",
+            "con0=null,fd:1",
+            "quiet",
+            "root=/dev/root",
+            "rootfstype=hostfs",
+            "ro",
+            f'init="{init}"',
+        ),
+    ]

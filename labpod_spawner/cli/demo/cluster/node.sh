@@ -1,23 +1,37 @@
-# node.sh FOLDER: containerd and the kubelet, in mount and pid namespaces of their own. Every pod ends with it.
+# node.sh FOLDER IMAGE_FILES NAME ADDRESS GATEWAY: the guest's first process, which starts containerd and the kubelet.
 set -eu
-cd "$1"
+[ -b /dev/ubda ] || { echo "This runs only in User-mode Linux." && exit 1; }
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /run
-mount --bind var-lib /var/lib
-mount --bind var-log /var/log
-# The kubelet sets these for the whole machine. Here it finds files that already say what it wants.
-for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-  kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-  file=/run/$(basename "${setting%=*}")
-  echo "${setting#*=}" >"$file"
-  mount --bind "$file" "/proc/sys/${setting%=*}"
-done
+mkdir -p /run/node /run/image /run/lib/modules
+export TMPDIR=/run
+mount --bind "$1" /run/node
+mount --bind "$2" /run/image
+cd /run/node
+ln -s /usr/lib/uml/modules/* /run/lib/modules
+modprobe --dirname /run --all overlay bridge veth
+# The kubelet does not start without a clock speed, and this kernel reports none.
+printf 'processor\t: 0\ncpu MHz\t\t: 2000.0\n' >/run/cpuinfo
+mount --bind /run/cpuinfo /proc/cpuinfo
+
+# The guest is stopped by being killed, so what is written in a home goes to the disk within seconds.
+echo 100 | tee /proc/sys/vm/dirty_expire_centisecs >/proc/sys/vm/dirty_writeback_centisecs
+mount -o noinit_itable,commit=1 /dev/ubda /var/lib
+mount -t tmpfs tmpfs /var/log
+rm -rf /var/lib/kubelet /var/lib/containerd
+install -d -m 777 /var/lib/homes
 mount --make-rshared /
 
+ip link set lo up
+ip link set vec0 up
+ip address add "$4/24" dev vec0
+ip route add default via "$5"
+
 containerd --config containerd.toml &
-for archive in *.tar; do
-  [ -e "$archive" ] || continue
-  ctr --connect-timeout 30s --namespace k8s.io images import "$archive"
-  mv "$archive" "${archive%.tar}.imported"
-  : >"${archive%.tar}.imported"
+for archive in pause.tar workspace.tar; do
+  ctr --connect-timeout 120s --namespace k8s.io images import $archive
 done
-exec kubelet --config kubelet.json --kubeconfig admin.kubeconfig --hostname-override "$2" --node-ip "$3"
+mount --bind /run/image "$(dirname /var/lib/containerd/*/snapshots/*/fs/empty)"
+exec catatonit -- kubelet --config kubelet.json --kubeconfig node.kubeconfig --hostname-override "$3" --node-ip "$4"

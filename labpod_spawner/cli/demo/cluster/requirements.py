@@ -18,6 +18,9 @@ PROGRAMS = (
     "ctr",
     "catatonit",
     "ip",
+    "linux.uml",
+    "mkfs.ext4",
+    "modprobe",
 )
 CNI_DIRS = ("/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")
 
@@ -40,4 +43,4 @@ def check_requirements() -> None:
             f"--kubernetes needs {', '.join(missing)}. `scripts/demo --kubernetes` installs them."
         )
     if os.geteuid() != 0:
-        raise CommandError("--kubernetes needs root, for the kubelet.")
+        raise CommandError("--kubernetes needs root, for a network of its own.")

@@ -10,15 +10,19 @@ from ....simulator.hostfile import Device
 
 NODE, NAMESPACE = "demo-node", "labpod"
 # These exist only in the demo's own network namespace.
-NODE_IP, POD_NETWORK = "10.231.0.1", "10.232.0.0/24"
+CABLE, HOST_IP, NODE_IP, POD_NETWORK = "node", "10.231.0.1", "10.231.0.2", "10.232.0.0/24"
 HUB_ACCOUNT = f"system:serviceaccount:{NAMESPACE}:hub"
 PAUSE_IMAGE = "localhost/labpod-pause:1"
 # HAMi's default number of tenants on a card.
 SLOTS = 10
 
 
-def kubeconfig(port: int, certificate: Path, token: str) -> str:
-    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(certificate)}
+def kubeconfig(port: int, certificate: Path, token: str, host: str = "127.0.0.1") -> str:
+    cluster = {
+        "server": f"https://{host}:{port}",
+        "certificate-authority": str(certificate),
+        "tls-server-name": "localhost",
+    }
     return json.dumps(
         {
             "apiVersion": "v1",
@@ -40,9 +44,9 @@ def commands(port: int) -> dict[str, list[str]]:
         "apiserver": [
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
-            "--bind-address=127.0.0.1",
+            "--bind-address=0.0.0.0",
             f"--secure-port={port}",
-            f"--advertise-address={NODE_IP}",
+            f"--advertise-address={HOST_IP}",
             "--tls-cert-file=cluster.crt",
             "--tls-private-key-file=cluster.key",
             "--token-auth-file=tokens.csv",
@@ -67,21 +71,21 @@ def commands(port: int) -> dict[str, list[str]]:
     }
 
 
-def node_files(folder: Path, cgroup: str, cni_dir: str) -> dict[str, str]:
+def node_files(cni_dir: str) -> dict[str, str]:
+    """The guest has the cluster's folder at /run/node."""
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "cgroupDriver": "cgroupfs",
-        "cgroupRoot": f"/{cgroup}",
         "enforceNodeAllocatable": [],
-        "failSwapOn": False,
         "makeIPTablesUtilChains": False,
         "volumePluginDir": "/var/lib/kubelet/plugins-of-volumes",
         "resolvConf": "",
         "evictionHard": {"memory.available": "1Mi"},
         "imageGCHighThresholdPercent": 100,
-        "nodeStatusUpdateFrequency": "1s",
+        "nodeStatusUpdateFrequency": "3s",
+        "localStorageCapacityIsolation": False,
         # Pods can reach this address, so its own API stays off.
         "enableServer": False,
     }
@@ -100,11 +104,10 @@ def node_files(folder: Path, cgroup: str, cni_dir: str) -> dict[str, str]:
     containerd = f"""version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE_IMAGE}"
-restrict_oom_score_adj = true
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = {json.dumps(cni_dir)}
-conf_dir = {json.dumps(str(folder / "cni"), ensure_ascii=False)}
+conf_dir = "/run/node/cni"
 [plugins."io.containerd.internal.v1.opt"]
 path = "/run/opt"
 """
