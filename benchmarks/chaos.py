@@ -135,7 +135,7 @@ class Chaos:
         elif fault == "container":
             wait_for(lambda: self.kill_a_container(chance))
         elif fault == "cancel":
-            wait_for(self.cancel_a_start)
+            wait_for(self.cancel_a_start, every_s=0.05)
         elif fault == "table":
             hub.table.database.path.unlink()
         else:

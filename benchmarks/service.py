@@ -1,7 +1,6 @@
 """What the service costs with 50 shares in JupyterLab and 50 pages open in Chromium: scripts/bench service"""
 
 import argparse
-import shutil
 import sys
 import tempfile
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
-from tests.stack.harness import Demo
+from tests.stack.harness import CHROMIUM, Demo
 
 from .figures import report, spread
 from .history import SHARE
@@ -88,7 +87,7 @@ def main():
         Demo(Path(folder), "eight-h100") as hub,
         sync_playwright() as playwright,
     ):
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         met = list(run(hub, browser, options.windows, options.seconds))
     sys.exit(not all(met))
 

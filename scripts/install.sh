@@ -3,6 +3,9 @@
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$repo/.venv
+# The distribution's own is built with optimisations that one from pyenv, for example, lacks.
+python=python3
+[ ! -e /etc/debian_version ] || python=/usr/bin/python3
 missing=()
 
 fail() {
@@ -54,12 +57,15 @@ need_for_demo() {
   [ -e /usr/include/stdio.h ] || missing+=(libc6-dev)
   need npm nodejs npm
   [ -e /etc/ssl/certs/ca-certificates.crt ] || missing+=(ca-certificates)
-  [ -x "$venv/bin/python" ] || python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv)
+  [ -x "$venv/bin/python" ] || "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv)
 }
 
 need_for_kubernetes() {
   need ip iproute2
   need containerd containerd
+  need linux.uml user-mode-linux
+  need modprobe kmod
+  need mkfs.ext4 e2fsprogs
   [ -e /usr/lib/cni/bridge ] || missing+=(containernetworking-plugins)
 }
 
@@ -90,8 +96,10 @@ install_python_packages() {
   wanted=$(cat "$repo/setup.cfg" "$repo/pyproject.toml" "$repo"/labpod_spawner/guard/library/* | sha256sum)
   [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
   announce "into $venv with pip: labpod-spawner${2:-} and what it depends on"
-  [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$repo${2:-}"
+  [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --editable "$repo${2:-}"
+  # Unlike pip, this uses every core. Some packages keep examples of bad syntax.
+  "$venv/bin/python" -m compileall -qq -j0 -x '/(tests|sympy|networkx)/' "$venv"/lib/python* >/dev/null 2>&1 || true
   echo "$wanted" >"$stamp"
 }
 

@@ -12,8 +12,6 @@ from labpod_spawner.simulator.machine import SimulatedMachine
 from .stack.harness import PROGRAMS
 
 pytest.register_assert_rewrite("tests.stack.cases")
-# Its kubelet is in User-mode Linux, which is too slow for every run. It runs when it is named.
-collect_ignore = ["stack/test_kubernetes.py"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,13 +1,12 @@
 """Saves each page in light, dark and phone width. As root: python -m tests.screenshots FOLDER"""
 
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from .stack.harness import Demo
+from .stack.harness import CHROMIUM, Demo
 
 LOOKS = {
     "light": {"color_scheme": "light", "viewport": {"width": 1000, "height": 600}},
@@ -40,7 +39,7 @@ def fill(hub):
 def main(folder):
     with tempfile.TemporaryDirectory() as state, Demo(state) as hub, sync_playwright() as playwright:
         fill(hub)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         for look, options in LOOKS.items():
             page = hub.log_in(browser.new_page(**options), "researcher")
             for name, path in PAGES.items():

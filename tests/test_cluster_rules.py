@@ -115,9 +115,7 @@ def clusters(draw):
     nodes = [node("a", draw(st.integers(1, 2))), node("b", 2), node("h", 3, json.dumps([CARD]))]
     live, pods, on = [], [], st.sampled_from(["a", "b", "h", "gone", None])
     for name in draw(st.lists(st.sampled_from(["whole", "shared"]), unique=True)):
-        live.append(
-            replace(granted(nodes, gpu_mode=name)[0], id=name, workspace=workspace(len(live)))
-        )
+        live.append(replace(granted(nodes, gpu_mode=name)[0], id=name, workspace=workspace(len(live))))
         pods.append(pod(name, draw(on), {"labpod.grant": name}, gpu=1, gpumem=6000))
     pods += [
         pod(f"other-{n}", where, gpu=1, gpumem=9000) for n, where in enumerate(draw(st.lists(on, max_size=3)))

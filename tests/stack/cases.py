@@ -21,11 +21,6 @@ c.LabPod.max_memory_gb = 64
 c.LabPod.group_policies = {"students": {"gpu_modes": ["none", "mig"], "max_mig_slices": 1}}
 c.JupyterHub.load_groups = {"students": {"users": []}}
 c.Spawner.mem_limit = "3G"
-# Only the default server is JupyterLab.
-def choose_server(spawner):
-    if spawner.name:
-        spawner.cmd = ["python3", "-S", "/opt/programs/tiny_server.py"]
-c.Spawner.pre_spawn_hook = choose_server
 async def linger(spawner):
     import asyncio
     await asyncio.sleep(12 * spawner.user.name.startswith("lingering"))
@@ -96,7 +91,7 @@ class OptionsAndPolicy:
         assert [tuple(each[key] for key in keys) for each in started] == [expected for _, expected in cases]
 
     def test_a_cap_holds_over_simultaneous_starts(self, hub):
-        user, names = hub.add_user(), ["a", "b", "c", "d"]
+        user, names = hub.add_tiny_user(), ["a", "b", "c", "d"]
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda name: hub.ask_to_start(user, whole(), name), names))
         wait_for(lambda: not any(hub.server(user, name)["pending"] for name in names), 60)
@@ -105,7 +100,7 @@ class OptionsAndPolicy:
         assert sum("already hold 2 of your limit of 2" in (each["message"] or "") for each in found) == 2
 
     def test_a_group_has_its_own_policy(self, hub):
-        user = hub.add_user()
+        user = hub.add_tiny_user()
         hub.api("POST", "groups/students/users", json={"users": [user]})
         assert "gpu_mode whole is not enabled here" in hub.start_fails(user, whole())
         assert hub.start(user, {"size": "heavy"}, "first")["mig_profile"] == "1g.10gb"

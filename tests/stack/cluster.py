@@ -11,14 +11,14 @@ import requests
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, SLOTS
 
-from .harness import PROGRAMS, QUICK, Demo, wait_for
+from .harness import BIN, CHOOSE_SERVER, PROGRAMS, QUICK, Demo, wait_for
 
 KUBERNETES = Path(sys.prefix, "kubernetes/bin")
-WITH_KUBELET = (sys.executable, PROGRAMS / "kubelet_in_guest.py")
+WITH_KUBELET = (BIN / "labpod-spawner",)
 WITHOUT_KUBELET = (sys.executable, PROGRAMS / "without_kubelet.py")
-BASE_CONFIG = f"""
+BASE_CONFIG = f"""{CHOOSE_SERVER}
 c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
-c.KubeSpawner.volumes = [{{"name": "programs", "hostPath": {{"path": {str(PROGRAMS)!r}}}}}]
+c.KubeSpawner.volumes += [{{"name": "programs", "hostPath": {{"path": {str(PROGRAMS)!r}}}}}]
 c.KubeSpawner.volume_mounts += [{{"name": "programs", "mountPath": "/opt/programs"}}]
 c.KubeSpawner.mem_guarantee = "64M"
 """
@@ -27,6 +27,9 @@ c.KubeSpawner.mem_guarantee = "64M"
 class ClusterDemo(Demo):
     def __init__(self, folder, host="lab", config="", command=WITHOUT_KUBELET):
         super().__init__(folder, host, config, command, flags=["--kubernetes"], client=lambda url: None)
+
+    def launch(self):
+        super().launch()
         access = json.loads(Path(self.details["kubeconfig"]).read_text())
         self._server, self._session = access["clusters"][0]["cluster"]["server"], requests.Session()
         self._session.trust_env, self._session.verify = False, str(self.folder / "kubernetes/cluster.crt")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from ..conftest import lacks
 from . import cases
 from .cluster import KUBERNETES, ClusterDemo
-from .harness import PATIENCE_S, Demo, wait_for
+from .harness import CHROMIUM, PATIENCE_S, Demo, wait_for
 
 expect.set_options(timeout=1000 * PATIENCE_S)
 
@@ -47,10 +47,9 @@ def cluster(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        program = shutil.which("chromium") or playwright.chromium.executable_path
-        if not os.path.exists(program):
+        if not os.path.exists(CHROMIUM or playwright.chromium.executable_path):
             lacks("Chromium")
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,16 +25,28 @@ from labpod_spawner.store.database import TableError
 from labpod_spawner.store.table import AllocationTable
 
 BIN = Path(sys.executable).parent
+# None means Playwright's own.
+CHROMIUM = shutil.which("chromium-headless-shell")
 PROGRAMS = Path(__file__).parents[1] / "programs"
 
 # The image has no PyTorch and no cuda-bindings, so workspaces borrow the tests' own.
 PACKAGES = sysconfig.get_path("purelib")
 BORROWED = "/opt/borrowed:/opt/programs:/opt/source"
 QUICK = "quick_imports"
+# Several libraries parse all of the machine's certificates as they are imported, and no test needs one.
+QUICKER = {"PYTHONPATH": str(PROGRAMS / QUICK), "SSL_CERT_FILE": os.devnull}
 # How long a test waits for what should happen. Speed is for the benchmarks to judge.
 PATIENCE_S = 90
-TINY_SERVER = 'c.Spawner.cmd = ["python3", "-S", "/opt/programs/tiny_server.py"]\n'
-BASE_CONFIG = f"""
+TINY = ["python3", "-S", "/opt/programs/tiny_server.py"]
+TINY_SERVER = f"c.Spawner.cmd = {TINY}\n"
+# JupyterLab takes seconds to boot, so a user or server that does not need it says so in its name.
+CHOOSE_SERVER = f"""
+def choose_server(spawner):
+    if "tiny" in spawner.user.name + spawner.name:
+        spawner.cmd = {TINY}
+c.Spawner.pre_spawn_hook = choose_server
+"""
+BASE_CONFIG = f"""{CHOOSE_SERVER}
 c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
 c.LabPod.images = ["localhost/changed"]
 c.LabPodSpawner.data_mounts = {{
@@ -44,19 +57,20 @@ c.LabPodSpawner.data_mounts = {{
 """
 
 
-def wait_for(condition, timeout_s=PATIENCE_S, every_s=0.05):
-    """The condition's first true value."""
-    deadline = time.monotonic() + timeout_s
+def wait_for(condition, timeout_s=PATIENCE_S, every_s=None):
+    """The condition's first true value. Asking costs CPU, so by default it asks less often as it goes on."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Still {value!r} after {timeout_s} s"
-        time.sleep(every_s)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, f"Still {value!r} after {timeout_s} s"
+        time.sleep(every_s or min(0.05 + waited_s / 5, 0.5))
     return value
 
 
 def doctor(config, environment):
     """Its checks. The exit code must agree with them."""
     command = [BIN / "labpod-spawner", "doctor", "--json", "--config", config]
-    environment = {**os.environ, "PYTHONPATH": str(PROGRAMS / QUICK), **environment}
+    environment = {**os.environ, **QUICKER, **environment}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=200)
     assert "Traceback" not in done.stderr, done.stderr
     report = json.loads(done.stdout)
@@ -112,6 +126,9 @@ class Hub:
     def add_user(self, name=None):
         name = name or f"user-{uuid.uuid4().hex[:6]}"
         return self.api("POST", f"users/{path_of(name)}")["name"]
+
+    def add_tiny_user(self):
+        return self.add_user(f"tiny-{uuid.uuid4().hex[:6]}")
 
     def token_of(self, user, **body):
         return self.api("POST", f"users/{path_of(user)}/tokens", json=body)["token"]
@@ -239,7 +256,12 @@ c.JupyterHub.services.append({{"name": "tester", "api_token": "{token}"}})
 c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
 """)
         super().__init__(f"{scheme}://127.0.0.1:{port}{path}", token, podman)
-        self.environment = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", **(environment or {})}
+        self.environment = {
+            **os.environ,
+            **QUICKER,
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            **(environment or {}),
+        }
         self.command = [sys.executable, "-m", "jupyterhub"]
 
     def __enter__(self):
@@ -308,7 +330,7 @@ class Demo(Hub):
         client=None,
     ):
         self._client = client or (lambda url: PrivatePodman(self.folder / "podman"))
-        self._environment = {**os.environ, "PYTHONPATH": str(PROGRAMS / QUICK), **(environment or {})}
+        self._environment = {**os.environ, **QUICKER, **(environment or {})}
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
         self.configure(config)

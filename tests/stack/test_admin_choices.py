@@ -9,7 +9,7 @@ import pytest
 
 import labpod_spawner
 
-from .harness import TINY_SERVER, Demo, wait_for
+from .harness import PROGRAMS, QUICK, TINY_SERVER, Demo, wait_for
 from .test_engines import CONNECTS, OWN_ADDRESS
 
 TEAM_GID = 4242
@@ -43,7 +43,11 @@ c.JupyterHub.load_groups["unix"] = {{"users": ["nobody", "root", "ghost"]}}
 c.Spawner.group_overrides = {{"unix": {{"groups": ["unix"], "spawner_override": {{"host_users": True}}}}}}
 c.LabPodSpawner.network = "podman"
 """
-    with Demo(folder, config=TINY_SERVER + config, environment={"PYTHONPATH": str(package.parent)}) as demo:
+    with Demo(
+        folder,
+        config=TINY_SERVER + config,
+        environment={"PYTHONPATH": f"{package.parent}:{PROGRAMS / QUICK}"},
+    ) as demo:
         demo.package = package
         for user in ("ann", "nobody", demo.add_user("outsider")):
             demo.start(user, {"gpu_mode": "shared", "gpu_memory_mb": 1024})

@@ -85,7 +85,7 @@ def test_the_seeded_notebook_moves_the_bar_on_the_home_page(hub, log_in):
 
 
 def test_the_open_form_stays_current_and_keeps_what_was_typed(hub, log_in):
-    page = log_in(hub, hub.add_user())
+    page = log_in(hub, hub.add_tiny_user())
     page.goto("hub/spawn")
     expect(page.locator("#labpod-size-light-now")).to_contain_text(
         re.compile("2 free.*1g.10gb slice, 9.5 GB", re.S)
@@ -93,7 +93,7 @@ def test_the_open_form_stays_current_and_keeps_what_was_typed(hub, log_in):
     choose(page, "mode-whole", gpu_count="2")
     expect(page.locator("#labpod-whole-now")).to_contain_text("3 of 3 cards free now")
 
-    hub.start(hub.add_user(), {"gpu_mode": "whole", "gpu_count": 3})
+    hub.start(hub.add_tiny_user(), {"gpu_mode": "whole", "gpu_count": 3})
     expect(page.locator("#labpod-whole-now")).to_contain_text("0 of 3 cards free now")
     expect(page.locator("#labpod-size-heavy-now")).to_contain_text("Busy")
     expect(page.locator("#labpod-gpu_count")).to_have_value("2")
@@ -102,7 +102,7 @@ def test_the_open_form_stays_current_and_keeps_what_was_typed(hub, log_in):
 
 @pytest.mark.parametrize("server", ["", "thesis"])
 def test_an_error_keeps_the_input_and_the_next_form_remembers_the_choice(hub, log_in, server):
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     page = log_in(hub, user)
     if server:
         page.fill(".new-server-name", server)
@@ -117,7 +117,7 @@ def test_an_error_keeps_the_input_and_the_next_form_remembers_the_choice(hub, lo
 
     page.fill("#labpod-gpu_memory_mb", "6,000")
     page.click(START)
-    wait_for_lab(page)
+    page.wait_for_url(f"**/user/{user}/**")
     assert hub.workspace(user, server)["vram_limit_mb"] == 6000
 
     page.goto("about:blank")
@@ -129,7 +129,7 @@ def test_an_error_keeps_the_input_and_the_next_form_remembers_the_choice(hub, lo
 
 
 def test_the_form_submits_without_javascript(hub, log_in):
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     page = log_in(hub, user, java_script_enabled=False)
     page.goto("hub/spawn")
     choose(page, "mode-mig", mig_profile="2g.20gb")
@@ -147,7 +147,7 @@ def test_the_form_submits_without_javascript(hub, log_in):
 
 @pytest.mark.parametrize("server", ["", "big-run"])
 def test_a_busy_request_lands_on_a_saved_page_whose_start_works_later(hub, log_in, server):
-    holder, user = hub.add_user(), hub.add_user()
+    holder, user = hub.add_tiny_user(), hub.add_tiny_user()
     hub.start(holder, {"gpu_mode": "whole", "gpu_count": 2})
     page = log_in(hub, user)
     page.goto(f"hub/spawn/{user}/{server}".rstrip("/"))
@@ -163,12 +163,12 @@ def test_a_busy_request_lands_on_a_saved_page_whose_start_works_later(hub, log_i
     hub.stop(holder)
     expect(page.get_by_text("There is room for it now.")).to_be_visible()
     page.click("#labpod-start")
-    wait_for_lab(page)
+    page.wait_for_url(f"**/user/{user}/**")
     assert len(hub.workspace(user, server)["devices"]) == 3
 
 
 def test_names_and_commands_stay_text_in_pages(hub, log_in):
-    user = hub.add_user("zoë.o'neil<img src=x onerror=alert(1)>&amp;@uni.edu")
+    user = hub.add_user("zoë.o'tiny<img src=x onerror=alert(1)>&amp;@uni.edu")
     hub.start(user, {"size": "light"})
     holder = hub.popen(user, "python3", "/opt/programs/gpu.py", "100", "0", "<script>alert(2)</script>")
     assert holder.stdout.readline() == "holding\n"
@@ -182,9 +182,9 @@ def test_names_and_commands_stay_text_in_pages(hub, log_in):
 
 
 def test_another_users_pages_do_not_exist(hub, log_in):
-    owner = hub.add_user()
+    owner = hub.add_tiny_user()
     device = hub.start(owner, {"size": "light"})["devices"][0]
-    page = log_in(hub, hub.add_user())
+    page = log_in(hub, hub.add_tiny_user())
     for path in ("workspaces", "parts/workspaces", "api/workspaces"):
         assert page.goto(f"services/labpod/{path}/{owner}").status in (403, 404)
         assert device not in page.content()

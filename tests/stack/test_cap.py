@@ -99,7 +99,7 @@ def test_the_page_explains_a_refusal_a_jump_and_being_near_the_cap(hub, log_in):
 
 
 def test_the_watchdog_ends_only_the_offenders_largest_process(hub, log_in):
-    offender, neighbour = hub.add_user(), hub.add_user()
+    offender, neighbour = hub.add_user(), hub.add_tiny_user()
     hub.start(offender, SHARE)
     hub.start(neighbour, {**SHARE, "gpu_memory_mb": 20000})
     spared = [hold(hub, neighbour, "gpu.allocate(15000)"), hold(hub, offender, "gpu.allocate(500)")]
@@ -117,7 +117,7 @@ def test_the_watchdog_ends_only_the_offenders_largest_process(hub, log_in):
 
 
 def test_a_small_excess_is_ended_only_once_it_harms_a_neighbour(hub):
-    offender, neighbour = hub.add_user(), hub.add_user()
+    offender, neighbour = hub.add_tiny_user(), hub.add_user()
     hub.start(offender, SHARE)
     hub.start(neighbour, {**SHARE, "gpu_memory_mb": 81152 - CAP_MB})
     slightly_over = hold(hub, offender, UNSEEN.format(4104 - 108))
@@ -133,7 +133,7 @@ def test_a_small_excess_is_ended_only_once_it_harms_a_neighbour(hub):
 
 
 def test_a_damaged_ledger_harms_neither_the_service_nor_the_neighbour(hub):
-    vandal, neighbour = hub.add_user(), hub.add_user()
+    vandal, neighbour = hub.add_tiny_user(), hub.add_tiny_user()
     for user in (vandal, neighbour):
         hub.start(user, SHARE)
     service, log_length = hub.pid("service"), len(hub.log)
@@ -153,7 +153,7 @@ def test_a_damaged_ledger_harms_neither_the_service_nor_the_neighbour(hub):
 
 
 def test_a_fault_is_shown_to_every_tenant_of_the_card_and_to_nobody_else(hub):
-    users = [hub.add_user() for _ in range(3)]
+    users = [hub.add_tiny_user() for _ in range(3)]
     for user, options in zip(users, (SHARE, SHARE, {"gpu_mode": "whole"}), strict=True):
         hub.start(user, options)
     hub.simulator.raise_xid(hub.workspace(users[0])["devices"][0], 31)
@@ -182,7 +182,7 @@ def test_an_image_that_cannot_load_the_guard_is_reported_and_not_run(hub, change
 
 
 def test_selftest_passes_with_no_podman_and_refuses_a_card_in_use(hub):
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     hub.start(user, {"gpu_mode": "whole"})
     selftest = "import sys; from labpod_spawner.cli.main import main; sys.exit(main(['selftest', '--json']))"
     report = json.loads(hub.python(user, selftest))

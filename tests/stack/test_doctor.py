@@ -61,7 +61,7 @@ def test_it_starts_each_mode_on_free_devices_and_leaves_nothing(hub):
     assert (hub.holds_nothing(), hub.podman.run("volume", "ls", "--quiet")) == (True, volumes)
     assert "doctor" not in json.dumps(hub.service("workspaces"))
 
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     before = hub.start(user, {"gpu_mode": "whole", "gpu_count": 3})
     # Even with the wrong state_dir it keeps off what a workspace holds.
     for extra in ("", 'c.LabPod.state_dir = "elsewhere"'):

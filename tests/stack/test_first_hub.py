@@ -17,7 +17,7 @@ from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.cli.demo.supervised import Supervised
 from labpod_spawner.cli.init.certificate import self_signed
 
-from .harness import BIN, PROGRAMS, QUICK, PlainHub, doctor, statuses, wait_for
+from .harness import BIN, PROGRAMS, QUICK, QUICKER, PlainHub, doctor, statuses, wait_for
 from .test_browser import START, wait_for_lab
 
 EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
@@ -56,7 +56,7 @@ c.Spawner.environment = {{"PYTHONPATH": "/opt/quick"}}
 
 
 def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
-    folder, environment = tmp_path / "the hub", {**os.environ, **machine.environment}
+    folder, environment = tmp_path / "the hub", {**os.environ, **QUICKER, **machine.environment}
 
     def command(*words):
         return subprocess.check_output(
@@ -73,9 +73,9 @@ def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
     config = (folder / "jupyterhub_config.py").read_text() + machine.settings
     hub = PlainHub(unit["Service"]["WorkingDirectory"], config, machine.podman, scheme="https")
     hub.command, hub.certificate = shlex.split(unit["Service"]["ExecStart"]), str(folder / "hub.crt")
-    # Like systemd, give it nothing else.
+    # Like systemd, give it nothing else that it needs.
     hub.environment = dict(
-        [shlex.split(unit["Service"]["Environment"])[0].split("=", 1)], **machine.environment
+        [shlex.split(unit["Service"]["Environment"])[0].split("=", 1)], **QUICKER, **machine.environment
     )
     with hub:
         wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)

@@ -39,9 +39,8 @@ def clone(tmp_path_factory):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_the_main_job(source, clone, tmp_path, log_in):
     wanted = f"git+file://{clone}"
-    if (
-        source == "wheel"
-    ):  # The other proves what a build needs, so this one can use the compiler's warm cache.
+    if source == "wheel":
+        # The other proves what a build needs, so this one can use the compiler's warm cache.
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, clone)
         (wanted,) = tmp_path.glob("*.whl")
     venv = tmp_path / "venv"
@@ -50,7 +49,9 @@ def test_the_demo_runs_the_main_job(source, clone, tmp_path, log_in):
     (venv / "bin/configurable-http-proxy").symlink_to(BIN / "configurable-http-proxy")
     assert len(list(venv.glob("lib/*/site-packages/labpod_spawner/guard/libguard-*.so"))) == 2
 
-    with Demo(tmp_path / "demo", command=[venv / "bin/labpod-spawner"]) as hub:
+    with Demo(
+        tmp_path / "demo", command=[venv / "bin/labpod-spawner"], environment={"PYTHONDONTWRITEBYTECODE": ""}
+    ) as hub:
         assert str(venv) in Path(f"/proc/{hub.pid('service')}/cmdline").read_text()
         page = log_in(hub, "newcomer")
         page.click("#start")

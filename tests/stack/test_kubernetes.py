@@ -1,10 +1,13 @@
 """On a real apiserver, scheduler and kubelet, with the example's RBAC. GPUs are only declared. There is no HAMi."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -178,3 +181,19 @@ hami_vgpu_memory_used_bytes{{namespace="elsewhere",pod="{pod["blind"]}",device_u
         page = hub.request("GET", f"/services/labpod/workspaces/{users['new']}/tiny").text
         assert 'aria-valuetext="3,000 MB of 40,960 MB"' in page
     wait_for(lambda: used_mb() == [None] * 4, 30, 0.5)
+
+
+def test_the_demo_resumes_with_each_users_files_and_ctrl_c_leaves_nothing_running(hub):
+    owner, other = hub.add_tiny_user(), hub.add_tiny_user()
+    hub.start(owner, whole())
+    hub.request("GET", f"/user/{owner}/write=thesis")
+    time.sleep(5)
+    processes = psutil.Process(hub.process.pid).children(recursive=True)
+    hub.close()
+    wait_for(lambda: not any(os.path.exists(f"/proc/{each.pid}/cwd") for each in processes))
+
+    hub.launch()
+    wait_for(lambda: hub.is_stopped(owner))
+    for user, files in ((owner, ["thesis"]), (other, [])):
+        hub.start(user)
+        assert hub.request("GET", f"/user/{user}/list").text.split() == files

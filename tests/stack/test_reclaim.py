@@ -113,7 +113,7 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
 
 
 def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
-    user, waiter = hub.add_user(), hub.add_user()
+    user, waiter = hub.add_tiny_user(), hub.add_tiny_user()
     hub.start(user, whole(3))
     hub.api("POST", "groups/lessees/users", json={"users": [user]})
 

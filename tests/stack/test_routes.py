@@ -74,7 +74,7 @@ def test_routes_need_a_login_with_access_to_the_service(hub, path):
 
 
 def test_a_workspaces_own_token_reads_only_that_workspace(hub):
-    user, other = hub.add_user(), hub.add_user()
+    user, other = hub.add_tiny_user(), hub.add_tiny_user()
     for owner, server in ((user, ""), (user, "second"), (other, "")):
         hub.start(owner, {"size": "light"}, server)
     for server, sibling in (("", "second"), ("second", "")):
@@ -106,7 +106,7 @@ def test_a_login_that_lost_a_race_with_another_starts_again(hub, log_in):
 
 
 def test_a_stream_sends_each_change_and_nothing_of_anyone_elses(hub):
-    user, other = hub.add_user(), hub.add_user()
+    user, other = hub.add_tiny_user(), hub.add_tiny_user()
     wish = {"Accept": "text/event-stream"}
     assert (
         hub.request("GET", f"{API}/workspaces/{user}", hub.token_of(other), headers=wish).status_code == 404

@@ -55,7 +55,7 @@ def test_limits_apply_and_a_missing_home_folder_is_made_writable(strict):
 
 
 def test_pages_show_only_enabled_modes_under_a_base_url(strict, log_in):
-    user = strict.add_user()
+    user = strict.add_tiny_user()
     page = log_in(strict, user)
     page.click("#start")
     page.click("summary")
@@ -82,7 +82,7 @@ def test_a_wrong_setting_stops_the_hub_and_writes_nothing(tmp_path):
 
 def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):
     demo = Demo(tmp_path, "no-gpu")
-    user = demo.add_user()
+    user = demo.add_tiny_user()
     assert "This machine offers no GPU" in demo.start_fails(user, {"size": "light"})
     demo.start(user)
     demo.run(user, "touch", "mine")

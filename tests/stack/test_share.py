@@ -30,7 +30,7 @@ class ProbeInside:
 
 @pytest.fixture(scope="module")
 def tenants(shared_demo):
-    users = [shared_demo.add_user() for _ in range(2)]
+    users = [shared_demo.add_tiny_user() for _ in range(2)]
     for user, percent in zip(users, (20, 80), strict=True):
         shared_demo.start(user, {"gpu_mode": "shared", "compute_percent": percent})
 

@@ -40,7 +40,7 @@ print(json.dumps({
     ],
 )
 def test_a_container_has_exactly_its_grant(hub, options, mode, count, vram_mb, part):
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     workspace = hub.start(user, options)
     inside = json.loads(hub.python(user, SEEN_INSIDE))
 
@@ -54,7 +54,7 @@ def test_a_container_has_exactly_its_grant(hub, options, mode, count, vram_mb, p
 
 
 def test_twenty_starts_at_once_get_three_different_cards(hub):
-    users = [hub.add_user() for _ in range(20)]
+    users = [hub.add_tiny_user() for _ in range(20)]
     with ThreadPoolExecutor(20) as threads:
         answers = list(threads.map(lambda user: hub.ask_to_start(user, {"gpu_mode": "whole"}), users))
     winners = [user for user, answer in zip(users, answers, strict=True) if answer.ok]
@@ -69,7 +69,7 @@ def test_twenty_starts_at_once_get_three_different_cards(hub):
 
 
 def test_a_request_that_does_not_fit_is_saved_and_starts_later(hub):
-    holder, waiter = hub.add_user(), hub.add_user()
+    holder, waiter = hub.add_tiny_user(), hub.add_tiny_user()
     hub.start(holder, {"gpu_mode": "whole", "gpu_count": 2})
 
     message = hub.start_fails(waiter, {"gpu_mode": "whole", "gpu_count": 3})
@@ -86,7 +86,7 @@ def test_a_request_that_does_not_fit_is_saved_and_starts_later(hub):
 
 
 def test_a_start_with_no_options_takes_the_saved_request_or_else_cpu(hub):
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     assert hub.start(user)["gpu_mode"] == "none"
     hub.stop(user)
     hub.start(user, {"size": "light"})
@@ -113,7 +113,7 @@ def test_progress_names_each_step(hub):
 
 
 def test_usage_is_attributed_to_each_tenant_of_a_card(hub):
-    first, second = hub.add_user(), hub.add_user()
+    first, second = hub.add_tiny_user(), hub.add_tiny_user()
     cards = [hub.start(user, {"gpu_mode": "shared"})["devices"] for user in (first, second)]
     assert cards[0] == cards[1]
 
@@ -173,7 +173,7 @@ def test_files_and_installed_packages_outlive_a_change_of_mode(hub, tmp_path):
 
 
 def test_pytorch_workers_and_ranks_talk_with_no_extra_flags(hub):
-    user = hub.add_user()
+    user = hub.add_tiny_user()
     hub.start(user, {"gpu_mode": "whole", "gpu_count": 2})
     assert "batches [0, 1, 2, 3]" in hub.run(user, "python3", "/opt/programs/dataloader.py")
     torchrun = ("python3", "-m", "torch.distributed.run", "--nproc-per-node=2")
