@@ -13,11 +13,13 @@ from traitlets import TraitError
 from traitlets.config import Config
 
 from labpod_spawner import use_labpod
+from labpod_spawner.core.admission import admit
 from labpod_spawner.core.errors import Busy, Refused
 from labpod_spawner.core.grant import Defaults, Limits
 from labpod_spawner.core.picker import pick
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.request import MODES, Request
+from labpod_spawner.kube.failures import stuck
 from labpod_spawner.kube.manifest import fit_pod, target_for
 from labpod_spawner.kube.metrics import Usage
 from labpod_spawner.kube.objects import quantity, read_node, read_pod
@@ -29,13 +31,13 @@ ANN = Account("ann", "ann")
 CARD = {"id": "GPU-a", "count": 3, "devmem": 24000, "devcore": 100, "type": "NVIDIA A10", "health": True}
 
 
-def node(name, cards=0, registered=None, labels=(), **resources):
+def node(name, cards=0, registered=None, labels=(), spec=(), tolerations=(), **resources):
     metadata = {"name": name, "labels": {"nvidia.com/gpu.memory": "24000", **dict(labels)}}
     if registered is not None:
         metadata["annotations"] = {"hami.io/node-nvidia-register": registered}
     has = {"nvidia.com/gpu": str(cards), "memory": "64Gi", **resources}
     status = {"allocatable": has, "conditions": [{"type": "Ready", "status": "True"}]}
-    return read_node({"metadata": metadata, "status": status}, {})
+    return read_node({"metadata": metadata, "spec": dict(spec), "status": status}, {}, tolerations)
 
 
 def pod(name, on, annotations=(), phase="Running", **limits):
@@ -154,6 +156,70 @@ def test_a_pod_keeps_off_a_node_that_is_kept_for_a_waiter_and_keeps_its_own_affi
     assert required == {"nodeSelectorTerms": [{"matchExpressions": [own, ours]}]}
     assert manifest.spec.containers[0].resources.limits == {"nvidia.com/gpu": "1"}
     assert manifest.metadata.labels["hami.io/webhook"] == "ignore"
+
+
+def test_a_pod_keeps_off_a_node_that_is_held_for_a_waiter_whose_turn_has_come():
+    nodes, waiter = (
+        [node("a", 2), node("b", 1)],
+        Ticket(1, workspace(2), {"gpu_mode": "whole", "gpu_count": 2}, 0, 1),
+    )
+    holding, pool = granted(nodes, tickets=[waiter], gpu_mode="whole")
+    assert target_for(holding.grant, pool, {each.name: each for each in nodes}).hostnames == ("b",)
+
+
+def test_a_displaced_grant_is_expected_only_where_it_can_go():
+    nodes = [node("a", 1), node("b", 1, spec={"unschedulable": True}), node("c", 1)]
+    holding, _ = granted(nodes, gpu_mode="whole")
+    assert line(nodes, [pod("stranger", "a", gpu=1)], [holding]).live[0].grant.devices == ("c/gpu-0",)
+
+
+@pytest.mark.parametrize(
+    ("taint", "toleration", "usable"),
+    [
+        ({}, {"key": "other", "operator": "Exists"}, False),
+        ({}, {"key": "team", "value": "vision"}, True),
+        ({}, {"key": "team", "value": "speech"}, False),
+        ({}, {"operator": "Exists"}, True),
+        ({"effect": "NoExecute"}, {"operator": "Exists", "effect": "NoSchedule"}, False),
+        ({"effect": "PreferNoSchedule"}, None, True),
+        ({"key": "nvidia.com/gpu"}, None, True),
+    ],
+)
+def test_a_tainted_node_counts_only_if_workspaces_may_go_there(taint, toleration, usable):
+    spec = {"taints": [{"key": "team", "value": "vision", "effect": "NoSchedule", **taint}]}
+    assert node("n", 1, spec=spec, tolerations=[toleration] * bool(toleration)).cards[0].healthy == usable
+
+
+def test_default_ram_is_a_part_of_the_granted_cards_own_node():
+    nodes = [
+        node("small", 4, memory="256Gi"),
+        node("split", memory="1Ti", **{"nvidia.com/mig-1g.10gb": "56"}),
+    ]
+    pool = line(nodes).as_it_is()
+    for request, cards, node_part_gb in (
+        (Request(gpu_mode="whole", gpu_count=2), 2, 128),
+        (Request(gpu_mode="mig"), 1 / 7, 1024 / 56),
+    ):
+        picked, limits = admit(request, pool, Defaults("image", 0))
+        assert picked.grant.machine_part * pool.inventory.card_count == pytest.approx(cards)
+        assert limits.memory_mb == pytest.approx(0.8 * node_part_gb * 1024, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("state", "told"),
+    [
+        ({"waiting": {"reason": "ImagePullBackOff"}}, "ImagePullBackOff"),
+        ({"terminated": {"exitCode": 3}}, "the container firewall ended with exit code 3"),
+    ],
+)
+def test_an_init_container_that_fails_is_named(state, told):
+    def with_init(state):
+        return {
+            "status": {"phase": "Pending", "initContainerStatuses": [{"name": "firewall", "state": state}]}
+        }
+
+    assert told in str(stuck(with_init(state)))
+    assert stuck(with_init({"terminated": {"exitCode": 0}})) is None
 
 
 def test_the_examples_values_load(monkeypatch):

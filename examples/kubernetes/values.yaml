@@ -36,6 +36,9 @@ proxy:
 singleuser:
   image: {name: quay.io/jupyter/pytorch-notebook, tag: cuda12-latest}
   startTimeout: 1800
+  storage:
+    # One home for all of a user's workspaces, which may run on different nodes. Name a class that can do that.
+    dynamic: {pvcNameTemplate: "claim-{username}", storageAccessModes: [ReadWriteMany], storageClass: shared-files}
   extraTolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .errors import Busy, Refused
-from .grant import Defaults, Limits, check_choices
+from .grant import Defaults, Grant, Limits, check_choices
 from .picker import Pick, pick
 from .pool import Pool, part_of
 from .request import MIN_CPUS, MIN_MEMORY_GB, Request
@@ -16,7 +16,9 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
     if pool.inventory.host_memory_mb:
         defaults = replace(defaults, host_memory_mb=pool.inventory.host_memory_mb)
     picked = pick(request, pool)
-    limits = _within_own_caps(request, defaults.limits(request, picked.grant), pool)
+    limits = _within_own_caps(
+        request, _on_its_node(defaults, picked.grant, pool).limits(request, picked.grant), pool
+    )
     if (overcommit := pool.policy.memory_overcommit) and defaults.host_memory_mb:
         most_mb = part_of(defaults.host_memory_mb, overcommit)
         asked = f"It needs {gb(limits.memory_mb)} of RAM"
@@ -25,6 +27,14 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
         if limits.memory_mb > (left_mb := most_mb - sum(each.memory_mb for each in pool.all_limits)):
             raise Busy(f"{asked}, and {gb(max(0, left_mb))} is free.")
     return picked, limits
+
+
+def _on_its_node(defaults: Defaults, grant: Grant, pool: Pool) -> Defaults:
+    """Nodes differ in their RAM for each card, so the default is as if all were like the granted one."""
+    inventory = pool.inventory
+    if grant.cards and (for_each_mb := inventory.by_uuid[grant.cards[0]][0].host_memory_mb):
+        return replace(defaults, host_memory_mb=for_each_mb * inventory.card_count)
+    return defaults
 
 
 def _within_own_caps(request: Request, limits: Limits, pool: Pool) -> Limits:

@@ -52,6 +52,9 @@ class Card:
     # In a cluster: where it is, and how many shares it takes. With 0 it is granted only whole.
     node: str = ""
     most_tenants: int | None = None
+    # Also there: the RAM that its node has for each card, and for a node's slices, how many cards they are on.
+    host_memory_mb: int | None = None
+    stands_for: int = 1
 
     @property
     def usable_mb(self) -> int:
@@ -67,6 +70,10 @@ class Inventory:
     fault: str | None = None
     # In a cluster, the RAM of all nodes with cards.
     host_memory_mb: int | None = None
+
+    @cached_property
+    def card_count(self) -> int:
+        return sum(card.stands_for for card in self.cards)
 
     @cached_property
     def by_uuid(self) -> dict[str, tuple[Card, Card | Slice]]:

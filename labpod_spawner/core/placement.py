@@ -48,7 +48,7 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
         cards=uuids,
         model=chosen[0].name,
         vram_limit_mb=sum(card.memory_mb or 0 for card in chosen) or None,
-        machine_part=count / len(pool.inventory.cards),
+        machine_part=count / pool.inventory.card_count,
     )
 
 
@@ -138,7 +138,7 @@ def take_share(
         model=card.name,
         vram_limit_mb=need_mb,
         compute_percent=percent,
-        machine_part=need_mb / card.usable_mb / len(pool.inventory.cards),
+        machine_part=need_mb / card.usable_mb / pool.inventory.card_count,
     )
 
 
@@ -217,7 +217,7 @@ def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Gra
                 model=card.name,
                 mig_profile=piece.profile,
                 vram_limit_mb=piece.memory_mb,
-                machine_part=piece.memory_mb / card_mb / len(pool.inventory.cards),
+                machine_part=card.stands_for * piece.memory_mb / card_mb / pool.inventory.card_count,
             )
     other = next((piece for card, piece in slices if pool.slice_is_free(card, piece)), None)
     reason = f"{asked} and none is free."

@@ -55,6 +55,7 @@ class Pool:
         self.all_limits: Sequence[Limits] = ()
         self.my_limits: Sequence[Limits] = ()
         self._earmarked: set[str] = set()
+        self._kept: set[str] = set()
         self._answers: dict[object, Any] = {}
         self._rooms: dict[str, tuple[int, int, int]] = {}
         self.cards = [card for card in inventory.cards if not (policy.exclude_gpus and policy.excludes(card))]
@@ -71,7 +72,12 @@ class Pool:
         pool._earmarked = {
             uuid for each in held if each.in_line and not each.grant.devices for uuid in each.grant.cards
         }
+        pool._kept = {uuid for each in held if each.in_line for uuid in each.grant.cards}
         return pool
+
+    def is_kept(self, card: Card) -> bool:
+        """For someone in line, in part or in whole."""
+        return card.uuid in self._kept
 
     def is_earmarked(self, card: Card) -> bool:
         return card.uuid in self._earmarked

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -50,6 +51,8 @@ class Keeper:
             forgotten = (holding.workspace.account.key, holding.workspace.server) not in known
             if forgotten and holding.id not in self._releasing:
                 self._releasing[holding.id] = asyncio.create_task(self._release(holding))
+        with suppress(StartFailed):
+            await runtime.remove_strays()
 
     async def _follow_groups(self, accounts: set[Account]) -> None:
         """The service reads each waiter's and holder's groups from the table."""

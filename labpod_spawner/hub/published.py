@@ -20,6 +20,7 @@ class ClusterSettings:
     namespace: str
     node_selector: dict[str, str]
     connection: dict[str, Any]
+    tolerations: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

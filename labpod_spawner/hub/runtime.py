@@ -63,6 +63,9 @@ class Runtime:
     async def prepare(self, hub_bind_url: str) -> None:
         """Makes whatever running workspaces need of the Hub's process."""
 
+    async def remove_strays(self) -> None:
+        """Whatever runs with no grant, unless the service sees to that."""
+
     async def release_forgotten(self, holding: Holding) -> None:
         """The Hub has no server for this grant."""
         raise NotImplementedError

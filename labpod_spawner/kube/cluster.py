@@ -28,7 +28,7 @@ class Cluster(Venue):
     ) -> None:
         super().__init__(state_dir, policy, defaults)
         self.namespace = settings.namespace
-        self.watch = Watch(settings.connection, settings.node_selector)
+        self.watch = Watch(settings)
         self.usage = Usage()
         self._seating = Seating()
 
@@ -46,6 +46,17 @@ class Cluster(Venue):
         pods = self.watch.state().pods.values()
         return [
             pod for pod in pods if (pod.namespace, pod.labels.get(labels.HUB)) == (self.namespace, self.hub)
+        ]
+
+    def stray_pods(self) -> list[Pod]:
+        """Those whose grant is released. A start that was given up may have made its pod all the same."""
+        pods, live = self.our_pods(), {holding.id for holding in self.table.live()}
+        return [
+            pod
+            for pod in pods
+            if (grant_id := pod.labels[labels.GRANT]) not in live
+            and (holding := self.table.holding(grant_id))
+            and holding.state == "released"
         ]
 
     def _grants_in_containers(self) -> list[Holding]:

@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.errors import StartFailed
-from ..lifecycle.failures import stopped_while_starting, with_last_output
+from ..lifecycle.failures import ended_with, stopped_while_starting, with_last_output
+from ..store.records import Holding
 
+DELETED = "Its pod was deleted outside the Hub."
 _HOPELESS = (
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -17,20 +19,24 @@ _HOPELESS = (
 )
 
 
+class NoRoom(StartFailed):
+    """The scheduler lacks something that comes free again, such as RAM."""
+
+
 def unplaced(pod: Any) -> StartFailed | None:
     """A volume that is still being made is no refusal."""
     for condition in pod.get("status", {}).get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             said = condition.get("message") or condition.get("reason", "")
             if "unbound immediate PersistentVolumeClaims" not in said:
-                return StartFailed(
+                kind = NoRoom if "Insufficient" in said or "Too many pods" in said else StartFailed
+                return kind(
                     f"Kubernetes found no place for your workspace. Try again, or tell your admin. It said: {said}"
                 )
     return None
 
 
 def crashed(pod: Any) -> StartFailed | None:
-    """The kubelet would start the server again and again."""
     server = pod["spec"]["containers"][0]
     for status in pod.get("status", {}).get("containerStatuses", ()):
         ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
@@ -43,8 +49,12 @@ def crashed(pod: Any) -> StartFailed | None:
 
 def stuck(pod: Any) -> StartFailed | None:
     status = pod.get("status", {})
-    states = [each["state"].get("waiting", {}) for each in status.get("containerStatuses", ())]
+    first = status.get("initContainerStatuses", [])
+    states = [each["state"].get("waiting", {}) for each in (*first, *status.get("containerStatuses", ()))]
     hopeless = [state for state in states if state.get("reason") in _HOPELESS]
+    for each in first:
+        if exit_code := each["state"].get("terminated", {}).get("exitCode"):
+            hopeless.append({"message": f"the container {each['name']} ended with exit code {exit_code}"})
     for state in hopeless or ([status] if status.get("phase") in ("Failed", "Succeeded") else []):
         said = ": ".join(filter(None, [state.get("reason"), state.get("message")])) or "its server ended"
         return StartFailed(
@@ -70,9 +80,9 @@ def not_created(error: Any) -> StartFailed:
     return StartFailed(f"Kubernetes refused your workspace. Please tell your admin. It said: {said}")
 
 
-def why_it_ended(exit_code: int, pod: Any) -> str:
+def why_it_ended(holding: Holding, exit_code: int, pod: Any) -> str:
     if pod and (said := pod.get("status", {}).get("message")):
         return str(said)
     if pod is None or pod["metadata"].get("deletionTimestamp"):
-        return "Its pod was deleted outside the Hub."
-    return f"Its server ended with exit code {exit_code}."
+        return DELETED
+    return ended_with(holding, exit_code)

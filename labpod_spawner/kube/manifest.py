@@ -33,12 +33,10 @@ def target_for(grant: Grant, pool: Pool, nodes: Mapping[str, Node]) -> Target | 
     if not grant.devices:
         return None
     meant, _ = pool.inventory.by_uuid[grant.devices[0]]
-    good = {
-        card.uuid: card.node for card in pool.cards if is_like(meant, card) and not pool.is_earmarked(card)
-    }
-    kept = {
-        card.node for card in pool.cards if pool.is_earmarked(card) and not (meant.most_tenants or meant.mig)
-    }
+    alike = [card for card in pool.cards if is_like(meant, card)]
+    good = {card.uuid: card.node for card in alike if card.uuid in grant.cards or not pool.is_kept(card)}
+    # Only HAMi can be told to leave out one card of a node.
+    kept = {card.node for card in alike if card.uuid not in good and not card.most_tenants}
     allowed = (set(good.values()) - kept) | {meant.node}
     avoid = [card.uuid for card in pool.inventory.cards if card.most_tenants and card.node in allowed]
     return Target(
@@ -77,6 +75,8 @@ def fit_pod(pod: Any, holding: Holding, target: Target | None, hub: str) -> None
     _set_environment(container, holding.grant)
     # The pod's status then has a crashed server's last output, and the Hub needs no right to read logs.
     container.termination_message_policy = "FallbackToLogsOnError"
+    # A server that failed again and again would keep its GPU, and nobody would be told why.
+    pod.spec.restart_policy = "Never"
 
     shm = V1EmptyDirVolumeSource(medium="Memory", size_limit=f"{holding.limits.shm_mb}Mi")
     pod.spec.volumes = [*(pod.spec.volumes or ()), V1Volume(name=SHM_VOLUME, empty_dir=shm)]

@@ -4,10 +4,11 @@ Anyone can write a label or an annotation, so one that makes no sense counts as 
 """
 
 import json
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..core.inventory import Card, Slice
@@ -16,6 +17,8 @@ from . import names
 
 # More of one resource on a node than this is no count of real devices.
 MOST_DEVICES = 256
+# The number that a profile's name begins with counts these, on an A100 and its successors.
+UNITS_OF_A_CARD = 7
 _UNITS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15} | {
     f"{letter}i": 1024**power for power, letter in enumerate("KMGTP", 1)
 }
@@ -59,6 +62,7 @@ class Pod:
     asks: tuple[Ask, ...]
     seats: tuple[Seat, ...]
     labels: Mapping[str, str] = field(default_factory=dict)
+    uid: str = ""
     ip: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -69,14 +73,16 @@ def quantity(text: object) -> int:
     return int(float(found[1]) * _UNITS[found[2]]) if found and found[2] in _UNITS else 0
 
 
-def read_node(raw: Any, selector: Mapping[str, str]) -> Node | None:
+def read_node(raw: Any, selector: Mapping[str, str], tolerations: Sequence[Any] = ()) -> Node | None:
     """None if no workspace could get a GPU there."""
     metadata, status = raw["metadata"], raw.get("status", {})
     name, its_labels, has = metadata["name"], metadata.get("labels", {}), status.get("allocatable", {})
     if not selector.items() <= its_labels.items():
         return None
     ready = any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ()))
-    usable = ready and not raw.get("spec", {}).get("unschedulable")
+    spec = raw.get("spec", {})
+    barred = any(_bars(taint, tolerations) for taint in spec.get("taints", ()))
+    usable = ready and not spec.get("unschedulable") and not barred
     model = _model(its_labels.get(names.PRODUCT, "NVIDIA GPU"))
     # HAMi's annotation outlives its device plugin, whose slots are then 0.
     cards = _hami_cards(name, metadata.get("annotations", {}), usable and quantity(has.get(names.GPU)) > 0)
@@ -92,11 +98,28 @@ def read_node(raw: Any, selector: Mapping[str, str]) -> Node | None:
         ]
     if slices := tuple(_slices(name, its_labels, has)):
         # The node does not say which card each slice is on.
-        cards.append(
-            Card(f"{name}/mig", len(cards), model, None, mig=True, slices=slices, healthy=usable, node=name)
+        count = math.ceil(sum(int(piece.profile.partition("g")[0]) for piece in slices) / UNITS_OF_A_CARD)
+        split = Card(
+            f"{name}/mig", len(cards), model, None, mig=True, slices=slices, healthy=usable, node=name
         )
+        cards.append(replace(split, stands_for=max(1, count)))
     memory_mb = quantity(has.get("memory")) // 2**20
+    cards = [
+        replace(card, host_memory_mb=memory_mb // sum(each.stands_for for each in cards)) for card in cards
+    ]
     return Node(name, its_labels.get(names.HOSTNAME, name), memory_mb, tuple(cards)) if cards else None
+
+
+def _bars(taint: Mapping[str, str], tolerations: Sequence[Mapping[str, str]]) -> bool:
+    """Many clusters give each GPU pod a toleration for the taint that has its resource's name."""
+    if taint["effect"] == "PreferNoSchedule" or taint["key"].startswith(names.PREFIX):
+        return False
+    return not any(
+        each.get("effect") in (None, "", taint["effect"])
+        and each.get("key") in (None, "", taint["key"])
+        and (each.get("operator") == "Exists" or (each.get("value") or "") == taint.get("value", ""))
+        for each in tolerations
+    )
 
 
 def _model(name: str) -> str:
@@ -160,7 +183,7 @@ def read_pod(raw: Any) -> Pod | None:
         return Pod(*where, asks, seats)
     variables = {each["name"]: each.get("value", "") for each in spec["containers"][0].get("env", ())}
     ours = {key: value for key, value in annotations.items() if key.startswith("labpod.")}
-    return Pod(*where, asks, seats, ours, status.get("podIP"), variables)
+    return Pod(*where, asks, seats, ours, metadata.get("uid", ""), status.get("podIP"), variables)
 
 
 def _asks(container: Any) -> Iterator[Ask]:

@@ -176,8 +176,11 @@ def _expected(
     ask, meant = ask_of(grant), cards.get(grant.devices[0])
     if meant is None:
         return []
-    alike = (node for node in nodes.values() if any(is_like(meant, card) for card in node.cards))
-    tries = (_find(node.cards, taken, ask, grant.devices) for node in chain([nodes[meant.node]], alike))
+    usable = (
+        [card for card in node.cards if card.healthy and is_like(meant, card)]
+        for node in chain([nodes[meant.node]], nodes.values())
+    )
+    tries = (_find(each, taken, ask, grant.devices) for each in usable)
     return next((seats for seats in tries if len(seats) == ask.devices), [])
 
 

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from aiohttp import ClientError
 from jupyterhub.utils import wait_for_http_server
-from kubernetes_asyncio.client import ApiException
 from kubespawner.spawner import KubeSpawner
 from traitlets import TraitError, default
 from traitlets.config import Config, LoggingConfigurable
@@ -19,7 +17,6 @@ from ..core.errors import LabPodError, StartFailed
 from ..core.grant import Defaults
 from ..core.request import Request
 from ..host.container import MB, Launch
-from ..host.labels import GRANT
 from ..hub import traits
 from ..hub.booked import BookedSpawner
 from ..hub.published import ClusterSettings
@@ -29,17 +26,19 @@ from ..lifecycle.booking import Booking
 from ..store.records import Holding, Placed
 from . import failures
 from .cluster import Cluster
+from .following import UNREACHABLE, FollowingSpawner
 from .manifest import Target, fit_pod, target_for
 from .runtime import ClusterRuntime
 
-LOOK_EVERY_S = 0.25
+# A pod on a node that is down never goes away.
+GONE_WITHIN_S = 30
 # When the Hub's own timeout ends a start, it tells the user nothing.
 BEFORE_THE_HUB_S = 2
 # With no guarantee Kubernetes would reserve the whole limit, which one machine does not do either.
 GUARANTEED_MB, GUARANTEED_CPUS = 1024, 0.1
 
 
-class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
+class LabPodKubeSpawner(BookedSpawner, FollowingSpawner):
     """Runs each workspace in a pod, with its grant as resources. KubeSpawner's settings work here."""
 
     prometheus_url = Setting(
@@ -82,7 +81,13 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
     def _cluster_settings(self) -> ClusterSettings:
         connection = {"host": self.k8s_api_host, "ssl_ca_cert": self.k8s_api_ssl_ca_cert}
         return ClusterSettings(
-            self.namespace, self.node_selector, {**connection, "verify_ssl": self.k8s_api_verify_ssl}
+            self.namespace,
+            self.node_selector,
+            {**connection, "verify_ssl": self.k8s_api_verify_ssl},
+            [
+                each if isinstance(each, dict) else each.to_dict()
+                for each in self._sorted_dict_values(self.tolerations)
+            ],
         )
 
     def _published(self) -> dict[str, Any]:
@@ -112,35 +117,17 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
             assert booking.pool
             nodes = (await runtime.run(runtime.cluster.watch.state)).nodes
             self._granted = holding, await runtime.run(target_for, holding.grant, booking.pool, nodes)
-            url = await self._run_pod(deadline)
+            url = await self._unless_it_fails(
+                self._until_it_answers(), holding.id, deadline, self.scheduling_timeout
+            )
             await self._mark_running(holding)
             return url
         except LabPodError as error:
             # After any failure the Hub polls and stops us, which deletes the pod and releases the grant.
             await runtime.run(booking.record, workspace, error)
+            if isinstance(error, failures.NoRoom):
+                await runtime.run(booking.keep_place, error)
             raise
-
-    async def _run_pod(self, deadline: float) -> str:
-        self._drop_dead_reflectors()
-        starting, refused_since = asyncio.ensure_future(self._until_it_answers()), None
-        try:
-            while not (await asyncio.wait([starting], timeout=LOOK_EVERY_S))[0]:
-                pod = self._pod() or {}
-                refusal = failures.unplaced(pod)
-                refused_since = (refused_since or time.monotonic()) if refusal else None
-                if refusal and time.monotonic() - (refused_since or 0) > self.scheduling_timeout:
-                    raise refusal
-                if self._is_granted(pod) and (failure := failures.crashed(pod) or failures.stuck(pod)):
-                    raise failure
-                if time.monotonic() > deadline:
-                    raise refusal or failures.too_slow(self.start_timeout, self.events)
-            return starting.result()
-        except ApiException as error:
-            raise failures.not_created(error) from error
-        except ClientError as error:
-            raise StartFailed("Kubernetes is not answering. Please tell your admin.", str(error)) from error
-        finally:
-            starting.cancel()
 
     async def _until_it_answers(self) -> str:
         """If this were left to the Hub, it would go on waiting for a server that has crashed."""
@@ -154,10 +141,17 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
             ) from None
         return url
 
-    def _is_granted(self, pod: Any) -> bool:
-        """An earlier pod of the same name may still be on its way out."""
-        annotations = pod.get("metadata", {}).get("annotations", {})
-        return self._granted is not None and annotations.get(GRANT) == self._granted[0].id
+    async def _finish_start(self, holding: Holding) -> None:
+        """The Hub died during it. The new one would wait only for an answer, not for a node or an image."""
+        table, deadline = self._runtime.cluster.table, time.monotonic() + self.start_timeout
+        try:
+            if await self._pod() is None:
+                raise StartFailed("The Hub restarted during its start. Please start it again.")
+            await self._unless_it_fails(self._until_it_runs(), holding.id, deadline, self.scheduling_timeout)
+            await self._mark_running(holding)
+        except StartFailed as error:
+            await self._runtime.run(table.tell, holding.workspace, str(error))
+            await self.stop(now=True)
 
     async def _mark_running(self, holding: Holding) -> None:
         table, placed = self._runtime.cluster.table, Placed(self.pod_name, 0, self.port)
@@ -198,53 +192,42 @@ class LabPodKubeSpawner(BookedSpawner, KubeSpawner):
 
     # Afterwards
 
-    def _pod(self) -> Any:
-        return self.pod_reflector and self.pod_reflector.pods.get(f"{self.namespace}/{self.pod_name}")
-
     async def _holding(self) -> Holding | None:
         table, (account, server) = self._runtime.cluster.table, self._workspace
         return await self._runtime.run(
             lambda: table.held_by(found) if (found := table.workspace(account, server)) else None
         )
 
-    def _drop_dead_reflectors(self) -> None:
-        """KubeSpawner's watch gives up for good after a minute with no apiserver. Without it, it makes a new one."""
-        for key, reflector in list(self.reflectors.items()):
-            if reflector.first_load_future.done() and (
-                reflector.watch_task is None or reflector.watch_task.done()
-            ):
-                del self.reflectors[key]
-
     async def _poll_workspace(self) -> int | None:
-        self._drop_dead_reflectors()
         try:
-            pod, holding = self._pod(), await self._holding()
+            holding = await self._holding()
+            if holding and holding.state != "running" and self._check_pending:
+                await self._finish_start(holding)
+            pod = await self._pod()
             exit_code: int | None = await KubeSpawner.poll(self)
             if holding and exit_code is not None:
                 # KubeSpawner's poll stops a pod that has ended, so the grant may be released already.
                 if holding.state == "running" and not self._stop_pending:
-                    why = failures.why_it_ended(exit_code, pod)
+                    why = failures.why_it_ended(holding, exit_code, pod)
                     await self._runtime.run(self._runtime.cluster.table.tell, holding.workspace, why)
                 await self._runtime.release(holding)
-            elif holding and holding.state != "running" and self._check_pending:
-                await self._mark_running(holding)  # The Hub died during its start.
-        except (StartFailed, ApiException, ClientError, asyncio.TimeoutError) as error:
+        except (StartFailed, *UNREACHABLE) as error:
             # Any other answer would make the Hub forget a server that may be running well.
             self.log.warning("Cannot check on %s. %s", self._log_name, getattr(error, "detail", error))
             return None
         return exit_code
 
     async def stop(self, now: bool = False) -> None:
-        self._drop_dead_reflectors()
         try:
-            await KubeSpawner.stop(self, now)
+            await asyncio.wait_for(KubeSpawner.stop(self, now), self.delete_grace_period + GONE_WITHIN_S)
             # KubeSpawner also calls this in the middle of a start, to remove an earlier pod of the same name.
             if (self._start_future is None or self._start_future.done()) and (
                 holding := await self._holding()
             ):
                 await self._runtime.release(holding)
-        except (StartFailed, ApiException, ClientError, asyncio.TimeoutError) as error:
-            self.log.error("%s will be stopped later. %s", self._log_name, getattr(error, "detail", error))
+        except (StartFailed, *UNREACHABLE) as error:
+            why = getattr(error, "detail", str(error)) or "Its pod is still there."
+            self.log.error("%s will be stopped later. %s", self._log_name, why)
 
     async def delete_forever(self) -> None:
         await BookedSpawner.delete_forever(self)

@@ -13,6 +13,7 @@ from kubernetes_asyncio.client import ApiClient, CoreV1Api
 from kubespawner.clients import load_config
 
 from ..core.errors import StartFailed
+from ..hub.published import ClusterSettings
 from .objects import Node, Pod, read_node, read_pod
 
 FIRST_LIST_WITHIN_S = 10
@@ -43,8 +44,11 @@ class _Expired(Exception):
 class Watch:
     """While the apiserver is down it keeps what it last saw."""
 
-    def __init__(self, connection: Mapping[str, Any], node_selector: Mapping[str, str]) -> None:
-        self._connection, self._read_node = connection, partial(read_node, selector=node_selector)
+    def __init__(self, settings: ClusterSettings) -> None:
+        self._connection = settings.connection
+        self._read_node = partial(
+            read_node, selector=settings.node_selector, tolerations=settings.tolerations
+        )
         self._changed = threading.Condition()
         self._known: dict[str, dict[str, Any]] = {}
         self._state: State | None = None

@@ -18,7 +18,7 @@ from .venue import Venue
 
 @dataclass
 class Booking:
-    """`pool` is what the last choice was made from."""
+    """`pool` is what the last choice was made from, and `ticket` the place in line that it had."""
 
     venue: Venue
     account: Account
@@ -26,6 +26,7 @@ class Booking:
     request: Request
     defaults: Defaults
     pool: Pool | None = None
+    ticket: Ticket | None = None
 
     def save(self) -> Workspace:
         """Raises Refused before anything is written, and Busy once the request is saved.
@@ -54,8 +55,16 @@ class Booking:
         self.pool = self.venue.line_of(survey, live, tickets).pool_for(
             self.account, self.server, self.request
         )
+        mine = (self.account.name, self.server), self.request.to_options()
+        self.ticket = next((each for each in tickets if (each.workspace.names, each.options) == mine), None)
         picked, limits = admit(self.request, self.pool, self.defaults)
         return picked.grant, limits
+
+    def keep_place(self, error: LabPodError) -> None:
+        """Its turn came, and there was no room after all."""
+        if self.ticket:
+            with suppress(TableError):
+                self.venue.table.tickets.put_back(self.ticket, str(error))
 
     def record(self, workspace: Workspace, error: LabPodError) -> None:
         """For the workspace's page."""

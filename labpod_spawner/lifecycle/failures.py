@@ -1,15 +1,17 @@
-"""Says why a start failed: to the user in plain words, and to the admin with the fix."""
+"""Says why a start failed or a server ended: to the user in plain words, and to the admin with the fix."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from ..core.errors import StartFailed
+from ..core.wording import gb
 from ..host.container import Launch
 from ..host.launch import NO_COMMAND, NO_DEVICE, NO_GUARD
 from ..host.podman import PodmanRefused
 from ..store.records import Holding
 
 MAX_OUTPUT_CHARS = 2000
+SIGKILL_EXIT = 137
 
 
 class BadPort(StartFailed):
@@ -59,6 +61,17 @@ def _gpu_not_attached(said: str) -> StartFailed:
 
 def stopped_while_starting(exit_code: int | None) -> str:
     return "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
+
+
+def ended_with(holding: Holding, exit_code: int) -> str:
+    if exit_code == SIGKILL_EXIT:
+        return (
+            f"It was killed, most likely for passing its {gb(holding.limits.memory_mb)} memory limit. "
+            "Files in /dev/shm count towards that limit."
+        )
+    if exit_code == 0:
+        return "Its server shut down."
+    return f"Its server ended with exit code {exit_code}."
 
 
 def server_failed(

@@ -3,14 +3,12 @@
 import shutil
 from contextlib import suppress
 
-from ..core.wording import gb
 from ..host.container import name_for, own_network
 from ..host.podman import Container, PodmanRefused
 from ..store.database import TableError
 from ..store.records import LIVE_STATES, Account, Holding
+from .failures import ended_with
 from .machine import Machine
-
-SIGKILL_EXIT = 137
 
 
 def stop_workspace(machine: Machine, account: Account, server: str) -> None:
@@ -47,11 +45,4 @@ def why_it_ended(holding: Holding, container: Container | None) -> str:
         return "Its container was removed outside the Hub."
     if container.exit_code is None:
         return "Its container stopped, most likely because the machine restarted."
-    if container.exit_code == SIGKILL_EXIT:
-        return (
-            f"It was killed, most likely for passing its {gb(holding.limits.memory_mb)} memory limit. "
-            "Files in /dev/shm count towards that limit."
-        )
-    if container.exit_code == 0:
-        return "Its server shut down."
-    return f"Its server ended with exit code {container.exit_code}."
+    return ended_with(holding, container.exit_code)

@@ -19,7 +19,7 @@ class Tracker:
 
     def see(self, live: Mapping[str, Holding], inventory: Inventory) -> None:
         """Call it whenever either has changed."""
-        self._card_count = len(inventory.cards) or self._card_count
+        self._card_count = inventory.card_count or self._card_count
         self._histories = {name: self._histories.get(name) or History() for name in live}
         self.statuses = {
             name: WorkspaceStatus(

@@ -1,6 +1,7 @@
 """The queue's rows. A workspace has at most one ticket, which its grant uses up."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, update
@@ -46,6 +47,19 @@ class Tickets:
                 connection.execute(
                     insert(tickets).values(workspace_id=workspace.id, options=options, joined_at=time.time())
                 )
+
+    def put_back(self, ticket: Ticket, why: str) -> None:
+        """Ahead of everyone who joined later. If its workspace has a new ticket, that one stays."""
+        with self._database.writing() as connection:
+            waiting = read_tickets(connection)
+            if any(each.workspace.id == ticket.workspace.id for each in waiting):
+                return
+            later = [each for each in waiting if each.joined_at > ticket.joined_at]
+            connection.execute(delete(tickets).where(tickets.c.id.in_([each.id for each in later])))
+            for each in (replace(ticket, ready_at=None), *later):
+                kept = {"options": each.options, "joined_at": each.joined_at, "ready_at": each.ready_at}
+                connection.execute(insert(tickets).values(workspace_id=each.workspace.id, **kept))
+            update_workspace(connection, ticket.workspace.id, message=why, waiting=True)
 
     def leave(self, workspace: Workspace, why: str | None = None) -> None:
         with self._database.writing() as connection:

@@ -59,11 +59,14 @@ class ClusterDemo(Demo):
         )
         return found
 
+    def pod_path(self, user, server=""):
+        return f"namespaces/{NAMESPACE}/pods/{self.pod(user, server)['metadata']['name']}"
+
     def patch_node(self, patch, name=NODE):
         self.kube("PATCH", f"nodes/{name}" + "/status" * ("status" in patch), patch)
 
     def declare_node(self, name, cards, ready=True, with_hami=False):
-        """One with no kubelet. Its taint keeps the scheduler from sending pods there."""
+        """One with no kubelet."""
         has = {
             "nvidia.com/gpu": str(cards * (SLOTS if with_hami else 1)),
             "memory": "512Gi",
@@ -85,8 +88,7 @@ class ClusterDemo(Demo):
             "allocatable": has,
             "conditions": [{"type": "Ready", "status": str(ready)}],
         }
-        spec = {"taints": [{"key": "declared", "effect": "NoSchedule"}]}
-        self.kube("POST", "nodes", {"metadata": metadata, "spec": spec, "status": status})
+        self.kube("POST", "nodes", {"metadata": metadata, "status": status})
 
     def add_strangers_pod(self, name, node, limits):
         container = {"name": "job", "image": "localhost/labpod-pause:1", "resources": {"limits": limits}}

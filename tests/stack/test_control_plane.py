@@ -1,11 +1,13 @@
 """On a real apiserver and scheduler, with the example's RBAC. There is no kubelet, so no pod runs."""
 
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
-from labpod_spawner.cli.demo.cluster.settings import NODE
+from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 
 from . import cases
 from .cases import whole
@@ -16,6 +18,11 @@ COMMAND = WITHOUT_KUBELET
 CONFIG = """
 c.LabPodKubeSpawner.scheduling_timeout = 2
 c.LabPodKubeSpawner.start_timeout = 15
+c.KubeSpawner.tolerations = {"ours": {"key": "lab", "operator": "Exists"}}
+# With no kubelet, a pod that is given time to stop never goes.
+def set_grace(spawner):
+    spawner.delete_grace_period = int(spawner.user.name == "stranded")
+c.Spawner.pre_spawn_hook = set_grace
 c.KubeSpawner.delete_grace_period = 0
 """
 
@@ -32,9 +39,43 @@ class TestOnKubernetes(cases.WrongRequests):
 
 def test_the_user_sees_why_the_scheduler_refuses(hub):
     user = hub.add_user()
-    hub.patch_node({"spec": {"taints": [{"key": "repairs", "effect": "NoSchedule"}]}})
-    assert "untolerated taint" in hub.start_fails(user, whole())
+    hub.add_strangers_pod("greedy", NODE, {"memory": "512Gi"})
+    assert "Insufficient memory" in hub.start_fails(user, whole())
     assert "Kubernetes found no place" in hub.workspace(user)["message"]
+
+
+def test_a_waiter_whose_pod_finds_no_ram_keeps_its_place(hub):
+    first, second = hub.add_user(), hub.add_user()
+    hub.add_strangers_pod("greedy", NODE, {"memory": "512Gi", "nvidia.com/gpu": 2})
+    for user in (first, second):
+        hub.join_queue(user, whole(2))
+    wait_for(lambda: hub.log.count(f"Not starting {first}'s server") >= 2)
+    wait_for(lambda: [each.workspace.account.name for each in hub.table.tickets.all()] == [first, second])
+    assert f"Not starting {second}" not in hub.log
+
+
+def test_a_pod_that_is_deleted_during_its_start_fails_it(hub):
+    user = hub.add_user()
+    with ThreadPoolExecutor(1) as thread:
+        told = thread.submit(hub.start_fails, user, whole())
+        wait_for(hub.pods)
+        time.sleep(2)
+        hub.kube("DELETE", f"{hub.pod_path(user)}?gracePeriodSeconds=0")
+    assert "Its pod was deleted outside the Hub." in told.result()
+
+
+def test_a_stop_on_a_dead_node_ends_and_a_pod_that_outlives_its_grant_is_deleted(hub):
+    user = hub.add_user("stranded")
+    hub.ask_to_start(user, whole())
+    pod, path = hub.pod(user), hub.pod_path(user)
+    wait_for(lambda: hub.is_stopped(user) and hub.table.live() == [])
+    assert hub.kube("GET", path)["metadata"]["deletionTimestamp"]
+    hub.kube("DELETE", f"{path}?gracePeriodSeconds=0")
+
+    metadata = {key: pod["metadata"][key] for key in ("name", "annotations")}
+    spec = {**pod["spec"], "terminationGracePeriodSeconds": 0}
+    hub.kube("POST", f"namespaces/{NAMESPACE}/pods", {"metadata": metadata, "spec": spec})
+    wait_for(hub.holds_nothing)
 
 
 def test_a_pod_that_never_runs_is_explained_and_gives_its_cards_back(hub):
@@ -44,7 +85,7 @@ def test_a_pod_that_never_runs_is_explained_and_gives_its_cards_back(hub):
     wait_for(hub.holds_nothing)
 
 
-def test_the_form_counts_strangers_pods_and_no_cordoned_or_unready_node(hub, log_in):
+def test_the_form_counts_strangers_pods_and_no_cordoned_tainted_or_unready_node(hub, log_in):
     user = hub.add_user()
     page = log_in(hub, user)
     page.click("#start")
@@ -61,6 +102,10 @@ def test_the_form_counts_strangers_pods_and_no_cordoned_or_unready_node(hub, log
         hub.add_strangers_pod(name, name, {"nvidia.com/gpu": 1})
     hub.declare_node("unready", 8, ready=False)
     shows("5 of 8 cards free")
+    for node, key in (("two", "lab"), ("one", "repairs")):
+        hub.patch_node({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}, node)
+    shows("4 of 6 cards free")
+    hub.patch_node({"spec": {"taints": None}}, "one")
     hub.patch_node({"spec": {"unschedulable": True}})
     shows("2 of 4 cards free")
     assert "You asked for 2 whole GPUs and 1 is free on one node" in hub.start_fails(user, whole(2))

@@ -25,6 +25,12 @@ c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
 c.Spawner.poll_interval = 1
 c.LabPodKubeSpawner.http_timeout = 400
 c.LabPod.images = ["localhost/never-built"]
+c.LabPodKubeSpawner.scheduling_timeout = 300
+def hold_back(spawner, pod):
+    if spawner.user.name == "gated":
+        pod.spec.scheduling_gates = [{"name": "test"}]
+    return pod
+c.KubeSpawner.modify_pod_hook = hold_back
 """
 INSIDE = """
 import os, shutil
@@ -65,8 +71,11 @@ def test_each_mode_from_the_form_to_a_kernel(hub, log_in, mode, inputs, resource
     page = log_in(hub, user)
     page.click("#start")
     choose(page, f"mode-{mode}", **inputs)
+    # The guest takes long to serve JupyterLab's own page, so only one mode opens it.
+    if mode != "shared":
+        page.route("**/user/**", lambda route: route.fulfill(body=""))
     page.click(START)
-    wait_for_lab(page)
+    wait_for_lab(page) if mode == "shared" else page.wait_for_url("**/user/**")
     page.goto(f"services/labpod/workspaces/{user}")
     assert gpu_limits(hub.pod(user)) == {**resources, "memory": str(3 * 2**30)}
     # For a GPU pod it is the image's own, which a device plugin would replace.
@@ -87,14 +96,16 @@ def test_a_crash_at_boot_shows_its_output_without_the_token(hub):
 
 
 def test_a_server_that_ends_by_itself_says_so_and_one_that_is_stopped_says_nothing(hub):
-    ended, stopped = hub.add_user(), hub.add_user()
-    for user in (ended, stopped):
-        hub.start(user, whole(), "tiny")
+    ended, greedy, stopped = users = [hub.add_user() for _ in range(3)]
+    for user in users:
+        hub.start(user, {**whole(), "memory_gb": 0.5}, "tiny")
     hub.request("GET", f"/user/{ended}/tiny/quit")
+    hub.request("GET", f"/user/{greedy}/tiny/eat")
     hub.stop(stopped, "tiny")
     wait_for(lambda: hub.is_stopped(ended, "tiny") and hub.holds_nothing())
-    messages = [hub.workspace(user, "tiny")["message"] for user in (ended, stopped)]
-    assert messages == ["Its server ended with exit code 0.", None]
+    told = {user: hub.workspace(user, "tiny")["message"] for user in users}
+    assert (told[ended], told[stopped]) == ("Its server shut down.", None)
+    assert "passing its 512 MB memory limit" in told[greedy]
 
 
 def test_without_hami_a_card_is_a_plain_gpu_and_nothing_is_shared(hub):
@@ -127,12 +138,16 @@ def test_restarts_and_a_lost_table_lose_nothing_and_a_deleted_pod_frees_its_card
     wait_for(lambda: hub.service("workspaces")["workspaces"] == running)
 
     hub.join_queue(waiter, whole(2), "tiny")
+    assert hub.ask_to_start(hub.add_user("gated"), {"size": "light"}, "tiny").status_code == 202
     before = hub.service("workspaces")
     hub.restart("hub")
     hub.restart_apiserver()
     assert (hub.service("workspaces"), kernel.run("print(answer)")) == (before, "42")
 
-    hub.kube("DELETE", f"namespaces/{NAMESPACE}/pods/{hub.pod(other, 'tiny')['metadata']['name']}")
+    hub.kube("PATCH", hub.pod_path("gated", "tiny"), {"spec": {"schedulingGates": None}})
+    wait_for(lambda: hub.request("GET", "/user/gated/tiny/write=here").text == "here")
+    assert hub.workspace("gated", "tiny")["state"] == "running"
+    hub.kube("DELETE", hub.pod_path(other, "tiny"))
     wait_for(lambda: hub.server(waiter, "tiny")["ready"], 120)
     assert hub.workspace(other, "tiny")["message"] == "Its pod was deleted outside the Hub."
     command = [BIN / "labpod-spawner", "status", "--json", "--state-dir", hub.folder / "labpod-state"]
@@ -197,3 +212,4 @@ def test_the_demo_resumes_with_each_users_files_and_ctrl_c_leaves_nothing_runnin
     for user, files in ((owner, ["thesis"]), (other, [])):
         hub.start(user)
         assert hub.request("GET", f"/user/{user}/list").text.split() == files
+    assert [each["state"] for each in hub.gpus()] == ["whole", "free", "free", "free", "mig"]

@@ -21,6 +21,8 @@ echo 100 | tee /proc/sys/vm/dirty_expire_centisecs >/proc/sys/vm/dirty_writeback
 mount -o noinit_itable,commit=1 /dev/ubda /var/lib
 mount -t tmpfs tmpfs /var/log
 rm -rf /var/lib/kubelet /var/lib/containerd
+# With no file there, a kubelet that comes back sets its node's GPUs to 0.
+install -D /dev/null /var/lib/kubelet/device-plugins/declared
 install -d -m 777 /var/lib/homes
 mount --make-rshared /
 
