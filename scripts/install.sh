@@ -90,16 +90,21 @@ install_system_packages() {
   missing=()
 }
 
+make_venv() {
+  [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+}
+
 # install_python_packages NAME [EXTRAS]: runs again whenever the package's definition or its C changes.
 install_python_packages() {
   local stamp=$venv/installed-$1 wanted
   wanted=$(cat "$repo/setup.cfg" "$repo/pyproject.toml" "$repo"/labpod_spawner/guard/library/* | sha256sum)
   [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
   announce "into $venv with pip: labpod-spawner${2:-} and what it depends on"
-  [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+  make_venv
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --editable "$repo${2:-}"
-  # Unlike pip, this uses every core. Some packages keep examples of bad syntax.
-  "$venv/bin/python" -m compileall -qq -j0 -x '/(tests|sympy|networkx)/' "$venv"/lib/python* >/dev/null 2>&1 || true
+  # Unlike pip, this uses every core, and skips what is never imported. Some packages keep examples of bad syntax.
+  local unused='/(tests?|testing/_internal|sympy|mpmath|networkx|mypyc?|_inductor|_dynamo)/|_test\.py'
+  "$venv/bin/python" -m compileall -qq -j0 -x "$unused" "$venv"/lib/python* >/dev/null 2>&1 || true
   echo "$wanted" >"$stamp"
 }
 

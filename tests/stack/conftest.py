@@ -57,13 +57,19 @@ def log_in(browser):
     """Opens a browser of its own for a user, on the Hub's home page. A script's error fails the test."""
     contexts, errors = [], []
 
+    def note(found):
+        # Leaving a page cuts off the scripts that it is still loading, which RequireJS reports.
+        if "/user/" not in found.page.url and not found.error.message.startswith("Script error for"):
+            errors.append(found.error)
+
     def as_user(hub, user, **options):
         contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
         contexts[-1].set_default_timeout(1000 * PATIENCE_S)
-        contexts[-1].on("weberror", lambda error: "/lab" in error.page.url or errors.append(error.error))
+        contexts[-1].on("weberror", note)
         page = hub.log_in(contexts[-1].new_page(), user)
         if options.get("java_script_enabled", True):
             page.wait_for_selector("#labpod-workspaces li")
+            page.wait_for_function("require.defined('jhapi')")
         return page
 
     yield as_user

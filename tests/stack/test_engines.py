@@ -80,7 +80,7 @@ def hub(request, tmp_path_factory):
             assert info["host"]["security"]["rootless"] == (kind == "rootless")
             assert version != "5" or info["version"]["Version"].startswith("5.")
             demo.start(demo.add_user("sharer"), {"gpu_mode": "shared", "gpu_memory_mb": 4096})
-            demo.start(demo.add_user("slicer"), {"gpu_mode": "mig", "mig_profile": "1g.10gb"})
+            demo.start(demo.add_user("tiny"), {"gpu_mode": "mig", "mig_profile": "1g.10gb"})
             yield demo
     if kind == "rootless":
         shutil.rmtree(home)
@@ -90,10 +90,8 @@ def test_devices_the_cap_and_usage_are_right(hub):
     kernel = hub.kernel("sharer")
     said = kernel.run_on_gpu("gpu.allocate(3000); print(gpu.outcome(gpu.driver.cuMemAlloc, 2**31))")
     assert said == "OUT_OF_MEMORY"
-    wait_for(lambda: [hub.workspace(user)["vram_used_mb"] for user in ("sharer", "slicer")] == [3200, 0])
-    assert (
-        hub.python("slicer", "import gpu; print(*gpu.uuids())") == hub.workspace("slicer")["devices"][0][4:]
-    )
+    wait_for(lambda: [hub.workspace(user)["vram_used_mb"] for user in ("sharer", "tiny")] == [3200, 0])
+    assert hub.python("tiny", "import gpu; print(*gpu.uuids())") == hub.workspace("tiny")["devices"][0][4:]
 
     kernel.run("gpu.driver.cuCtxSetLimit(gpu.driver.CUlimit.CU_LIMIT_STACK_SIZE, 2**14)")
     assert "its largest GPU process was ended" in wait_for(lambda: hub.workspace("sharer")["message"])
@@ -127,23 +125,23 @@ def test_workspaces_cannot_reach_each_other(hub):
         return hub.run(user, "python3", "-c", CONNECTS, address, str(port)) == "True"
 
     listen = "import socket; server = socket.create_server(('', 7000)); print(flush=True); input()"
-    listener = hub.popen("slicer", "python3", "-c", listen)
+    listener = hub.popen("tiny", "python3", "-c", listen)
     listener.stdout.readline()
-    address = hub.python("slicer", OWN_ADDRESS)
-    published = hub.inspect("slicer")["NetworkSettings"]["Ports"]["8888/tcp"][0]["HostPort"]
-    assert connects("slicer", address, 7000)
+    address = hub.python("tiny", OWN_ADDRESS)
+    published = hub.inspect("tiny")["NetworkSettings"]["Ports"]["8888/tcp"][0]["HostPort"]
+    assert connects("tiny", address, 7000)
     assert not connects("sharer", address, 7000)
     assert not connects("sharer", "127.0.0.1", published)
     listener.communicate("\n")
 
 
 def test_a_kernel_outlives_podmans_socket_and_the_service_and_a_home_outlives_a_stop(hub):
-    kernel = hub.kernel("slicer")
+    kernel = hub.kernel("sharer")
     kernel.run("answer = 42; open('mine', 'w').close()")
     hub.restart("podman")
     hub.restart("service")
     assert kernel.run("print(answer)") == "42"
     hub.stop_everything()
     assert hub.holds_nothing()
-    hub.start("slicer", {"gpu_mode": "none"})
-    assert "mine" in hub.run("slicer", "ls")
+    hub.start("sharer", {"gpu_mode": "none"}, "tiny")
+    assert "mine" in hub.run("sharer", "ls", server="tiny")
