@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from typing import Any
 
 from jinja2 import FileSystemLoader, PrefixLoader
 from jupyterhub._data import DATA_FILES_PATH
@@ -24,13 +23,16 @@ log = logging.getLogger(__name__)
 
 
 class LoginCallback(HubOAuthCallbackHandler):
-    def write_error(self, status_code: int, **kwargs: Any) -> None:
-        """Two pages that log in at once overwrite each other's state cookie. The loser just starts again."""
-        if "oauth state" in str(kwargs.get("exc_info", "  ")[1]).lower():
-            wanted = self.hub_auth.get_next_url(self.get_argument("state", ""))
-            self.redirect(wanted or self.hub_auth.base_url)
+    async def get(self) -> None:
+        """Two pages that log in at once overwrite each other's state cookie. The loser starts again.
+
+        JupyterHub would also clear the winner's cookie, and the two could then undo each other for ever.
+        """
+        auth, state = self.hub_auth, self.get_argument("state", "")
+        if self.get_signed_cookie(auth.get_state_cookie_name(state)) == state.encode():
+            await super().get()  # type: ignore[no-untyped-call]
         else:
-            super().write_error(status_code, **kwargs)
+            self.redirect(auth.get_next_url(state) or auth.base_url)
 
 
 def make_app(observer: Observer, published: Published, base_url: str) -> Application:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import requests
 
 KEYS = {
     *("user", "server", "state", "gpu_mode", "devices", "mig_profile", "vram_limit_mb", "vram_used_mb"),
@@ -103,6 +104,27 @@ def test_a_login_cookie_alone_opens_no_route_to_another_site_and_large_bodies_ar
 def test_a_login_that_lost_a_race_with_another_starts_again(hub, log_in):
     page = log_in(hub, hub.add_user())
     assert page.goto("services/labpod/oauth_callback?code=old&state=overwritten").status == 200
+
+
+def test_two_logins_in_step_do_not_undo_each_other(hub, log_in):
+    with requests.Session() as browser:
+        browser.headers["Sec-Fetch-Mode"] = "navigate"
+        for cookie in log_in(hub, hub.add_user()).context.cookies(f"{hub.url}/hub/"):
+            browser.cookies.set(cookie["name"], cookie["value"], path=cookie["path"])
+
+        def step(url):
+            answer = browser.get(url, allow_redirects=False)
+            answer.raise_for_status()
+            return answer.next and answer.next.url
+
+        # Both begin before either has its state cookie.
+        page = f"{hub.url}/services/labpod/"
+        begun = [requests.get(page, headers=browser.headers, allow_redirects=False) for _ in range(2)]
+        for answer in begun:
+            browser.cookies.update(answer.cookies)
+        loser, winner = (step(answer.next.url) for answer in begun)
+        assert step(loser) == page
+        assert (step(winner), step(page)) == (page, None)
 
 
 def test_a_stream_sends_each_change_and_nothing_of_anyone_elses(hub):
