@@ -12,6 +12,8 @@ hub:
       from labpod_spawner import use_labpod
 
       use_labpod(c, engine="kubernetes")
+      # With the chart's 0, a wrong request would leave the form, and lose what was typed.
+      c.JupyterHub.tornado_settings.update({"slow_spawn_timeout": 3})
       # On the Hub's volume, which must not be NFS.
       c.LabPod.state_dir = "/srv/jupyterhub/labpod-state"
       # The proxy is another pod.

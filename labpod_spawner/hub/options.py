@@ -8,6 +8,7 @@ from typing import Any
 
 from jupyterhub.handlers.pages import SpawnHandler
 from jupyterhub.spawner import Spawner
+from sqlalchemy.orm import object_session
 from traitlets import default, observe
 
 from ..core.errors import Busy, LabPodError, Refused, StartFailed
@@ -134,8 +135,10 @@ class OptionsMixin(Spawner):
             self._in_start = False
 
     def _save_options(self, options: dict[str, Any]) -> None:
-        # The Hub commits its database when the start ends, either way.
         self.user_options = self.orm_spawner.user_options = options
+        # The end of any request to the Hub would roll it back.
+        if session := object_session(self.orm_spawner):
+            session.commit()
 
     def _failure(self, error: LabPodError) -> NotStarted:
         detail = error.detail if isinstance(error, StartFailed) else ""

@@ -144,8 +144,9 @@ class Hub:
         return self.request("POST", f"/hub/api/{self.server_path(user, server)}", json=options)
 
     def progress(self, user, server=""):
-        """Every event of the start, once it has ended."""
-        response = self.request("GET", f"/hub/api/{self.server_path(user, server)}/progress")
+        """Every event of the start, once it has ended. The Hub has none while it cleans up after a failure."""
+        path = f"/hub/api/{self.server_path(user, server)}/progress"
+        response = wait_for(lambda: self.request("GET", path))
         return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
 
     def start(self, user, options=None, server=""):

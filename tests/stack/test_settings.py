@@ -81,10 +81,11 @@ def test_a_wrong_setting_stops_the_hub_and_writes_nothing(tmp_path):
 
 
 def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):
-    demo = Demo(tmp_path, "no-gpu")
+    demo = Demo(tmp_path, "no-gpu", 'c.JupyterHub.tornado_settings = {"slow_spawn_timeout": 0}')
     user = demo.add_tiny_user()
     assert "This machine offers no GPU" in demo.start_fails(user, {"size": "light"})
-    demo.start(user)
+    # The request ends at once here, which rolls back what the Hub has not committed.
+    demo.start(user, {"gpu_mode": " None "})
     demo.run(user, "touch", "mine")
     demo.restart("podman")
     pids = [*map(demo.pid, ("hub", "podman", "service")), demo.inspect(user)["State"]["Pid"]]
@@ -97,5 +98,6 @@ def test_the_demo_resumes_and_ctrl_c_leaves_nothing_running(tmp_path):
     demo.launch()
     with demo:
         wait_for(lambda: demo.is_stopped(user))
+        assert demo.server(user)["user_options"] == {"gpu_mode": "none"}
         demo.start(user)
         assert "mine" in demo.run(user, "ls")
