@@ -31,9 +31,9 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
 
 def _on_its_node(defaults: Defaults, grant: Grant, pool: Pool) -> Defaults:
     """Nodes differ in their RAM for each card, so the default is as if all were like the granted one."""
-    inventory = pool.inventory
-    if grant.cards and (for_each_mb := inventory.by_uuid[grant.cards[0]][0].host_memory_mb):
-        return replace(defaults, host_memory_mb=for_each_mb * inventory.card_count)
+    card = next((card for card in pool.cards if card.uuid in grant.cards), None)
+    if card and card.host_memory_mb:
+        return replace(defaults, host_memory_mb=card.host_memory_mb * pool.inventory.card_count)
     return defaults
 
 

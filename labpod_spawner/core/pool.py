@@ -33,6 +33,21 @@ def _once_for_each_model(method: Callable[["Pool", str | None], T]) -> Callable[
     return remembered
 
 
+def _grouped_once(
+    method: Callable[["Pool", str | None], list[list[Card]]],
+) -> Callable[..., list[list[Card]]]:
+    """No group mixes models, so one model's are among those of all, unless a display card is left out of them."""
+
+    @_once_for_each_model
+    @wraps(method)
+    def groups(pool: "Pool", model: str | None) -> list[list[Card]]:
+        if model is None or len(pool._for_work) < len(pool.cards):
+            return method(pool, model)
+        return [group for group in groups(pool) if group[0].name == model]
+
+    return groups
+
+
 @dataclass(frozen=True)
 class Held:
     """What one workspace holds. With `in_line`, it is only kept for one that waits."""
@@ -140,7 +155,7 @@ class Pool:
     def whole_cards(self, model: str | None = None) -> list[Card]:
         return [card for card in self._of_model(model) if not card.mig]
 
-    @_once_for_each_model
+    @_grouped_once
     def whole_groups(self, model: str | None = None) -> list[list[Card]]:
         return by_model(self.whole_cards(model))
 
@@ -178,15 +193,11 @@ class Pool:
             and not (card.processes and computes_outside(card))
         )
 
-    @_once_for_each_model
+    @_grouped_once
     def free_groups(self, model: str | None = None) -> list[list[Card]]:
-        return by_model([card for card in self.whole_cards(model) if card.uuid in self._free])
+        return by_model([card for card in self.whole_cards(model) if self.is_free(card)])
 
-    @cached_property
-    def _free(self) -> set[str]:
-        return {card.uuid for card in self.cards if self.is_free(card)}
-
-    @_once_for_each_model
+    @_grouped_once
     def alike_for_shares(self, model: str | None = None) -> list[list[Card]]:
         """Shareable cards, in groups whose first card can speak for the others."""
         groups: dict[object, list[Card]] = {}
