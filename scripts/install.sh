@@ -63,7 +63,7 @@ need_for_demo() {
 need_for_kubernetes() {
   need ip iproute2
   need containerd containerd
-  need linux.uml user-mode-linux
+  [ "$(uname -m)" != x86_64 ] || need linux.uml user-mode-linux
   need modprobe kmod
   need mkfs.ext4 e2fsprogs
   [ -e /usr/lib/cni/bridge ] || missing+=(containernetworking-plugins)

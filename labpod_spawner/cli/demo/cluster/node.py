@@ -51,7 +51,7 @@ def _make_disk(disk: Path) -> None:
 
 
 def _guest_command(init: Path) -> list[str]:
-    """It sees the machine's files, and cannot write to them."""
+    """It has the machine's files, mounted read-only."""
     return [
         *("unshare", "--pid", "--fork", "--kill-child"),
         # Each of its system calls passes between two of our processes, which is far quicker on one core.
