@@ -30,10 +30,19 @@ class ControlPlane:
         for name, command in settings.commands(port).items():
             self.supervise(name, command)
 
-    def supervise(self, name: str, command: Sequence[str]) -> None:
+    def supervise(self, name: str, command: Sequence[str]) -> Supervised:
         # etcd's log is all the state that there is, and the others would wait a minute for their watchers.
         self.processes.append(Supervised(name, command, self._environment, self.folder, gently=False))
         self.cleanup.callback(self.processes[-1].stop)
+        return self.processes[-1]
+
+    def has_node_within(self, timeout_s: float, guest: Supervised) -> bool:
+        deadline = time.monotonic() + timeout_s
+        while self._kubectl("get", "node", NODE).returncode:
+            if time.monotonic() > deadline or not guest.running:
+                return False
+            self._pause(but=guest)
+        return True
 
     def prepare_for_hub(self, devices: Sequence[Device]) -> None:
         """Waits for the node, and declares these GPUs on it."""
@@ -51,10 +60,11 @@ class ControlPlane:
     def apply(self, manifest: object) -> None:
         self._until_it_works("apply", "--filename=-", text=json.dumps(manifest))
 
-    def _pause(self) -> None:
+    def _pause(self, but: Supervised | None = None) -> None:
         """Raises if a part of the cluster has stopped."""
         for process in self.processes:
-            process.check()
+            if process is not but:
+                process.check()
         time.sleep(1)
 
     def _write_files(self, port: int) -> None:
@@ -72,12 +82,13 @@ class ControlPlane:
         for name, text in files.items():
             (self.folder / name).write_text(text)
 
+    def _kubectl(self, *arguments: str, text: str = "") -> "subprocess.CompletedProcess[str]":
+        command = ["kubectl", f"--cache-dir={self.folder / 'cache'}", *arguments]
+        return subprocess.run(command, input=text, capture_output=True, text=True, env=self._environment)
+
     def _until_it_works(self, *arguments: str, text: str = "") -> None:
         deadline = time.monotonic() + READY_TIMEOUT_S
-        command = ["kubectl", f"--cache-dir={self.folder / 'cache'}", *arguments]
-        while (
-            done := subprocess.run(command, input=text, capture_output=True, text=True, env=self._environment)
-        ).returncode:
+        while (done := self._kubectl(*arguments, text=text)).returncode:
             if time.monotonic() > deadline:
                 raise CommandError(
                     f"The cluster did not come up: {done.stderr.strip()} See the logs in {self.folder}"

@@ -5,8 +5,10 @@ import os
 import shlex
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
+from ...errors import CommandError
 from ..podman import PrivatePodman
 from . import settings
 from .archive import write_image
@@ -15,6 +17,7 @@ from .requirements import cluster_path, cni_dir
 from .settings import CABLE, HOST_IP, NODE, NODE_IP, PAUSE_IMAGE
 
 MEMORY, DISK_BYTES = "6G", 8 * 2**30
+BOOTS, BOOT_WITHIN_S = 3, 90
 
 
 def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
@@ -36,7 +39,15 @@ def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
     init = folder / "init"
     init.write_text(f"#!/bin/sh\nexport PATH={shlex.quote(cluster_path())}\nexec {shlex.join(script)}\n")
     init.chmod(0o700)
-    plane.supervise("node", _guest_command(init))
+    guest = plane.supervise("node", _guest_command(init))
+    for _ in range(BOOTS):
+        if plane.has_node_within(BOOT_WITHIN_S, guest):
+            return
+        print(f"The node did not come up. It said:\n{guest.last_output()}", flush=True)
+        guest.stop()
+        time.sleep(2)  # Until its processes have let go of the disk and the cable.
+        guest.keep_running()
+    raise CommandError(f"The node did not come up in {BOOTS} tries. See {guest.log}")
 
 
 def _make_disk(disk: Path) -> None:
@@ -53,7 +64,8 @@ def _make_disk(disk: Path) -> None:
 def _guest_command(init: Path) -> list[str]:
     """It has the machine's files, mounted read-only."""
     return [
-        *("unshare", "--pid", "--fork", "--kill-child"),
+        # As the first process of the namespace, it could not end itself after a panic.
+        *("unshare", "--pid", "--fork", "--kill-child", "catatonit", "--"),
         # Each of its system calls passes between two of our processes, which is far quicker on one core.
         *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
         *("linux.uml", f"mem={MEMORY}", "uml_dir=.", "ubd0=disk", f"vec0:transport=tap,ifname={CABLE}"),

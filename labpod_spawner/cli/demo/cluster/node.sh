@@ -33,7 +33,10 @@ ip route add default via "$5"
 
 containerd --config containerd.toml &
 for archive in pause.tar workspace.tar; do
-  ctr --connect-timeout 120s --namespace k8s.io images import $archive
+  until ctr --namespace k8s.io images import $archive; do sleep 1; done
 done
 mount --bind /run/image "$(dirname /var/lib/containerd/*/snapshots/*/fs/empty)"
-exec catatonit -- kubelet --config kubelet.json --kubeconfig node.kubeconfig --hostname-override "$3" --node-ip "$4"
+# It gives up if containerd is not ready for it yet.
+while true; do
+  kubelet --config kubelet.json --kubeconfig node.kubeconfig --hostname-override "$3" --node-ip "$4" || sleep 1
+done
