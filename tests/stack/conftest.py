@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ..conftest import lacks
+from ..native import compile_program
 from . import cases
 from .cluster import KUBERNETES, ClusterDemo
 from .harness import CHROMIUM, PATIENCE_S, Demo, wait_for
@@ -45,11 +46,15 @@ def cluster(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
+    deaf = tmp_path_factory.mktemp("browser") / "no_netlink.so"
+    compile_program("no_netlink.c", deaf, "-shared", "-fPIC", driver=None)
     with sync_playwright() as playwright:
         if not os.path.exists(CHROMIUM or playwright.chromium.executable_path):
             lacks("Chromium")
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM, env={**os.environ, "LD_PRELOAD": str(deaf)}
+        )
 
 
 @pytest.fixture
