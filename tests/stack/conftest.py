@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -11,6 +12,8 @@ from .cluster import KUBERNETES, ClusterDemo
 from .harness import CHROMIUM, PATIENCE_S, Demo, wait_for
 
 expect.set_options(timeout=1000 * PATIENCE_S)
+# Leaving a page cuts off the Hub's libraries that it is still loading. Our own scripts use none of them.
+CUT_OFF = re.compile(r"Script error for|(require|define|[$]|jQuery|bootstrap|moment) is not defined")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,8 +66,7 @@ def log_in(browser):
     contexts, errors = [], []
 
     def note(found):
-        # Leaving a page cuts off the scripts that it is still loading, which RequireJS reports.
-        if "/user/" not in found.page.url and not found.error.message.startswith("Script error for"):
+        if "/user/" not in found.page.url and not CUT_OFF.match(found.error.message):
             errors.append(found.error)
 
     def as_user(hub, user, **options):
