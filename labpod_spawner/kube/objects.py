@@ -104,9 +104,8 @@ def read_node(raw: Any, selector: Mapping[str, str], tolerations: Sequence[Any] 
         )
         cards.append(replace(split, stands_for=max(1, count)))
     memory_mb = quantity(has.get("memory")) // 2**20
-    cards = [
-        replace(card, host_memory_mb=memory_mb // sum(each.stands_for for each in cards)) for card in cards
-    ]
+    card_count = sum(card.stands_for for card in cards)
+    cards = [replace(card, host_memory_mb=memory_mb // card_count) for card in cards]
     return Node(name, its_labels.get(names.HOSTNAME, name), memory_mb, tuple(cards)) if cards else None
 
 

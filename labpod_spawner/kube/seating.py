@@ -77,11 +77,12 @@ class Seating:
         taken = {uuid: seats for node in seated.values() for uuid, seats in node.taken.items()}
 
         processes: dict[str, dict[str, list[Process]]] = defaultdict(lambda: defaultdict(list))
+        moved: dict[str, Grant] = {}
         for grant_id, grant in grants.items():
             pod, seats = bound.get(grant_id) or (None, _take(taken, _expected(taken, grant, cards, nodes)))
             uuids = tuple(seat.uuid for seat in seats if seat.uuid in cards)
             if len(uuids) == len(grant.devices) and uuids != grant.devices:
-                grant = grants[grant_id] = replace(
+                grant = moved[grant_id] = replace(
                     grant, devices=uuids, cards=tuple(cards[each].uuid for each in uuids)
                 )
             for uuid, (used_mb, busy) in zip(
@@ -97,14 +98,9 @@ class Seating:
         for name in sorted(nodes):
             node = seated[name]
             occupied += node.with_everyone(processes[name]) if name in processes else node.with_strangers
-        return Inventory(
-            tuple(occupied), host_memory_mb=sum(node.memory_mb for node in nodes.values()) or None
-        ), [
-            replace(each, grant=grants[each.id])
-            if grants.get(each.id, each.grant) is not each.grant
-            else each
-            for each in live
-        ]
+        memory_mb = sum(node.memory_mb for node in nodes.values()) or None
+        holdings = [replace(each, grant=moved[each.id]) if each.id in moved else each for each in live]
+        return Inventory(tuple(occupied), host_memory_mb=memory_mb), holdings
 
     def _seat_bound(
         self,
