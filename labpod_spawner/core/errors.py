@@ -25,3 +25,7 @@ class StartFailed(LabPodError):
     def __init__(self, message: str, detail: str = "") -> None:
         super().__init__(message)
         self.detail = detail or message
+
+
+class NoRoom(StartFailed):
+    """It got a grant, and then lacked something that comes free again, such as a node's RAM."""

@@ -224,9 +224,9 @@ class Pool:
     def _room_on(self, card: Card) -> tuple[int, int, int]:
         """In MB, percent and places."""
         if (room := self._rooms.get(card.uuid)) is None:
-            room_mb, percent, places = card.usable_mb, self.card_percent, self.places_left(card)
+            room_mb = card.usable_mb - self.granted_mb(card)
+            percent, places = self.card_percent, self.places_left(card)
             for grant in self._tenants[card.uuid]:
-                room_mb -= (grant.vram_limit_mb or 0) // len(grant.cards)
                 percent -= grant.compute_percent or 0
                 places *= grant.mode == "shared"
             for process in outside_processes(card):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..core.errors import StartFailed
+from ..core.errors import NoRoom, StartFailed
 from ..lifecycle.failures import ended_with, stopped_while_starting, with_last_output
 from ..store.records import Holding
 
@@ -17,10 +17,6 @@ _HOPELESS = (
     "CreateContainerConfigError",
     "CrashLoopBackOff",
 )
-
-
-class NoRoom(StartFailed):
-    """The scheduler lacks something that comes free again, such as RAM."""
 
 
 def unplaced(pod: Any) -> StartFailed | None:

@@ -46,10 +46,13 @@ class FollowingSpawner(KubeSpawner):
         return self._is_made
 
     async def _pod(self) -> Any:
-        return (await self._start_watching_pods()).pods.get(f"{self.namespace}/{self.pod_name}")
+        return self._pod_in(await self._start_watching_pods())
+
+    def _pod_in(self, reflector: Any) -> Any:
+        return reflector.pods.get(f"{self.namespace}/{self.pod_name}")
 
     async def _until_it_runs(self) -> None:
-        while not self.is_pod_running(self.pod_reflector.pods.get(f"{self.namespace}/{self.pod_name}")):  # noqa: ASYNC110
+        while not self.is_pod_running(self._pod_in(self.pod_reflector)):  # noqa: ASYNC110
             await asyncio.sleep(LOOK_EVERY_S)
 
     async def _unless_it_fails(

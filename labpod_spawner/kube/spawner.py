@@ -125,8 +125,6 @@ class LabPodKubeSpawner(BookedSpawner, FollowingSpawner):
         except LabPodError as error:
             # After any failure the Hub polls and stops us, which deletes the pod and releases the grant.
             await runtime.run(booking.record, workspace, error)
-            if isinstance(error, failures.NoRoom):
-                await runtime.run(booking.keep_place, error)
             raise
 
     async def _until_it_answers(self) -> str:

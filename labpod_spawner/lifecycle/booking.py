@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..core.admission import admit
-from ..core.errors import Busy, LabPodError
+from ..core.errors import Busy, LabPodError, NoRoom
 from ..core.grant import Defaults, Grant, Limits
 from ..core.pool import Pool
 from ..core.request import Request
@@ -60,14 +60,10 @@ class Booking:
         picked, limits = admit(self.request, self.pool, self.defaults)
         return picked.grant, limits
 
-    def keep_place(self, error: LabPodError) -> None:
-        """Its turn came, and there was no room after all."""
-        if self.ticket:
-            with suppress(TableError):
-                self.venue.table.tickets.put_back(self.ticket, str(error))
-
     def record(self, workspace: Workspace, error: LabPodError) -> None:
-        """For the workspace's page."""
-        if not isinstance(error, TableError):
-            with suppress(TableError):
+        """For the workspace's page. One whose turn came, with no room after all, keeps its place."""
+        with suppress(TableError):
+            if isinstance(error, NoRoom) and self.ticket:
+                self.venue.table.tickets.put_back(self.ticket, str(error))
+            elif not isinstance(error, TableError):
                 self.venue.table.tell(workspace, str(error), waiting=isinstance(error, Busy))

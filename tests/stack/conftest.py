@@ -13,6 +13,7 @@ from .harness import CHROMIUM, PATIENCE_S, Demo, wait_for
 
 expect.set_options(timeout=1000 * PATIENCE_S)
 # Leaving a page cuts off the Hub's libraries that it is still loading. Our own scripts use none of them.
+# One that is missing would raise the same errors, so a 404 is noted by itself.
 CUT_OFF = re.compile(r"Script error for|(require|define|[$]|jQuery|bootstrap|moment) is not defined")
 
 
@@ -69,10 +70,15 @@ def log_in(browser):
         if "/user/" not in found.page.url and not CUT_OFF.match(found.error.message):
             errors.append(found.error)
 
+    def note_missing(answer):
+        if answer.status == 404 and answer.request.resource_type == "script" and "/user/" not in answer.url:
+            errors.append(answer.url)
+
     def as_user(hub, user, **options):
         contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
         contexts[-1].set_default_timeout(1000 * PATIENCE_S)
         contexts[-1].on("weberror", note)
+        contexts[-1].on("response", note_missing)
         page = hub.log_in(contexts[-1].new_page(), user)
         if options.get("java_script_enabled", True):
             page.wait_for_selector("#labpod-workspaces li")

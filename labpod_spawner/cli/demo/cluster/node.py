@@ -40,13 +40,14 @@ def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
     init.write_text(f"#!/bin/sh\nexport PATH={shlex.quote(cluster_path())}\nexec {shlex.join(script)}\n")
     init.chmod(0o700)
     guest = plane.supervise("node", _guest_command(init))
-    for _ in range(BOOTS):
+    for boot in range(BOOTS):
+        if boot:
+            time.sleep(2)  # Until its processes have let go of the disk and the cable.
+            guest.keep_running()
         if plane.has_node_within(BOOT_WITHIN_S, guest):
             return
         print(f"The node did not come up. It said:\n{guest.last_output()}", flush=True)
         guest.stop()
-        time.sleep(2)  # Until its processes have let go of the disk and the cable.
-        guest.keep_running()
     raise CommandError(f"The node did not come up in {BOOTS} tries. See {guest.log}")
 
 
