@@ -21,9 +21,13 @@ VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class Target:
-    """Where the scheduler may put a GPU pod: on `hostnames`, and under HAMi on any card but those to `avoid`."""
+    """Where the scheduler may put a GPU pod: on `hostnames`, and under HAMi on any card but those to `avoid`.
+
+    It is counted on `preferred` until the scheduler has decided.
+    """
 
     hami: bool
+    preferred: str
     hostnames: tuple[str, ...]
     avoid: tuple[str, ...]
 
@@ -39,9 +43,11 @@ def target_for(grant: Grant, pool: Pool, nodes: Mapping[str, Node]) -> Target | 
     kept = {card.node for card in alike if card.uuid not in good and not card.most_tenants}
     allowed = (set(good.values()) - kept) | {meant.node}
     avoid = [card.uuid for card in pool.inventory.cards if card.most_tenants and card.node in allowed]
+    hostnames = {name: nodes[name].hostname if name in nodes else name for name in allowed}
     return Target(
         hami=bool(meant.most_tenants),
-        hostnames=tuple(sorted(nodes[name].hostname if name in nodes else name for name in allowed)),
+        preferred=hostnames[meant.node],
+        hostnames=tuple(sorted(hostnames.values())),
         avoid=tuple(uuid for uuid in avoid if uuid not in good),
     )
 
@@ -104,11 +110,18 @@ def _aim(pod: Any, target: Target) -> None:
         # HAMi would take any GPU pod to its own nodes.
         pod.metadata.labels[names.WEBHOOK] = "ignore"
     pod.spec.affinity = affinity = pod.spec.affinity or {}
-    required = affinity.setdefault("nodeAffinity", {}).setdefault(
-        "requiredDuringSchedulingIgnoredDuringExecution", {}
-    )
+    for_nodes = affinity.setdefault("nodeAffinity", {})
+    required = for_nodes.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
     # Any one term is enough for the scheduler, so each gets our condition.
     required["nodeSelectorTerms"] = required.get("nodeSelectorTerms") or [{}]
     for term in required["nodeSelectorTerms"]:
-        ours = {"key": names.HOSTNAME, "operator": "In", "values": list(target.hostnames)}
-        term["matchExpressions"] = [*term.get("matchExpressions", ()), ours]
+        term["matchExpressions"] = [*term.get("matchExpressions", ()), _on(*target.hostnames)]
+    # Left alone, the scheduler takes the emptiest node, which a request for more cards may be counting on.
+    # With the least weight, any preference of the admin's comes first.
+    for_nodes.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).append(
+        {"weight": 1, "preference": {"matchExpressions": [_on(target.preferred)]}}
+    )
+
+
+def _on(*hostnames: str) -> dict[str, Any]:
+    return {"key": names.HOSTNAME, "operator": "In", "values": list(hostnames)}

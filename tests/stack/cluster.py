@@ -50,14 +50,21 @@ class ClusterDemo(Demo):
     def pods(self):
         return self.kube("GET", f"namespaces/{NAMESPACE}/pods")["items"]
 
-    def pod(self, user, server=""):
-        (found,) = (
+    def _pods_of(self, user, server=""):
+        return [
             pod
             for pod in self.pods()
             if [pod["metadata"]["annotations"].get(f"labpod.{key}") for key in ("user", "server")]
             == [user, server]
-        )
+        ]
+
+    def pod(self, user, server=""):
+        (found,) = self._pods_of(user, server)
         return found
+
+    def node_of(self, user):
+        """None until the user has a pod, and the scheduler has placed it."""
+        return next((pod["spec"].get("nodeName") for pod in self._pods_of(user)), None)
 
     def pod_path(self, user, server=""):
         return f"namespaces/{NAMESPACE}/pods/{self.pod(user, server)['metadata']['name']}"

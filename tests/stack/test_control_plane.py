@@ -20,9 +20,11 @@ c.LabPodKubeSpawner.scheduling_timeout = 2
 c.LabPodKubeSpawner.start_timeout = 15
 c.KubeSpawner.tolerations = {"ours": {"key": "lab", "operator": "Exists"}}
 # With no kubelet, a pod that is given time to stop never goes.
-def set_grace(spawner):
+def by_name(spawner):
     spawner.delete_grace_period = int(spawner.user.name == "stranded")
-c.Spawner.pre_spawn_hook = set_grace
+    if spawner.user.name == "picky":
+        spawner.node_selector = {"rack": "none-such"}
+c.Spawner.pre_spawn_hook = by_name
 c.KubeSpawner.delete_grace_period = 0
 """
 
@@ -52,6 +54,33 @@ def test_a_waiter_whose_pod_finds_no_ram_keeps_its_place(hub):
     wait_for(lambda: hub.log.count(f"Not starting {first}'s server") >= 2)
     wait_for(lambda: [each.workspace.account.name for each in hub.table.tickets.all()] == [first, second])
     assert f"Not starting {second}" not in hub.log
+
+
+def test_a_waiter_whose_pod_fits_nowhere_is_told_why_and_holds_nobody_up(hub):
+    picky, second = hub.add_user("picky"), hub.add_user()
+    hub.add_strangers_pod("half", NODE, {"nvidia.com/gpu": 2})
+    for user in (picky, second):
+        hub.join_queue(user, whole(2))
+    wait_for(lambda: hub.node_of(second))
+    found = hub.workspace(picky)
+    assert "didn't match Pod's node affinity/selector" in found["message"]
+    assert (found["state"], found["queue_position"]) == ("stopped", None)
+
+
+def test_one_card_leaves_an_emptier_node_to_a_request_for_two(hub):
+    for name, cards in (("snug", 1), ("roomy", 2)):
+        hub.declare_node(name, cards)
+    hub.add_strangers_pod("busy", "snug", {"memory": "256Gi", "cpu": "32"})
+    wait_for(lambda: len(hub.gpus()) == 8)
+
+    def node_for(count):
+        user = hub.add_user()
+        threads.submit(hub.ask_to_start, user, {**whole(count), "gpu_model": "L40S"})
+        return wait_for(lambda: hub.node_of(user))
+
+    with ThreadPoolExecutor(2) as threads:
+        assert node_for(1) == "snug"
+        assert node_for(2) == "roomy"
 
 
 def test_a_pod_that_is_deleted_during_its_start_fails_it(hub):
