@@ -27,10 +27,11 @@ def declare(hub, nodes):
     wait_for(lambda: sum(each["state"] == "free" for each in hub.gpus()) == free, every_s=1)
 
 
-def reads(hub):
-    """Of nodes and pods, as the apiserver itself counts them."""
+def count_calls(hub):
+    """For all that the Hub's account may touch, as the apiserver counts them. Watches renew by the clock."""
+    resource = 'resource="(?:nodes|pods|events|persistentvolumeclaims)"'
     counted = re.findall(
-        r'^apiserver_request_total{.*resource="(?:nodes|pods)".*verb="LIST".*} (\d+)', hub.metrics(), re.M
+        rf'^apiserver_request_total{{.*{resource}.*verb="(?!WATCH).*}} (\d+)', hub.metrics(), re.M
     )
     return sum(map(int, counted))
 
@@ -42,12 +43,14 @@ def compare(small, large):
         return timed_ms(sessions[hub], f"{hub.url}/hub/spawn")
 
     view(small), view(large)
-    before = reads(large)
+    before = count_calls(large)
     yield report_growth("The form", [[view(small), view(large)] for _ in range(ROUNDS)])
+    for _ in range(10):
+        timed_ms(sessions[large], f"{large.url}/services/labpod/")
     yield report(
-        f"Lists asked of the apiserver in {ROUNDS} views",
-        calls := reads(large) - before,
-        met=calls == 0 < before,
+        f"Calls to the apiserver in {ROUNDS} views of the form and 10 of the overview",
+        calls := count_calls(large) - before,
+        met=calls == 0,
     )
 
     def view_after_a_change(hub, number):
@@ -57,6 +60,8 @@ def compare(small, large):
 
     rounds = [[view_after_a_change(hub, number) for hub in sessions] for number in range(21)]
     yield report_growth("The first view after a change", rounds)
+    calls = count_calls(large) - before
+    yield report(f"Calls counted for our own {len(rounds)} changes", calls, met=calls == len(rounds))
 
 
 def main():
