@@ -64,6 +64,9 @@ need_for_kubernetes() {
   need ip iproute2
   need containerd containerd
   [ "$(uname -m)" != x86_64 ] || need linux.uml user-mode-linux
+  need qemu-system-x86_64 qemu-system-x86
+  need mmdebstrap mmdebstrap
+  [ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || missing+=(debian-archive-keyring)
   need modprobe kmod
   need mkfs.ext4 e2fsprogs
   [ -e /usr/lib/cni/bridge ] || missing+=(containernetworking-plugins)

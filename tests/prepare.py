@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import requires, version
 from pathlib import Path
 
+from labpod_spawner.cli.demo.cluster.guest import prepare_guest
 from labpod_spawner.cli.demo.image import built_image
 from labpod_spawner.simulator.build import built_driver
 
@@ -35,4 +36,4 @@ def compile_c():
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as threads:
-        list(threads.map(lambda step: step(), [built_image, compile_c, download_wheels]))
+        list(threads.map(lambda step: step(), [built_image, compile_c, download_wheels, prepare_guest]))

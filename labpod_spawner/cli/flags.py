@@ -1,8 +1,19 @@
-"""Readers for flags that several commands have."""
+"""Flags that several commands have."""
 
 import argparse
+from pathlib import Path
 
 from ..hub.traits import image_name
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f",
+        "--config",
+        type=Path,
+        default=Path("jupyterhub_config.py"),
+        help="the Hub's settings (%(default)s)",
+    )
 
 
 def port(text: str) -> int:

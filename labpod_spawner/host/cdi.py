@@ -1,6 +1,7 @@
 """The CDI specs through which Podman finds the cards. Only `doctor` reads them: a start leaves that to Podman."""
 
 import json
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..core.typed import version_numbers
 SPEC_DIRS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 USUAL_SPEC = SPEC_DIRS[0] / "nvidia.yaml"
 # Toolkit 1.19 may write version 0.7.0 without this. As a variable it does not trouble older ones.
-OLDER_FORMAT = "NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS=no-additional-gids-for-device-nodes"
+_OLDER_FORMAT = "NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS=no-additional-gids-for-device-nodes"
 MAX_SPEC_BYTES = 8 * 2**20
 
 
@@ -30,7 +31,8 @@ class Spec:
 
 
 def generate_command(path: Path = USUAL_SPEC) -> str:
-    return f"nvidia-ctk cdi generate --output={path}"
+    """Returns the command that writes a spec which every Podman from 4.3 reads."""
+    return f"sudo env {_OLDER_FORMAT} nvidia-ctk cdi generate --output={shlex.quote(str(path))}"
 
 
 def surely_too_new(spec: Spec, podman_version: tuple[int, ...]) -> tuple[int, ...] | None:

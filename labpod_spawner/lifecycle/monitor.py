@@ -12,6 +12,7 @@ from ..core.wording import mb
 from ..guard.files import GuardFiles, Ledger
 from ..guard.measure import record_overheads
 from ..guard.pacer import Pacer, Tenant
+from ..host import cdi
 from ..host.container import MB
 from ..host.processes import kill_in_container, started_at_uptime_s
 from ..host.xids import Xid
@@ -79,8 +80,9 @@ class Monitor:
             gone = ", ".join(sorted(set(live[name].grant.devices) - present))
             log.error(
                 "%s is granted but no longer answers. Check `nvidia-smi -L` and `dmesg`. After a change of "
-                "the MIG layout, run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`.",
+                "the MIG layout, run `%s`.",
                 gone,
+                cdi.generate_command(),
             )
             self._tell(
                 live[name],

@@ -15,5 +15,5 @@ def declare_node(plane, podman, image):
 
 
 command.start_node = declare_node
-command.check_requirements = lambda: None  # Nor does it need containerd.
+command.check_requirements = command.prepare_guest = lambda: None  # Nor does it need containerd.
 sys.exit(main())

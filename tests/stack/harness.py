@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import time
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -91,6 +91,7 @@ class Hub:
     """A running hub, given its address and an admin's token."""
 
     certificate = True
+    patience_s = 120
 
     def __init__(self, url, token, podman):
         self.url, self.token, self.podman = url, token, podman
@@ -99,7 +100,7 @@ class Hub:
         with requests.Session() as session:
             session.trust_env, session.verify = False, self.certificate
             headers = {"Authorization": f"token {token or self.token}", **dict(headers)}
-            return session.request(method, self.url + path, headers=headers, timeout=120, **kwargs)
+            return session.request(method, self.url + path, headers=headers, timeout=self.patience_s, **kwargs)
 
     def api(self, method, path, **kwargs):
         response = self.request(method, f"/hub/api/{path}", **kwargs)
@@ -146,7 +147,7 @@ class Hub:
     def progress(self, user, server=""):
         """Every event of the start, once it has ended. The Hub has none while it cleans up after a failure."""
         path = f"/hub/api/{self.server_path(user, server)}/progress"
-        response = wait_for(lambda: self.request("GET", path))
+        response = wait_for(lambda: self.request("GET", path), self.patience_s)
         return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
 
     def start(self, user, options=None, server=""):
@@ -167,7 +168,7 @@ class Hub:
 
     def stop(self, user, server=""):
         self.api("DELETE", self.server_path(user, server))
-        wait_for(lambda: self.is_stopped(user, server))
+        wait_for(lambda: self.is_stopped(user, server), self.patience_s)
 
     def is_stopped(self, user, server=""):
         model = self.server(user, server)
@@ -298,14 +299,19 @@ class Kernel:
     def start(self, code):
         self.run(code, until="busy")
 
-    def run(self, code, until="idle"):
-        """What the code printed."""
+    def connect(self):
         url = f"{self._hub.url.replace('http', 'ws', 1)}{self._path}/{self.id}/channels"
+        options = {"header": {"Authorization": f"token {self._hub.token}"}, "http_no_proxy": ["127.0.0.1"]}
+        if url.startswith("wss"):
+            options["sslopt"] = {"ca_certs": self._hub.certificate}
+        return closing(websocket.create_connection(url, timeout=self._hub.patience_s, **options))
+
+    def run(self, code, until="idle", over=None):
+        """What the code printed. `over` is a connection that is open already."""
         header = {"msg_id": uuid.uuid4().hex, "msg_type": "execute_request", "session": "", "version": "5.3"}
         message = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
-        options = {"header": {"Authorization": f"token {self._hub.token}"}, "http_no_proxy": ["127.0.0.1"]}
         printed = ""
-        with closing(websocket.create_connection(url, timeout=120, **options)) as channels:
+        with nullcontext(over) if over else self.connect() as channels:
             channels.send(json.dumps({**message, "content": {"code": code, "silent": False}}))
             while True:
                 reply = json.loads(channels.recv())

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from .. import checkout
 from .harness import BIN, Demo, wait_for
 from .test_browser import START, expect_bar, wait_for_lab
 
-REPO = Path(__file__).parents[2]
 # scripts/test downloads these, since the tests have no network.
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(Path(sys.prefix, "wheels")), "PIP_COMPILE": "0"}
 
@@ -24,12 +24,8 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """What a commit of the checkout would hold, and no file that was built in it."""
     folder = tmp_path_factory.mktemp("clone")
-    listing = run("git", "-c", f"safe.directory={REPO}", "ls-files", "-zco", "--exclude-standard", cwd=REPO)
-    for name in filter(lambda name: (REPO / name).is_file(), listing.split("\0")):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(REPO / name, folder / name)
+    checkout.copy_to(folder)
     identity = ("-c", "user.name=test", "-c", "user.email=test@localhost")
     for command in (["init"], ["add", "."], [*identity, "commit", "--message=test"]):
         run("git", *command, cwd=folder)

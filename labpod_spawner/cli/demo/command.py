@@ -25,6 +25,7 @@ from ..errors import CommandError
 from ..programs import PROXY, find_program, search_path
 from . import hub_config, rootfs
 from .cluster.control_plane import ControlPlane
+from .cluster.guest import prepare_guest
 from .cluster.network import enter_own_network
 from .cluster.node import start_node
 from .cluster.requirements import check_requirements
@@ -62,6 +63,7 @@ def run(options: argparse.Namespace) -> int:
         raise CommandError(f"--config {options.config} is not a file.")
     if options.kubernetes:
         check_requirements()
+        prepare_guest()
     devices = _devices_to_simulate(options.simulate or (LAB if options.kubernetes else None))
     _check_port(options.port)
     if not find_program(PROXY):

@@ -14,6 +14,7 @@ from ...host import cdi
 from ...host.gpus import Gpus
 from ...host.podman import Podman
 from ...lifecycle.disks import check_disks
+from .. import flags
 from ..errors import CommandError
 from .finding import STATUSES, Finding
 from .fit import answer, parse_fit
@@ -25,13 +26,7 @@ SUMMARY = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-f",
-        "--config",
-        type=Path,
-        default=Path("jupyterhub_config.py"),
-        help="the Hub's settings (%(default)s)",
-    )
+    flags.add_config(parser)
     parser.add_argument(
         "--fit",
         nargs=2,
@@ -65,12 +60,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _fit(options: argparse.Namespace) -> int:
     count, size = parse_fit(*options.fit)
-    from .config import Unusable, load
+    from .config import load
 
-    try:
-        settings = load(options.config)
-    except Unusable as error:
-        raise CommandError(f"{error.finding.detail} {error.finding.fix}") from None
+    settings = load(options.config)
     if (inventory := Gpus().inventory(0)).fault or not inventory.cards:
         raise CommandError(f"{inventory.fault or 'No NVIDIA GPU was found'}. Check that nvidia-smi works.")
     found = answer(count, size, inventory, settings.labpod.policy(), settings.spawner._defaults())

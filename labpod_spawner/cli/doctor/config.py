@@ -16,6 +16,7 @@ from ...core.wording import listed, suggestion
 from ...hub.settings import LabPod
 from ...hub.setup import checked
 from ...hub.spawner import LabPodSpawner
+from ..errors import CommandError
 from ..programs import find_program
 from .finding import Finding
 
@@ -23,8 +24,9 @@ NAME = "settings"
 _UNHEARD = logging.Logger("unheard", logging.CRITICAL)
 
 
-class Unusable(Exception):
+class Unusable(CommandError):
     def __init__(self, detail: str, fix: str) -> None:
+        super().__init__(f"{detail} {fix}")
         self.finding = Finding(NAME, "failed", detail, fix)
 
 

@@ -135,7 +135,7 @@ def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], e
         if newest := cdi.surely_too_new(spec, engine.version):
             has, reads = (".".join(map(str, each)) for each in (spec.version, newest))
             detail = f"{spec.path} has cdiVersion {has}, and this Podman reads up to {reads}."
-            return Finding("cdi", "failed", detail, f"Run `{cdi.OLDER_FORMAT} {command}`, or upgrade Podman.")
+            return Finding("cdi", "failed", detail, f"Run `{command}`, or upgrade Podman.")
         detail = f"{spec.path} has no UUID for {listed(missing)}, as after a change of cards or MIG layout."
         return Finding(
             "cdi", "failed", detail, f"Run `{command}`, with NVIDIA Container Toolkit 1.15 or newer."

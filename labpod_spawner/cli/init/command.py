@@ -29,7 +29,7 @@ from ..programs import PROXY, find_program
 from . import texts
 from .certificate import self_signed
 from .proposal import propose
-from .texts import CDI_UNIT, CERTIFICATE, CONFIG, HUB_UNIT, KEY, Choices
+from .texts import CDI_UNIT, CERTIFICATE, CONFIG, HUB_UNIT, KEY, PROXY_SECRET, PROXY_UNIT, Choices
 
 SUMMARY = "Write a jupyterhub_config.py and systemd units that suit this machine. It overwrites nothing."
 GPU_IMAGE = "quay.io/jupyter/pytorch-notebook:cuda12-latest"
@@ -50,12 +50,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--image", type=flags.image, metavar="NAME", help=f"the workspaces' image ({GPU_IMAGE})"
     )
     parser.add_argument("--port", type=flags.port, default=8000, help="for HTTPS (%(default)s)")
+    parser.add_argument(
+        "--home-root", type=Path, metavar="DIR", help="keep the homes in this folder (in Podman's volumes)"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     folder, as_root = options.dir.expanduser().resolve(), os.geteuid() == 0
-    if not str(folder).isprintable():
-        raise CommandError(f"--dir {quoted(str(folder))} has a character that systemd cannot read.")
+    home_root = options.home_root and options.home_root.expanduser().resolve()
+    for flag, path in (("--dir", folder), ("--home-root", home_root)):
+        if not str(path).isprintable():
+            raise CommandError(f"{flag} {quoted(str(path))} has a character that systemd cannot read.")
     if not options.port:
         raise CommandError("--port must be from 1 to 65535.")
     if (inventory := Gpus().inventory(0)).fault:
@@ -72,16 +77,19 @@ def run(options: argparse.Namespace) -> int:
     if by_account and not as_root:
         raise CommandError("Only root can check the machine's passwords. Use sudo, or --login password.")
     passwords = None if by_account else (secrets.token_hex(6), secrets.token_hex(16))
-    choices = Choices(folder, _admin(options.admin, by_account), options.port, image, passwords, proposed)
+    admin = _admin(options.admin, by_account)
+    choices = Choices(folder, admin, options.port, image, passwords, proposed, home_root)
 
     host, with_cdi = _host_name(), as_root and bool(inventory.cards)
     certificate, key = self_signed(host)
     files = {
         CONFIG: texts.hub_config(choices),
-        HUB_UNIT: texts.hub_unit(folder, sys.executable, _hub_path(), as_root=as_root, with_cdi=with_cdi),
+        HUB_UNIT: texts.hub_unit(choices, sys.executable, _hub_path(), as_root=as_root, with_cdi=with_cdi),
+        PROXY_UNIT: texts.proxy_unit(folder, sys.executable, _hub_path()),
         **({CDI_UNIT: texts.cdi_unit()} if with_cdi else {}),
         CERTIFICATE: certificate,
         KEY: key,
+        PROXY_SECRET: f"CONFIGPROXY_AUTH_TOKEN={secrets.token_hex(32)}\n",
     }
     _write_all(folder, files)
     print(f"Wrote {listed(files)} in {folder}", *_capacity(inventory, choices), sep="\n")
@@ -142,7 +150,7 @@ def _write_all(folder: Path, files: dict[str, str]) -> None:
     written = []
     try:
         for name, text in files.items():
-            mode = 0o600 if name in (CONFIG, KEY) else 0o644
+            mode = 0o600 if name in (CONFIG, KEY, PROXY_SECRET) else 0o644
             with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 written.append(folder / name)
                 file.write(text.encode())
@@ -172,13 +180,17 @@ def _next_steps(choices: Choices, inventory: Inventory, *, as_root: bool) -> Ite
     command = sudo + shlex.quote(str(Path(sys.executable).with_name("labpod-spawner")))
     if not find_program(PROXY):
         yield f"sudo npm install -g {PROXY}"
-    if as_root and inventory.cards:
-        yield f"{systemctl} link {path(CDI_UNIT)}"
-    elif inventory.cards:
-        yield f"sudo {cdi.OLDER_FORMAT} {cdi.generate_command()}"
-    if not as_root:
-        yield "loginctl enable-linger"
-    yield f"{systemctl} enable --now {path(HUB_UNIT)}"
+    # Copies, since a link to a disk that is mounted late leads nowhere when systemd reads its units.
+    units = f"{shlex.quote(str(choices.folder))}/labpod-*.service"
+    if as_root:
+        yield f"{sudo}cp {units} /etc/systemd/system/"
+    else:
+        if inventory.cards:
+            yield cdi.generate_command()
+        yield 'sudo loginctl enable-linger "$USER"'
+        yield "mkdir -p ~/.config/systemd/user"
+        yield f"cp {units} ~/.config/systemd/user/"
+    yield f"{systemctl} enable --now labpod-hub"
     yield f"{command} doctor -f {path(CONFIG)}"
     if "shared" in choices.proposed[0].value:
         yield f"{command} selftest"

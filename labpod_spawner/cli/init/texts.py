@@ -10,8 +10,12 @@ from ..doctor.fit import setting_line
 from .proposal import Proposed
 
 CONFIG = "jupyterhub_config.py"
-HUB_UNIT, CDI_UNIT = "labpod-hub.service", "labpod-cdi.service"
+HUB_UNIT = "labpod-hub.service"
+PROXY_UNIT = "labpod-proxy.service"
+CDI_UNIT = "labpod-cdi.service"
+PROXY_SECRET = "proxy.env"
 CERTIFICATE, KEY = "hub.crt", "hub.key"
+PODMAN_STORAGE = "/var/lib/containers/storage"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Choices:
     image: str
     passwords: tuple[str, str] | None
     proposed: Sequence[Proposed]
+    home_root: Path | None = None
 
 
 def _text(value: object) -> str:
@@ -45,8 +50,9 @@ def hub_config(choices: Choices) -> str:
 c.JupyterHub.authenticator_class = "shared-password"
 c.SharedPasswordAuthenticator.user_password = {_text(choices.passwords[0])}
 c.SharedPasswordAuthenticator.admin_password = {_text(choices.passwords[1])}"""
+    homes = f"c.LabPodSpawner.home_root = {_text(choices.home_root)}\n" if choices.home_root else ""
     return f"""\
-# After a change, run `labpod-spawner doctor` and restart the Hub. Running workspaces carry on.
+# After a change, run `labpod-spawner doctor` and restart labpod-hub. Open notebooks carry on.
 from labpod_spawner import use_labpod
 
 c = get_config()
@@ -57,13 +63,14 @@ c.Authenticator.allow_all = True
 c.Authenticator.admin_users = {{{_text(choices.admin)}}}
 
 # The certificate is self-signed, so browsers warn. Put your own in its place.
+# After a change of the address or the certificate, restart labpod-proxy.
 c.JupyterHub.bind_url = "https://:{choices.port}"
 c.JupyterHub.ssl_cert = {_text(choices.folder / CERTIFICATE)}
 c.JupyterHub.ssl_key = {_text(choices.folder / KEY)}
 c.JupyterHub.allow_named_servers = True
 
 {labpod_settings(choices.proposed, choices.image)}
-"""
+{homes}"""
 
 
 def _word(text: object) -> str:
@@ -71,25 +78,51 @@ def _word(text: object) -> str:
     return _text(text).replace("%", "%%")
 
 
-def hub_unit(folder: Path, python: str, search_path: str, *, as_root: bool, with_cdi: bool) -> str:
-    wanted = " ".join(["podman.socket", *["network-online.target"] * as_root, *[CDI_UNIT] * with_cdi])
+def _service(folder: Path, search_path: str, command: str) -> str:
+    """The part that the Hub's unit and the proxy's have in common."""
+    return f"""\
+# It keeps trying, since a disk or the network may come late.
+StartLimitIntervalSec=0
+
+[Service]
+WorkingDirectory={str(folder).replace("%", "%%")}
+Environment={_word(f"PATH={search_path}")}
+EnvironmentFile={str(folder / PROXY_SECRET).replace("%", "%%")}
+ExecStart={command}
+Restart=always
+RestartSec=2"""
+
+
+def hub_unit(choices: Choices, python: str, search_path: str, *, as_root: bool, with_cdi: bool) -> str:
+    systems = ["network-online.target", "remote-fs.target"] * as_root
+    wanted = " ".join(["podman.socket", PROXY_UNIT, *systems, *[CDI_UNIT] * with_cdi])
+    folders = [choices.folder, Path(python).parent, choices.home_root, as_root and PODMAN_STORAGE]
+    command = f"{_word(python)} -m jupyterhub --ConfigurableHTTPProxy.should_start=False"
     return f"""\
 [Unit]
 Description=JupyterHub with labpod-spawner
 Wants={wanted}
 After={wanted}
-
-[Service]
-WorkingDirectory={str(folder).replace("%", "%%")}
-Environment={_word(f"PATH={search_path}")}
-ExecStart={_word(python)} -m jupyterhub
-Restart=always
-RestartSec=2
-# The Hub stops its proxy and its service. Workspaces belong to Podman, and keep running.
+# A new proxy has no routes until a Hub starts.
+PartOf={PROXY_UNIT}
+RequiresMountsFor={" ".join(map(_word, filter(None, folders)))}
+{_service(choices.folder, search_path, command)}
+# The Hub stops its service. Workspaces belong to Podman, and keep running.
 KillMode=mixed
 
 [Install]
 WantedBy={"multi-user.target" if as_root else "default.target"}
+"""
+
+
+def proxy_unit(folder: Path, python: str, search_path: str) -> str:
+    programs = Path(python).parent
+    return f"""\
+# In a unit of its own, the proxy keeps open notebooks connected through a restart of the Hub.
+[Unit]
+Description=JupyterHub's proxy
+RequiresMountsFor={_word(folder)} {_word(programs)}
+{_service(folder, search_path, f"{_word(programs / 'labpod-spawner')} proxy")}
 """
 
 
@@ -104,9 +137,8 @@ After=nvidia-persistenced.service nvidia-mig-manager.service
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-Environment={cdi.OLDER_FORMAT}
 # These make the device nodes, which a machine with no display lacks after a boot.
 ExecStartPre=/usr/bin/env nvidia-smi -L
 ExecStartPre=-/usr/bin/env nvidia-modprobe --unified-memory --create-nvidia-device-file=0
-ExecStart=/usr/bin/env {cdi.generate_command()}
+ExecStart=/usr/bin/{cdi.generate_command().removeprefix("sudo ")}
 """

@@ -1,7 +1,6 @@
-"""The cluster's node. It is a guest in User-mode Linux, since a kubelet changes the kernel that it runs on."""
+"""The cluster's node. It is a guest, since a kubelet changes the kernel that it runs on."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -13,11 +12,14 @@ from ..podman import PrivatePodman
 from . import settings
 from .archive import write_image
 from .control_plane import ControlPlane
+from .guest import guest_command, uses_qemu
 from .requirements import cluster_path, cni_dir
-from .settings import CABLE, HOST_IP, NODE, NODE_IP, PAUSE_IMAGE
+from .settings import HOST_IP, NODE, NODE_IP, PAUSE_IMAGE
 
-MEMORY, DISK_BYTES = "6G", 8 * 2**30
-BOOTS, BOOT_WITHIN_S = 3, 90
+DISK_BYTES = 8 * 2**30
+BOOTS = 3
+BOOT_WITHIN_S = 90
+EMULATED_BOOT_WITHIN_S = 400
 
 
 def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
@@ -39,12 +41,12 @@ def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
     init = folder / "init"
     init.write_text(f"#!/bin/sh\nexport PATH={shlex.quote(cluster_path())}\nexec {shlex.join(script)}\n")
     init.chmod(0o700)
-    guest = plane.supervise("node", _guest_command(init))
+    guest = plane.supervise("node", guest_command(init))
     for boot in range(BOOTS):
         if boot:
             time.sleep(2)  # Until its processes have let go of the disk and the cable.
             guest.keep_running()
-        if plane.has_node_within(BOOT_WITHIN_S, guest):
+        if plane.has_node_within(EMULATED_BOOT_WITHIN_S if uses_qemu() else BOOT_WITHIN_S, guest):
             return
         print(f"The node did not come up. It said:\n{guest.last_output()}", flush=True)
         guest.stop()
@@ -60,23 +62,3 @@ def _make_disk(disk: Path) -> None:
         command = ["mkfs.ext4", "-q", "-E", "lazy_itable_init=1,lazy_journal_init=1", str(new)]
         subprocess.run(command, check=True, env={"PATH": cluster_path()})
         new.rename(disk)
-
-
-def _guest_command(init: Path) -> list[str]:
-    """It has the machine's files, mounted read-only."""
-    return [
-        # As the first process of the namespace, it could not end itself after a panic.
-        *("unshare", "--pid", "--fork", "--kill-child", "catatonit", "--"),
-        # Each of its system calls passes between two of our processes, which is far quicker on one core.
-        *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
-        *("linux.uml", f"mem={MEMORY}", "uml_dir=.", "ubd0=disk", f"vec0:transport=tap,ifname={CABLE}"),
-        *(
-            "con=null",
-            "con0=null,fd:1",
-            "quiet",
-            "root=/dev/root",
-            "rootfstype=hostfs",
-            "ro",
-            f'init="{init}"',
-        ),
-    ]

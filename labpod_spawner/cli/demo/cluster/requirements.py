@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from ...errors import CommandError
 from ...programs import search_path
+from .. import qemu
 
 PROGRAMS = (
     "etcd",
@@ -18,7 +19,8 @@ PROGRAMS = (
     "ctr",
     "catatonit",
     "ip",
-    "linux.uml",
+    qemu.PROGRAM,
+    "mmdebstrap",
     "mkfs.ext4",
     "modprobe",
 )

@@ -1,0 +1,13 @@
+"""Reads the commands of a page in docs/, so that tests run them as they are written."""
+
+import re
+import textwrap
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def blocks(page, heading):
+    """The shell blocks between that heading and the next."""
+    (section,) = re.findall(rf"^#+ {re.escape(heading)}\n(.*?)(?=^#+ |\Z)", (DOCS / page).read_text(), re.M | re.S)
+    return [textwrap.dedent(block).strip() for block in re.findall(r"```sh\n(.*?)```", section, re.S)]
