@@ -94,7 +94,7 @@ def bare_start(ours, hub_api_url, command=("jupyterhub-singleuser",)):
             ports={"8888/tcp": ("127.0.0.1", port)},
         )
         container.start()
-        while not answers(port, "/user/bare/api"):
+        while not answers(port, "/user/bare/"):
             assert time.monotonic() - began < 60, b"".join(container.logs())
             time.sleep(0.005)
         took_s = time.monotonic() - began

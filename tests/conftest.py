@@ -20,14 +20,16 @@ settings.load_profile("seeded")
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The quick run need not even import the others."""
+    """The quick run need not even import the others. The guests' tests run only when they are named."""
+    if collection_path.name == "guest":
+        return not any("tests/guest" in argument for argument in config.args)
     return (collection_path.name == "stack" and config.option.markexpr == "not stack") or None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "stack":
+        if item.path.parent.name in ("stack", "guest"):
             item.add_marker("stack")
 
 

@@ -54,8 +54,12 @@ def findings_for(path):
         (START + "c.LabPod.show_holders = true", "failed", "name 'true' is not defined"),
         (START + "c.JupyterHub.spawner_class = 'docker'", "failed", "its spawner is docker"),
         ("c.JupyterHub.spawner_class = 'labpod'", "failed", "Add `from labpod_spawner import use_labpod`"),
-        (START + "c.DockerSpawner.image = 'old'", "warning", "do nothing here: image"),
-        (START + "c.Spawner.options_form = '<input>'", "warning", "takes the place of the GPU picker"),
+        (START + "c.DockerSpawner.image = 'old'", "warning", "does nothing here. Set c.LabPodSpawner.image."),
+        (
+            START + "c.Spawner.options_form = '<input name=size>'",
+            "warning",
+            "takes the place of the GPU picker",
+        ),
         (START + "c.Authenticator.allow_all = False", "warning", "No setting lets anyone"),
     ],
 )

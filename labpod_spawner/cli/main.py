@@ -9,7 +9,7 @@ from importlib.metadata import version
 from ..core.errors import StartFailed
 from ..simulator.build import BuildError
 from ..simulator.hostfile import HostFileError
-from . import proxy, status
+from . import homes, proxy, status
 from .demo import command as demo
 from .doctor import command as doctor
 from .errors import CommandError
@@ -23,7 +23,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("labpod-spawner"))
     commands = parser.add_subparsers(dest="command", required=True)
-    modules = {"demo": demo, "init": init, "doctor": doctor, "status": status, "selftest": selftest, "proxy": proxy}
+    modules = {
+        "demo": demo,
+        "init": init,
+        "doctor": doctor,
+        "status": status,
+        "homes": homes,
+        "selftest": selftest,
+        "proxy": proxy,
+    }
     for name, module in modules.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)

@@ -24,7 +24,9 @@ def run(options: argparse.Namespace) -> int:
     hub = load(options.config).hub
     hub.init_hub()
     proxy = ConfigurableHTTPProxy(parent=hub)
-    if not (token := proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")):
+    if not (
+        token := proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")
+    ):
         raise CommandError("Set CONFIGPROXY_AUTH_TOKEN to one secret, here and for the Hub.")
     if not (program := find_program(proxy.command[0])):
         raise CommandError(f"{proxy.command[0]} is not on the PATH. Run `npm install -g {PROXY}`.")

@@ -11,27 +11,32 @@ from ..core.wording import duration, mb
 from ..hub.published import FILE, Published
 from ..lifecycle.desk import Desk
 from ..service.models import gpu_models, workspace_model
+from . import flags
 from .errors import CommandError
 
 SUMMARY = "Show who holds each card, what they use, and who waits."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--state-dir",
-        type=Path,
-        default=Path("labpod-state"),
-        help="the hub's c.LabPod.state_dir (%(default)s)",
-    )
+    flags.add_state_dir(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(options: argparse.Namespace) -> int:
-    if not (options.state_dir / FILE).exists():
+def published_in(state_dir: Path) -> Published:
+    if not (state_dir / FILE).exists():
         raise CommandError(
-            f"No hub has run with {options.state_dir}. Run this in the Hub's folder, or give --state-dir."
+            f"No hub has run with {state_dir}. Run this in the Hub's folder, or give --state-dir."
         )
-    published = Published.from_json((options.state_dir / FILE).read_text())
+    return Published.from_json((state_dir / FILE).read_text())
+
+
+def printable(line: str) -> str:
+    """A name or a command may hold escape codes."""
+    return "".join(char if char.isprintable() else "?" for char in line)
+
+
+def run(options: argparse.Namespace) -> int:
+    published = published_in(options.state_dir)
     if published.cluster:
         from ..kube.__main__ import cluster_of
 
@@ -56,8 +61,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({"gpus": gpus, "workspaces": list(map(workspace_model, workspaces))}, indent=2))
         return 0
     for line in filter(None, [pool.inventory.fault, *_lines(cards, workspaces)]):
-        # A name or a command may hold escape codes.
-        print("".join(char if char.isprintable() else "?" for char in line))
+        print(printable(line))
     return 0
 
 

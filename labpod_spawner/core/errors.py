@@ -1,5 +1,10 @@
 """Why a workspace did not start. Each error's text is written for the user."""
 
+# A page that shows a failure with this sentence in it adds the button.
+SAFE_MODE_OFFER = (
+    'A start in safe mode, {"safe_mode": true}, leaves these out once, so that you can mend them.'
+)
+
 
 class LabPodError(Exception):
     """An error whose text is safe to show to the user."""

@@ -1,6 +1,7 @@
 """What a workspace holds while it runs."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from .errors import Refused
@@ -10,6 +11,14 @@ from .wording import counted, gb, listed, quoted
 
 MIN_DEFAULT_MEMORY_MB = 8 * 1024
 HOST_MEMORY_PART = 0.8
+# MKL, OpenBLAS, NumExpr and PyTorch follow the first. Their own variables would overrule a user who changes it.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "JULIA_CPU_THREADS",
+    "PYTHON_CPU_COUNT",
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,11 @@ class Limits:
     @property
     def shm_mb(self) -> int:
         return self.memory_mb // 2
+
+    def thread_defaults(self, given: Collection[str]) -> dict[str, str]:
+        """Returns the variables that size thread pools to the CPU limit, but for those that are `given` already."""
+        names = [name for name in THREAD_VARIABLES if name not in given]
+        return dict.fromkeys(names, str(math.ceil(self.cpus))) if self.cpus else {}
 
 
 @dataclass(frozen=True)

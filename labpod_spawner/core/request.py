@@ -1,6 +1,6 @@
 """What a workspace's owner asked for. The form, the REST API and saved options are all parsed here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
@@ -37,6 +37,10 @@ MODE_OF_KEY: dict[str, Mode] = {
     "compute_percent": "shared",
     "mig_profile": "mig",
 }
+GPU_KEYS = ("size", "gpu_mode", "gpu_model", *MODE_OF_KEY)
+# It is for one start, so it is no part of a request.
+SAFE_MODE = "safe_mode"
+OPTION_NAMES = (*_READERS, SAFE_MODE)
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,28 @@ class Request:
         return "CPU only"
 
 
-def parse_request(options: Mapping[str, object]) -> Request:
-    """Read user options, or raise Refused naming the wrong one and what is allowed."""
-    values = _read_values(options)
+def option_name(typed_key: str) -> str:
+    return typed.text(typed_key[: typed.MAX_LENGTH]).lower().replace("-", "_").replace(" ", "_")
+
+
+def split_safe_mode(options: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+    """Returns the other options, and whether safe mode is asked for."""
+    given = [
+        value for key, value in options.items() if option_name(key) == SAFE_MODE and value not in (None, "")
+    ]
+    try:
+        is_asked = any(list(map(typed.flag, given)))
+    except ValueError as allowed:
+        raise Refused(f"{SAFE_MODE} cannot be {quoted(given[0])}. It must be {allowed}.") from None
+    return {key: value for key, value in options.items() if option_name(key) != SAFE_MODE}, is_asked
+
+
+def parse_request(options: Mapping[str, object], also_known: Collection[str] = ()) -> Request:
+    """Read user options, or raise Refused naming the wrong one and what is allowed.
+
+    `also_known` are the names that the caller reads by itself, for the hint after a misspelt one.
+    """
+    values = _read_values(options, [*_READERS, *also_known])
     size, mode = values.get("size"), values.get("gpu_mode")
     if size and mode:
         raise Refused(
@@ -93,16 +116,17 @@ def parse_request(options: Mapping[str, object]) -> Request:
     return Request(**values)
 
 
-def _read_values(options: Mapping[str, object]) -> dict[str, Any]:
+def _read_values(options: Mapping[str, object], known: list[str]) -> dict[str, Any]:
     if len(options) > MAX_OPTIONS:
         raise Refused(f"Too many options: {len(options):,}. The options are {listed(_READERS)}.")
     values: dict[str, Any] = {}
     for typed_key, value in options.items():
-        key = typed.text(typed_key[: typed.MAX_LENGTH]).lower().replace("-", "_").replace(" ", "_")
+        key = option_name(typed_key)
+        if key == SAFE_MODE:
+            raise Refused(f"{SAFE_MODE} is for one start, and cannot wait in the queue. Leave it out.")
         if key not in _READERS:
             raise Refused(
-                f"Unknown option {quoted(typed_key)}.{suggestion(key, _READERS)} "
-                f"The options are {listed(_READERS)}."
+                f"Unknown option {quoted(typed_key)}.{suggestion(key, known)} The options are {listed(known)}."
             )
         if value is None or (isinstance(value, str) and not value.strip()):
             continue

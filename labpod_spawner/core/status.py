@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
+from .errors import SAFE_MODE_OFFER
 from .grant import Defaults, Grant, Limits
 from .inventory import Inventory, Process
 from .policy import Policy
 from .pool import Pool
 from .request import Request
+from .resources import HomeUse, ResourceUse
+from .resources import Notice as Notice
 from .usage import DayUse
 from .wording import duration
 
@@ -59,14 +62,6 @@ class Activity:
     busy_cards: float | None = None
 
 
-@dataclass(frozen=True)
-class Notice:
-    """Something that a running workspace's owner should act on."""
-
-    kind: Literal["idle", "lease", "ready"]
-    text: str
-
-
 def ready_notice(left_s: float) -> Notice:
     return Notice(
         "ready", f"Your GPU is ready, and held for {duration(left_s)}. Switching restarts this workspace."
@@ -100,6 +95,12 @@ class WorkspaceStatus:
     place: Place | None = None
     notices: tuple[Notice, ...] = ()
     idle_s: float | None = field(default=None, compare=False)
+    resources: ResourceUse = field(default_factory=ResourceUse)
+    home: HomeUse | None = None
+
+    @property
+    def offers_safe_mode(self) -> bool:
+        return self.state == "stopped" and SAFE_MODE_OFFER in (self.message or "")
 
     @cached_property
     def busy_percent(self) -> int | None:
@@ -164,6 +165,9 @@ class Observer(Protocol):
 
     def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
         """Those users' workspaces, or everyone's."""
+
+    def homes(self) -> list[HomeUse]:
+        """Those whose size is known, the largest first."""
 
     def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
         """One user's or everyone's. Unless `daily`, the days are added up."""

@@ -36,6 +36,24 @@ def one_of(value: object, allowed: Sequence[str]) -> str:
     raise ValueError(f"one of {listed(allowed)}")
 
 
+def flag(value: object) -> bool:
+    """A ticked box sends "on"."""
+    words = {
+        "true": True,
+        "yes": True,
+        "on": True,
+        "1": True,
+        "false": False,
+        "no": False,
+        "off": False,
+        "0": False,
+    }
+    try:
+        return words[text(str(value)).lower()]
+    except (KeyError, ValueError):
+        raise ValueError("true or false") from None
+
+
 def _quantity(value: object, units: Mapping[str, int], allowed: str) -> tuple[Fraction, str]:
     """The exact amount, scaled by its unit, and the unit as it was typed."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):

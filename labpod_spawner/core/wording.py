@@ -1,7 +1,10 @@
 """How figures and lists read in messages and pages."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from difflib import get_close_matches
+
+MOMENT = r"\d{4}-\d\d-\d\dT\d\d:\d\d[+-]\d\d:\d\d"
 
 
 def mb(amount_mb: int) -> str:
@@ -36,6 +39,11 @@ def quoted(value: object) -> str:
 def suggestion(typed: str, names: Iterable[str]) -> str:
     close = get_close_matches(typed, list(names), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def moment(at: float) -> str:
+    """A time inside a message. Pages find it by its shape, and show it in the browser's time zone."""
+    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="minutes")
 
 
 def ago(age_s: float) -> str:

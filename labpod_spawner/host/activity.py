@@ -3,15 +3,14 @@
 import http.client
 import json
 import os
-import re
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from .cgroups import Cgroup
 from .processes import exists, pid_namespace, read_proc
 
 MAX_ANSWER_BYTES = 2**20
@@ -33,14 +32,8 @@ class CpuMeter:
 
 def _cpu_seconds(first_pid: int) -> float | None:
     """A total that grows with the container's CPU use."""
-    with suppress(OSError, IndexError, ValueError):
-        for controllers, path in re.findall(
-            r"^\d+:(.*):(.*libpod-.*)$", read_proc(first_pid, "cgroup"), re.M
-        ):
-            if "cpuacct" in controllers:
-                return int(Path(f"/sys/fs/cgroup/{controllers}{path}/cpuacct.usage").read_text()) / 1e9
-            if not controllers and (stat := Path(f"/sys/fs/cgroup{path}/cpu.stat")).exists():
-                return int(stat.read_text().split()[1]) / 1e6
+    if (total_s := Cgroup.of(first_pid).cpu_seconds()) is not None:
+        return total_s
     # Rootless Podman on cgroup v1 gives a container no cgroup.
     if (namespace := pid_namespace(first_pid)) is None:
         return None

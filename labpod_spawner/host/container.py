@@ -6,13 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from ..store.records import Holding
-from .homes import Home
+from ..workspace import report
+from ..workspace.home import SCRATCH
+from .homes import Home, for_user, volume_name
+from .images import Image
 from .labels import labels_for
 
 MB = 1024 * 1024
 CPU_PERIOD_US = 100_000
 KIT_PATH = "/run/labpod"
 GUARD_PATH = "/run/labpod-guard"
+SCRATCH_MB = 64
+LOG_MB = 16
+LAYER_QUOTA_MB = 50 * 1024
+CPU_SHARES = 1024
 
 # Both reserve nearly all the VRAM they can see at start-up, which would fill the usage bar.
 SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -38,6 +45,12 @@ class Launch:
     capabilities: Sequence[str] = ()
     pids_limit: int = 4096
     home_lasts: bool = True
+    home_quota_mb: int | None = None
+    layer_quota_mb: int | None = LAYER_QUOTA_MB
+    cpu_guarantee: float | None = None
+    owners_grace_s: int = 10
+    systems_grace_s: int = 60
+    safe_mode: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,9 @@ class Site:
     home: Home = field(default_factory=Home)
     guard_dir: Path | None = None
     rootless_network: str | None = None
+    report_file: Path | None = None
+    timezone: str | None = None
+    can_limit_layer: bool = False
 
 
 def name_for(holding: Holding) -> str:
@@ -60,10 +76,24 @@ def own_network(holding: Holding) -> str:
     return f"labpod-{holding.id}"
 
 
-def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, Any]:
-    """Keyword arguments for podman-py's `containers.create`."""
+def container_spec(holding: Holding, launch: Launch, image: Image, site: Site) -> dict[str, Any]:
+    """The argument of `Podman.create`."""
     home = holding.workspace.home
-    mounts = [bind(site.kit_dir, KIT_PATH), *(bind(*pair) for pair in launch.data_mounts.items())]
+    home_path = for_user(launch.home_path, home)
+
+    def binds(folders: Mapping[str, str], *, read_only: bool) -> list[dict[str, Any]]:
+        return [
+            bind(*(for_user(path, home) for path in pair), read_only=read_only) for pair in folders.items()
+        ]
+
+    mounts = [
+        bind(site.kit_dir, KIT_PATH),
+        _tmpfs(SCRATCH, size=f"{SCRATCH_MB}m"),
+        *binds(launch.data_mounts, read_only=True),
+        *binds(launch.team_mounts, read_only=False),
+    ]
+    if site.report_file:
+        mounts.append(bind(site.report_file, report.PATH, read_only=False))
     if site.guard_dir:
         mounts += [
             bind(site.guard_dir, GUARD_PATH),
@@ -72,22 +102,26 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
             bind(site.guard_dir / "ld.so.preload", "/etc/ld.so.preload"),
         ]
     volumes = {}
-    mounts += [bind(source, target, read_only=False) for source, target in launch.team_mounts.items()]
+    # Podman's chown gives a new home to the container's user. It walks the whole tree, so only then.
     if not launch.home_lasts:
-        mounts.append({"type": "tmpfs", "source": "tmpfs", "target": launch.home_path, "mode": "1777"})
+        mounts.append(_tmpfs(home_path))
     elif site.home.folder:
-        # `chown` gives a new folder to the container's user. It walks the whole tree, so only then.
-        mounts.append(bind(site.home.folder, launch.home_path, read_only=False, chown=site.home.is_new))
+        mounts.append(bind(site.home.folder, home_path, read_only=False, chown=site.home.is_new))
     else:
-        volumes[f"labpod-home-{home}"] = {"bind": launch.home_path, "mode": "rw"}
+        volumes[volume_name(home)] = {
+            "bind": home_path,
+            "mode": "rw",
+            "extended_mode": ["U"] * site.home.is_new,
+        }
+    limits_layer = site.can_limit_layer and launch.layer_quota_mb
     return {
         "name": name_for(holding),
         "image": holding.limits.image,
         # The image's entrypoint stays: docker-stacks images set up conda there.
         "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
-        "environment": _environment(holding, launch, site),
+        "environment": _environment(holding, launch, image, site),
         "labels": labels_for(holding, site.hub),
-        "working_dir": launch.home_path,
+        "working_dir": home_path,
         "mounts": mounts,
         "volumes": volumes,
         "devices": [f"{launch.cdi_kind}={uuid}" for uuid in holding.grant.devices],
@@ -95,6 +129,11 @@ def container_spec(holding: Holding, launch: Launch, site: Site) -> dict[str, An
         "shm_size": holding.limits.shm_mb * MB,
         # Without an init, SIGTERM is ignored and each stop waits for SIGKILL.
         "init": True,
+        "stop_timeout": launch.systems_grace_s,
+        # The journal, which is the default under systemd, has no limit for one container.
+        "log_config": {"Type": "k8s-file", "Config": {"size": LOG_MB * MB}},
+        **({"storage_opts": {"size": f"{launch.layer_quota_mb}m"}} if limits_layer else {}),
+        "timezone": site.timezone,
         # The docker-stacks images' check runs Python every 3 s, which would make an idle workspace look busy.
         "healthcheck": {"Test": ["NONE"]},
         # SELinux would otherwise deny the GPU's device nodes and the Hub's socket.
@@ -120,14 +159,24 @@ def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool
     return {"type": "bind", "source": str(source), "target": target, "read_only": read_only, "chown": chown}
 
 
-def _environment(holding: Holding, launch: Launch, site: Site) -> dict[str, str]:
+def _tmpfs(target: str, **options: str) -> dict[str, Any]:
+    return {"type": "tmpfs", "source": "tmpfs", "target": target, "mode": "1777", **options}
+
+
+def _environment(holding: Holding, launch: Launch, image: Image, site: Site) -> dict[str, str]:
     limits = holding.limits
     return {
-        "HOME": launch.home_path,
+        "HOME": for_user(launch.home_path, holding.workspace.home),
+        # A server cannot start without writing here, and a home can be full.
+        "JUPYTER_RUNTIME_DIR": f"{SCRATCH}/runtime",
+        **limits.thread_defaults(image.environment),
         # Their tini would warn that it is not the first process.
         "TINI_SUBREAPER": "1",
         **(SHARE_ENVIRONMENT if holding.grant.mode == "shared" else {}),
-        **launch.environment,
+        # With GEN_CERT, a docker-stacks server would speak HTTPS.
+        **{name: value for name, value in launch.environment.items() if name != "GEN_CERT"},
+        **({"LABPOD_SAFE_MODE": "1", "PYTHONNOUSERSITE": "1"} if launch.safe_mode else {}),
+        "LABPOD_STOP_GRACE_S": str(launch.owners_grace_s),
         "MEM_LIMIT": str(limits.memory_mb * MB),
         **({"CPU_LIMIT": str(limits.cpus)} if limits.cpus else {}),
         **({"LABPOD_HUB_SOCKET": f"{KIT_PATH}/hub.sock"} if launch.relay_hub else {}),
@@ -151,4 +200,7 @@ def _resources(holding: Holding, launch: Launch, site: Site) -> dict[str, int]:
     if limits.cpus and "cpu" not in site.unapplied_limits:
         resources["cpu_period"] = CPU_PERIOD_US
         resources["cpu_quota"] = round(limits.cpus * CPU_PERIOD_US)
+    if launch.cpu_guarantee and "cpu" not in site.unapplied_limits:
+        # A weight, against 1 for a workspace that has no guarantee.
+        resources["cpu_shares"] = max(2, round(launch.cpu_guarantee * CPU_SHARES))
     return resources

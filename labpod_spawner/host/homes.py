@@ -2,7 +2,10 @@
 
 import os
 import pwd
+import shlex
+import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from ..store.records import Workspace
 
 # Below this are root and the system's own accounts.
 FIRST_PERSONAL_UID = 1000
+USERNAME = "{username}"
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,44 @@ class Home:
     groups: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class HomePlaces:
+    """Finds any home's files. `volume_dir` is where Podman keeps its volumes."""
+
+    home_root: Path | None
+    host_users: bool
+    volume_dir: Path
+
+    @property
+    def root(self) -> Path:
+        """The folder that all homes are below."""
+        if self.home_root:
+            return fixed_part(self.home_root)
+        return Path("/home") if self.host_users else self.volume_dir
+
+    def folder(self, home: str, user: str) -> Path | None:
+        if self.home_root:
+            return _folder_in(self.home_root, home)
+        if self.host_users:
+            account = _personal_account(user)
+            return Path(account.pw_dir) if account else None
+        return self.volume_dir / volume_name(home) / "_data"
+
+
+def volume_name(home: str) -> str:
+    return f"labpod-home-{home}"
+
+
+def for_user(path: str, home: str) -> str:
+    """Fills in {username} with the home's name, which is safe in a path and never passes to another user."""
+    return path.replace(USERNAME, home)
+
+
+def fixed_part(path: Path | str) -> Path:
+    """Returns the folder above any {username} in the path."""
+    return next(each for each in (Path(path), *Path(path).parents) if USERNAME not in str(each))
+
+
 def prepare_home(
     workspace: Workspace,
     home_root: Path | None,
@@ -30,7 +72,7 @@ def prepare_home(
     as_host_user: bool,
     rootless: bool,
 ) -> Home:
-    folder, user, groups = home_root and home_root / workspace.home, None, []
+    folder, user, groups = home_root and _folder_in(home_root, workspace.home), None, []
     if as_host_user:
         account = _unix_account(workspace.account.name, rootless)
         folder, user = folder or Path(account.pw_dir), f"{account.pw_uid}:{account.pw_gid}"
@@ -46,6 +88,42 @@ def prepare_home(
         ) from error
 
 
+def chown_command(folder: Path, uid: int, gid: int, *, rootless: bool) -> str:
+    """Returns the command that gives a home to the user whom its workspace runs as."""
+    command = f"chown -R {uid}:{gid} {shlex.quote(str(folder))}"
+    if rootless:
+        # A rootless Podman can change only the files of its own user.
+        return f"sudo chown -R {os.geteuid()}:{os.getegid()} {shlex.quote(str(folder))} && podman unshare {command}"
+    return f"sudo {command}"
+
+
+def measure_mb(folder: Path, *, rootless: bool) -> int | None:
+    """Adds up a home's files, which can take minutes. It follows no link. None if they cannot all be seen."""
+    # The files belong to the Hub user's further ids, which are its own only inside a user namespace.
+    as_owner = ["unshare", "--map-auto", "--map-root-user"] if rootless else []
+    command = [
+        "nice",
+        "ionice",
+        "-tc3",
+        *as_owner,
+        "du",
+        "--summarize",
+        "--one-file-system",
+        "-BM",
+        f"{folder}/",
+    ]
+    done = subprocess.run(command, capture_output=True, env={"PATH": os.defpath})
+    size = done.stdout.partition(b"M")[0]
+    return int(size) if size.isdigit() and b"Permission denied" not in done.stderr else None
+
+
+def _folder_in(home_root: Path, home: str) -> Path:
+    # A home that was made while {username} was taken literally stays where it is.
+    if USERNAME in str(home_root) and not os.path.exists(home_root / home):
+        return Path(for_user(str(home_root), home))
+    return home_root / home
+
+
 def _make(folder: Path) -> bool:
     """True if it has nothing in it yet."""
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -56,17 +134,20 @@ def _make(folder: Path) -> bool:
         return False
 
 
+def _personal_account(name: str) -> pwd.struct_passwd | None:
+    with suppress(KeyError, ValueError):
+        if (account := pwd.getpwnam(name)).pw_uid >= FIRST_PERSONAL_UID:
+            return account
+    return None
+
+
 def _unix_account(name: str, rootless: bool) -> pwd.struct_passwd:
     if rootless:
         raise StartFailed(
             "This hub cannot run workspaces under your own account. Please tell your admin.",
             "c.LabPodSpawner.host_users needs rootful Podman.",
         )
-    try:
-        account = pwd.getpwnam(name)
-    except (KeyError, ValueError):
-        account = None
-    if account is None or account.pw_uid < FIRST_PERSONAL_UID:
+    if (account := _personal_account(name)) is None:
         raise StartFailed(
             "You have no personal account on this machine. Please tell your admin.",
             f"With c.LabPodSpawner.host_users, {name!r} needs a Unix account with a uid from {FIRST_PERSONAL_UID}.",

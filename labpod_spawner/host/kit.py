@@ -12,19 +12,34 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from .. import workspace
+
+_PARTS = {
+    "workspace": Path(workspace.__file__).parent,
+    "jupyter/labextensions/labpod": Path(__file__).with_name("extension"),
+}
+# `python3 -I` keeps the home off the path, and this folder too.
+_LAUNCH = """\
+import os, sys
+sys.path.insert(0, os.path.dirname(__file__))
+from workspace.launch import main
+main(sys.argv[1:])
+"""
+
 
 def write_kit(folder: Path) -> None:
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
-    replace_file(folder / "launch.py", Path(__file__).with_name("launch.py").read_bytes())
-    extension = Path(__file__).with_name("extension")
-    for name in ("package.json", "static/labpod.js"):
-        target = folder / "jupyter/labextensions/labpod" / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(target, (extension / name).read_bytes())
-    for inner in folder.glob("jupyter/**"):
+    for name, source in _PARTS.items():
+        for file in source.rglob("*"):
+            if file.suffix in (".py", ".js", ".json"):
+                target = folder / name / file.relative_to(source)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                replace_file(target, file.read_bytes())
+    for inner in folder.glob("**"):
         inner.chmod(0o755)
+    replace_file(folder / "launch.py", _LAUNCH.encode())
 
 
 def is_whole(folder: Path) -> bool:

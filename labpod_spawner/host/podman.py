@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
+from pathlib import Path
 from typing import Any
 
 from podman import PodmanClient
@@ -15,10 +16,12 @@ from urllib3.exceptions import HTTPError
 
 from ..core.errors import StartFailed
 from ..core.typed import version_numbers
+from .images import Image
+from .quotas import enforcing_file_system
 
 CALL_TIMEOUT_S = 120
-STOP_GRACE_S = 10
 LOG_LINES = 20
+_JSON = {"content-type": "application/json"}
 
 
 class PodmanDown(StartFailed):
@@ -57,6 +60,12 @@ class Engine:
     rootless_network: str | None
     storage_dir: str
     version: tuple[int, ...]
+    volume_dir: str = ""
+
+    @property
+    def can_limit_layers(self) -> bool:
+        """https://github.com/containers/storage/blob/main/docs/containers-storage.conf.5.md#quotas"""
+        return not self.rootless_network and enforcing_file_system(Path(self.storage_dir)) == "xfs"
 
 
 def default_url() -> str:
@@ -94,6 +103,7 @@ class Podman:
             rootless_network if host["security"]["rootless"] else None,
             info["store"]["graphRoot"],
             version_numbers(info["version"]["Version"]),
+            info["store"]["volumePath"],
         )
 
     def create_network(self, name: str, labels: Mapping[str, str]) -> None:
@@ -113,9 +123,18 @@ class Podman:
         with self._asking(), suppress(NotFound):
             self._client.networks.remove(name, force=True)
 
-    def has_image(self, image: str) -> bool:
+    def image(self, name: str) -> Image | None:
         with self._asking():
-            return bool(self._client.images.exists(image))
+            # Asked about a missing image, Podman 4.3 answers 500.
+            if not self._client.images.exists(name):
+                return None
+            config = self._client.images.get(name).attrs.get("Config") or {}
+        entrypoint, command = (tuple(config.get(key) or ()) for key in ("Entrypoint", "Cmd"))
+        return Image(name, config.get("User") or "", entrypoint, command, _variables(config.get("Env")))
+
+    def has_volume(self, name: str) -> bool:
+        with self._asking():
+            return bool(self._client.volumes.exists(name))
 
     def pull(self, image: str) -> Iterator[int]:
         """Yields the bytes fetched so far. It gives up only when nothing arrives for CALL_TIMEOUT_S."""
@@ -148,16 +167,23 @@ class Podman:
 
     def environment(self, container_id: str) -> dict[str, str]:
         with self._asking(), suppress(NotFound):
-            variables = self._client.containers.get(container_id).attrs["Config"]["Env"]
-            return {name: value for name, _, value in (each.partition("=") for each in variables)}
+            return _variables(self._client.containers.get(container_id).attrs["Config"]["Env"])
         return {}
 
     def create(self, spec: Mapping[str, Any]) -> str:
+        """`spec` has podman-py's keyword arguments, and perhaps the API's own `storage_opts`."""
+        arguments = dict(spec)
+        # podman-py drops `storage_opt`, so its `create` is done here in two steps:
+        # https://github.com/containers/podman-py/blob/main/podman/domain/containers_create.py
+        storage = {"storage_opts": arguments.pop("storage_opts", None)}
+        body = json.dumps({**self._client.containers._render_payload(arguments), **storage})
         with self._asking():
+            response = self._client.api.post("/containers/create", data=body, headers=_JSON)
             try:
-                return str(self._client.containers.create(**spec).id)
+                response.raise_for_status(not_found=ImageNotFound)
             except ImageNotFound as error:
                 raise PodmanRefused(f"The image {spec['image']} is missing.") from error
+            return str(response.json()["Id"])
 
     def start(self, container_id: str) -> None:
         with self._asking():
@@ -176,12 +202,19 @@ class Podman:
             return b"".join(frames).decode(errors="replace").strip()
         return ""
 
-    def remove(self, container: Container) -> None:
-        """SIGTERM, then SIGKILL after STOP_GRACE_S. Named volumes stay."""
+    def remove(self, container: Container, grace_s: int | None = None) -> None:
+        """SIGTERM, then SIGKILL after `grace_s`, or else after the container's own time. Named volumes stay."""
         if container.running:
             # A container that is paused, or whose last stop was cut short, refuses.
             with suppress(PodmanRefused), self._asking():
-                self._handle(container.id).stop(timeout=STOP_GRACE_S, ignore=True)
+                if grace_s is None:
+                    grace_s = self._client.containers.get(container.id).attrs["Config"]["StopTimeout"]
+                # podman-py's `stop` gives up at 1.5 times the grace, which a busy Podman can pass.
+                self._client.api.post(
+                    f"/containers/{container.id}/stop",
+                    params={"timeout": grace_s},
+                    timeout=grace_s + CALL_TIMEOUT_S,
+                ).raise_for_status()
         self.discard(container.id)
 
     def discard(self, name_or_id: str) -> None:
@@ -192,6 +225,10 @@ class Podman:
     def _handle(self, container_id: str) -> ClientContainer:
         handle: Any = self._client.containers.prepare_model(attrs={"Id": container_id})
         return handle  # type: ignore[no-any-return]
+
+
+def _variables(pairs: list[str] | None) -> dict[str, str]:
+    return {name: value for name, _, value in (each.partition("=") for each in pairs or ())}
 
 
 def _container(attrs: Any, labels: Any, status: str, state: Any, port: Any) -> Container:

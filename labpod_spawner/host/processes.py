@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -134,3 +135,14 @@ def kill_in_container(pid: int, container_id: str, first_pid: int) -> bool:
 
 def host_memory_mb() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+
+
+def restarted_since(when: float) -> bool:
+    """Whether the machine has booted since then, or is shutting down now."""
+    if when < time.time() - uptime_s():
+        return True
+    if not os.path.isdir("/run/systemd/system"):
+        return False
+    return (
+        subprocess.run(["systemctl", "is-system-running"], capture_output=True).stdout.strip() == b"stopping"
+    )

@@ -50,7 +50,8 @@ def _note(user: orm.User, account: Account, new_name: str | None) -> None:
 
 def _updated(mapper: Any, connection: Any, user: Any) -> None:
     history = inspect(user).attrs.name.history
-    if history.added:
+    # Only `_deleted` may detach a home.
+    if history.added and user.name:
         _note(user, account_of(user, next(iter(history.deleted), None)), user.name)
 
 

@@ -1,5 +1,6 @@
 """What the spawners share beyond the form: their place in the allocation table, and their access to the service."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..core.grant import Defaults
 from ..core.offers import Offers
 from ..store.records import Account
 from . import accounts
+from .compat import mend_the_hub
 from .links import ACCESS_SCOPE
 from .options import OptionsMixin
 from .runtime import Runtime
@@ -27,6 +29,10 @@ class BookedSpawner(OptionsMixin):
     def _for_settings(cls, config: Config) -> "BookedSpawner":
         """One with no user, which checks the settings and can tell them."""
         return cls(config=config)
+
+    def _settings_without_effect(self) -> Iterator[str]:
+        """Says which of the admin's settings do nothing on this engine, each with what to do instead."""
+        yield from ()
 
     def _make_runtime(self, settings: LabPod) -> Runtime:
         raise NotImplementedError
@@ -51,6 +57,7 @@ class BookedSpawner(OptionsMixin):
     def _runtime(self) -> Any:
         runtime = Runtime.of(self)
         accounts.follow_changes(lambda: runtime)
+        mend_the_hub()
         return runtime
 
     @property

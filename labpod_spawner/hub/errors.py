@@ -3,7 +3,7 @@
 from jupyterhub.spawner import SpawnException
 from markupsafe import Markup
 
-from ..core.errors import Busy
+from ..core.errors import SAFE_MODE_OFFER, Busy, StartFailed
 
 
 class NotStarted(SpawnException):
@@ -12,6 +12,19 @@ class NotStarted(SpawnException):
             self, message, reason=reason, status_code=status_code, log_message=log_message
         )
         self.jupyterhub_message = message
+
+
+class BrokenHome(NotStarted):
+    """The failure offers a start in safe mode, and `safe_url` makes one."""
+
+    def __init__(self, error: StartFailed, safe_url: str) -> None:
+        super().__init__(str(error), reason="start_failed", status_code=500, log_message=error.detail)
+        before, _, after = str(error).partition(SAFE_MODE_OFFER)
+        self.jupyterhub_html_message = Markup(
+            '<span class="d-block text-start" style="white-space: pre-wrap; overflow-wrap: anywhere">{}'
+            "Safe mode leaves these out once, so that you can mend them.\n"
+            '<a class="btn btn-primary my-2" href="{}">Start in safe mode</a>\n{}</span>'
+        ).format(before, safe_url, after.strip())
 
 
 class Saved(NotStarted):

@@ -7,7 +7,7 @@ from typing import Any
 from ..core import typed
 from ..core.errors import Refused
 from ..core.offers import Offers
-from ..core.request import MIN_SHARE_MB, MODE_OF_KEY, MODES, parse_request
+from ..core.request import MIN_SHARE_MB, MODE_OF_KEY, MODES, OPTION_NAMES, option_name, parse_request
 from .templates import environment
 
 # The mode that was ticked when the form was drawn.
@@ -45,10 +45,17 @@ def chosen_options(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if MODE_OF_KEY.get(name, mode) == mode}
 
 
-def draw_form(offers: Offers, saved: Mapping[str, Any], submitted: Mapping[str, Any] | None) -> str:
+def draw_form(
+    offers: Offers,
+    saved: Mapping[str, Any],
+    submitted: Mapping[str, Any] | None,
+    *,
+    has_safe_mode: bool = False,
+) -> str:
     """Filled in with what was just `submitted`, as it was typed, or else with the `saved` request."""
     if submitted is None:
         chosen: dict[str, Any] = {}
+        saved = {name: value for name, value in saved.items() if option_name(name) in OPTION_NAMES}
         with suppress(Refused):
             chosen = parse_request(saved).to_options() if saved else {}
         values = chosen
@@ -57,7 +64,13 @@ def draw_form(offers: Offers, saved: Mapping[str, Any], submitted: Mapping[str, 
         values = {name: str(value)[: typed.MAX_LENGTH] for name, value in submitted.items()}
     size, mode = _ticked(offers, chosen)
     return _TEMPLATES.get_template("labpod/form.html").render(
-        offers=offers, values=values, size=size, mode=mode, drawn_mode=DRAWN_MODE, min_share_mb=MIN_SHARE_MB
+        offers=offers,
+        values=values,
+        size=size,
+        mode=mode,
+        drawn_mode=DRAWN_MODE,
+        min_share_mb=MIN_SHARE_MB,
+        has_safe_mode=has_safe_mode,
     )
 
 

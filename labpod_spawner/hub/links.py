@@ -17,3 +17,8 @@ def service_url(base_url: str) -> str:
 
 def detail_url(base_url: str, user: str, server: str) -> str:
     return f"{service_url(base_url)}workspaces/{workspace_path(user, server)}"
+
+
+def safe_start_url(base_url: str, user: str, server: str) -> str:
+    """With an option in its query, the Hub's spawn page starts at once."""
+    return f"{base_url}hub/spawn/{workspace_path(user, server)}?opt-safe_mode=true"

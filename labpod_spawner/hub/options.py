@@ -8,20 +8,25 @@ from typing import Any
 
 from jupyterhub.handlers.pages import SpawnHandler
 from jupyterhub.spawner import Spawner
+from jupyterhub.utils import maybe_future
 from sqlalchemy.orm import object_session
 from traitlets import default, observe
 
-from ..core.errors import Busy, LabPodError, Refused, StartFailed
+from ..core.errors import SAFE_MODE_OFFER, Busy, LabPodError, Refused, StartFailed
 from ..core.grant import Defaults
 from ..core.offers import Offers
-from ..core.request import Request, parse_request
-from .errors import NotStarted, Saved
+from ..core.request import OPTION_NAMES, SAFE_MODE, Request, option_name, parse_request, split_safe_mode
+from . import own_fields
+from .errors import BrokenHome, NotStarted, Saved
 from .form import chosen_options, draw_form, options_from_fields
-from .links import detail_url
+from .links import detail_url, safe_start_url
+from .settings import LabPod
 
 # After an error the Hub draws the default server's form, whichever server it was. This carries the right
 # spawner and the user's input to that drawing, and lasts only for the one HTTP request.
 _submitted: ContextVar[tuple["OptionsMixin", dict[str, Any]] | None] = ContextVar("submitted", default=None)
+# In a request that posts the form: the names of the options that the hub's own `options_from_form` gave.
+_from_own_reader: ContextVar[frozenset[str] | None] = ContextVar("from_own_reader", default=None)
 
 CLEAN_UP_WITHIN_S = 60
 _UNHEARD = logging.Logger("unheard", logging.CRITICAL)
@@ -31,9 +36,11 @@ class OptionsMixin(Spawner):
     """An engine supplies `_offers`, `_defaults`, `_start_workspace` and `_poll_workspace`."""
 
     _in_start = False
+    _has_safe_mode = False
+    _in_safe_mode = False
 
     def __init__(self, **kwargs: Any) -> None:
-        self._options_before = dict(kwargs.get("user_options") or {})
+        self._options_before = _as_saved(kwargs.get("user_options"))
         super().__init__(**kwargs)
 
     async def _offers(self, defaults: Defaults) -> Offers:
@@ -81,6 +88,41 @@ class OptionsMixin(Spawner):
         """`start()` applies them. Without this the Hub warns that nothing does."""
         return lambda spawner, options: None
 
+    async def get_options_form(self) -> str:
+        """Puts the picker above a form of the hub's own."""
+        form: str = await super().get_options_form()  # type: ignore[no-untyped-call]
+        if not self._has_own_form or own_fields.replaces_the_picker(form):
+            return form
+        return f'{await self._draw_form()}<div class="mt-3">{form}</div>'
+
+    async def run_options_from_form(self, form_data: Mapping[str, Sequence[Any]]) -> Any:
+        options = await maybe_future(super().run_options_from_form(form_data))  # type: ignore[no-untyped-call]
+        if not self._has_own_reader:
+            _from_own_reader.set(frozenset())
+            return options
+        _submitted.set((self, options_from_fields(form_data)))
+        _from_own_reader.set(frozenset(options or ()))
+        return own_fields.with_the_pickers_choice(options or {}, form_data)
+
+    @property
+    def _has_own_form(self) -> bool:
+        return self.options_form is not OptionsMixin._draw_form
+
+    @property
+    def _has_own_reader(self) -> bool:
+        return bool(self.options_from_form != self._read_form)
+
+    async def _own_option_names(self) -> set[str]:
+        """Returns the options that the hub has declared for its own hooks, in any of the ways that it can."""
+        names = {*LabPod(config=self.config).extra_options, *(_from_own_reader.get() or ())}
+        if isinstance(self.apply_user_options, dict):
+            names |= set(self.apply_user_options)
+        if self._has_own_reader:
+            names |= set(self._options_before)
+        if self._has_own_form:
+            names |= own_fields.field_names(await Spawner.get_options_form(self) or "")
+        return {name for name in names if option_name(name) not in OPTION_NAMES and not name.startswith("_")}
+
     def _read_form(self, form_data: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         fields = options_from_fields(form_data)
         _submitted.set((self, fields))
@@ -97,7 +139,8 @@ class OptionsMixin(Spawner):
             offers = await spawner._offers(await spawner._defaults_for_groups())
         except StartFailed as error:
             raise self._failure(error) from None
-        return draw_form(offers, spawner.orm_spawner.user_options or {}, submitted)
+        saved = spawner.orm_spawner.user_options or {}
+        return draw_form(offers, saved, submitted, has_safe_mode=self._has_safe_mode)
 
     async def _defaults_for_groups(self) -> Defaults:
         """The Hub applies `group_overrides` only at a start, and they must not stick to this spawner."""
@@ -113,20 +156,45 @@ class OptionsMixin(Spawner):
     def _remember_options(self, change: Any) -> None:
         """The Hub sets `handler` just before it saves a start's options over the last ones."""
         if change.new is not None and self.orm_spawner is not None:
-            self._options_before = dict(self.orm_spawner.user_options or {})
+            self._options_before = _as_saved(self.orm_spawner.user_options)
+
+    async def apply_group_overrides(self) -> None:
+        """The Hub calls this just before its hooks. A start by a link or from the queue keeps their saved options."""
+        await super().apply_group_overrides()  # type: ignore[no-untyped-call]
+        if not self._start_pending:
+            return
+        # The Hub has saved them whole, and a hook may fail before `start()` saves them again.
+        if _as_saved(self.user_options) != self.user_options:
+            self._store(_as_saved(self.user_options) or self._options_before)
+        saved_own = self._options_before.keys() - set(OPTION_NAMES)
+        if saved_own and _from_own_reader.get() is None:
+            kept = {name: self._options_before[name] for name in saved_own & await self._own_option_names()}
+            self.user_options = {**kept, **self.user_options}
+
+    async def _read_options(self) -> tuple[Request, dict[str, Any]]:
+        """Returns the request, and the hub's own options. With no option of ours, it is the saved request."""
+        own_names = await self._own_option_names()
+        options, self._in_safe_mode = split_safe_mode(self.user_options)
+        if self._in_safe_mode and not self._has_safe_mode:
+            raise Refused(f"This hub has no {SAFE_MODE}. Leave it out.")
+        own = {name: value for name, value in options.items() if name in own_names}
+        if len(own) == len(options):
+            options = self._options_before
+        ours = {name: value for name, value in options.items() if name not in own_names}
+        return parse_request(ours, [*[SAFE_MODE] * self._has_safe_mode, *sorted(own_names)]), own
 
     async def start(self) -> str:
         """Every way to start ends here, so this is where a request is checked."""
         self._in_start = True
         try:
-            request = parse_request(self.user_options or self._options_before)
-            self._save_options(request.to_options())
+            request, own = await self._read_options()
+            self._save_options({**request.to_options(), **own})
             return await self._start_workspace(request)
         except Refused as refusal:
             self._save_options(self._options_before)
             raise NotStarted(str(refusal), reason="request_refused", status_code=400) from None
         except Busy as busy:
-            url = detail_url(self.hub.base_url.removesuffix("hub/"), self.user.name, self.name)
+            url = detail_url(self._base_url, self.user.name, self.name)
             still_waiting = isinstance(self.handler, SpawnHandler) and not self.handler._finished
             raise Saved(busy, url, redirect=still_waiting) from None
         except LabPodError as error:
@@ -134,12 +202,26 @@ class OptionsMixin(Spawner):
         finally:
             self._in_start = False
 
+    @property
+    def _base_url(self) -> str:
+        return str(self.hub.base_url).removesuffix("hub/")
+
     def _save_options(self, options: dict[str, Any]) -> None:
-        self.user_options = self.orm_spawner.user_options = options
+        self.user_options = options
+        self._store(options)
+
+    def _store(self, options: dict[str, Any]) -> None:
+        self.orm_spawner.user_options = options
         # The end of any request to the Hub would roll it back.
         if session := object_session(self.orm_spawner):
             session.commit()
 
     def _failure(self, error: LabPodError) -> NotStarted:
+        if isinstance(error, StartFailed) and SAFE_MODE_OFFER in str(error):
+            return BrokenHome(error, safe_start_url(self._base_url, self.user.name, self.name))
         detail = error.detail if isinstance(error, StartFailed) else ""
         return NotStarted(str(error), reason="start_failed", status_code=500, log_message=detail)
+
+
+def _as_saved(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: value for name, value in (options or {}).items() if option_name(name) != SAFE_MODE}

@@ -34,6 +34,7 @@ class Published:
     cluster: ClusterSettings | None = None
     prometheus_url: str | None = None
     home_root: str | None = None
+    host_users: bool = False
     notice_webhook: str | None = None
     template_paths: tuple[str, ...] = ()
     template_vars: dict[str, Any] = field(default_factory=dict)

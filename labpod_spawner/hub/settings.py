@@ -13,7 +13,7 @@ from ..core.frozen import from_json
 from ..core.policy import GROUP_LIMITS, Policy
 from ..core.request import MIN_CPUS, MIN_MEMORY_GB, MIN_SHARE_MB, MODES
 from ..core.wording import listed, quoted, suggestion
-from .traits import Setting, flag, host_path, image_name, list_of, matching, optional
+from .traits import Setting, host_path, image_name, list_of, matching, optional
 
 
 def _count(value: Any) -> int:
@@ -139,7 +139,7 @@ class LabPod(Configurable):
         help="How long before an idle or lease stop its owner is warned.",
     )
     idle_only_when_waiting = Setting(
-        flag, False, help="Stop idle workspaces only while someone waits for a GPU."
+        typed.flag, False, help="Stop idle workspaces only while someone waits for a GPU."
     )
     max_lease = Setting(
         _time_or_off, None, help="The longest that a GPU is held without a renewal, such as '3 days'."
@@ -158,7 +158,7 @@ class LabPod(Configurable):
         help="How long a start from the queue may stay unopened and idle while someone else waits.",
     )
     show_holders = Setting(
-        flag, False, help="Whether users see the names of those who hold and wait for GPUs."
+        typed.flag, False, help="Whether users see the names of those who hold and wait for GPUs."
     )
     notice_webhook = Setting(
         optional(matching(r"https?://\S+", "an http or https URL")),
@@ -169,6 +169,12 @@ class LabPod(Configurable):
         lambda value: _group_policies(value),
         {},
         help="Limits by Hub group, such as {'students': {'max_gpu_count': 1}}. The most generous one wins.",
+    )
+    extra_options = Setting(
+        list_of(matching(r"\S+", "an option's name")),
+        [],
+        help="User options that are for your own hooks, such as ['course']. The fields of your own options_form "
+        "need not be listed.",
     )
     state_dir = Setting(
         host_path,

@@ -17,6 +17,7 @@ from ..core import typed
 from ..core.wording import quoted
 from . import accounts, published
 from .booked import BookedSpawner
+from .compat import mend_the_hub
 from .keeper import Keeper
 from .links import ACCESS_SCOPE, SERVICE_NAME
 from .runtime import Runtime
@@ -98,6 +99,9 @@ def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
 
 def _complete(config: Config, spawner_class: type[BookedSpawner]) -> BookedSpawner:
     settings, spawner = checked(config, spawner_class)
+    for remark in spawner._settings_without_effect():
+        log.warning("%s", remark)
+    mend_the_hub()
     hub = config.JupyterHub
     if not isinstance(hub.get("cleanup_servers"), bool):
         hub.cleanup_servers = False

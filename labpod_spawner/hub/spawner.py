@@ -1,32 +1,39 @@
 """`LabPodSpawner`: JupyterHub's calls, handed to `lifecycle/` on other threads."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from traitlets import default
+from traitlets import TraitError, default
+from traitlets.config import Config
 
 from ..core import typed
 from ..core.errors import StartFailed
 from ..core.grant import Defaults
 from ..core.request import Request
-from ..host.container import MB, Launch
+from ..core.wording import quoted
+from ..host.container import LAYER_QUOTA_MB, MB, Launch
+from ..host.images import unused_variables
 from ..host.podman import default_url
 from ..host.processes import host_memory_mb
 from ..lifecycle.machine import Machine
 from ..lifecycle.start import Start
 from ..lifecycle.stop import stop_workspace
-from . import traits
+from . import docker_settings, traits
 from .booked import BookedSpawner
 from .links import ACCESS_SCOPE
 from .machine_runtime import MachineRuntime
 from .progress import Progress
 from .settings import LabPod
-from .traits import Setting, optional
+from .traits import Setting, optional, or_function
 
 ANSWER_AGAIN_S = 3
+_LIMITS: dict[str, Callable[[Any], Any]] = {
+    "mem_limit": optional(traits.memory_bytes),
+    "cpu_limit": optional(lambda value: typed.number(value, 0.01)),
+}
 
 
 class LabPodSpawner(BookedSpawner):
@@ -51,9 +58,27 @@ class LabPodSpawner(BookedSpawner):
         traits.container_path, Launch.home_path, help="Where the home is mounted in the container."
     )
     home_root = Setting(
-        optional(traits.host_path),
+        optional(traits.path_for_users),
         None,
-        help="If set, homes are folders in this one, such as '/srv/homes'. If not, they are Podman volumes.",
+        help="If set, homes are folders in this one, such as '/srv/homes', or are '/srv/{username}/home'. "
+        "If not, they are Podman volumes.",
+    )
+    home_quota = Setting(
+        optional(traits.quota_bytes),
+        None,
+        help="Each home's size, such as '200G'. It needs root, and XFS or ext4 mounted with prjquota.",
+    )
+    layer_quota = Setting(
+        optional(traits.quota_bytes),
+        LAYER_QUOTA_MB * MB,
+        help="What a workspace may write outside its home, as in /tmp. It applies where a rootful Podman's "
+        "storage is on XFS with prjquota.",
+    )
+    stop_grace = Setting(
+        optional(traits.grace_seconds),
+        None,
+        help="From SIGTERM to SIGKILL at a stop, for every process, such as '2 min'. Unset, it is 10 s when the "
+        "owner stops it, and otherwise 60 s.",
     )
     data_mounts = Setting(
         traits.mounts, {}, help="Host folders that every workspace can read, such as {'/srv/data': '/data'}."
@@ -65,7 +90,7 @@ class LabPodSpawner(BookedSpawner):
         "Make each with mode 2775. Members' workspaces get its group, and umask 002.",
     )
     host_users = Setting(
-        traits.flag,
+        typed.flag,
         False,
         help="Run each workspace as the Unix account of its user's name, in that account's home or in home_root. "
         "It needs rootful Podman, and a uid from 1000.",
@@ -86,17 +111,22 @@ class LabPodSpawner(BookedSpawner):
         help="The most processes and threads in one workspace.",
     )
     mem_limit = Setting(
-        optional(traits.memory_bytes),
+        or_function(_LIMITS["mem_limit"]),
         None,
-        help="Each workspace's RAM, such as '32G'. /dev/shm is half of it. Unset, it is the workspace's part "
-        "of all the cards times 80% of the host's RAM, and at least 8 GB.",
+        help="Each workspace's RAM, such as '32G', or a function of the spawner. /dev/shm is half of it. "
+        "Unset, it is the workspace's part of all the cards times 80% of the host's RAM, and at least 8 GB.",
     )
-    cpu_limit = Setting(  # type: ignore[assignment]
-        optional(lambda value: typed.number(value, 0.01)), None, help="Each workspace's CPUs, such as 4."
+    cpu_limit = Setting(
+        or_function(_LIMITS["cpu_limit"]),
+        None,
+        help="Each workspace's CPUs, such as 4, or a function of the spawner. Thread pools default to it.",
     )
 
     _service_module = "labpod_spawner.service"
     _runtime: MachineRuntime
+    _has_safe_mode = True
+    # `compat` sets this.
+    _stopped_by_owner = False
 
     @default("ip")
     def _default_ip(self) -> str:
@@ -126,16 +156,69 @@ class LabPodSpawner(BookedSpawner):
         self._boot_timeout_s: int | None = None
         self._progress = Progress()
 
+    @classmethod
+    def _for_settings(cls, config: Config) -> "LabPodSpawner":
+        spawner = cls(config=config)
+        if spawner.ip not in ("", "*", "0.0.0.0", "::") or not spawner.port:
+            raise TraitError(
+                f"c.Spawner.ip and port cannot be {spawner.ip!r} and {spawner.port}. Remove them: they apply inside "
+                "the container, where the server must listen on every address and a fixed port. Podman publishes "
+                "it on this machine's loopback alone."
+            )
+        return spawner
+
+    def _settings_without_effect(self) -> Iterator[str]:
+        yield from docker_settings.settings_without_effect(self.config, type(self))
+        yield from unused_variables(self.environment, self.capabilities)
+        if self.consecutive_failure_limit:
+            yield (
+                "c.Spawner.consecutive_failure_limit does not count the failures that labpod-spawner explains. "
+                "Remove it: one user's broken home could otherwise stop the Hub."
+            )
+
     def _make_runtime(self, settings: LabPod) -> MachineRuntime:
+        # The Hub's own, whichever user's spawner comes first.
+        shared = self._for_settings(self.config) if self.user else self
         return MachineRuntime(
-            Machine(Path(settings.state_dir), self.podman_url, settings.policy(), self._defaults())
+            Machine(
+                Path(settings.state_dir),
+                self.podman_url,
+                settings.policy(),
+                shared._defaults(),
+                home_root=shared.home_root,
+                host_users=shared.host_users,
+            )
         )
 
     def _published(self) -> dict[str, Any]:
-        return {"podman_url": self.podman_url, "home_root": self.home_root}
+        return {"podman_url": self.podman_url, "home_root": self.home_root, "host_users": self.host_users}
 
     def _defaults(self) -> Defaults:
-        return Defaults(self.image, host_memory_mb(), self.mem_limit and self.mem_limit // MB, self.cpu_limit)
+        memory_bytes = self._limit("mem_limit")
+        return Defaults(
+            self.image, host_memory_mb(), memory_bytes and memory_bytes // MB, self._limit("cpu_limit")
+        )
+
+    def _limit(self, name: str) -> Any:
+        """A function has no value without a user."""
+        value = getattr(self, name)
+        if not callable(value):
+            return value
+        if not self.user:
+            return None
+        try:
+            value = value(self)
+            return _LIMITS[name](value)
+        except Exception as error:
+            what = (
+                f"raised {error!r}"
+                if callable(value)
+                else f"returned {quoted(value)}, and must return {error}"
+            )
+            raise StartFailed(
+                "This hub could not work out your limits. Please tell your admin.",
+                f"c.Spawner.{name} {what}.",
+            ) from error
 
     def _plain_launch(self) -> Launch:
         """The part that is the same for every user."""
@@ -154,14 +237,27 @@ class LabPodSpawner(BookedSpawner):
             network=self.network,
             capabilities=self.capabilities,
             pids_limit=self.pids_limit,
+            home_quota_mb=self.home_quota and self.home_quota // MB,
+            layer_quota_mb=self.layer_quota and self.layer_quota // MB,
+            cpu_guarantee=self.cpu_guarantee,
+            owners_grace_s=self._grace_s(by_owner=True),
+            systems_grace_s=self._grace_s(by_owner=False),
         )
+
+    def _grace_s(self, *, by_owner: bool) -> int:
+        if self.stop_grace is None:
+            return Launch.owners_grace_s if by_owner else Launch.systems_grace_s
+        return self.stop_grace
 
     def _launch(self) -> Launch:
         plain = self._plain_launch()
+        # The container gets the limit that it was granted.
+        environment = {**self.get_env(), "CPU_LIMIT": None}
         return replace(
             plain,
             command=[*plain.command, *self.get_args()],
-            environment={name: str(value) for name, value in self.get_env().items() if value is not None},
+            environment={name: str(value) for name, value in environment.items() if value is not None},
+            safe_mode=self._in_safe_mode,
             team_mounts={
                 source: target
                 for group in self.user.groups
@@ -175,6 +271,8 @@ class LabPodSpawner(BookedSpawner):
         def report(percent: int, message: str) -> None:
             loop.call_soon_threadsafe(progress.add, percent, message)
 
+        for remark in docker_settings.set_by_hooks(self):
+            runtime.machine.warn_once(remark)
         await runtime.renames_recorded()
         await runtime.prepare(self.hub.bind_url)
         start = Start(runtime.machine, *self._workspace, request, self._defaults(), self._launch(), report)
@@ -212,14 +310,16 @@ class LabPodSpawner(BookedSpawner):
         return _url(placed.port) if placed else str(self.server.url)
 
     async def stop(self, now: bool = False) -> None:
+        grace_s = self._grace_s(by_owner=self._stopped_by_owner)
         try:
-            await self._runtime.run(stop_workspace, self._runtime.machine, *self._workspace)
+            await self._runtime.run(stop_workspace, self._runtime.machine, *self._workspace, grace_s)
         except StartFailed as error:
             self.log.error("%s's grant will be released later. %s", self._log_name, error.detail)
 
     def clear_state(self) -> None:
         super().clear_state()  # type: ignore[no-untyped-call]
         self._progress = Progress()
+        self._stopped_by_owner = False
         self.http_timeout, self._boot_timeout_s = self._boot_timeout_s or self.http_timeout, None
 
 

@@ -1,11 +1,13 @@
 """Our Jinja templates. Everything that they are given is escaped."""
 
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from jinja2 import BaseLoader, ChainableUndefined, ChoiceLoader, Environment, FileSystemLoader
+from markupsafe import Markup, escape
 
 from ..core import history, wording
 
@@ -17,6 +19,11 @@ class _Absent(ChainableUndefined):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> "_Absent":  # type: ignore[override]
         return self
+
+
+def _with_times(text: str) -> Markup:
+    """Marks each `wording.moment`, which usage.js then shows in the browser's time zone."""
+    return Markup(re.sub(wording.MOMENT, r'<time datetime="\g<0>">\g<0></time>', str(escape(text))))
 
 
 def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
@@ -32,6 +39,6 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     jinja.filters.update(
         mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
     )
-    jinja.filters.update(outline=history.outline)
+    jinja.filters.update(outline=history.outline, with_times=_with_times)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

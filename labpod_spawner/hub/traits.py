@@ -1,5 +1,6 @@
 """Settings that are read like user options, and whose errors name the setting and what it allows."""
 
+import math
 import os
 import re
 import stat
@@ -12,9 +13,12 @@ from traitlets.config import Config, Configurable
 
 from ..core import typed
 from ..core.wording import listed, quoted, suggestion
+from ..host.homes import USERNAME, fixed_part
+from .docker_settings import INSTEAD
 
 T = TypeVar("T")
 MIN_MEMORY_BYTES = 64 * 2**20
+MIN_QUOTA_BYTES = 16 * 2**20
 
 
 class Setting(TraitType[T, Any]):
@@ -75,8 +79,22 @@ def host_path(value: Any) -> str:
     return os.path.realpath(os.path.expanduser(str(value).strip()))
 
 
+def path_for_users(value: Any) -> str:
+    """A host's path, which may have {username} in it."""
+    path = host_path(value)
+    if not os.path.exists(path):
+        _check_placeholders(path)
+    return path
+
+
+def _check_placeholders(path: str) -> None:
+    if other := re.search(r"\{\w+\}", path.replace(USERNAME, "")):
+        raise ValueError(f"a path in which only {USERNAME} is filled in, and not {other[0]}")
+
+
 def container_path(value: Any) -> str:
     path = PurePosixPath(str(value).strip())
+    _check_placeholders(str(path))
     if not path.is_absolute() or len(path.parts) < 2 or ".." in path.parts:
         raise ValueError("an absolute path below /, such as /data")
     return str(path)
@@ -87,10 +105,10 @@ def mounts(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise ValueError(allowed)
     try:
-        found = {host_path(source): container_path(target) for source, target in value.items()}
-    except ValueError:
-        raise ValueError(allowed) from None
-    for source in found:
+        found = {path_for_users(source): container_path(target) for source, target in value.items()}
+    except ValueError as error:
+        raise ValueError(f"{allowed}, with {error}" if USERNAME in str(error) else allowed) from None
+    for source in map(fixed_part, found):
         if not os.path.exists(source):
             raise ValueError(f"a dict of folders that exist, and {source} does not")
     return found
@@ -102,17 +120,36 @@ def team_mounts(value: Any) -> dict[str, dict[str, str]]:
             "a dict from a Hub group to its folders, such as {'vision': {'/srv/vision': '/team'}}"
         )
     teams = {str(group): mounts(folders) for group, folders in value.items()}
-    for source in (source for folders in teams.values() for source in folders):
+    for source in (source for folders in teams.values() for source in folders if USERNAME not in source):
         if os.stat(source).st_mode & stat.S_IRWXG != stat.S_IRWXG:
             raise ValueError(f"a dict of folders that their group can write: run `chmod 2775 {source}`")
     return teams
 
 
-def flag(value: Any) -> bool:
-    return typed.one_of(str(value), ("true", "false")) == "true"
+def or_function(read: Callable[[Any], T]) -> Callable[[Any], Any]:
+    """The setting may also be a function of the spawner."""
+    return lambda value: value if callable(value) else read(value)
 
 
-def memory_bytes(value: Any) -> int:
+def grace_seconds(value: Any) -> int:
+    allowed = "a time from 0 s to 1 hour, such as 30 or '2 min'"
+    try:
+        seconds = 0 if str(value).strip() == "0" else math.ceil(typed.seconds(value))
+    except ValueError:
+        raise ValueError(allowed) from None
+    if seconds > 3600:
+        raise ValueError(allowed)
+    return seconds
+
+
+def quota_bytes(value: Any) -> int:
+    try:
+        return memory_bytes(value, MIN_QUOTA_BYTES)
+    except ValueError:
+        raise ValueError("a size of at least 16M, such as '200G' (a bare number is bytes)") from None
+
+
+def memory_bytes(value: Any, least: int = MIN_MEMORY_BYTES) -> int:
     """As in JupyterHub, a bare number is bytes."""
     allowed = "a size of at least 64M, such as '32G' (a bare number is bytes)"
     try:
@@ -122,7 +159,7 @@ def memory_bytes(value: Any) -> int:
         )
     except ValueError:
         raise ValueError(allowed) from None
-    if amount < MIN_MEMORY_BYTES:
+    if amount < least:
         raise ValueError(allowed)
     return amount
 
@@ -146,6 +183,8 @@ def check_names(config: Config, *owners: type[Configurable]) -> None:
                 continue
             home = next((f" It belongs to c.{other}." for other in known if name in known[other]), None)
             choices = f" The settings are {listed(sorted(names))}." if len(names) < 30 else ""
-            problems.append(f"c.{section} has no setting {name}.{home or suggestion(name, names) or choices}")
+            instead = f" {INSTEAD[name]}" if section == "LabPodSpawner" and name in INSTEAD else None
+            hint = home or instead or suggestion(name, names) or choices
+            problems.append(f"c.{section} has no setting {name}.{hint}")
     if problems:
         raise TraitError(" ".join(problems))

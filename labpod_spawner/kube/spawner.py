@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from jupyterhub.utils import wait_for_http_server
 from kubespawner.spawner import KubeSpawner
 from traitlets import TraitError, default
 from traitlets.config import Config, LoggingConfigurable
@@ -17,6 +18,7 @@ from ..core.errors import LabPodError, StartFailed
 from ..core.grant import Defaults
 from ..core.request import Request
 from ..host.container import MB, Launch
+from ..host.probe import answers
 from ..hub import traits
 from ..hub.booked import BookedSpawner
 from ..hub.published import ClusterSettings
@@ -33,6 +35,7 @@ from .runtime import ClusterRuntime
 # A pod on a node that is down never goes away.
 GONE_WITHIN_S = 30
 # When the Hub's own timeout ends a start, it tells the user nothing.
+PROBE_EVERY_S = 0.2
 BEFORE_THE_HUB_S = 2
 # With no guarantee Kubernetes would reserve the whole limit, which one machine does not do either.
 GUARANTEED_MB, GUARANTEED_CPUS = 1024, 0.1
@@ -130,13 +133,15 @@ class LabPodKubeSpawner(BookedSpawner, FollowingSpawner):
     async def _until_it_answers(self) -> str:
         """If this were left to the Hub, it would go on waiting for a server that has crashed."""
         url = str(await KubeSpawner.start(self))
-        try:
-            await wait_for_http_server(f"{url}{self.server.base_url}api", timeout=self.http_timeout)
-        except asyncio.TimeoutError:
-            raise StartFailed(
-                f"Your server did not answer within {self.http_timeout} s. Please tell your admin.",
-                f"Nothing answers at {url}. Check the pod's log, and the network policy between it and the Hub.",
-            ) from None
+        address, deadline = urlsplit(url), time.monotonic() + self.http_timeout
+        ask = partial(answers, address.port or 80, self.server.base_url, host=address.hostname or "")
+        while not await self._runtime.run(ask):
+            if time.monotonic() > deadline:
+                raise StartFailed(
+                    f"Your server did not answer within {self.http_timeout} s. Please tell your admin.",
+                    f"No server answers at {url}. Check the pod's log, and the network policy between it and the Hub.",
+                )
+            await asyncio.sleep(PROBE_EVERY_S)
         return url
 
     async def _finish_start(self, holding: Holding) -> None:
@@ -169,6 +174,7 @@ class LabPodKubeSpawner(BookedSpawner, FollowingSpawner):
             mem_limit=limits.memory_mb * MB,
             mem_guarantee=min(self.mem_guarantee or GUARANTEED_MB * MB, limits.memory_mb * MB),
             cpu_limit=cpus,
+            environment={**limits.thread_defaults(()), **self.environment},
             cpu_guarantee=min(self.cpu_guarantee or GUARANTEED_CPUS, cpus) if cpus else self.cpu_guarantee,
         ):
             pod = await KubeSpawner.get_pod_manifest(self)

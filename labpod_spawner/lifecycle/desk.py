@@ -12,6 +12,7 @@ from ..core.errors import Busy, Refused
 from ..core.inventory import Inventory
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
+from ..core.resources import HomeUse, ResourceUse, disk_notices
 from ..core.status import Activity, Notice, Place, WorkspaceState, WorkspaceStatus, device_use, ready_notice
 from ..core.usage import DayUse
 from ..store.records import Account, GrantState, Holding, Ticket, Workspace
@@ -38,7 +39,8 @@ class Desk:
 
     def stamp(self) -> object:
         venue = self._venue
-        return venue.table.overview(), venue.line(), venue.activity, venue.deadlines, venue.warnings
+        figures = venue.activity, venue.resources, venue.homes, venue.homes_disk
+        return venue.table.overview(), venue.line(), figures, venue.deadlines, venue.warnings
 
     def pool(self) -> Pool:
         return self._venue.line().as_it_is()
@@ -46,6 +48,10 @@ class Desk:
     def pool_for(self, user: str, server: str) -> Pool:
         workspace, _ = self._find(user, server)
         return self._venue.line().pool_for(workspace.account if workspace else Account("", user), server)
+
+    def homes(self) -> list[HomeUse]:
+        known = [home for home in self._venue.homes.values() if home.used_mb is not None]
+        return sorted(known, key=lambda home: (-(home.used_mb or 0), home.name))
 
     def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
         return self._venue.table.usage.since(since_day, user, daily)
@@ -116,8 +122,17 @@ class Desk:
             status = self._holding(workspace, holding, inventory, now) if holding else _stopped(workspace)
             if workspace.id in places:
                 status = self._in_line(status, *places[workspace.id], now)
-            found.append(status)
+            found.append(self._with_resources(status, workspace, holding))
         return found
+
+    def _with_resources(
+        self, status: WorkspaceStatus, workspace: Workspace, holding: Holding | None
+    ) -> WorkspaceStatus:
+        venue = self._venue
+        use = (holding and venue.resources.get(holding.id)) or ResourceUse()
+        home = venue.homes.get(workspace.home)
+        notices = *status.notices, *use.notices, *disk_notices(home, venue.homes_disk, use.home_is_full)
+        return replace(status, resources=use, home=home, notices=notices)
 
     def _holding(
         self, workspace: Workspace, holding: Holding, inventory: Inventory, now: float

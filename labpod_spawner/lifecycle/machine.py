@@ -1,7 +1,9 @@
 """This machine's parts, joined: the table, Podman and the cards."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +16,12 @@ from ..host import labels
 from ..host.activity import CpuMeter, Server
 from ..host.faults import Faults
 from ..host.gpus import Gpus
+from ..host.homes import HomePlaces, chown_command
 from ..host.podman import Container, Engine, Podman
 from ..host.processes import Attribution
 from ..store.claims import Claims
 from ..store.records import Holding, Placed, Ticket
+from ..workspace.report import Report
 from .line import Line
 from .venue import Venue
 
@@ -28,8 +32,20 @@ log = logging.getLogger(__name__)
 
 
 class Machine(Venue):
-    def __init__(self, state_dir: Path, podman_url: str, policy: Policy, defaults: Defaults) -> None:
+    def __init__(
+        self,
+        state_dir: Path,
+        podman_url: str,
+        policy: Policy,
+        defaults: Defaults,
+        *,
+        home_root: str | None = None,
+        host_users: bool = False,
+    ) -> None:
         super().__init__(state_dir, policy, defaults)
+        self.home_root = Path(home_root) if home_root else None
+        self.host_users = host_users
+        self.report_dir = state_dir / "reports"
         self.kit_dir = state_dir / "kit"
         self.guard_dir = state_dir / "guard"
         self.claims = Claims(state_dir / "claims")
@@ -41,6 +57,45 @@ class Machine(Venue):
         self._attributed: tuple[object, Inventory] = None, Inventory()
         # The grants whose servers this process is waiting for.
         self.booting: set[str] = set()
+        self._logged: set[str] = set()
+        self._warnings: dict[str, tuple[str, ...]] = {}
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._logged:
+            self._logged.add(text)
+            log.warning("%s", text)
+
+    def warn(self, topic: str, texts: Iterable[str]) -> None:
+        """Replaces what admins' pages say on a topic. It is logged when there is more than before."""
+        now = tuple(dict.fromkeys(texts))
+        if len(now) > len(self._warnings.get(topic, ())):
+            log.warning("%s", " ".join(now))
+        self._warnings = warnings = {**self._warnings, topic: now}
+        self.warnings = tuple(text for each in warnings.values() for text in each)
+
+    @cached_property
+    def home_places(self) -> HomePlaces:
+        return HomePlaces(self.home_root, self.host_users, Path(self.engine.volume_dir))
+
+    def report_of(self, holding: Holding) -> Report | None:
+        return Report.read(str(self.report_dir / holding.id))
+
+    def ownership_fix(self, holding: Holding) -> str | None:
+        """Tells the admin how to mend a home that its workspace found to be someone else's."""
+        report, workspace = self.report_of(holding), holding.workspace
+        folder = self.home_places.folder(workspace.home, workspace.account.name)
+        if not (report and report.home_is_foreign and folder):
+            return None
+        command = chown_command(folder, report.uid, report.gid, rootless=bool(self.engine.rootless_network))
+        return f"Files in {workspace.account.name}'s home do not belong to the workspace's user. Run `{command}`."
+
+    def grants_with_files(self) -> set[str]:
+        return {path.name for folder in (self.guard_dir, self.report_dir) for path in folder.glob("*")}
+
+    def remove_files(self, grant_id: str) -> None:
+        shutil.rmtree(self.guard_dir / grant_id, ignore_errors=True)
+        with suppress(OSError):
+            (self.report_dir / grant_id).unlink()
 
     def containers(self) -> dict[str, Container]:
         """This hub's containers, by the id of their grant."""

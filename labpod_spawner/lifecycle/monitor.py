@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..core.inventory import Inventory, Process
 from ..core.status import Refusal
 from ..core.watchdog import Usage, Watchdog
-from ..core.wording import mb
+from ..core.wording import mb, moment
 from ..guard.files import GuardFiles, Ledger
 from ..guard.measure import record_overheads
 from ..guard.pacer import Pacer, Tenant
@@ -152,7 +152,7 @@ class Monitor:
                     )
 
     def _tell(self, holding: Holding, what: str) -> None:
-        message = f"At {time.strftime('%H:%M %Z on %d %b')} {what}"
+        message = f"At {moment(time.time())} {what}"
         log.warning("Told %r: %r", holding.workspace.account.name, message)
         self._machine.table.tell(holding.workspace, message)
 

@@ -2,15 +2,16 @@
 
 import logging
 import math
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from ..host import labels
+from ..host.container import Launch
 from ..host.podman import Container, PodmanRefused
-from ..host.probe import answers
+from ..host.probe import server_answers
 from ..host.processes import exists
 from ..store.records import Holding
 from .machine import Machine
@@ -40,7 +41,7 @@ class Reconciler:
 def reconcile(machine: Machine) -> None:
     # A grant is in the table before it has any of these, so what is listed first and not live after is left over.
     networks = machine.podman.networks(labels.HUB, machine.hub)
-    guard_dirs = list(machine.guard_dir.glob("*"))
+    with_files = machine.grants_with_files()
     containers = machine.containers()
     live = {holding.id: holding for holding in machine.table.live()}
 
@@ -59,9 +60,8 @@ def reconcile(machine: Machine) -> None:
         if its_labels.get(labels.GRANT) not in in_use:
             with _logging_refusal(name):
                 machine.podman.remove_network(name)
-    for folder in guard_dirs:
-        if folder.name not in in_use:
-            shutil.rmtree(folder, ignore_errors=True)
+    for grant_id in with_files - in_use:
+        machine.remove_files(grant_id)
 
 
 @contextmanager
@@ -91,11 +91,7 @@ def settle(machine: Machine, seen: Holding, *, adopt: bool = False) -> None:
             return
         if container and container.running and _adopted(machine, holding, container):
             return
-        why = None
-        if holding.state == "running":
-            why = why_it_ended(holding, container)
-        elif holding.state != "releasing":
-            why = "The Hub or Podman stopped while it was starting. Please start it again."
+        why = None if holding.state == "releasing" else why_it_ended(holding, container)
         log.warning(
             "Releasing %r's grant. %s", holding.workspace.account.name, why or "Its stop was cut short."
         )
@@ -104,8 +100,10 @@ def settle(machine: Machine, seen: Holding, *, adopt: bool = False) -> None:
 
 def _adopted(machine: Machine, holding: Holding, container: Container) -> bool:
     deadline = time.monotonic() + ADOPT_WITHIN_S
+    url = urlsplit(machine.podman.environment(container.id).get("JUPYTERHUB_SERVICE_URL", "/"))
     while container.port and time.monotonic() < deadline:
-        if answers(container.port, "/") and (placed := labels.place_of(container)):
+        is_up = server_answers(container.port, url.path, container.pid, url.port or Launch.port)
+        if is_up and (placed := labels.place_of(container)):
             placed = replace(placed, unapplied_limits=machine.unapplied_limits(holding.limits))
             return machine.table.advance(holding, ["starting"], "running", placed=placed)
         time.sleep(0.1)

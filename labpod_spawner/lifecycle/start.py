@@ -5,39 +5,27 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from urllib.parse import urlsplit
 
 from ..core.errors import LabPodError, StartFailed
 from ..core.grant import Defaults
 from ..core.request import Request
 from ..core.wording import gb
-from ..guard.files import create_files
-from ..host.container import Launch, Site, container_spec, own_network
-from ..host.homes import prepare_home
+from ..host.container import Launch, container_spec, own_network
+from ..host.images import Image
 from ..host.labels import GRANT, HUB
 from ..host.podman import PodmanRefused
-from ..host.probe import answers, listens_unheard
-from ..host.processes import exists, uptime_s
+from ..host.processes import uptime_s
 from ..store.records import Account, GrantState, Holding, Placed, Workspace
 from . import failures
 from .booking import Booking
+from .boot import Boot, Cancelled
 from .machine import Machine
+from .site import limit_home, prepare_site
 from .stop import release
 
-PROBE_EVERY_S = 0.025
-INSPECT_EVERY_S = 0.5
-MOST_SLOWDOWN = 40
-LONG_BOOT_S = 10
 PULL_REPORT_EVERY_S = 2
-UNREACHABLE_AFTER_S = 3
 
 log = logging.getLogger(__name__)
-
-
-class Cancelled(LabPodError):
-    def __init__(self) -> None:
-        super().__init__("Its start was cancelled.")
 
 
 @dataclass
@@ -60,20 +48,20 @@ class Start:
         booking = Booking(self.machine, self.account, self.server, self.request, self.defaults)
         workspace = booking.save()
         try:
-            self._have_image(self.request.image or self.defaults.image)
+            image = self._have_image(self.request.image or self.defaults.image)
             with self.machine.claims.claim(workspace):
                 try:
-                    return self._start_claimed(booking, workspace)
-                except failures.BadPort as error:
+                    return self._start_claimed(booking, workspace, image)
+                except failures.WorthAnotherTry as error:
                     log.warning("Trying once more. %s", error.detail)
-                    return self._start_claimed(booking, workspace)
+                    return self._start_claimed(booking, workspace, image)
         except LabPodError as error:
             booking.record(workspace, error)
             raise
 
-    def _have_image(self, image: str) -> None:
-        if self.machine.podman.has_image(image):
-            return
+    def _have_image(self, image: str) -> Image:
+        if found := self.machine.podman.image(image):
+            return found
         self.report(10, f"Downloading {image}. No GPU is held meanwhile.")
         reported_at = time.monotonic()
         try:
@@ -84,8 +72,9 @@ class Start:
                     self.report(15, f"Downloading {image}: {gb(fetched // 2**20)} so far")
         except PodmanRefused as error:
             raise failures.pull_failed(image, error) from error
+        return self.machine.podman.image(image) or Image(image)
 
-    def _start_claimed(self, booking: Booking, workspace: Workspace) -> Placed:
+    def _start_claimed(self, booking: Booking, workspace: Workspace, image: Image) -> Placed:
         self._check_abort()
         table = self.machine.table
         # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
@@ -95,17 +84,17 @@ class Start:
         try:
             self.report(30, f"Granted: {holding.grant.describe()}")
             holding = self._advance(holding, "starting")
-            placed = self._run_container(holding)
+            placed = self._run_container(holding, image)
             holding = self._advance(holding, "starting", placed)
             self.report(70, "Waiting for the server to answer")
             self.machine.booting.add(holding.id)
-            self._wait_for_server(holding, placed)
+            Boot(self.machine, holding, self.launch, image, placed.container_id).wait(placed, self.abort)
             self.when_up(holding, placed)
             self._advance(holding, "running", replace(placed, ready_uptime_s=uptime_s()))
             return placed
         except BaseException:
             try:
-                release(self.machine, holding)
+                release(self.machine, holding, grace_s=self.launch.owners_grace_s)
             except StartFailed as error:
                 log.warning("A failed start's grant will be released later. %s", error.detail)
             raise
@@ -122,26 +111,18 @@ class Start:
         if self.abort.is_set():
             raise Cancelled
 
-    def _run_container(self, holding: Holding) -> Placed:
-        podman, limits = self.machine.podman, holding.limits
-        unapplied = self.machine.unapplied_limits(limits)
-        launch, rootless_network = self.launch, self.machine.engine.rootless_network
-        home = prepare_home(
-            holding.workspace,
-            launch.home_root,
-            launch.team_mounts,
-            launch.as_host_user,
-            bool(rootless_network),
-        )
-        guard_dir = self._make_guard_files(holding)
-        site = Site(self.machine.hub, self.machine.kit_dir, unapplied, home, guard_dir, rootless_network)
+    def _run_container(self, holding: Holding, image: Image) -> Placed:
+        podman, limits, launch = self.machine.podman, holding.limits, self.launch
+        site = prepare_site(self.machine, holding, launch, image)
         try:
             self.report(
                 40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
             )
-            if not (launch.network or rootless_network):
+            if not (launch.network or site.rootless_network):
                 podman.create_network(own_network(holding), {HUB: site.hub, GRANT: holding.id})
-            container_id = podman.create(container_spec(holding, launch, site))
+            container_id = podman.create(container_spec(holding, launch, image, site))
+            # Only now does a new home's volume exist.
+            limit_home(self.machine, holding, launch)
             self._check_abort()
             # If the table was lost before the container existed, the devices may be someone else's by now.
             current = self.machine.table.holding(holding.id)
@@ -153,54 +134,6 @@ class Start:
             raise failures.container_failed(holding, error) from error
         container = podman.inspect(container_id)
         if not (container and container.running and container.port):
-            raise self._ended(holding, container_id, container.exit_code if container else None)
-        return Placed(container_id, container.pid, container.port, unapplied)
-
-    def _make_guard_files(self, holding: Holding) -> Path | None:
-        if holding.grant.mode != "shared":
-            return None
-        folder = self.machine.guard_dir / holding.id
-        try:
-            create_files(folder, holding.grant.vram_limit_mb or 0)
-        except OSError as error:
-            raise StartFailed(
-                "The guard for your shared GPU could not be set up. Please tell your admin.",
-                f"{error}. Check that c.LabPod.state_dir has room, and reinstall labpod-spawner if its "
-                "library is missing. It runs on x86-64 and aarch64.",
-            ) from error
-        return folder
-
-    def _wait_for_server(self, holding: Holding, placed: Placed) -> None:
-        """The Hub's own probe backs off, and would add about a second."""
-        path = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path + "api"
-        began_at = inspected_at = heard_at = time.monotonic()
-        while not answers(placed.port, path):
-            slower = _slowdown(len(self.machine.booting), time.monotonic() - began_at)
-            if self.abort.wait(PROBE_EVERY_S * slower):
-                raise Cancelled
-            now = time.monotonic()
-            if now - began_at > self.launch.boot_timeout_s:
-                what = f"did not answer within {self.launch.boot_timeout_s:g} s"
-                output = self.machine.podman.last_output(placed.container_id)
-                raise failures.server_failed(holding, self.launch, what, None, output)
-            if now - inspected_at > INSPECT_EVERY_S * (slower if exists(placed.pid) else 1):
-                inspected_at = now
-                if not listens_unheard(placed.pid, self.launch.port):
-                    heard_at = now
-                elif now - heard_at > UNREACHABLE_AFTER_S * slower:
-                    raise failures.unreachable(placed.port)
-                container = self.machine.podman.inspect(placed.container_id)
-                if not (container and container.running):
-                    raise self._ended(
-                        holding, placed.container_id, container.exit_code if container else None
-                    )
-
-    def _ended(self, holding: Holding, container_id: str, exit_code: int | None) -> StartFailed:
-        what = failures.stopped_while_starting(exit_code)
-        output = self.machine.podman.last_output(container_id)
-        return failures.server_failed(holding, self.launch, what, exit_code, output)
-
-
-def _slowdown(booting: int, waited_s: float) -> float:
-    """Servers that boot together want every core, and probes take turns with the Hub's event loop."""
-    return min(MOST_SLOWDOWN, 1 + (booting - 1) / 2 * max(1, waited_s / LONG_BOOT_S))
+            boot = Boot(self.machine, holding, launch, image, container_id)
+            raise boot.ended(container.exit_code if container else None)
+        return Placed(container_id, container.pid, container.port, site.unapplied_limits)

@@ -1,38 +1,41 @@
 """Giving a grant back. It is released only once Podman confirms that its container is gone."""
 
-import shutil
 from contextlib import suppress
 
 from ..host.container import name_for, own_network
 from ..host.podman import Container, PodmanRefused
+from ..host.processes import restarted_since
 from ..store.database import TableError
 from ..store.records import LIVE_STATES, Account, Holding
 from .failures import ended_with
 from .machine import Machine
 
 
-def stop_workspace(machine: Machine, account: Account, server: str) -> None:
+def stop_workspace(machine: Machine, account: Account, server: str, grace_s: int | None = None) -> None:
     if workspace := machine.table.workspace(account, server):
         with machine.claims.claim(workspace):
             if holding := machine.table.held_by(workspace):
-                release(machine, holding)
+                release(machine, holding, grace_s=grace_s)
 
 
-def release(machine: Machine, holding: Holding, why: str | None = None) -> None:
-    """The caller holds the claim. If this raises, the grant stays held and `reconcile` finishes the job."""
+def release(machine: Machine, holding: Holding, why: str | None = None, grace_s: int | None = None) -> None:
+    """The caller holds the claim. If this raises, the grant stays held and `reconcile` finishes the job.
+
+    With no `grace_s`, its processes get the time that the container was made with, which is the system's.
+    """
     # On a full disk, removing the container is what makes room.
     with suppress(TableError):
         machine.table.advance(holding, ("reserved", "starting", "running"), "releasing", message=why)
     # A reserved row has no container: it moves on to "starting" before one is asked for.
     if holding.state != "reserved":
-        remove_container(machine, holding)
-    shutil.rmtree(machine.guard_dir / holding.id, ignore_errors=True)
+        remove_container(machine, holding, grace_s)
+    machine.remove_files(holding.id)
     machine.table.advance(holding, LIVE_STATES, "released", message=why)
 
 
-def remove_container(machine: Machine, holding: Holding) -> None:
+def remove_container(machine: Machine, holding: Holding, grace_s: int | None = None) -> None:
     if container := machine.container_of(holding):
-        machine.podman.remove(container)
+        machine.podman.remove(container, grace_s)
         if machine.podman.inspect(container.id):
             raise PodmanRefused(f"Container {container.id[:12]} is still there after its removal.")
     else:
@@ -41,6 +44,11 @@ def remove_container(machine: Machine, holding: Holding) -> None:
 
 
 def why_it_ended(holding: Holding, container: Container | None) -> str:
+    """For a grant that was starting or running, and whose container does not run."""
+    if restarted_since(holding.leased_at):
+        return "It stopped because the machine restarted. Your files are as you last saved them."
+    if holding.state != "running":
+        return "The Hub or Podman stopped while it was starting. Please start it again."
     if container is None:
         return "Its container was removed outside the Hub."
     if container.exit_code is None:

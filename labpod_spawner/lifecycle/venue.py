@@ -9,6 +9,7 @@ from ..core.grant import Defaults
 from ..core.policy import Policy
 from ..core.reclaim import Deadline
 from ..core.request import Request
+from ..core.resources import Disk, HomeUse, ResourceUse
 from ..core.status import Activity
 from ..host import labels
 from ..host.activity import Server
@@ -25,8 +26,11 @@ class Venue(ABC):
         self.policy, self.defaults = policy, defaults
         self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
         self._lined: tuple[object, Line] | None = None
-        # The service's loops keep these current. All but the admin's warnings are by grant.
+        # The service's loops keep these current. Homes are by name, and the other mappings by grant.
         self.warnings: Sequence[str] = ()
+        self.homes: Mapping[str, HomeUse] = {}
+        self.homes_disk: Disk | None = None
+        self.resources: Mapping[str, ResourceUse] = {}
         self.activity: Mapping[str, Activity] = {}
         self.active_at: Mapping[str, float] = {}
         self.deadlines: Mapping[str, Sequence[Deadline]] = {}

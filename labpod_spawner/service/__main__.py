@@ -9,17 +9,25 @@ from ..core.policy import names_device
 from ..guard.pacer import Pacer
 from ..host.xids import Xids
 from ..hub.published import VARIABLE, Published
-from ..lifecycle.disks import CHECK_DISKS_EVERY_S, check_disks
+from ..lifecycle.disks import CHECK_DISKS_EVERY_S, MEASURE_HOMES_EVERY_S, HomeMonitor, check_disks
 from ..lifecycle.machine import Machine
 from ..lifecycle.monitor import MONITOR_EVERY_S, Monitor
 from ..lifecycle.reconcile import Reconciler
+from ..lifecycle.resources import MEASURE_EVERY_S, ResourceMonitor
 from .process import Loop, log, run
 
 RECONCILE_EVERY_S = 2
 
 
 def machine_of(published: Published) -> Machine:
-    return Machine(Path(published.state_dir), published.podman_url, published.policy, published.defaults)
+    return Machine(
+        Path(published.state_dir),
+        published.podman_url,
+        published.policy,
+        published.defaults,
+        home_root=published.home_root,
+        host_users=published.host_users,
+    )
 
 
 def _warn_of_unused_exclusions(machine: Machine) -> None:
@@ -35,7 +43,9 @@ def main() -> None:
     monitor = Monitor(machine, pacer)
     loops: list[Loop] = [
         (Reconciler(machine).look, RECONCILE_EVERY_S),
-        (lambda: check_disks(machine, published.home_root), CHECK_DISKS_EVERY_S),
+        (lambda: check_disks(machine), CHECK_DISKS_EVERY_S),
+        (HomeMonitor(machine).look, MEASURE_HOMES_EVERY_S),
+        (ResourceMonitor(machine).look, MEASURE_EVERY_S),
         (monitor.look, MONITOR_EVERY_S),
         (lambda: monitor.report_faults(xids.collect()), MONITOR_EVERY_S),
         (lambda: time.sleep(pacer.tick()), 0),

@@ -13,9 +13,11 @@ from ..core.errors import Busy, Refused
 from ..core.offers import free_instead
 from ..core.request import Request
 from ..core.status import WorkspaceStatus
-from ..hub.links import detail_url, service_url, workspace_path
+from ..hub.links import detail_url, safe_start_url, service_url, workspace_path
 from .actions import Actions
 from .base import Problem
+
+LARGEST_HOMES = 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class Links:
         request = instead or workspace.request
         options = request.to_options() if request else {}
         return f"{self.form(workspace)}?{urlencode({f'opt-{key}': value for key, value in options.items()})}"
+
+    def start_safely(self, workspace: WorkspaceStatus) -> str:
+        return safe_start_url(self.base_url, workspace.user, workspace.server)
 
 
 class Page(Actions):
@@ -116,6 +121,7 @@ class Overview(Page):
             "driver_down": pool.inventory.fault,
             "may_read": self.may_read,
             "is_admin": self.is_admin,
+            "homes": (await self.observe(self.observer.homes))[:LARGEST_HOMES] if self.is_admin else (),
             "show_holders": self.observer.policy.show_holders,
         }
 

@@ -74,6 +74,9 @@ class Pulse:
             by_user[workspace.user].append(workspace)
         looks = {user: (by_user[user], observer.warnings) for user in named}
         if None in users:
-            looks[None] = found, (observer.warnings, observer.pool().inventory, observer.drained())
+            looks[None] = (
+                found,
+                (observer.warnings, observer.pool().inventory, observer.drained(), observer.homes()),
+            )
         self._last = stamp, now, looks
         return looks

@@ -4,13 +4,18 @@ import hashlib
 import itertools
 import re
 import unicodedata
+import uuid
 
 from sqlalchemy import Connection, insert, select, update
 
+from ..core.errors import Refused
+from ..core.wording import quoted, suggestion
 from .records import Account
-from .schema import owners, workspaces
+from .schema import grants, owners, tickets, workspaces
 
 MAX_PLAIN_NAME = 40
+# An owner's key until the Hub first starts them, and gives their real one.
+GIVEN_BY_NAME = "given:"
 
 
 def find_owner(connection: Connection, account: Account) -> int | None:
@@ -48,6 +53,38 @@ def set_account(connection: Connection, owner_id: int, account: Account) -> None
 def retire_owner(connection: Connection, owner_id: int) -> None:
     connection.execute(update(owners).where(owners.c.id == owner_id).values(deleted=True))
     connection.execute(update(workspaces).where(workspaces.c.owner_id == owner_id).values(server=None))
+
+
+def give_home(connection: Connection, home: str, user: str) -> str | None:
+    """Makes a detached home the user's. Returns the home that they had until now, which is then detached."""
+    rows = connection.execute(select(owners)).all()
+    wanted = next((row for row in rows if row.home == home), None)
+    current = next((row for row in rows if row.name == user and not row.deleted), None)
+    if wanted is None:
+        hint = suggestion(home, (row.home for row in rows))
+        raise Refused(f"There is no home {quoted(home)}.{hint} `labpod-spawner homes` lists them.")
+    if wanted is current:
+        raise Refused(f"The home {home} is {user}'s already.")
+    if not (wanted.deleted or wanted.account.startswith(GIVEN_BY_NAME)):
+        raise Refused(f"The home {home} belongs to {wanted.name}. Only a deleted user's home can be given.")
+    for row in filter(None, (wanted, current)):
+        theirs = select(workspaces.c.id).where(workspaces.c.owner_id == row.id)
+        running = select(grants.c.id).where(grants.c.workspace_id.in_(theirs), grants.c.released_at.is_(None))
+        waiting = select(tickets.c.id).join(workspaces).where(workspaces.c.server.is_not(None))
+        if connection.scalar(running) or connection.scalar(waiting.where(workspaces.c.owner_id == row.id)):
+            raise Refused(
+                f"{row.name} has a workspace that runs or waits. Stop it, or take it out of the queue."
+            )
+    retire_owner(connection, wanted.id)
+    if current:
+        connection.execute(update(owners).where(owners.c.id == current.id).values(deleted=True))
+        saved = workspaces.c.owner_id == current.id, workspaces.c.server.is_not(None)
+        connection.execute(update(workspaces).where(*saved).values(owner_id=wanted.id))
+    account = current.account if current else f"{GIVEN_BY_NAME}{uuid.uuid4()}"
+    connection.execute(
+        update(owners).where(owners.c.id == wanted.id).values(account=account, name=user, deleted=False)
+    )
+    return current.home if current else None
 
 
 def home_name(user: str) -> str:

@@ -11,8 +11,9 @@ from sqlalchemy import Connection, select, update
 
 from ..core.errors import StartFailed
 from ..core.grant import Grant, Limits
+from ..core.resources import HomeUse
 from .database import Database
-from .owners import ensure_owner, find_owner, retire_owner, set_account
+from .owners import ensure_owner, find_owner, give_home, retire_owner, set_account
 from .records import Account, GrantState, Holding, Placed, Ticket, Workspace
 from .recovery import load_owners, restore_grant, save_owners
 from .rows import (
@@ -111,6 +112,18 @@ class AllocationTable:
             else:
                 set_account(connection, owner_id, Account(account.key, new_name))
             save_owners(connection, self._owners_file)
+
+    def homes(self) -> list[HomeUse]:
+        """Every home, with no figures. No Hub user's name has a slash, so doctor's trials are left out."""
+        query = select(owners.c.home, owners.c.name, owners.c.deleted).where(~owners.c.name.contains("/"))
+        return self.database.remembered("homes", lambda it: [HomeUse(*row) for row in it.execute(query)])
+
+    def give_home(self, home: str, user: str) -> str | None:
+        """Returns the home that the user had until now. Raises Refused if the home is not free to be given."""
+        with self.database.writing() as connection:
+            left = give_home(connection, home, user)
+            save_owners(connection, self._owners_file)
+            return left
 
     def set_groups(self, account: Account) -> None:
         with self.database.writing() as connection:

@@ -26,7 +26,9 @@ ACCOUNTS = (ADMIN, "bo")
 PASSWORD = "a long password"
 CLONE = f"/home/{ADMIN}/labpod-spawner"
 # What Debian's installer gives a server.
-SYSTEM = "systemd-sysv,udev,dbus,libpam-systemd,kmod,sudo,openssh-server,ca-certificates,procps,iproute2,tzdata"
+SYSTEM = (
+    "systemd-sysv,udev,dbus,libpam-systemd,kmod,sudo,openssh-server,ca-certificates,procps,iproute2,tzdata"
+)
 FILES = {
     "etc/hostname": "lab\n",
     "etc/hosts": "127.0.0.1 localhost lab\n",
@@ -67,7 +69,11 @@ def inside(root, script, user="root"):
     shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/outside.crt")
     environment = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
     environment |= dict.fromkeys(("PIP_CERT", "NODE_EXTRA_CA_CERTS"), "/etc/outside.crt")
-    environment |= {"DEBIAN_FRONTEND": "noninteractive", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "LANG": "C.UTF-8"}
+    environment |= {
+        "DEBIAN_FRONTEND": "noninteractive",
+        "PATH": "/usr/local/bin:/usr/sbin:/usr/bin",
+        "LANG": "C.UTF-8",
+    }
     enter = (
         'mount --rbind /dev "$1/dev" && mount -t proc proc "$1/proc" && '
         'exec chroot "$1" runuser -u "$2" -- bash -ec "$3"'
@@ -87,9 +93,15 @@ def make_empty_debian(system, root):
     (root / "usr/sbin/policy-rc.d").chmod(0o755)
     accounts = (f"useradd -m -s /bin/bash {name} && echo '{name}:{PASSWORD}' | chpasswd" for name in ACCOUNTS)
     inside(root, "\n".join([*accounts, "ln -sf /usr/share/zoneinfo/Asia/Tokyo /etc/localtime"]))
-    inside(root, "systemctl enable systemd-networkd && systemctl mask apt-daily.timer apt-daily-upgrade.timer")
+    inside(
+        root, "systemctl enable systemd-networkd && systemctl mask apt-daily.timer apt-daily-upgrade.timer"
+    )
     key = KEY.with_suffix(".pub").read_text()
-    inside(root, f"cd ~{ADMIN} && mkdir -p .ssh .local/share/containers && echo '{key}' >.ssh/authorized_keys", ADMIN)
+    inside(
+        root,
+        f"cd ~{ADMIN} && mkdir -p .ssh .local/share/containers && echo '{key}' >.ssh/authorized_keys",
+        ADMIN,
+    )
     if system is ROOTLESS:
         images.conda_environment(root, "/opt/python3.10", "python=3.10")
         (root / "usr/local/bin/python3").symlink_to("/opt/python3.10/bin/python3")

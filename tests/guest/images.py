@@ -31,14 +31,41 @@ def build_store(store):
     with tempfile.TemporaryDirectory(dir=store.parent) as scratch:
         root, archive = Path(scratch, "root"), Path(scratch, "root.tar")
         bootstrap("bookworm", root, "--include=tini,procps")
-        run("chroot", root, "useradd", "--uid=1000", "--gid=100", "--create-home", "--shell=/bin/bash", "jovyan")
+        run(
+            "chroot",
+            root,
+            "useradd",
+            "--uid=1000",
+            "--gid=100",
+            "--create-home",
+            "--shell=/bin/bash",
+            "jovyan",
+        )
         shutil.copy(PROGRAMS / "stacks/start.sh", root / "usr/local/bin")
         conda_environment(root, "/opt/conda", *PACKAGES)
         run("chown", "-R", "1000:100", root / "opt/conda")
         run("tar", "--create", "--numeric-owner", "--file", archive, "--directory", root, ".")
-        podman = ("podman", "--root", store, "--runroot", Path(scratch, "run"), "--tmpdir", Path(scratch, "tmp"))
+        podman = (
+            "podman",
+            "--root",
+            store,
+            "--runroot",
+            Path(scratch, "run"),
+            "--tmpdir",
+            Path(scratch, "tmp"),
+        )
         changes = (f"--change={setting}" for setting in SETTINGS)
-        run("unshare", "--mount", *podman, "--events-backend=none", "import", "--quiet", *changes, archive, GPU_IMAGE)
+        run(
+            "unshare",
+            "--mount",
+            *podman,
+            "--events-backend=none",
+            "import",
+            "--quiet",
+            *changes,
+            archive,
+            GPU_IMAGE,
+        )
     # Podman's database names the folders that it was made in.
     shutil.rmtree(store / "libpod")
     (store / "db.sql").unlink(missing_ok=True)
@@ -64,5 +91,17 @@ def make_rootless_disk(disk, store, uid, first_subuid):
         run("cp", "-a", store, Path(folder, "storage"))
         for path in Path(folder).rglob("*"):
             found = path.lstat()
-            os.lchown(path, *(first_subuid + each - 1 if each else uid for each in (found.st_uid, found.st_gid)))
-        run("mkfs.ext4", "-q", "-E", f"root_owner={uid}:{uid}", "-d", folder, disk, "30G", stdout=subprocess.DEVNULL)
+            os.lchown(
+                path, *(first_subuid + each - 1 if each else uid for each in (found.st_uid, found.st_gid))
+            )
+        run(
+            "mkfs.ext4",
+            "-q",
+            "-E",
+            f"root_owner={uid}:{uid}",
+            "-d",
+            folder,
+            disk,
+            "30G",
+            stdout=subprocess.DEVNULL,
+        )

@@ -48,9 +48,16 @@ class Guest(Hub):
         return self
 
     def __exit__(self, *error):
-        with suppress(subprocess.TimeoutExpired):
-            (self.folder / "journal.log").write_text(self.attempt("sudo journalctl --no-pager", 120).stdout)
-        self._qemu.stop()
+        self.shut_down()
+
+    def shut_down(self):
+        """Its journal is kept beside its console's output."""
+        if self._qemu.running:
+            with suppress(subprocess.TimeoutExpired):
+                (self.folder / "journal.log").write_text(
+                    self.attempt("sudo journalctl --no-pager", 120).stdout
+                )
+            self._qemu.stop()
 
     def attempt(self, script, timeout_s=2 * PATIENCE_S, text=True, input=None):
         options = {
@@ -63,7 +70,9 @@ class Guest(Hub):
         command = ["ssh", "-F", os.devnull, "-i", KEY, "-p", str(self._ssh_port), f"{ADMIN}@127.0.0.1"]
         command += [f"-o{name}={value}" for name, value in options.items()]
         command.append(f"bash -e -o pipefail -c {shlex.quote(script)}")
-        return subprocess.run(command, capture_output=True, text=text, input=input or None, timeout=timeout_s)
+        return subprocess.run(
+            command, capture_output=True, text=text, input=input or ("" if text else b""), timeout=timeout_s
+        )
 
     def shell(self, script, **options):
         done = self.attempt(script, **options)

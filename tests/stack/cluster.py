@@ -25,6 +25,9 @@ c.KubeSpawner.mem_guarantee = "64M"
 
 
 class ClusterDemo(Demo):
+    # Its node may be emulated, and then takes minutes to boot JupyterLab.
+    patience_s = 400
+
     def __init__(self, folder, host="lab", config="", command=WITHOUT_KUBELET):
         super().__init__(folder, host, config, command, flags=["--kubernetes"], client=lambda url: None)
 

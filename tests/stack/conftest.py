@@ -76,7 +76,7 @@ def log_in(browser):
 
     def as_user(hub, user, **options):
         contexts.append(browser.new_context(base_url=f"{hub.url}/", **options))
-        contexts[-1].set_default_timeout(1000 * PATIENCE_S)
+        contexts[-1].set_default_timeout(1000 * hub.patience_s)
         contexts[-1].on("weberror", note)
         contexts[-1].on("response", note_missing)
         page = hub.log_in(contexts[-1].new_page(), user)

@@ -37,6 +37,7 @@ QUICK = "quick_imports"
 QUICKER = {"PYTHONPATH": str(PROGRAMS / QUICK), "SSL_CERT_FILE": os.devnull}
 # How long a test waits for what should happen. Speed is for the benchmarks to judge.
 PATIENCE_S = 90
+MOVING = ("idle_s", "memory_used_mb", "cpus_used", "home_used_mb", "home_limit_mb")
 TINY = ["python3", "-S", "/opt/programs/tiny_server.py"]
 TINY_SERVER = f"c.Spawner.cmd = {TINY}\n"
 # JupyterLab takes seconds to boot, so a user or server that does not need it says so in its name.
@@ -96,11 +97,13 @@ class Hub:
     def __init__(self, url, token, podman):
         self.url, self.token, self.podman = url, token, podman
 
-    def request(self, method, path, token=None, headers=(), **kwargs):
+    def request(self, method, path, token=None, headers=(), patience_s=None, **kwargs):
         with requests.Session() as session:
             session.trust_env, session.verify = False, self.certificate
             headers = {"Authorization": f"token {token or self.token}", **dict(headers)}
-            return session.request(method, self.url + path, headers=headers, timeout=self.patience_s, **kwargs)
+            return session.request(
+                method, self.url + path, headers=headers, timeout=patience_s or self.patience_s, **kwargs
+            )
 
     def api(self, method, path, **kwargs):
         response = self.request(method, f"/hub/api/{path}", **kwargs)
@@ -108,10 +111,12 @@ class Hub:
         return response.json() if response.content else None
 
     def service(self, path, **kwargs):
-        """Without `idle_s`, which runs on, so that two answers can be compared."""
+        """Without the figures that move by themselves, so that two answers can be compared."""
         response = self.request("GET", f"/services/labpod/api/{path}", **kwargs)
         assert response.ok, response.text
-        return response.json(object_hook=lambda found: {key: found[key] for key in found if key != "idle_s"})
+        return response.json(
+            object_hook=lambda found: {key: found[key] for key in found if key not in MOVING}
+        )
 
     def password_of(self, user):
         return "any"
@@ -186,6 +191,20 @@ class Hub:
 
     def workspace(self, user, server=""):
         return self.service(f"workspaces/{path_of(user, server)}")
+
+    def figures(self, user, server=""):
+        """The workspace, with the figures that move."""
+        return self.request("GET", f"/services/labpod/api/workspaces/{path_of(user, server)}").json()
+
+    def notice(self, user, kind):
+        """Waits for it, and returns its text."""
+
+        def found():
+            return next(
+                (each["text"] for each in self.figures(user)["notices"] if each["kind"] == kind), None
+            )
+
+        return wait_for(found, self.patience_s)
 
     def join_queue(self, user, options, server=""):
         response = self.request("POST", f"/services/labpod/api/queue/{path_of(user, server)}", json=options)

@@ -22,7 +22,7 @@ def choose(page, choice, **inputs):
 
 
 def wait_for_lab(page):
-    expect(page.locator("#jp-main-dock-panel")).to_be_visible()
+    page.wait_for_selector("#jp-main-dock-panel")
 
 
 def expect_bar(page, used_mb, limit_mb, within_ms=None):

@@ -13,7 +13,17 @@ from ..errors import CommandError
 
 PROGRAM = "qemu-system-x86_64"
 # They are loaded before the root is mounted, so a guest needs no modules of its own for these.
-_MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "9pnet_virtio", "9p", "ext4", "overlay", "bridge", "veth")
+_MODULES = (
+    "virtio_pci",
+    "virtio_blk",
+    "virtio_net",
+    "9pnet_virtio",
+    "9p",
+    "ext4",
+    "overlay",
+    "bridge",
+    "veth",
+)
 
 
 def has_kvm() -> bool:

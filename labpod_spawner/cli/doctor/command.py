@@ -13,12 +13,12 @@ from ...core.pool import Pool
 from ...host import cdi
 from ...host.gpus import Gpus
 from ...host.podman import Podman
-from ...lifecycle.disks import check_disks
 from .. import flags
 from ..errors import CommandError
 from .finding import STATUSES, Finding
 from .fit import answer, parse_fit
 from .machine import check_cdi, check_driver, check_podman, check_selinux
+from .storage import check_mounts, check_storage
 
 SUMMARY = (
     "Check the whole chain from the settings to a container in each mode, and print the fix for each failure."
@@ -100,10 +100,8 @@ def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
             trials = Trials(settings, machine, lambda line: print(line, file=sys.stderr, flush=True))
             yield from trials.run(with_gpus=not inventory.fault)
             yield check_selinux(trials.container_label)
-            check_disks(machine, settings.spawner.home_root)
-            for warning in machine.warnings:
-                detail, _, fix = warning.partition(" Free some")
-                yield Finding("disk", "warning", detail, f"Free some{fix}")
+            yield from check_storage(machine, settings.spawner._plain_launch())
+            yield from check_mounts(machine, settings.path)
     except (CommandError, StartFailed) as error:
         fix = error.detail if isinstance(error, StartFailed) else str(error)
         yield Finding("table", "failed", "The containers could not all be tried.", fix)

@@ -12,13 +12,15 @@ from traitlets import TraitError
 from traitlets.config import Config
 from traitlets.config.loader import PyFileConfigLoader
 
-from ...core.wording import listed, suggestion
+from ...core.wording import suggestion
+from ...hub.docker_settings import INSTEAD
+from ...hub.own_fields import replaces_the_picker
 from ...hub.settings import LabPod
 from ...hub.setup import checked
 from ...hub.spawner import LabPodSpawner
 from ..errors import CommandError
 from ..programs import find_program
-from .finding import Finding
+from .finding import Finding, remark
 
 NAME = "settings"
 _UNHEARD = logging.Logger("unheard", logging.CRITICAL)
@@ -73,7 +75,7 @@ def load(path: Path) -> Settings:
 
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
-    problems = [*_misspelt(settings), *_ignored(settings.hub.config), *_login(settings)]
+    problems = [*_misspelt(settings), *_ignored(settings), *_login(settings)]
     yield from problems or [Finding(NAME, "passed", str(settings.path))]
 
 
@@ -85,25 +87,24 @@ def _misspelt(settings: Settings) -> Iterator[Finding]:
     for section, owner in owners.items():
         names = owner.class_trait_names(config=True)
         for name, value in config.get(section, {}).items():
-            if name not in names and not isinstance(value, Config):
+            if (
+                name not in names
+                and not isinstance(value, Config)
+                and (section != "Spawner" or name not in INSTEAD)
+            ):
                 fix = suggestion(name, names).strip() or f"Remove it from {settings.path}."
                 yield Finding(NAME, "failed", f"c.{section} has no setting {name}.", fix)
 
 
-def _ignored(config: Config) -> Iterator[Finding]:
-    if left_over := config.get("DockerSpawner"):
-        yield Finding(
-            NAME,
-            "warning",
-            f"These c.DockerSpawner settings do nothing here: {listed(left_over)}.",
-            "docs/install.md has a table of what takes their place.",
-        )
-    if any("options_form" in config.get(section, {}) for section in ("Spawner", "LabPodSpawner")):
+def _ignored(settings: Settings) -> Iterator[Finding]:
+    yield from (remark(NAME, text) for text in settings.spawner._settings_without_effect())
+    form = settings.spawner.options_form
+    if isinstance(form, str) and replaces_the_picker(form):
         yield Finding(
             NAME,
             "warning",
             "Your own options_form takes the place of the GPU picker.",
-            "Remove it. c.LabPod.images, max_memory_gb and max_cpus add choices to the picker.",
+            "Give it no field named size or gpu_mode. It is then shown below the picker.",
         )
 
 

@@ -15,3 +15,9 @@ class Finding:
     status: Status
     detail: str
     fix: str | None = None
+
+
+def remark(name: str, text: str) -> Finding:
+    """Turns a warning for the log into a finding. Its first sentence says what is wrong, and the rest what to do."""
+    detail, _, fix = text.partition(". ")
+    return Finding(name, "warning", f"{detail}.", fix)

@@ -18,7 +18,7 @@ from ...lifecycle.machine import Machine
 from ...lifecycle.trial import Trial, try_out
 from ..errors import CommandError
 from .config import Settings
-from .finding import Finding
+from .finding import Finding, remark
 
 OLDEST_HUB = 5
 
@@ -54,6 +54,8 @@ def machine_for(settings: Settings) -> Iterator[Machine]:
             spawner.podman_url,
             replace(uncapped, gpu_modes=("none", *uncapped.gpu_modes)),
             spawner._defaults(),
+            home_root=spawner.home_root,
+            host_users=spawner.host_users,
         )
         if not kit.hub_listens(machine.kit_dir):
             machine.kit_dir = Path(scratch, "kit")
@@ -78,7 +80,12 @@ class Trials:
             except StartFailed as error:
                 yield _failed("image", f"{image} did not start.", error)
                 continue
-            yield _judge_image(image, self._settings.spawner._plain_launch().command[0], trial)
+            launch = self._settings.spawner._plain_launch()
+            yield _judge_image(image, launch.command[0], trial)
+            if found := self._machine.podman.image(image):
+                yield from (
+                    remark("image", text) for text in found.unused_parts(launch.command, launch.capabilities)
+                )
             if image == default:
                 usable, self.container_label = True, trial.found.get("label")
                 yield self._judge_hub(trial)

@@ -6,7 +6,11 @@
   const SILENCE_MS = 45000;
   const INPUT_EVERY_MS = 20000;
   const REFUSAL_IS_NEWS_S = 30;
+  const MOMENT = /\d{4}-\d\d-\d\dT\d\d:\d\d[+-]\d\d:\d\d/g;
   let shared;
+
+  const inLocalTime = (text) =>
+    text.replace(MOMENT, (moment) => new Date(moment).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
 
   async function take(name) {
     const [module] = Object.values(shared[name]);
@@ -35,6 +39,8 @@
       const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
       link.className = "jp-StatusBar-TextItem";
       statusBar?.registerStatusItem("labpod", { item: new Widget({ node: link }), align: "right" });
+      const others = Object.assign(link.cloneNode(), { id: "labpod-resources" });
+      statusBar?.registerStatusItem("labpod-resources", { item: new Widget({ node: others }), align: "right" });
 
       const post = (route) => () => call("POST", route).catch((error) => Notification.error(error.message));
       const details = (label) => ({ label, callback: () => window.open(page, "_blank") });
@@ -43,9 +49,8 @@
         lease: { label: "Renew", callback: post("renew") },
         ready: details("Switch"),
         refused: details("What to do"),
-        event: details("Details"),
       };
-      // By kind. One that its reader has closed stays closed for as long as it applies.
+      // By kind, and by time if it has one. One that its reader has closed stays closed for as long as it applies.
       const shown = new Map();
 
       function show(workspace) {
@@ -55,7 +60,15 @@
           : workspace.queue_position
             ? `GPU queue: number ${workspace.queue_position}`
             : "";
-        const notices = new Map(workspace.notices.map((notice) => [notice.kind, notice.text]));
+        const gb = (amount) => (amount / 1024).toFixed(1);
+        const figure = (name, used, limit, unit, format) =>
+          used == null ? [] : [`${name} ${format(used)}${limit ? ` / ${format(limit)}` : ""}${unit}`];
+        others.textContent = [
+          ...figure("RAM", workspace.memory_used_mb, workspace.memory_limit_mb, " GB", gb),
+          ...figure("CPU", workspace.cpus_used, workspace.cpu_limit, "", (cpus) => cpus.toFixed(1)),
+          ...figure("Home", workspace.home_used_mb, workspace.home_limit_mb, " GB", gb),
+        ].join(" | ");
+        const notices = new Map(workspace.notices.map(({ kind, text }) => [kind + (text.match(MOMENT) ?? ""), text]));
         const refusal = workspace.last_refusal;
         if (refusal?.age_s < REFUSAL_IS_NEWS_S) {
           notices.set("refused", `Out of GPU memory: asked for ${mb(refusal.asked_mb)} MB with ${mb(refusal.left_mb)} MB left.`);
@@ -66,9 +79,10 @@
           Notification.dismiss(id);
           shown.delete(kind);
         }
-        for (const [kind, message] of notices) {
+        for (const [kind, text] of notices) {
+          const message = inLocalTime(text);
           if (shown.has(kind)) Notification.update({ id: shown.get(kind), message });
-          else shown.set(kind, Notification.warning(message, { autoClose: false, actions: [actions[kind]] }));
+          else shown.set(kind, Notification.warning(message, { autoClose: false, actions: [actions[kind] ?? details("Details")] }));
         }
       }
 

@@ -1,0 +1,53 @@
+"""The checks of disks: room, quotas, and that the Hub's unit waits for their mounts."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...core.wording import gb
+from ...host.container import Launch
+from ...host.quotas import why_no_quota
+from ...lifecycle.disks import check_disks
+from ...lifecycle.machine import Machine
+from .finding import Finding, remark
+
+HUB_UNIT = "labpod-hub.service"
+
+
+def check_storage(machine: Machine, launch: Launch) -> Iterator[Finding]:
+    check_disks(machine)
+    yield from (remark("disk", warning) for warning in machine.warnings)
+    if launch.home_quota_mb:
+        if problem := why_no_quota(machine.home_places.root):
+            yield Finding("quota", "failed", "c.LabPodSpawner.home_quota cannot be applied.", problem)
+        else:
+            yield Finding("quota", "passed", f"Each home is limited to {gb(launch.home_quota_mb)}.")
+    # The default is no promise, since most storage cannot keep it.
+    if launch.layer_quota_mb not in (None, Launch.layer_quota_mb) and not machine.engine.can_limit_layers:
+        fix = f"Use rootful Podman, with {machine.engine.storage_dir} on XFS that is mounted with prjquota."
+        yield Finding("quota", "failed", "c.LabPodSpawner.layer_quota cannot be applied.", fix)
+
+
+def check_mounts(machine: Machine, config: Path) -> Iterator[Finding]:
+    """A Hub that starts before the homes' disk is mounted would give people empty homes."""
+    if not shutil.which("systemctl") or os.geteuid() != 0:
+        return
+    command = ["systemctl", "show", HUB_UNIT, "--property=WorkingDirectory,RequiresMountsFor"]
+    said = subprocess.run(command, capture_output=True, text=True).stdout
+    unit = dict(line.partition("=")[::2] for line in said.splitlines())
+    if unit.get("WorkingDirectory") != str(config.parent):
+        return
+    # systemd also waits for every mount above those that it is given.
+    awaited = [Path(path) for path in shlex.split(unit.get("RequiresMountsFor", ""))]
+    for folder in (machine.home_places.root, Path(machine.engine.storage_dir)):
+        mount = next(each for each in (folder, *folder.parents) if os.path.ismount(each))
+        if not any(path.is_relative_to(mount) for path in awaited):
+            yield Finding(
+                "mounts",
+                "warning",
+                f"{HUB_UNIT} does not wait for {mount}, which holds {folder}.",
+                f"Run `sudo systemctl edit {HUB_UNIT}`, and put `RequiresMountsFor={folder}` under [Unit].",
+            )

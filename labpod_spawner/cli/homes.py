@@ -1,0 +1,88 @@
+"""`labpod-spawner homes`: lists the homes with their owners and sizes, and gives a detached one to a user."""
+
+import argparse
+import json
+
+from ..core import typed
+from ..core.errors import Refused
+from ..core.resources import HomeUse
+from ..core.wording import gb, quoted
+from ..lifecycle.disks import measured
+from ..lifecycle.machine import Machine
+from . import flags
+from .errors import CommandError
+from .status import printable, published_in
+
+SUMMARY = "List the homes with their owners and sizes, or give a deleted user's home to a user."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_state_dir(parser)
+    parser.add_argument(
+        "--give",
+        nargs=2,
+        metavar=("HOME", "USER"),
+        help="make that detached home the user's, in place of their own",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..service.__main__ import machine_of
+
+    published = published_in(options.state_dir)
+    if published.cluster:
+        raise CommandError("On Kubernetes, homes are volume claims. List them with `kubectl get pvc`.")
+    machine = machine_of(published)
+    if options.give:
+        said = _give(machine, *options.give)
+        print(json.dumps({"ok": True, "message": said}) if options.json else printable(said))
+        return 0
+    homes = sorted(
+        (measured(machine, home) for home in machine.table.homes()), key=lambda home: -(home.used_mb or 0)
+    )
+    if options.json:
+        print(json.dumps({"homes": [_model(machine, home) for home in homes]}, indent=2))
+        return 0
+    print(f"{'HOME':24} {'OWNER':24} {'SIZE':>18}  FOLDER")
+    for home in homes:
+        owner = f"nobody (was {home.user})" if home.is_detached else home.user
+        size = "unknown" if home.used_mb is None else gb(home.used_mb)
+        size += f" of {gb(home.limit_mb)}" if home.limit_mb else ""
+        print(printable(f"{home.name:24} {owner:24} {size:>18}  {_model(machine, home)['folder'] or ''}"))
+    return 0
+
+
+def _model(machine: Machine, home: HomeUse) -> dict[str, object]:
+    folder = machine.home_places.folder(home.name, home.user)
+    return {
+        "home": home.name,
+        "user": None if home.is_detached else home.user,
+        "last_user": home.user,
+        "used_mb": home.used_mb,
+        "limit_mb": home.limit_mb,
+        "folder": folder and str(folder),
+    }
+
+
+def _give(machine: Machine, home: str, user: str) -> str:
+    if machine.host_users and not machine.home_root:
+        raise CommandError(
+            "With c.LabPodSpawner.host_users and no home_root, each home is its Unix account's."
+        )
+    try:
+        home, user = typed.text(home), typed.text(user)
+    except ValueError as allowed:
+        raise CommandError(f"HOME and USER must each be {allowed}.") from None
+    if not user or "/" in user:
+        raise CommandError(f"{quoted(user)} cannot be a Hub user's name.")
+    known = {each.user for each in machine.table.homes()}
+    user = user if user in known else user.lower()  # As the Hub does at each login.
+    try:
+        left = machine.table.give_home(home, user)
+    except Refused as refusal:
+        raise CommandError(str(refusal)) from None
+    said = f"{user} gets the home {home} at their next start."
+    if left:
+        return f"{said} Their home until now, {left}, is kept and belongs to nobody."
+    return f"{said} Nobody of that name has a home now, so check the spelling. Until they start, you can give it again."

@@ -1,0 +1,101 @@
+"""A workspace's RAM, CPU and disk, and what its owner is told when one of them runs out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .wording import gb, moment
+
+NoticeKind = Literal[
+    "idle", "lease", "ready", "memory", "processes", "disk", "ownership", "install", "safe_mode"
+]
+
+NEARLY_FULL = 0.95
+# Everyone is told when less than both of these is free on the homes' disk.
+CRITICAL_PART = 0.03
+CRITICAL_MB = 10 * 1024
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that a workspace's owner should know, or act on."""
+
+    kind: NoticeKind
+    text: str
+
+
+@dataclass(frozen=True)
+class ResourceUse:
+    """One running workspace's. An unknown figure is None."""
+
+    memory_mb: int | None = None
+    cpus: float | None = None
+    home_is_full: bool = False
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class HomeUse:
+    """`user` is its owner, or the last one if it `is_detached`. `limit_mb` is its quota."""
+
+    name: str
+    user: str
+    is_detached: bool = False
+    used_mb: int | None = None
+    limit_mb: int | None = None
+
+
+@dataclass(frozen=True)
+class Disk:
+    free_mb: int
+    total_mb: int
+
+
+SAFE_MODE = Notice(
+    "safe_mode",
+    "This is safe mode: your home's Jupyter settings and packages are left out. Mend or delete them in .jupyter "
+    "and .local, then stop and start again.",
+)
+FOREIGN_HOME = Notice(
+    "ownership",
+    "Files in your home belong to another user, so you cannot change them. Please tell your admin, who has "
+    "the command on the GPUs page.",
+)
+INSTALLED_OUTSIDE_HOME = Notice(
+    "install",
+    "Packages were installed outside your home, and will be lost when this workspace stops. To keep them, use "
+    "pip install, or an environment of your own: conda create -n NAME.",
+)
+_MAKE_ROOM = "Delete files that you do not need. Caches in ~/.cache are often large."
+
+
+def memory_notice(limit_mb: int, at: float) -> Notice:
+    return Notice(
+        "memory",
+        f"Out of RAM at {moment(at)}: a kernel or program was ended. This workspace's limit is {gb(limit_mb)}, "
+        "and /dev/shm counts towards it. Load less at once, or use fewer workers.",
+    )
+
+
+def processes_notice(limit: int | None, at: float) -> Notice:
+    return Notice(
+        "processes",
+        f"At {moment(at)} a program could not start, because this workspace reached its limit of "
+        f"{f'{limit:,} ' if limit else ''}processes and threads. Use fewer workers.",
+    )
+
+
+def disk_notices(home: HomeUse | None, disk: Disk | None, is_full: bool) -> tuple[Notice, ...]:
+    """`is_full` is what the workspace found. That covers limits that only its file system knows of."""
+    used_mb, limit_mb = (home.used_mb, home.limit_mb) if home else (None, None)
+    if limit_mb and (used_mb or 0) >= NEARLY_FULL * limit_mb:
+        state = "full" if is_full or (used_mb or 0) >= limit_mb - 1 else "nearly full"
+        text = f"Your home is {state}: {gb(used_mb or 0)} of {gb(limit_mb)}."
+    elif disk and disk.free_mb < min(CRITICAL_PART * disk.total_mb, CRITICAL_MB):
+        state = "full" if is_full or not disk.free_mb else "nearly full"
+        yours = "" if used_mb is None else f" Yours takes {gb(used_mb)}."
+        text = f"Your home is {state}, because the disk of all homes has {gb(disk.free_mb)} left.{yours}"
+    elif is_full:
+        text = "Your home is full."
+    else:
+        return ()
+    return (Notice("disk", f"{text} {_MAKE_ROOM}"),)

@@ -1,0 +1,86 @@
+"""The first program in every workspace. It checks the grant, prepares the home, and runs the server."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shlex
+import shutil
+import sys
+
+from . import home, relay
+from .installs import OutsideInstalls, keep_installs_in_home
+from .report import Report
+from .supervisor import Supervisor
+
+NO_COMMAND = 127
+NO_DEVICE = "labpod: a granted GPU is not in the container."
+NO_GUARD = "labpod: the guard did not load."
+NO_HOME = "labpod: the home belongs to another user."
+
+
+def require_guard(folder: str) -> None:
+    """A loader that cannot use /etc/ld.so.preload, such as musl's, goes on without it."""
+    with open("/proc/self/maps") as maps:
+        if f"{folder}/" not in maps.read():
+            sys.exit(NO_GUARD)
+
+
+def require_cards(count: int) -> None:
+    """Some versions of Podman drop a device that they cannot resolve, and say nothing."""
+    # WSL has one node for all its cards.
+    if len(glob.glob("/dev/nvidia[0-9]*")) < count and not os.path.exists("/dev/dxg"):
+        sys.exit(NO_DEVICE)
+
+
+def with_notebook_args(command: list[str]) -> list[str]:
+    """Adds the arguments that the docker-stacks images' own command would."""
+    if os.path.basename(command[0]) != "jupyterhub-singleuser":
+        return command
+    try:
+        return [command[0], *shlex.split(os.environ.get("NOTEBOOK_ARGS", "")), *command[1:]]
+    except ValueError as error:
+        sys.exit(f"labpod: NOTEBOOK_ARGS cannot be read: {error}.")
+
+
+def main(command: list[str]) -> None:
+    folder = os.environ["HOME"]
+    safe_mode = bool(os.environ.pop("LABPOD_SAFE_MODE", None))
+    report = Report(os.getuid(), os.getgid(), safe_mode=safe_mode)
+    report.write()
+    # Looked up before the home joins the path: a broken install there must not stop the server.
+    program = shutil.which(command[0])
+    if program is None:
+        print(f"labpod: {command[0]} is not in this image.", file=sys.stderr)
+        sys.exit(NO_COMMAND)
+    require_cards(int(os.environ.pop("LABPOD_CARDS", 0)))
+    if umask := os.environ.pop("LABPOD_UMASK", None) or os.environ.get("NB_UMASK"):
+        os.umask(int(umask, 8))
+    if guard_folder := os.environ.pop("LABPOD_GUARD", None):
+        require_guard(guard_folder)
+
+    home.unlock(folder)
+    report.home_is_foreign = home.is_foreign(folder)
+    report.from_home = [] if safe_mode else home.read_by_the_server(folder)
+    report.write()
+    if not os.access(folder, os.R_OK | os.X_OK):
+        sys.exit(NO_HOME)
+    keep_installs_in_home(folder, safe_mode=safe_mode)
+    home.prepare_server(folder, safe_mode=safe_mode)
+    installs = OutsideInstalls()
+
+    def look_around() -> None:
+        report.home_is_full = home.is_full(folder)
+        report.home_is_foreign = report.home_is_foreign and home.is_foreign(folder)
+        report.installed_outside_home = installs.were_made()
+        report.write()
+
+    socket_path = os.environ.pop("LABPOD_HUB_SOCKET", None)
+    listener = relay.listen() if socket_path else None
+    relay.exempt_from_proxies()
+    grace_s = float(os.environ.pop("LABPOD_STOP_GRACE_S", 10))
+    supervisor = Supervisor(program, with_notebook_args(command))
+    if listener and socket_path:
+        relay.start(listener, socket_path)
+    # At once, since the relay's threads would delay a normal exit.
+    os._exit(supervisor.run(look_around, grace_s))

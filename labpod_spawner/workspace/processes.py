@@ -1,0 +1,75 @@
+"""The processes of this container, as /proc shows them."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+SHELLS = ("bash", "sh", "dash", "ash", "zsh", "fish", "ksh", "csh", "tcsh", "xonsh")
+_PSEUDO_TERMINALS = 136
+
+
+class Process(NamedTuple):
+    """`terminal` is the number of its pseudo-terminal. `holds` are those that hang up when it ends."""
+
+    pid: int
+    parent: int
+    terminal: int | None
+    holds: frozenset[int]
+    is_idle_shell: bool
+
+
+def pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+
+
+def living() -> dict[int, Process]:
+    found = {}
+    for pid in pids():
+        with suppress(OSError, ValueError):  # It has just ended.
+            if process := _describe(pid):
+                found[pid] = process
+    return found
+
+
+def ancestors(pid: int, among: dict[int, Process]) -> list[int]:
+    found: list[int] = []
+    while pid in among and (pid := among[pid].parent) not in found:
+        found.append(pid)
+    return found
+
+
+def _describe(pid: int) -> Process | None:
+    # The name in brackets may hold anything.
+    name, _, rest = _read(pid, "stat").partition("(")[2].rpartition(")")
+    state, parent, _, session, device = rest.split()[:5]
+    if state in "ZX":
+        return None
+    terminal = os.minor(int(device)) if os.major(int(device)) == _PSEUDO_TERMINALS else None
+    holds = _masters(pid) - {terminal}
+    if name in SHELLS and terminal is not None and int(session) == pid:
+        holds.add(terminal)
+    # With a script or a command it is at work. Otherwise its work is in its children, who count by themselves.
+    flags_only = all(
+        re.fullmatch(r"--[\w-]+|-[^c]*", word) for word in _read(pid, "cmdline").split("\0")[1:-1]
+    )
+    return Process(pid, int(parent), terminal, frozenset(holds), name in SHELLS and flags_only)
+
+
+def _masters(pid: int) -> set[int]:
+    found = set()
+    with suppress(PermissionError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                if os.readlink(f"/proc/{pid}/fd/{descriptor}").endswith("/ptmx"):
+                    found |= set(
+                        map(int, re.findall(r"tty-index:\s*(\d+)", _read(pid, f"fdinfo/{descriptor}")))
+                    )
+    return found
+
+
+def _read(pid: int, name: str) -> str:
+    with open(f"/proc/{pid}/{name}", errors="replace") as file:
+        return file.read()

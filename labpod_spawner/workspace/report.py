@@ -1,0 +1,48 @@
+"""What only the inside of a workspace can see. The launcher writes it to a file that the host has mounted."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+PATH = "/run/labpod-report"
+MAX_BYTES = 4096
+MAX_NAME_LENGTH = 80
+
+
+class Report:
+    """`from_home` names the settings and packages in the home that the server reads."""
+
+    def __init__(self, uid: int, gid: int, *, safe_mode: bool = False) -> None:
+        self.uid = uid
+        self.gid = gid
+        self.safe_mode = safe_mode
+        self.from_home: list[str] = []
+        self.home_is_foreign = False
+        self.home_is_full = False
+        self.installed_outside_home = False
+        self._written = ""
+
+    def write(self) -> None:
+        """Writes it if it has changed. The file is mounted, so it cannot be replaced by a new one."""
+        text = json.dumps({name: value for name, value in vars(self).items() if not name.startswith("_")})
+        if text != self._written:
+            with suppress(OSError), open(PATH, "r+") as file:
+                file.write(text.ljust(MAX_BYTES))
+                file.flush()
+                self._written = text
+
+    @classmethod
+    def read(cls, path: str) -> Report | None:
+        """Reads it on the host, or returns None. The workspace's owner may have written anything there."""
+        try:
+            with open(path, "rb") as file:
+                found = json.loads(file.read(MAX_BYTES))
+            report = cls(int(found["uid"]), int(found["gid"]), safe_mode=bool(found["safe_mode"]))
+            report.from_home = [str(name)[:MAX_NAME_LENGTH] for name in found["from_home"]]
+            report.home_is_foreign = bool(found["home_is_foreign"])
+            report.home_is_full = bool(found["home_is_full"])
+            report.installed_outside_home = bool(found["installed_outside_home"])
+        except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
+            return None
+        return report
