@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 REPO = Path(__file__).parents[1]
+LAST_RELEASE = "712f74e"
 GIT = ("git", "-c", f"safe.directory={REPO}", "-C", REPO)
 
 
@@ -14,3 +15,8 @@ def copy_to(folder):
     for name in filter(lambda name: (REPO / name).is_file(), listing.split("\0")):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(REPO / name, folder / name)
+
+
+def unpack_last_release(folder):
+    archive = subprocess.check_output([*GIT, "archive", LAST_RELEASE, "labpod_spawner", "share"])
+    subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)

@@ -44,6 +44,13 @@ def test_jupyterhubs_own_spawner_settings_apply():
         ("LabPodSpawner", "image", "two words", "an image's name"),
         ("LabPodSpawner", "podman_url", "tcp://127.0.0.1:1", "a local socket"),
         ("LabPodSpawner", "data_mounts", {"/no/such/folder": "/data"}, "/no/such/folder does not"),
+        ("LabPodSpawner", "data_mounts", {"/no/such/{username}": "/data"}, "/no/such does not"),
+        ("LabPodSpawner", "data_mounts", {"/tmp": "/data/{servername}"}, "only {username} is filled in"),
+        ("LabPodSpawner", "home_root", "/srv/{user}", "only {username} is filled in, and not {user}"),
+        ("LabPodSpawner", "home_quota", 200, "such as '200G' (a bare number is bytes)"),
+        ("LabPodSpawner", "stop_grace", "2 days", "a time from 0 s to 1 hour"),
+        ("LabPodSpawner", "volumes", {}, "The home is mounted by itself"),
+        ("Spawner", "ip", "127.0.0.1", "the server must listen on every address"),
         ("LabPod", "idle_gpu_timeout", "soon", "such as 7200, '90 min', '2h'"),
         (
             "LabPod",

@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
 
     hub = load(options.config).hub
     hub.init_hub()
-    proxy = ConfigurableHTTPProxy(parent=hub)
+    proxy = ConfigurableHTTPProxy(parent=hub, app=hub)
     if not (
         token := proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")
     ):

@@ -1,9 +1,7 @@
 """Why a workspace did not start. Each error's text is written for the user."""
 
 # A page that shows a failure with this sentence in it adds the button.
-SAFE_MODE_OFFER = (
-    'A start in safe mode, {"safe_mode": true}, leaves these out once, so that you can mend them.'
-)
+SAFE_MODE_OFFER = "Safe mode (the option safe_mode) starts once without these, so that you can mend them."
 
 
 class LabPodError(Exception):

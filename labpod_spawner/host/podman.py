@@ -132,9 +132,13 @@ class Podman:
         entrypoint, command = (tuple(config.get(key) or ()) for key in ("Entrypoint", "Cmd"))
         return Image(name, config.get("User") or "", entrypoint, command, _variables(config.get("Env")))
 
-    def has_volume(self, name: str) -> bool:
+    def make_roots_volume(self, name: str) -> bool:
+        """Returns False if it exists already. Left to itself, Podman gives a volume the owner of the image's folder."""
         with self._asking():
-            return bool(self._client.volumes.exists(name))
+            if self._client.volumes.exists(name):
+                return False
+            self._client.volumes.create(name, driver_opts={"o": "uid=0,gid=0"})
+            return True
 
     def pull(self, image: str) -> Iterator[int]:
         """Yields the bytes fetched so far. It gives up only when nothing arrives for CALL_TIMEOUT_S."""

@@ -19,12 +19,11 @@ class BrokenHome(NotStarted):
 
     def __init__(self, error: StartFailed, safe_url: str) -> None:
         super().__init__(str(error), reason="start_failed", status_code=500, log_message=error.detail)
-        before, _, after = str(error).partition(SAFE_MODE_OFFER)
+        before, offer, after = str(error).partition(SAFE_MODE_OFFER)
         self.jupyterhub_html_message = Markup(
-            '<span class="d-block text-start" style="white-space: pre-wrap; overflow-wrap: anywhere">{}'
-            "Safe mode leaves these out once, so that you can mend them.\n"
+            '<span class="d-block text-start" style="white-space: pre-wrap; overflow-wrap: anywhere">{}{}\n'
             '<a class="btn btn-primary my-2" href="{}">Start in safe mode</a>\n{}</span>'
-        ).format(before, safe_url, after.strip())
+        ).format(before, offer, safe_url, after.strip())
 
 
 class Saved(NotStarted):

@@ -36,10 +36,11 @@ SERVICE_ROLE = {
 }
 
 
-# What the service's process needs to find its libraries and its cluster.
+# What the service's process needs to find its libraries, its time zone and its cluster.
 INHERITED = (
     "LD_LIBRARY_PATH",
     "PYTHONPATH",
+    "TZ",
     "KUBECONFIG",
     "KUBERNETES_SERVICE_HOST",
     "KUBERNETES_SERVICE_PORT",

@@ -28,11 +28,13 @@ def prepare_site(machine: Machine, holding: Holding, launch: Launch, image: Imag
     home = prepare_home(holding.workspace, launch.home_root, teams, launch.as_host_user, rootless)
     if image.runs_as_root and not (home.user or launch.capabilities):
         # Without capabilities, root can neither run docker-stacks' start script nor write another user's files.
-        is_new = home.is_new if home.folder else not machine.podman.has_volume(volume_name(name))
         stays_root = "--allow-root" in launch.command and not any(
             "start" in each for each in image.entrypoint
         )
-        home = replace(home, user=None if stays_root else image.notebook_user, is_new=is_new)
+        if image.notebook_user and not stays_root:
+            home = replace(home, user=image.notebook_user)
+        elif launch.home_lasts and not home.folder:
+            home = replace(home, is_new=machine.podman.make_roots_volume(volume_name(name)))
     for source in launch.data_mounts:
         if USERNAME in source:
             # As Docker does. If this fails, Podman names the missing folder.

@@ -64,6 +64,7 @@ class Supervisor:
         A process whose end would kill another gets its signal after that one has ended: tmux or a kernel that
         holds a job's terminal, and the server, which kills its kernels.
         """
+        began = time.monotonic()
         first = processes.living()
         servers_own = {pid for pid in first if self._server in processes.ancestors(pid, first)}
         unsignalled = set(first)
@@ -82,7 +83,8 @@ class Supervisor:
                     unsignalled.remove(process.pid)
                     if not _terminate(process.pid):
                         passed_over.add(process.pid)
-            time.sleep(STOPPING_EVERY_S)
+            # Most stops take a moment, and should not notice this pause.
+            time.sleep(min(WAKE_EVERY_S, STOPPING_EVERY_S + (time.monotonic() - began) / 20))
 
 
 def _become(program: str, command: list[str]) -> None:

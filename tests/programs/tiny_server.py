@@ -26,6 +26,8 @@ while True:
             action, _, name = words[1].rpartition("/")[2].partition("=")
             if action == "eat":
                 eaten = [b"x" * 2**24 for _ in range(10**4)]
+            if action == "flood":
+                print(("x" * 1000 + "\n") * 40000, flush=True)
             if action == "write":
                 open(name.replace("+", "/"), "w").close()
             body = " ".join(sorted(os.listdir())).encode()

@@ -94,7 +94,7 @@ class OptionsAndPolicy:
         user, names = hub.add_tiny_user(), ["a", "b", "c", "d"]
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda name: hub.ask_to_start(user, whole(), name), names))
-        wait_for(lambda: not any(hub.server(user, name)["pending"] for name in names), 60)
+        wait_for(lambda: not any(hub.server(user, name)["pending"] for name in names), hub.patience_s)
         found = [hub.workspace(user, name) for name in names]
         assert sorted(each["state"] for each in found) == ["running", "running", "stopped", "stopped"]
         assert sum("already hold 2 of your limit of 2" in (each["message"] or "") for each in found) == 2
@@ -115,6 +115,6 @@ class OptionsAndPolicy:
         assert hub.join_queue(third, {}, "tiny")["queue_position"] == 1
         hub.stop(first, "tiny")
         assert hub.ask_to_start(latecomer, whole(), "tiny").status_code == 409
-        wait_for(lambda: hub.server(third, "tiny")["ready"], 60)
+        wait_for(lambda: hub.server(third, "tiny")["ready"], hub.patience_s)
         devices = [uuid for user in (second, third) for uuid in hub.workspace(user, "tiny")["devices"]]
         assert len(set(devices)) == 4

@@ -1,5 +1,6 @@
 """Sits between the Hub and the real Podman socket, so that a test can stop a start or a stop at one step."""
 
+import json
 import re
 import socket
 import threading
@@ -19,12 +20,20 @@ class Hold:
         self.released.wait()
 
 
+def _error(message):
+    body = json.dumps({"cause": "refused", "message": message, "response": 500}).encode()
+    return b"HTTP/1.1 500 Internal Server Error\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
 class Gate:
+    """`refusals` are pairs of a request and an error that Podman cannot be made to give at will, each used once."""
+
     def __init__(self, path, podman_url):
         self.url, self._target = f"unix://{path}", podman_url.removeprefix("unix://")
         self.is_open = True
         self.requests = []
         self._hold = None
+        self.refusals = []
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(path))
         self._listener.listen(128)
@@ -55,7 +64,10 @@ class Gate:
                 if (hold := self._hold) and re.match(hold.request, data):
                     self._hold = None
                     pending.append(hold) if hold.after else hold.wait()
-                podman.sendall(data)
+                if self.refusals and re.match(self.refusals[0][0].encode(), data):
+                    client.sendall(_error(self.refusals.pop(0)[1]))
+                else:
+                    podman.sendall(data)
             podman.shutdown(socket.SHUT_RDWR)
 
     def _answer(self, podman, client, pending):

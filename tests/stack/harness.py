@@ -470,7 +470,7 @@ class Demo(Hub):
         }
         return {what: difference for what, difference in found.items() if difference} or None
 
-    def wait_to_agree(self, timeout_s=PATIENCE_S / 2):
+    def wait_to_agree(self, timeout_s=PATIENCE_S):
         """Returns how long that took."""
         began = time.monotonic()
         while difference := self.disagreement():

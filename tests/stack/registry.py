@@ -46,7 +46,7 @@ class Registry(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         content = self.server.paths.get(self.path)
-        self.send_response(200 if content else 404)
+        self.send_response(200 if content else 401 if "private" in self.path else 404)
         self.send_header("Content-Type", "application/vnd.oci.image.manifest.v1+json")
         self.send_header("Content-Length", len(content or b""))
         self.end_headers()

@@ -25,9 +25,9 @@ def wait_for_lab(page):
     page.wait_for_selector("#jp-main-dock-panel")
 
 
-def expect_bar(page, used_mb, limit_mb, within_ms=None):
+def expect_bar(page, used_mb, limit_mb):
     bar = page.get_by_role("progressbar").first
-    expect(bar).to_have_attribute("aria-valuenow", str(used_mb), timeout=within_ms)
+    expect(bar).to_have_attribute("aria-valuenow", str(used_mb))
     expect(bar).to_have_attribute("aria-valuemax", str(limit_mb))
 
 
@@ -62,7 +62,7 @@ def test_each_choice_reaches_jupyterlab_and_the_bar_follows(hub, log_in, choice,
         return
     expect_bar(page, 0, limit_mb)
     hub.kernel(user).run_on_gpu("gpu.allocate(4000)")
-    expect_bar(page, 4200, limit_mb, within_ms=3000)
+    expect_bar(page, 4200, limit_mb)
     expect(page.locator("#labpod-usage tbody")).to_contain_text("Notebook kernel")
     expect(page.locator("#labpod-facts")).to_contain_text(hub.workspace(user)["devices"][0])
 

@@ -8,12 +8,13 @@ import pytest
 from playwright.sync_api import expect
 
 from ..native import compile_program
-from .harness import PROGRAMS, wait_for
+from .harness import PATIENCE_S, PROGRAMS, wait_for
 
 sys.path.append(str(PROGRAMS))
 from promises import CAP_MB, PROMISES
 
 SHARE = {"gpu_mode": "shared", "gpu_memory_mb": CAP_MB}
+SELFTEST = "import sys; from labpod_spawner.cli.main import main; sys.exit(main(['selftest', '--json']))"
 # Local memory for a larger stack is taken by no call that the guard could refuse.
 UNSEEN = (
     "gpu.call(gpu.driver.cuCtxSetLimit, gpu.driver.CUlimit.CU_LIMIT_STACK_SIZE, {} * gpu.MB // (108 * 2048))"
@@ -105,7 +106,7 @@ def test_the_watchdog_ends_only_the_offenders_largest_process(hub, log_in):
     spared = [hold(hub, neighbour, "gpu.allocate(15000)"), hold(hub, offender, "gpu.allocate(500)")]
     largest = hold(hub, offender, UNSEEN.format(4320))
 
-    assert largest.wait(30) == 137
+    assert largest.wait(PATIENCE_S) == 137
     page = log_in(hub, offender)
     page.click("#labpod-workspaces a")
     expect(page.locator(".labpod-message")).to_contain_text(
@@ -128,7 +129,7 @@ def test_a_small_excess_is_ended_only_once_it_harms_a_neighbour(hub):
 
     all_of_its_cap = f"print(gpu.outcome(gpu.driver.cuMemAlloc, {81152 - CAP_MB - 200} * gpu.MB))"
     assert kernel.run(all_of_its_cap) == "OUT_OF_MEMORY"
-    assert slightly_over.wait(30) == 137
+    assert slightly_over.wait(PATIENCE_S) == 137
     assert kernel.run(all_of_its_cap) == "SUCCESS"
 
 
@@ -181,16 +182,19 @@ def test_an_image_that_cannot_load_the_guard_is_reported_and_not_run(hub, change
     assert hub.holds_nothing()
 
 
-def test_selftest_passes_with_no_podman_and_refuses_a_card_in_use(hub):
-    user = hub.add_tiny_user()
-    hub.start(user, {"gpu_mode": "whole"})
-    selftest = "import sys; from labpod_spawner.cli.main import main; sys.exit(main(['selftest', '--json']))"
-    report = json.loads(hub.python(user, selftest))
+def test_selftest_passes_with_no_podman(simulate):
+    """It runs on the host, where it may take priority over the other tests."""
+    machine = simulate("workstation")
+    report = json.loads(machine.popen("-c", SELFTEST, PATH="").communicate()[0])
     driver_checks = [check for check in report["checks"] if not check["name"].startswith(("PyTorch", "JAX"))]
-    assert [check["status"] for check in driver_checks] == ["passed"] * 11
+    assert [check["status"] for check in driver_checks] == ["passed"] * 11, driver_checks
     assert (report["ok"], report["driver"]) == (True, "simulated")
 
+
+def test_selftest_refuses_a_card_in_use(hub):
+    user = hub.add_tiny_user()
+    hub.start(user, {"gpu_mode": "whole"})
     hold(hub, user, "pass")
-    refused = hub.popen(user, "python3", "-c", selftest)
+    refused = hub.popen(user, "python3", "-c", SELFTEST)
     assert "Card 0 is in use by process" in refused.communicate()[0]
     assert refused.returncode == 1

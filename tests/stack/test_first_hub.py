@@ -77,7 +77,15 @@ def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
     hub.environment = dict(
         [shlex.split(unit["Service"]["Environment"])[0].split("=", 1)], **QUICKER, **machine.environment
     )
-    with hub:
+    hub.environment.update([Path(unit["Service"]["EnvironmentFile"]).read_text().strip().split("=")])
+    unit.read(folder / "labpod-proxy.service")
+    with ExitStack() as running:
+        running.callback(
+            Supervised("proxy", shlex.split(unit["Service"]["ExecStart"]), hub.environment, folder).stop
+        )
+        # systemd would start the Hub again if the proxy took too long.
+        wait_for(lambda: "Proxy API at" in (folder / "proxy.log").read_text())
+        running.enter_context(hub)
         wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)
         assert statuses(doctor(folder / "jupyterhub_config.py", machine.environment), "skipped") == set()
         hub.password_of = {"teacher": admins, "student": everyones}.get
@@ -86,6 +94,13 @@ def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
         page.click(START)
         wait_for_lab(page)
         expect(page.locator("#labpod-vram")).to_contain_text("VRAM 0 /")
+        kernel = hub.kernel("student")
+        with kernel.connect() as channels:
+            kernel.run("answer = 42", over=channels)
+            hub.__exit__()
+            assert kernel.run("print(answer)", over=channels) == "42"
+            hub.__enter__()
+            assert kernel.run("print(answer)", over=channels) == "42"
         log_in(hub, "teacher", ignore_https_errors=True).click("nav >> text=Admin")
         status = json.loads(command("status", "--json"))
         assert [each["state"] for each in status["gpus"]] == ["shared", "free"]

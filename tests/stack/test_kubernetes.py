@@ -148,7 +148,7 @@ def test_restarts_and_a_lost_table_lose_nothing_and_a_deleted_pod_frees_its_card
     wait_for(lambda: hub.request("GET", "/user/gated/tiny/write=here").text == "here")
     assert hub.workspace("gated", "tiny")["state"] == "running"
     hub.kube("DELETE", hub.pod_path(other, "tiny"))
-    wait_for(lambda: hub.server(waiter, "tiny")["ready"], 120)
+    wait_for(lambda: hub.server(waiter, "tiny")["ready"], hub.patience_s)
     assert hub.workspace(other, "tiny")["message"] == "Its pod was deleted outside the Hub."
     command = [BIN / "labpod-spawner", "status", "--json", "--state-dir", hub.folder / "labpod-state"]
     status = json.loads(subprocess.check_output(command, env={"KUBECONFIG": hub.details["kubeconfig"]}))
@@ -191,11 +191,11 @@ hami_vgpu_memory_used_bytes{{namespace="elsewhere",pod="{pod["blind"]}",device_u
         exporter = [sys.executable, "-m", "http.server", "--bind=127.0.0.1", "9400"]
         for command in (exporter, [KUBERNETES / "prometheus", "--web.listen-address=127.0.0.1:9090"]):
             running.callback(running.enter_context(hub.inside(*command, cwd=tmp_path)).kill)
-        wait_for(lambda: used_mb() == [3000, 500, 1234, None], 60, 0.5)
+        wait_for(lambda: used_mb() == [3000, 500, 1234, None])
         assert hub.workspace(users["new"], "tiny")["compute_used_percent"] == 40
         page = hub.request("GET", f"/services/labpod/workspaces/{users['new']}/tiny").text
         assert 'aria-valuetext="3,000 MB of 40,960 MB"' in page
-    wait_for(lambda: used_mb() == [None] * 4, 30, 0.5)
+    wait_for(lambda: used_mb() == [None] * 4)
 
 
 def test_the_demo_resumes_with_each_users_files_and_ctrl_c_leaves_nothing_running(hub):

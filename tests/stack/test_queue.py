@@ -23,7 +23,7 @@ from .test_browser import START, choose
 CPU, SHARE = {"gpu_mode": "none"}, {"gpu_mode": "shared"}
 CONFIG = """
 c.LabPod.notice_webhook = "http://127.0.0.1:{port}/secret"
-c.LabPod.queue_hold = 15
+c.LabPod.queue_hold = "1h"
 c.LabPod.group_policies = {{"students": {{"max_gpu_count": 1, "gpu_modes": "none, whole", "max_memory_gb": 32}}}}
 c.JupyterHub.load_groups = {{"students": {{"users": []}}}}
 """
@@ -140,6 +140,10 @@ def test_a_hold_that_is_not_taken_passes_to_the_next(hub):
     container = hub.container(user)
     hub.join_queue(user, whole(3))
     hub.join_queue(behind, whole())
+    wait_for(lambda: hub.webhook.kinds_for(user))
+    # The hour passes.
+    ticket = hub.table.tickets.all()[0]
+    hub.table.tickets.mark_ready(ticket, ticket.ready_at - 3600)
     wait_until_running(hub, behind)
     assert "went to the next in line" in hub.workspace(user)["message"]
     assert (hub.container(user), hub.webhook.kinds_for(user)) == (container, ["ready"])
@@ -238,7 +242,7 @@ def test_the_admin_sees_who_holds_what_stops_a_workspace_and_drains_a_card(hub, 
 def test_usage_is_counted_and_safe_to_open_in_a_spreadsheet(hub):
     user, slicer = hub.add_user("=cmd|calc"), holder_of(hub, {"size": "light"})
     hub.start(user, whole(2))
-    work = json.dumps({"rounds": 10**7, "queue": 4, "every_s": 0, "graph": False})
+    work = json.dumps({"rounds": 10**9, "queue": 20, "every_s": 0, "graph": False})
     probe = hub.popen(
         user, "python3", "/opt/source/labpod_spawner/cli/selftest/driver_probe.py", "work", work
     )
@@ -257,11 +261,13 @@ def test_usage_is_counted_and_safe_to_open_in_a_spreadsheet(hub):
         text = hub.request("GET", "/services/labpod/usage.csv", token).content.decode("utf-8-sig")
         return {row["user"]: row for row in csv.DictReader(io.StringIO(text))}
 
-    with pytest.raises(subprocess.TimeoutExpired):
-        probe.wait(3)
-    hub.stop_everything()
-    row = wait_for(lambda: rows().get("'=cmd|calc"))
-    assert 0 < float(row["gpu_hours_used"]) <= float(row["gpu_hours_granted"]) / 2 + 0.0001
+    def has_worked():
+        """Usage is saved now and then, so a row may be there before any work is."""
+        found = rows()
+        return slicer in found and float(found.get("'=cmd|calc", {}).get("gpu_hours_used") or 0) and found
+
+    row = wait_for(has_worked)["'=cmd|calc"]
+    assert float(row["gpu_hours_used"]) <= float(row["gpu_hours_granted"]) / 2 + 0.0001
     assert {name: row["gpu_hours_used"] for name, row in rows(hub.token_of(slicer)).items()} == {slicer: ""}
     assert "=cmd|calc" in hub.request("GET", "/services/labpod/usage?all=1").text
     assert hub.request("GET", f"/services/labpod/workspaces/{path_of(user)}").ok

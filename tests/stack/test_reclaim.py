@@ -2,9 +2,13 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 from playwright.sync_api import expect
+from sqlalchemy import update
+
+from labpod_spawner.store.schema import grants
 
 from .harness import Demo, wait_for
 from .test_browser import wait_for_lab
@@ -14,8 +18,9 @@ IDLE_S = 20
 CONFIG = f"""
 c.LabPod.notice_webhook = "http://127.0.0.1:PORT/"
 c.LabPod.unopened_timeout = 6
-c.LabPod.group_policies = dict(idlers=dict(idle_gpu_timeout={IDLE_S}), lessees=dict(max_lease="24 s"))
-c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]))
+c.LabPod.group_policies = dict(idlers=dict(idle_gpu_timeout={IDLE_S}), lessees=dict(max_lease="4 s"))
+c.LabPod.group_policies["renewers"] = dict(max_lease="2h")
+c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]), renewers=dict(users=[]))
 """
 # It waits for each long kernel, so it takes next to no CPU, and it is in no notebook kernel.
 TRAINING = """
@@ -66,9 +71,11 @@ def test_jupyterlab_shows_vram_and_the_warning_and_an_idle_card_is_kept_once_the
 
     # Only now, since a busy machine can take longer than the idle timeout to get this far.
     hub.api("POST", "groups/idlers/users", json={"users": [user]})
+    expect(toast(page, "Your GPU is idle")).to_be_visible()
+    clicked_at = time.time()
     toast(page, "Your GPU is idle").get_by_text("I still need it").click()
     wait_for(lambda: hub.workspace(user)["notices"] == [])
-    assert hub.request("GET", f"/services/labpod/api/workspaces/{user}").json()["idle_s"] < IDLE_S / 2
+    assert hub.figures(user)["idle_s"] <= time.time() - clicked_at + 1
     expect(toast(page, "Your GPU is idle")).to_be_visible()
 
     # The tab stays open, and the kernel still holds its memory.
@@ -115,9 +122,12 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
 def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
     user, waiter = hub.add_tiny_user(), hub.add_tiny_user()
     hub.start(user, whole(3))
-    hub.api("POST", "groups/lessees/users", json={"users": [user]})
+    hub.api("POST", "groups/renewers/users", json={"users": [user]})
 
     def renew():
+        """With ten minutes of the lease left."""
+        with hub.table.database.writing() as connection:
+            connection.execute(update(grants).values(renewed_at=time.time() - 110 * 60))
         wait_for(lambda: [notice["kind"] for notice in hub.workspace(user)["notices"]] == ["lease"])
         return hub.request("POST", f"/services/labpod/api/renew/{user}", hub.token_of(user))
 
@@ -125,8 +135,11 @@ def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
     wait_for(lambda: hub.workspace(user)["notices"] == [])
     hub.join_queue(waiter, whole())
     assert "Someone is waiting" in renew().json()["message"]
+    hub.api("DELETE", "groups/renewers/users", json={"users": [user]})
+    wait_for(lambda: hub.workspace(user)["notices"] == [])
+    hub.api("POST", "groups/lessees/users", json={"users": [user]})
     wait_until_running(hub, waiter)
-    assert "its lease of 24 seconds ended" in hub.workspace(user)["message"]
+    assert "its lease of 4 seconds ended" in hub.workspace(user)["message"]
 
 
 def test_a_start_from_the_queue_that_was_used_is_remembered_as_opened(hub):

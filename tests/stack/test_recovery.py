@@ -26,7 +26,7 @@ from labpod_spawner.lifecycle.watch import Watch
 from labpod_spawner.simulator.hostfile import read_host
 
 from .gate import Gate
-from .harness import PROGRAMS, TINY_SERVER, Demo, wait_for
+from .harness import PATIENCE_S, PROGRAMS, TINY_SERVER, Demo, wait_for
 from .registry import Registry
 
 WHOLE, SHARE, CPU = {"gpu_mode": "whole"}, {"gpu_mode": "shared"}, {"gpu_mode": "none"}
@@ -45,7 +45,7 @@ STOP_STEPS = {
 CONFIG = """
 c.LabPodSpawner.podman_url = "{gate.url}"
 c.LabPod.max_memory_gb = 8
-c.LabPod.images = ["{registry.address}/large", "{registry.address}/missing"]
+c.LabPod.images = ["{registry.address}/" + name for name in ("large", "missing", "private")]
 def set_timeouts(spawner):
     spawner.start_timeout = 4 if "impatient" in spawner.user.name else 3600
     spawner.http_timeout = 2 if "mute" in spawner.user.name else 120
@@ -118,7 +118,7 @@ def test_a_kill_at_each_step_leaks_nothing_and_spares_the_neighbour(hub, victim,
     action = (ask_to_stop, hub, user) if step in STOP_STEPS else (hub.ask_to_start, user, SHARE)
     with ThreadPoolExecutor(1) as thread, hub.gate.holding(*{**START_STEPS, **STOP_STEPS}[step]) as reached:
         thread.submit(*action)
-        assert reached.wait(30)
+        assert reached.wait(PATIENCE_S)
         hub.restart(victim)
     hub.wait_to_agree()
 
@@ -137,7 +137,7 @@ def test_a_start_that_is_given_up_at_each_step_leaks_nothing(hub, how, step):
     user = hub.add_user(f"{'impatient' if how == 'timeout' else 'user'}-{step.replace(' ', '-')}")
     with ThreadPoolExecutor(2) as threads, hub.gate.holding(*START_STEPS[step]) as reached:
         threads.submit(hub.ask_to_start, user, WHOLE)
-        assert reached.wait(30)
+        assert reached.wait(PATIENCE_S)
         if how == "cancel":
             threads.submit(ask_to_stop, hub, user)
         wait_for(lambda: hub.server(user)["pending"] != "spawn")
@@ -157,7 +157,7 @@ def test_a_container_whose_port_leads_nowhere_is_replaced(hub):
     user = hub.add_user()
     with ThreadPoolExecutor(1) as thread, hub.gate.holding(*START_STEPS["started"]) as reached:
         thread.submit(hub.ask_to_start, user, WHOLE)
-        assert reached.wait(30)
+        assert reached.wait(PATIENCE_S)
         first = hub.inspect(user)
         # In the container's own network, as if a stale rule on the host had sent the packets elsewhere.
         inside = ["nsenter", f"--net=/proc/{first['State']['Pid']}/ns/net"]
@@ -171,12 +171,21 @@ def test_a_container_whose_port_is_taken_before_it_starts_is_replaced(hub):
     with ThreadPoolExecutor(1) as thread, socket.socket() as other:
         with hub.gate.holding(*START_STEPS["created"]) as reached:
             thread.submit(hub.ask_to_start, user, WHOLE)
-            assert reached.wait(30)
+            assert reached.wait(PATIENCE_S)
             (first,) = hub.containers()
             other.bind(("127.0.0.1", first["Ports"][0]["host_port"]))
             other.listen()
         assert hub.progress(user)[-1].get("ready")
     assert hub.container(user) != first["Id"]
+
+
+def test_a_failed_overlay_mount_is_tried_once_more(hub):
+    said = "mounting storage for container 0a1b: creating overlay mount to /s/overlay/0a1b/merged: invalid argument"
+    hub.gate.refusals += [(r"POST \S+/start", said)]
+    started(hub, WHOLE)
+    hub.gate.refusals += [(r"POST \S+/start", said)] * 2
+    assert "Podman could not run your workspace" in hub.start_fails(hub.add_user(), WHOLE)
+    assert (hub.gate.refusals, hub.new_log().count("Trying once more")) == ([], 2)
 
 
 def test_a_double_click_starts_one_container(hub):
@@ -245,6 +254,18 @@ def test_a_stop_sends_sigterm_first(hub):
     hub.stop(user)
     hub.start(user)
     assert "got-sigterm" in files_of(hub, user)
+
+
+def test_an_owners_stop_gives_ten_seconds_and_anyone_elses_sixty(hub):
+    owner, other = started(hub, CPU), started(hub, CPU)
+    hub.gate.requests.clear()
+    hub.api("DELETE", f"users/{owner}/server", token=hub.token_of(owner))
+    wait_for(lambda: hub.is_stopped(owner))
+    hub.stop(other)
+    assert [each.partition("/stop?")[2] for each in hub.gate.requests if "/stop?" in each] == [
+        "timeout=10",
+        "timeout=60",
+    ]
 
 
 def test_a_container_that_dies_frees_its_card_and_says_why(hub):
@@ -342,7 +363,7 @@ def test_a_table_that_is_lost_during_a_start_lets_no_card_be_booked_twice(hub):
     first, everything = hub.add_user(), {**WHOLE, "gpu_count": 3}
     with ThreadPoolExecutor(1) as thread, hub.gate.holding(*START_STEPS["before create"]) as reached:
         thread.submit(hub.ask_to_start, first, everything)
-        assert reached.wait(30)
+        assert reached.wait(PATIENCE_S)
         hub.table.database.path.unlink()
         second = started(hub, everything)
         starts = sum("/start" in request for request in hub.gate.requests)
@@ -522,6 +543,12 @@ def test_a_missing_image_is_explained(hub):
         == f"The image {image} is not on this machine and could not be downloaded. Please tell your admin."
     )
     assert f"podman pull {image}" in hub.new_log()
+
+
+def test_an_image_that_needs_a_login_gets_that_hint(hub):
+    address = hub.registry.address
+    assert "could not be downloaded" in hub.start_fails(hub.add_user(), {"image": f"{address}/private"})
+    assert f"`podman login --authfile ~/.config/containers/auth.json {address}`" in hub.new_log()
 
 
 def test_a_slow_pull_shows_progress_and_holds_no_card(hub):

@@ -3,11 +3,16 @@
 import json
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+import psutil
 import pytest
 
+from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
 from labpod_spawner.cli.selftest.rig import Load, run_together, work_argument
+from labpod_spawner.host.processes import read_proc
 
 from .harness import wait_for
 
@@ -19,7 +24,20 @@ class ProbeInside:
     def __init__(self, hub, user, load, *, guarded):
         # LD_PRELOAD comes before /etc/ld.so.preload, so this puts libc's own dlsym in front of the guard's.
         prefix = () if guarded else ("env", "LD_PRELOAD=libdl.so.2 libc.so.6")
+        self._container = hub.container(user)
         self.process = hub.popen(user, *prefix, "python3", PROBE, "work", work_argument(load, 1e6))
+
+    def hurry(self):
+        """As selftest does for its own, so that other tests do not keep the probes off the CPU."""
+        for process in psutil.process_iter(["cmdline"]):
+            with suppress(OSError):
+                if PROBE in (process.info["cmdline"] or ()) and self._container in read_proc(
+                    process.pid, "cgroup"
+                ):
+                    # Under cgroup v1, only the root group has any real-time budget.
+                    with suppress(FileNotFoundError):
+                        Path("/sys/fs/cgroup/cpu/cgroup.procs").write_text(str(process.pid))
+                    run_ahead_of_other_work(process.pid)
 
     def say(self, value):
         print(json.dumps(value), file=self.process.stdin, flush=True)
@@ -34,6 +52,11 @@ def tenants(shared_demo):
     for user, percent in zip(users, (20, 80), strict=True):
         shared_demo.start(user, {"gpu_mode": "shared", "compute_percent": percent})
 
+    # One of them is the pacer, and it needs the others to let go of Python's lock.
+    threads = [thread.id for thread in psutil.Process(shared_demo.pid("service")).threads()]
+    for thread in threads:
+        run_ahead_of_other_work(thread, rank=2)
+
     def run(*loads, guarded=True):
         groups = [
             [ProbeInside(shared_demo, user, load, guarded=guarded) for _ in range(load.processes)]
@@ -43,6 +66,9 @@ def tenants(shared_demo):
 
     run.users = users
     yield run
+    for thread in threads:
+        with suppress(ProcessLookupError):
+            os.sched_setscheduler(thread, os.SCHED_OTHER, os.sched_param(0))
     shared_demo.stop_everything()
 
 

@@ -69,6 +69,8 @@ def qemu_command(memory: str, kernel_arguments: str) -> list[str]:
     kernel = built_kernel()
     # Nehalem has what current NumPy needs, and none of the wide vectors that are slow to emulate.
     processor = ("-accel", "kvm", "-cpu", "host") if has_kvm() else ("-accel", "tcg", "-cpu", "Nehalem")
+    # An emulator translates code again for each address that it is loaded at, so those must not be random.
+    kernel_arguments = f"norandmaps {kernel_arguments}"
     return [
         *(PROGRAM, *processor, "-smp", "2", "-m", memory),
         *("-nodefaults", "-display", "none", "-serial", "stdio"),

@@ -16,10 +16,12 @@ from typing import Any
 
 from ...guard.files import LIBRARY, GuardFiles, create_files
 from ...guard.pacer import Pacer, Tenant
+from .priority import run_ahead_of_other_work
 
 DRIVER_PROBE = str(Path(__file__).with_name("driver_probe.py"))
 FRAMEWORK_PROBE = str(Path(__file__).with_name("framework_probe.py"))
 PROBE_TIMEOUT_S = 45
+START_IN_S = 0.3
 
 
 class ProbeFailed(Exception):
@@ -41,6 +43,9 @@ class Probe:
         )
         self._deadline = threading.Timer(timeout_s, self._process.kill)
         self._deadline.start()
+
+    def hurry(self) -> None:
+        run_ahead_of_other_work(self._process.pid)
 
     def say(self, value: object) -> None:
         print(json.dumps(value), file=self._process.stdin, flush=True)
@@ -107,6 +112,7 @@ class Shares(ExitStack):
         self.callback(self._closing.set)
 
     def _pace(self) -> None:
+        run_ahead_of_other_work(rank=2)
         while not self._closing.wait(self.pacer.tick()):
             pass
 
@@ -124,7 +130,9 @@ class Rig:
     @cached_property
     def rounds_per_ms(self) -> float:
         with self.shares(100, guarded=False) as shares:
-            return float(shares.start(0, DRIVER_PROBE, "calibrate").hear())
+            probe = shares.start(0, DRIVER_PROBE, "calibrate")
+            probe.hurry()
+            return float(probe.hear())
 
     def run(self, loads: Sequence[Load], length_s: float, *, guarded: bool = True) -> list[Done]:
         """A load of no processes is an idle neighbour."""
@@ -132,7 +140,7 @@ class Rig:
         with self.shares(*(load.percent for load in loads), guarded=guarded) as shares:
             groups = [
                 [
-                    shares.start(index, *commands[index], timeout_s=length_s + 30)
+                    shares.start(index, *commands[index], timeout_s=length_s + PROBE_TIMEOUT_S)
                     for _ in range(load.processes)
                 ]
                 for index, load in enumerate(loads)
@@ -151,7 +159,9 @@ def run_together(loads: Sequence[Load], groups: Sequence[Sequence[Probe]], lengt
     probes = [probe for group in groups for probe in group]
     for probe in probes:
         probe.hear()
-    start = time.monotonic() + 0.1
+    for probe in probes:
+        probe.hurry()
+    start = time.monotonic() + START_IN_S
     for probe in probes:
         probe.say([start, start + length_s])
     answers = [[probe.hear() for probe in group] for group in groups]

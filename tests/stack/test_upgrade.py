@@ -1,0 +1,43 @@
+"""An upgrade from the last release, with workspaces running and people waiting."""
+
+import shutil
+import signal
+
+from .. import checkout
+from .harness import PROGRAMS, QUICK, Demo, wait_for
+
+
+def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
+    installed = tmp_path / "installed"
+    installed.mkdir()
+    checkout.unpack_last_release(installed)
+    (installed / "labpod_spawner/templates").symlink_to(installed / "share/templates")
+    for library in checkout.REPO.glob("labpod_spawner/guard/*.so"):
+        shutil.copy(library, installed / "labpod_spawner/guard")
+    environment = {"PYTHONPATH": f"{installed}:{PROGRAMS / QUICK}"}
+    config = f"c.LabPodSpawner.home_root = '{tmp_path}/{{username}}'"
+    with Demo(tmp_path / "demo", config=config, environment=environment) as hub:
+        sharer, holder, waiter = hub.add_user(), hub.add_tiny_user(), hub.add_tiny_user()
+        assert "home_used_mb" not in hub.start(
+            sharer, {"gpu_mode": "shared", "gpu_memory_mb": 1024}
+        ) | hub.figures(sharer)
+        kernel = hub.kernel(sharer)
+        kernel.run_on_gpu("gpu.allocate(500)")
+        hub.start(holder, {"gpu_mode": "whole", "gpu_count": 2})
+        hub.request("GET", f"/user/{holder}/write=thesis")
+        hub.join_queue(waiter, {"gpu_mode": "whole"})
+        before = wait_for(lambda: (found := hub.workspace(sharer))["vram_used_mb"] == 700 and found)
+
+        # Now the checkout's own package is the one that is found.
+        installed.rename(tmp_path / "replaced")
+        hub.restart("hub", signal.SIGTERM)
+        assert before.items() <= hub.workspace(sharer).items()
+        assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "OUT_OF_MEMORY"
+        wait_for(lambda: hub.figures(sharer)["memory_used_mb"] and hub.figures(sharer)["home_used_mb"])
+        hub.stop(holder)
+        wait_for(lambda: hub.workspace(waiter)["state"] == "running")
+        hub.stop(waiter)
+        assert len(hub.start(holder)["devices"]) == 2
+        assert "thesis" in hub.request("GET", f"/user/{holder}/list").text
+        hub.stop_everything()
+        wait_for(hub.holds_nothing)
