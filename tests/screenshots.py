@@ -19,6 +19,8 @@ PAGES = {
     "detail": "services/labpod/workspaces/researcher",
     "saved": "services/labpod/workspaces/researcher/big-run",
     "queued": "services/labpod/workspaces/researcher/sweep",
+    "broken": "services/labpod/workspaces/researcher/broken",
+    "failed": "hub/spawn-pending/researcher/broken",
     "gpus": "services/labpod/",
     "usage": "services/labpod/usage",
 }
@@ -34,6 +36,11 @@ def fill(hub):
     hub.kernel("neighbour").run_on_gpu("gpu.allocate(30000)")
     for size_mb in (18000, 7000):
         hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb}); gpu.driver.cuMemAlloc(2**35)")
+    settings = "mkdir -p .jupyter && echo 'c.ServerApp.root_dir = 0' >.jupyter/jupyter_server_config.py"
+    hub.run(
+        user, "sh", "-c", f"{settings} && mkdir /opt/python/conda-meta && touch /opt/python/conda-meta/a.json"
+    )
+    hub.start_fails(user, {"gpu_mode": "none"}, "broken")
 
 
 def main(folder):

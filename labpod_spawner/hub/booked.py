@@ -69,6 +69,11 @@ class BookedSpawner(OptionsMixin):
         account, server = self._workspace
         return await runtime.run(lambda: runtime.venue.line().offers_for(account, server, defaults))
 
+    async def _last_message(self) -> str | None:
+        runtime: Runtime = self._runtime
+        workspace = await runtime.run(runtime.venue.table.workspace, *self._workspace)
+        return workspace.message if workspace and not workspace.waiting else None
+
     async def rename(self, old_name: str, new_name: str) -> None:
         account, _ = self._workspace
         await self._runtime.run(self._runtime.venue.table.rename_server, account, old_name, new_name)

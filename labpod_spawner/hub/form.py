@@ -51,6 +51,7 @@ def draw_form(
     submitted: Mapping[str, Any] | None,
     *,
     has_safe_mode: bool = False,
+    last_message: str | None = None,
 ) -> str:
     """Filled in with what was just `submitted`, as it was typed, or else with the `saved` request."""
     if submitted is None:
@@ -71,6 +72,7 @@ def draw_form(
         drawn_mode=DRAWN_MODE,
         min_share_mb=MIN_SHARE_MB,
         has_safe_mode=has_safe_mode,
+        last_message=last_message,
     )
 
 

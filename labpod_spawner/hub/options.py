@@ -46,6 +46,10 @@ class OptionsMixin(Spawner):
     async def _offers(self, defaults: Defaults) -> Offers:
         raise NotImplementedError
 
+    async def _last_message(self) -> str | None:
+        """Why the workspace last stopped, unless its owner stopped it."""
+        return None
+
     def _defaults(self) -> Defaults:
         raise NotImplementedError
 
@@ -91,7 +95,7 @@ class OptionsMixin(Spawner):
     async def get_options_form(self) -> str:
         """Puts the picker above a form of the hub's own."""
         form: str = await super().get_options_form()  # type: ignore[no-untyped-call]
-        if not self._has_own_form or own_fields.replaces_the_picker(form):
+        if self.options_form is OptionsMixin._draw_form or own_fields.replaces_the_picker(form):
             return form
         return f'{await self._draw_form()}<div class="mt-3">{form}</div>'
 
@@ -105,10 +109,6 @@ class OptionsMixin(Spawner):
         return own_fields.with_the_pickers_choice(options or {}, form_data)
 
     @property
-    def _has_own_form(self) -> bool:
-        return self.options_form is not OptionsMixin._draw_form
-
-    @property
     def _has_own_reader(self) -> bool:
         return bool(self.options_from_form != self._read_form)
 
@@ -119,8 +119,9 @@ class OptionsMixin(Spawner):
             names |= set(self.apply_user_options)
         if self._has_own_reader:
             names |= set(self._options_before)
-        if self._has_own_form:
-            names |= own_fields.field_names(await Spawner.get_options_form(self) or "")
+        # A subclass may have added to the form too. Drawing it takes time, so only if there is something to look up.
+        if {*self.user_options, *self._options_before} - {*names, *OPTION_NAMES}:
+            names |= own_fields.field_names(await self.get_options_form() or "")
         return {name for name in names if option_name(name) not in OPTION_NAMES and not name.startswith("_")}
 
     def _read_form(self, form_data: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
@@ -137,10 +138,12 @@ class OptionsMixin(Spawner):
         spawner, submitted = _submitted.get() or (self, None)
         try:
             offers = await spawner._offers(await spawner._defaults_for_groups())
+            # After a refusal, the Hub shows its own message above the form.
+            message = None if submitted else await spawner._last_message()
         except StartFailed as error:
             raise self._failure(error) from None
         saved = spawner.orm_spawner.user_options or {}
-        return draw_form(offers, saved, submitted, has_safe_mode=self._has_safe_mode)
+        return draw_form(offers, saved, submitted, has_safe_mode=self._has_safe_mode, last_message=message)
 
     async def _defaults_for_groups(self) -> Defaults:
         """The Hub applies `group_overrides` only at a start, and they must not stick to this spawner."""

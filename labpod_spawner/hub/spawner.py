@@ -70,7 +70,7 @@ class LabPodSpawner(BookedSpawner):
     )
     layer_quota = Setting(
         optional(traits.quota_bytes),
-        LAYER_QUOTA_MB * MB,
+        f"{LAYER_QUOTA_MB // 1024}G",
         help="What a workspace may write outside its home, as in /tmp. It applies where a rootful Podman's "
         "storage is on XFS with prjquota.",
     )

@@ -21,6 +21,11 @@ class _Absent(ChainableUndefined):
         return self
 
 
+def _headline(message: str) -> str:
+    """A message without the server's output that may follow it."""
+    return message.partition("\n")[0].removesuffix(" Its last output:")
+
+
 def _with_times(text: str) -> Markup:
     """Marks each `wording.moment`, which usage.js then shows in the browser's time zone."""
     return Markup(re.sub(wording.MOMENT, r'<time datetime="\g<0>">\g<0></time>', str(escape(text))))
@@ -39,6 +44,6 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     jinja.filters.update(
         mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
     )
-    jinja.filters.update(outline=history.outline, with_times=_with_times)
+    jinja.filters.update(outline=history.outline, with_times=_with_times, headline=_headline)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

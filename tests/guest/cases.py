@@ -2,14 +2,17 @@
 
 import shlex
 
-from ..stack.harness import CHOOSE_SERVER
+from ..stack.harness import CHOOSE_SERVER, QUICK
 from .disks import CLONE
 from .machine import eventually
 
 # An emulated processor takes a minute or two to boot JupyterLab.
-SLOW = "c.Spawner.http_timeout = 900"
-SETTINGS = f"""{CHOOSE_SERVER}
+SLOW = f"""
+c.Spawner.http_timeout = 900
 c.LabPodSpawner.data_mounts = {{"{CLONE}/tests/programs": "/opt/programs"}}
+c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
+"""
+SETTINGS = f"""{CHOOSE_SERVER}
 c.LabPod.max_memory_gb = 8
 c.LabPod.max_cpus = 2
 c.LabPodSpawner.pids_limit = 100

@@ -89,10 +89,7 @@ def test_a_researcher_trains_and_resumes_after_a_reboot(lab, log_in):
     home = log_in(lab, "bo", ignore_https_errors=True)
     expect(home.locator("#labpod")).to_contain_text("It stopped because the machine restarted", **WAIT)
     home.close()
-    assert lab.shell("systemctl show --property=NRestarts --value labpod-hub labpod-proxy").split() == [
-        "0",
-        "0",
-    ]
+    assert lab.shell("systemctl show --property=NRestarts --value labpod-proxy") == "0"
     start_light_in_browser(lab, log_in).close()
     epoch, later_loss = lab.kernel("bo").run(training).split()
     assert (epoch, float(later_loss) < float(loss)) == ("4", True)

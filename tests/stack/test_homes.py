@@ -108,6 +108,8 @@ def test_a_broken_setting_is_named_and_safe_mode_lets_its_owner_delete_it(hub, l
     expect(page.locator("body")).to_contain_text("in your home: ~/.jupyter/jupyter_server_config.py")
     expect(page.get_by_role("link", name="Start in safe mode").first).to_be_visible()
     wait_for(lambda: hub.is_stopped(user))
+    page.goto("hub/spawn")
+    expect(page.locator("#labpod-notice")).to_contain_text("Last time: Your server stopped while starting")
     page.goto(f"services/labpod/workspaces/{user}")
     page.get_by_role("link", name="Start in safe mode").click()
     wait_for_lab(page)
@@ -121,7 +123,7 @@ def test_a_broken_setting_is_named_and_safe_mode_lets_its_owner_delete_it(hub, l
     wait_for(lambda: not (home / ".jupyter/jupyter_server_config.py").exists())
     page.close()
     hub.stop(user)
-    assert hub.server(user)["user_options"] == {"size": "light"}
+    assert hub.server(user)["user_options"] == {"size": "light", "image": hub.details["image"]}
     hub.start(user)
     assert hub.python(user, "import site; print(site.ENABLE_USER_SITE)") == "True"
 

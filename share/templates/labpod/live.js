@@ -8,6 +8,13 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   let asking = null;
   const drawn = new Map();
 
+  function showLocalTimes() {
+    for (const time of document.querySelectorAll("[data-live] time")) {
+      const text = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+      if (time.textContent !== text) time.textContent = text;
+    }
+  }
+
   function swapIn(text) {
     const parts = new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]");
     // A lapsed login answers with the Hub's login page.
@@ -19,6 +26,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
       if (shown && (drawn.get(part.id) ?? shown.innerHTML) !== html) shown.innerHTML = html;
       drawn.set(part.id, html);
     }
+    showLocalTimes();
     onFresh();
   }
 
@@ -63,6 +71,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   // A browser has only six connections to a host, so a hidden tab gives its own back.
   document.addEventListener("visibilitychange", () => (document.hidden ? asking?.abort() : run()));
   window.addEventListener("pageshow", () => {
+    showLocalTimes();
     stopped = false;
     run();
   });
