@@ -52,8 +52,8 @@ class Disk:
 
 SAFE_MODE = Notice(
     "safe_mode",
-    "This is safe mode: your home's Jupyter settings and packages are left out. Mend or delete them in .jupyter "
-    "and .local, then stop and start again.",
+    "This is safe mode, without your Jupyter settings and packages. Mend them in .jupyter or .local, then stop and "
+    "start again.",
 )
 FOREIGN_HOME = Notice(
     "ownership",
@@ -62,8 +62,8 @@ FOREIGN_HOME = Notice(
 )
 INSTALLED_OUTSIDE_HOME = Notice(
     "install",
-    "Packages were installed outside your home, and will be lost when this workspace stops. To keep them, use "
-    "pip install, or an environment of your own: conda create -n NAME.",
+    "Packages that you installed outside your home will be lost when this workspace stops. Use pip install, or "
+    "conda create -n NAME.",
 )
 _MAKE_ROOM = "Delete files that you do not need. Caches in ~/.cache are often large."
 

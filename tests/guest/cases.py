@@ -2,25 +2,34 @@
 
 import shlex
 
-from ..stack.harness import CHOOSE_SERVER, QUICK
+from ..stack.harness import CHOOSE_SERVER
 from .disks import CLONE
 from .machine import eventually
 
 # An emulated processor takes a minute or two to boot JupyterLab.
-SLOW = f"""
-c.Spawner.http_timeout = 900
-c.LabPodSpawner.data_mounts = {{"{CLONE}/tests/programs": "/opt/programs"}}
-c.Spawner.environment = {{"PYTHONPATH": "/opt/programs/{QUICK}"}}
-"""
+SLOW = "c.Spawner.http_timeout = 900"
 SETTINGS = f"""{CHOOSE_SERVER}
+c.LabPodSpawner.data_mounts = {{"{CLONE}/tests/programs": "/opt/programs"}}
 c.LabPod.max_memory_gb = 8
 c.LabPod.max_cpus = 2
 c.LabPodSpawner.pids_limit = 100
 """
 
 
+def follow(guest, block, folder):
+    """Runs a page's commands. Like a person, it lets the Hub come up before it checks it. Returns their output."""
+    said = ""
+    for line in block.splitlines():
+        done = guest.attempt(line)
+        said += done.stdout + done.stderr + f"EXIT CODE {done.returncode}\n" * bool(done.returncode)
+        if "enable --now" in line:
+            guest.meet_hub(folder, said)
+    return said
+
+
 def assert_healthy(said):
-    """`doctor` has passed every check, and skipped none."""
+    """Every command has succeeded, and `doctor` has passed each of its checks."""
+    assert "EXIT CODE" not in said, said
     assert [line for line in said.splitlines() if line.startswith(("failed", "warning"))] == [], said
     for check in ("cgroups", "cdi", "image", "hub", "mode whole", "mode shared", "guard"):
         assert f"passed  {check}:" in said, said

@@ -16,7 +16,6 @@ from labpod_spawner.simulator.hostfile import read_host
 from labpod_spawner.simulator.machine import SimulatedMachine
 
 from .. import checkout, pages
-from ..stack.harness import PROGRAMS, QUICK
 from . import images
 from .images import run
 
@@ -147,9 +146,7 @@ def make_disks(system, store):
     run("chown", "-R", f"{UID}:{UID}", clone)
     print(f"Running step 2 in {root}. Its output is in install.log beside it.", flush=True)
     inside(root, f"cd {CLONE}\n{step}", ADMIN)
-    # As in the other tests. Emulated, this one import would add a minute to each start of the Hub.
-    (slow,) = root.glob("opt/labpod/lib/*/site-packages/rfc3987_syntax")
-    shutil.copy(PROGRAMS / QUICK / "rfc3987_syntax.py", slow / "__init__.py")
+    images.leave_out_slow_import(root / "opt/labpod")
     for name, flags, size in (("root", ["-d", root], "20G"), ("srv", [], "2G")):
         system.disk(name).unlink(missing_ok=True)
         run("truncate", f"--size={size}", system.disk(name))

@@ -9,7 +9,7 @@ from pathlib import Path
 from labpod_spawner.cli.demo.qemu import bootstrap
 from labpod_spawner.cli.init.command import GPU_IMAGE
 
-from ..stack.harness import PROGRAMS
+from ..stack.harness import PROGRAMS, QUICK
 
 PACKAGES = ("python=3.12", "conda", "pip", "jupyterlab", "jupyterhub-singleuser", "pytorch-cpu", "numpy")
 SETTINGS = (
@@ -43,6 +43,7 @@ def build_store(store):
         )
         shutil.copy(PROGRAMS / "stacks/start.sh", root / "usr/local/bin")
         conda_environment(root, "/opt/conda", *PACKAGES)
+        leave_out_slow_import(root / "opt/conda")
         run("chown", "-R", "1000:100", root / "opt/conda")
         run("tar", "--create", "--numeric-owner", "--file", archive, "--directory", root, ".")
         podman = (
@@ -69,6 +70,12 @@ def build_store(store):
     # Podman's database names the folders that it was made in.
     shutil.rmtree(store / "libpod")
     (store / "db.sql").unlink(missing_ok=True)
+
+
+def leave_out_slow_import(prefix):
+    """As the other tests do. Emulated, this one import would add a minute to each start of a Hub or a server."""
+    for package in prefix.glob("lib/*/site-packages/rfc3987_syntax"):
+        shutil.copy(PROGRAMS / QUICK / "rfc3987_syntax.py", package / "__init__.py")
 
 
 def conda_environment(root, prefix, *packages):

@@ -46,9 +46,7 @@ def lab(tmp_path_factory):
     with Guest(LAB, tmp_path_factory.mktemp("lab")) as guest:
         guest.podman_command = "sudo podman"
         _, write, start = pages.blocks("install.md", "A new hub")
-        guest.shell(write)
-        guest.started = guest.attempt(start)
-        guest.meet_hub(FOLDER)
+        guest.said = cases.follow(guest, f"{write}\n{start}", FOLDER)
         yield guest
 
 
@@ -62,9 +60,8 @@ def start_light_in_browser(lab, log_in):
 
 
 def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(lab):
-    assert lab.started.returncode == 0, lab.started.stdout + lab.started.stderr
-    cases.assert_healthy(lab.started.stdout)
-    assert "passed  share: 30/70" in lab.started.stdout
+    cases.assert_healthy(lab.said)
+    assert "passed  share: 30/70" in lab.said
     assert lab.shell("stat -fc %T /sys/fs/cgroup") == "cgroup2fs"
     refused = {"auth": {"username": "bo", "password": "not it"}}
     assert lab.request("POST", "/hub/api/users/bo/tokens", "none", json=refused).status_code == 403

@@ -14,8 +14,7 @@ from .machine import Guest, eventually
 def guest(tmp_path_factory):
     with Guest(ROOTLESS, tmp_path_factory.mktemp("rootless")) as guest:
         guest.podman_command = "podman"
-        guest.started = guest.attempt(*pages.blocks("install.md", "Without root"))
-        guest.meet_hub("~/labpod", guest.started.stdout)
+        guest.said = cases.follow(guest, *pages.blocks("install.md", "Without root"), "~/labpod")
         settings = shlex.quote(f"{cases.SLOW}\n{cases.SETTINGS}\nc.LabPodSpawner.home_quota = '1G'")
         guest.shell(f"echo {settings} >>~/labpod/jupyterhub_config.py && systemctl --user restart labpod-hub")
         guest.wait_for_hub()
@@ -23,9 +22,8 @@ def guest(tmp_path_factory):
 
 
 def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(guest):
-    assert guest.started.returncode == 0, guest.started.stdout + guest.started.stderr
-    cases.assert_healthy(guest.started.stdout)
-    assert "Podman 5" in guest.started.stdout
+    cases.assert_healthy(guest.said)
+    assert "Podman 5" in guest.said
     assert guest.shell("/opt/labpod/bin/python --version").startswith("Python 3.10.")
 
 
