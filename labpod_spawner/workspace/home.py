@@ -37,9 +37,9 @@ def is_foreign(home: str) -> bool:
     for path in paths:
         with suppress(OSError):
             found = os.lstat(path)
+            is_anothers = found.st_uid != os.getuid() and not os.access(path, os.W_OK)
             # The admin's mounts are not the home's, and a link's owner does not matter.
-            belongs = path == home or not (stat.S_ISLNK(found.st_mode) or _is_mounted(path))
-            if found.st_uid != os.getuid() and not os.access(path, os.W_OK) and belongs:
+            if is_anothers and (path == home or not (stat.S_ISLNK(found.st_mode) or _is_mounted(path))):
                 return True
     return False
 

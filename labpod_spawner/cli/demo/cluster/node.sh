@@ -1,8 +1,8 @@
 # node.sh FOLDER IMAGE_FILES NAME ADDRESS GATEWAY: the guest's first process, which starts containerd and the kubelet.
 set -eu
-[ -e /proc/cmdline ] || mount -t proc proc /proc
-grep -qw labpod.node /proc/cmdline || { echo "This runs only in the demo's guest." && exit 1; }
-[ -e /sys/kernel ] || mount -t sysfs sysfs /sys
+{ [ $$ = 1 ] && mount -t proc proc /proc && grep -qw labpod.node /proc/cmdline; } ||
+  { echo "This runs only in the demo's guest." && exit 1; }
+grep -q " /sys " /proc/mounts || mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /run
 mkdir -p /run/node /run/image /run/lib/modules
