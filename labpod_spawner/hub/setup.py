@@ -142,6 +142,8 @@ def _service(settings: LabPod, spawner: BookedSpawner, hub: Config) -> dict[str,
         "command": [sys.executable, "-m", spawner._service_module],
         "environment": {**inherited, published.VARIABLE: shared.to_json()},
         "oauth_no_confirm": True,
+        # After this the Hub gives up and exits. Its own 30 s is too little for a machine that is busy or just booting.
+        "timeout": 300,
         # Each login gets only the part of these that its user has.
         "oauth_client_allowed_scopes": ["servers", "admin-ui", "read:metrics"],
     }

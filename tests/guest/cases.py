@@ -22,6 +22,8 @@ def follow(guest, block, folder):
     for line in block.splitlines():
         done = guest.attempt(line)
         said += done.stdout + done.stderr + f"EXIT CODE {done.returncode}\n" * bool(done.returncode)
+        if "labpod-spawner init" in line:
+            guest.shell(f"echo '{SLOW}' | sudo tee -a {folder}/jupyterhub_config.py")
         if "enable --now" in line:
             guest.meet_hub(folder, said)
     return said

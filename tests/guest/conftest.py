@@ -2,6 +2,8 @@ import pytest
 
 from ..stack.conftest import browser, log_in  # noqa: F401 (fixtures)
 
+pytest.register_assert_rewrite("tests.guest.cases")
+
 
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -20,7 +20,7 @@ PATIENCE_S = 900
 
 
 def eventually(condition):
-    return wait_for(condition, PATIENCE_S, 2)
+    return wait_for(condition, PATIENCE_S, 3)
 
 
 class Guest(Hub):

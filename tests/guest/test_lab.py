@@ -68,7 +68,6 @@ def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(lab):
 
 
 def test_a_researcher_trains_and_resumes_after_a_reboot(lab, log_in):
-    configure(lab, cases.SLOW)
     page = start_light_in_browser(lab, log_in)
     expect(page.locator("#labpod-vram")).to_contain_text("VRAM 0 /", **WAIT)
     kernel, training = lab.kernel("bo"), (PROGRAMS / "train.py").read_text()
@@ -90,10 +89,12 @@ def test_a_researcher_trains_and_resumes_after_a_reboot(lab, log_in):
     start_light_in_browser(lab, log_in).close()
     epoch, later_loss = lab.kernel("bo").run(training).split()
     assert (epoch, float(later_loss) < float(loss)) == ("4", True)
+    lab.stop("bo")
 
 
 def test_a_kernels_websocket_stays_open_through_a_restart_of_the_hub(lab):
-    kernel = lab.kernel("bo")
+    lab.start(ADMIN)
+    kernel = lab.kernel(ADMIN)
     with kernel.connect() as channels:
         kernel.run("answer = 42", over=channels)
         configure(lab, cases.SETTINGS + MORE_SETTINGS)
@@ -105,8 +106,8 @@ def test_a_proxy_that_is_killed_comes_back_with_its_routes(lab):
     lab.shell("sudo systemctl kill --signal=KILL labpod-proxy")
     eventually(lambda: lab.shell("systemctl show --property=MainPID --value labpod-hub") not in (before, "0"))
     lab.wait_for_hub()
-    assert lab.request("GET", "/user/bo/api/status").ok
-    lab.stop("bo")
+    assert lab.request("GET", f"/user/{ADMIN}/api/status").ok
+    lab.stop(ADMIN)
 
 
 def test_limits_hold_and_are_explained(lab):
@@ -185,10 +186,10 @@ def test_a_backup_restores_on_an_empty_machine_and_an_uninstall_leaves_the_homes
     user = lab.add_user("tiny-student")
     lab.start(user, {"gpu_mode": "none", "cpus": 1})
     lab.shell(inside(lab, user, "echo mine >thesis"))
-    lab.api("PATCH", "users/bo", json={"name": "tiny-bo"})
+    lab.api("PATCH", "users/tiny-limited", json={"name": "tiny-renamed"})
     lab.api("POST", "groups/students", json={"users": [user]})
     before = hours(lab)
-    assert float(before["tiny-bo"]) > 0
+    assert float(before["tiny-renamed"]) > 0
     lab.shell(*pages.blocks("operations.md", "Backup"))
     backup = lab.shell("sudo tar -c -C /var/backups labpod", text=False)
 
@@ -212,6 +213,6 @@ def test_a_backup_restores_on_an_empty_machine_and_an_uninstall_leaves_the_homes
         assert new.shell(inside(new, user, "echo again >>thesis && cat thesis")).split() == ["mine", "again"]
         new.stop(user)
         assert new.ask_to_start(user, {"gpu_mode": "whole"}).status_code == 400
-        assert new.start("tiny-bo")["request"] == {"size": "light"}
-        assert "checkpoint.pt" in new.request("GET", "/user/tiny-bo/list").text
+        assert new.start("tiny-renamed")["request"] == {"size": "light", "memory_gb": 0.5, "cpus": 0.5}
+        assert "big" in new.request("GET", "/user/tiny-renamed/list").text
         assert ADMIN in [each["name"] for each in new.api("GET", "users") if each["admin"]]

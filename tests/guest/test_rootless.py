@@ -15,7 +15,7 @@ def guest(tmp_path_factory):
     with Guest(ROOTLESS, tmp_path_factory.mktemp("rootless")) as guest:
         guest.podman_command = "podman"
         guest.said = cases.follow(guest, *pages.blocks("install.md", "Without root"), "~/labpod")
-        settings = shlex.quote(f"{cases.SLOW}\n{cases.SETTINGS}\nc.LabPodSpawner.home_quota = '1G'")
+        settings = shlex.quote(f"{cases.SETTINGS}\nc.LabPodSpawner.home_quota = '1G'")
         guest.shell(f"echo {settings} >>~/labpod/jupyterhub_config.py && systemctl --user restart labpod-hub")
         guest.wait_for_hub()
         yield guest

@@ -91,7 +91,7 @@ def test_out_of_ram_the_workers_die_the_server_lives_and_the_limit_is_named_in_l
     assert local.endswith(
         datetime.fromisoformat(moment).astimezone(ZoneInfo("America/New_York")).strftime("%H:%M")
     )
-    expect(page.get_by_role("progressbar", name="RAM")).to_have_attribute("aria-valuemax", "1024")
+    expect(page.get_by_role("meter", name="RAM")).to_have_attribute("aria-valuemax", "1024")
 
 
 def test_admins_see_everyones_ram_cpu_and_disk(hub):
