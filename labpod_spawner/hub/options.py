@@ -26,7 +26,7 @@ from .settings import LabPod
 # spawner and the user's input to that drawing, and lasts only for the one HTTP request.
 _submitted: ContextVar[tuple["OptionsMixin", dict[str, Any]] | None] = ContextVar("submitted", default=None)
 # In a request that posts the form: the names of the options that the hub's own `options_from_form` gave.
-_from_own_reader: ContextVar[frozenset[str] | None] = ContextVar("from_own_reader", default=None)
+_from_own_reader: ContextVar[set[str] | None] = ContextVar("from_own_reader", default=None)
 
 CLEAN_UP_WITHIN_S = 60
 _UNHEARD = logging.Logger("unheard", logging.CRITICAL)
@@ -99,14 +99,21 @@ class OptionsMixin(Spawner):
             return form
         return f'{await self._draw_form()}<div class="mt-3">{form}</div>'
 
-    async def run_options_from_form(self, form_data: Mapping[str, Sequence[Any]]) -> Any:
-        options = await maybe_future(super().run_options_from_form(form_data))  # type: ignore[no-untyped-call]
+    def run_options_from_form(self, form_data: Mapping[str, Sequence[Any]]) -> Any:
+        """It is no coroutine: the Hub would run that as a task, whose context variables the request cannot see."""
+        names: set[str] = set()
+        _from_own_reader.set(names)
+        options = super().run_options_from_form(form_data)  # type: ignore[no-untyped-call]
         if not self._has_own_reader:
-            _from_own_reader.set(frozenset())
             return options
         _submitted.set((self, options_from_fields(form_data)))
-        _from_own_reader.set(frozenset(options or ()))
-        return own_fields.with_the_pickers_choice(options or {}, form_data)
+
+        async def with_ours() -> dict[str, Any]:
+            theirs = await maybe_future(options) or {}
+            names.update(theirs)
+            return own_fields.with_the_pickers_choice(theirs, form_data)
+
+        return with_ours()
 
     @property
     def _has_own_reader(self) -> bool:

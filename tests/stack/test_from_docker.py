@@ -21,6 +21,14 @@ def own_hook(spawner):
     spawner.environment["OWN"] = " ".join(spawner.user_options.get(name, "-") for name in ("course", "project"))
     spawner.extra_host_config = {{"shm_size": "8g"}}
 c.Spawner.pre_spawn_hook = own_hook
+async def own_reader(form):
+    return {{"course_id": form["course"][0].upper()}}
+class WithReader(c.JupyterHub.spawner_class):
+    def __init__(self, **given):
+        super().__init__(**given)
+        if self.user and self.user.name == "tiny-reader":
+            self.options_from_form = own_reader
+c.JupyterHub.spawner_class = WithReader
 """
 
 
@@ -102,6 +110,26 @@ def test_a_hubs_own_field_is_beside_the_picker_and_reaches_its_hook_at_every_sta
     hub.stop(user)
     assert hub.start(user, {"project": "thesis"})["gpu_mode"] == "whole"
     assert hub.run(user, "sh", "-c", "echo $OWN") == "ml-101 thesis"
+
+    # The form says all that there is to say, so a field that is left empty is empty.
+    hub.stop(user)
+    page.goto("hub/spawn")
+    page.click(START)
+    page.wait_for_url("**/user/**")
+    assert hub.run(user, "sh", "-c", "echo $OWN") == "- -"
+
+
+def test_a_hubs_own_reader_of_the_form_keeps_the_picker(hub, log_in):
+    user = hub.add_user("tiny-reader")
+    page = log_in(hub, user)
+    page.click("#start")
+    page.check("#labpod-size-heavy")
+    page.get_by_label("Course").fill("ml-101")
+    page.click(START)
+    page.wait_for_url("**/user/**")
+    hub.stop(user)
+    assert hub.start(user)["gpu_mode"] == "whole"
+    assert hub.server(user)["user_options"]["course_id"] == "ML-101"
 
 
 def test_a_root_image_starts_with_its_arguments_and_a_kernel_reaches_the_hub_past_a_proxy(hub, tmp_path):

@@ -86,8 +86,8 @@ def test_the_server_runs_on_the_images_packages_and_kernels_on_the_users(hub):
 
 def test_pip_takes_a_destination_and_an_install_outside_the_home_is_warned_of(hub):
     user = hub.add_tiny_user()
+    package = wheel(home_with(hub, user, {}), "small", "1", "")
     home = home_with(hub, user, {})
-    package = wheel(home, "small", "1", "")
     hub.start(user)
     hub.run(user, *AS_ITS_OWNER, "pip", "install", "--no-index", "--target", "libs", package)
     hub.run(user, *AS_ITS_OWNER, "python", "-m", "pip", "install", "--no-index", "--prefix=tree", package)
