@@ -17,6 +17,13 @@ def copy_to(folder):
         shutil.copy(REPO / name, folder / name)
 
 
-def unpack_last_release(folder):
+def last_release(parent):
+    """Unpacks it, and returns the folder to put on PYTHONPATH."""
+    folder = parent / "last-release"
+    folder.mkdir()
     archive = subprocess.check_output([*GIT, "archive", LAST_RELEASE, "labpod_spawner", "share"])
     subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
+    (folder / "labpod_spawner/templates").symlink_to(folder / "share/templates")
+    for library in REPO.glob("labpod_spawner/guard/*.so"):
+        shutil.copy(library, folder / "labpod_spawner/guard")
+    return folder

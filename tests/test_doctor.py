@@ -1,5 +1,6 @@
 """The checks that need no Podman. tests/stack/test_doctor.py has the rest."""
 
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 
 from labpod_spawner.cli.doctor import machine
 from labpod_spawner.cli.doctor.config import Unusable, check_proxy, check_settings, load
+from labpod_spawner.cli.doctor.storage import check_mounts
 from labpod_spawner.core.capacity import fit
 from labpod_spawner.core.grant import Grant
 from labpod_spawner.host.podman import Engine, PodmanRefused
@@ -112,3 +114,19 @@ def test_a_runtime_that_refuses_hybrid_cgroups_comes_with_its_fix():
     assert "Please tell your admin" in str(failure)
     assert said in failure.detail
     assert 'runtime = "runc"' in failure.detail
+
+
+@pytest.mark.parametrize(
+    ("awaited", "warned"), [("/srv/labpod", True), ('/srv/labpod "/dev/shm/a b"', False)]
+)
+def test_a_unit_that_does_not_wait_for_the_homes_disk_is_warned_of(tmp_path, monkeypatch, awaited, warned):
+    (tmp_path / "systemctl").write_text(
+        f"#!/bin/sh\necho WorkingDirectory=/srv/labpod\necho 'RequiresMountsFor={awaited}'"
+    )
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    found = list(check_mounts([Path("/dev/shm/homes"), Path("/")], Path("/srv/labpod/jupyterhub_config.py")))
+    assert [each.detail for each in found] == [
+        "labpod-hub.service does not wait for /dev/shm, which holds /dev/shm/homes."
+    ] * warned

@@ -1,11 +1,15 @@
 import os
+import re
+import shlex
 
 import pytest
 
 from labpod_spawner.cli.doctor.config import check_settings, load
 from labpod_spawner.cli.init import command
 from labpod_spawner.cli.main import main
+from labpod_spawner.host import cdi
 
+from . import pages
 from .hosts import host
 
 
@@ -59,3 +63,19 @@ def test_the_first_admin_is_whoever_ran_sudo(init, tmp_path, monkeypatch):
     monkeypatch.setenv("SUDO_USER", "nobody")
     assert "log in as nobody with that account's password" in init()[1]
     assert load(tmp_path / "jupyterhub_config.py").hub.authenticator_class.__name__ == "PAMAuthenticator"
+
+
+def test_the_units_are_copied_and_wait_for_the_disks_of_the_hub_and_the_homes(init, tmp_path):
+    _, said = init("--admin", "nobody", "--home-root", "/srv/all homes")
+    assert (f"cp {tmp_path}/labpod-*.service /etc/systemd/system/" in said, " link " in said) == (True, False)
+    (awaited,) = re.findall(r"^RequiresMountsFor=(.*)", (tmp_path / "labpod-hub.service").read_text(), re.M)
+    assert {str(tmp_path), "/srv/all homes", "/var/lib/containers/storage"} < set(shlex.split(awaited))
+    assert load(tmp_path / "jupyterhub_config.py").spawner.home_root == "/srv/all homes"
+    assert (tmp_path / "proxy.env").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_unit_and_the_install_page_give_the_cdi_command_that_doctor_does(init, tmp_path):
+    init("--admin", "nobody")
+    command = cdi.generate_command()
+    assert command.removeprefix("sudo ") in (tmp_path / "labpod-cdi.service").read_text()
+    assert command in pages.blocks("install.md", "Without root")[0]

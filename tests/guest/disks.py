@@ -67,6 +67,7 @@ ROOTLESS = System("rootless", "trixie", f"/dev/vdb /home/{ADMIN}/.local/share/co
 def inside(root, script, user="root"):
     """In namespaces of its own, so that its mounts and its processes end with it."""
     shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/outside.crt")
+    shutil.copy("/etc/resolv.conf", root / "etc")
     environment = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
     environment |= dict.fromkeys(("PIP_CERT", "NODE_EXTRA_CA_CERTS"), "/etc/outside.crt")
     environment |= {
@@ -146,6 +147,7 @@ def make_disks(system, store):
     run("chown", "-R", f"{UID}:{UID}", clone)
     print(f"Running step 2 in {root}. Its output is in install.log beside it.", flush=True)
     inside(root, f"cd {CLONE}\n{step}", ADMIN)
+    (root / "etc/resolv.conf").write_text("")
     images.leave_out_slow_import(root / "opt/labpod")
     for name, flags, size in (("root", ["-d", root], "20G"), ("srv", [], "2G")):
         system.disk(name).unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from ..stack.harness import Hub, wait_for
 from .disks import ADMIN, KEY, PASSWORD
 
 PATIENCE_S = 900
+SLOW_BOOT = f"systemd.default_timeout_start_sec={PATIENCE_S} systemd.default_device_timeout_sec={PATIENCE_S}"
 
 
 def eventually(condition):
@@ -34,7 +35,7 @@ class Guest(Hub):
         self.passwords = {}
         ports = f"hostfwd=tcp:127.0.0.1:{self._ssh_port}-:22,hostfwd=tcp:127.0.0.1:{https_port}-:8000"
         command = [
-            *qemu_command("8G", "root=/dev/vda rw"),
+            *qemu_command("8G", f"root=/dev/vda rw {SLOW_BOOT}"),
             *("-nic", f"user,restrict=on,model=virtio-net-pci,{ports}"),
             *("-monitor", "unix:monitor,server,nowait", "-device", "virtio-rng-pci"),
         ]

@@ -17,6 +17,7 @@ from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.cli.demo.supervised import Supervised
 from labpod_spawner.cli.init.certificate import self_signed
 
+from .. import checkout
 from .harness import BIN, PROGRAMS, QUICK, QUICKER, PlainHub, doctor, statuses, wait_for
 from .test_browser import START, wait_for_lab
 
@@ -106,6 +107,21 @@ def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
         assert [each["state"] for each in status["gpus"]] == ["shared", "free"]
         assert [(each["user"], each["state"]) for each in status["workspaces"]] == [("student", "running")]
     assert "8 Light users fit at once" in command("doctor", "--fit", "8", "light")
+
+
+def test_a_hub_that_the_last_releases_init_wrote_still_starts(machine, tmp_path):
+    folder = tmp_path / "hub"
+    environment = {**os.environ, **machine.environment, "PYTHONPATH": str(checkout.last_release(tmp_path))}
+    init = [BIN / "labpod-spawner", "init", "--dir", folder, "--login", "password"]
+    subprocess.run(init, env=environment, cwd=tmp_path, check=True)
+    assert not (folder / "labpod-proxy.service").exists()
+    config = (folder / "jupyterhub_config.py").read_text() + machine.settings
+    hub = PlainHub(folder, config, machine.podman, machine.environment, scheme="https")
+    hub.command = shlex.split(re.search("ExecStart=(.*)", (folder / "labpod-hub.service").read_text())[1])
+    hub.certificate = str(folder / "hub.crt")
+    with hub:
+        wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)
+        assert hub.start(hub.add_user(), {"size": "light"})["state"] == "running"
 
 
 def test_the_example_joins_a_hub_that_keeps_all_of_its_own(machine, tmp_path, log_in):

@@ -1,6 +1,5 @@
 """An upgrade from the last release, with workspaces running and people waiting."""
 
-import shutil
 import signal
 
 from .. import checkout
@@ -8,12 +7,7 @@ from .harness import PROGRAMS, QUICK, Demo, wait_for
 
 
 def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
-    installed = tmp_path / "installed"
-    installed.mkdir()
-    checkout.unpack_last_release(installed)
-    (installed / "labpod_spawner/templates").symlink_to(installed / "share/templates")
-    for library in checkout.REPO.glob("labpod_spawner/guard/*.so"):
-        shutil.copy(library, installed / "labpod_spawner/guard")
+    installed = checkout.last_release(tmp_path)
     environment = {"PYTHONPATH": f"{installed}:{PROGRAMS / QUICK}"}
     config = f"c.LabPodSpawner.home_root = '{tmp_path}/{{username}}'"
     with Demo(tmp_path / "demo", config=config, environment=environment) as hub:

@@ -101,7 +101,7 @@ def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
             yield from trials.run(with_gpus=not inventory.fault)
             yield check_selinux(trials.container_label)
             yield from check_storage(machine, settings.spawner._plain_launch())
-            yield from check_mounts(machine, settings.path)
+            yield from check_mounts([machine.home_places.root, Path(engine.storage_dir)], settings.path)
     except (CommandError, StartFailed) as error:
         fix = error.detail if isinstance(error, StartFailed) else str(error)
         yield Finding("table", "failed", "The containers could not all be tried.", fix)

@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...core.wording import gb
@@ -31,7 +31,7 @@ def check_storage(machine: Machine, launch: Launch) -> Iterator[Finding]:
         yield Finding("quota", "failed", "c.LabPodSpawner.layer_quota cannot be applied.", fix)
 
 
-def check_mounts(machine: Machine, config: Path) -> Iterator[Finding]:
+def check_mounts(folders: Sequence[Path], config: Path) -> Iterator[Finding]:
     """A Hub that starts before the homes' disk is mounted would give people empty homes."""
     if not shutil.which("systemctl") or os.geteuid() != 0:
         return
@@ -42,7 +42,7 @@ def check_mounts(machine: Machine, config: Path) -> Iterator[Finding]:
         return
     # systemd also waits for every mount above those that it is given.
     awaited = [Path(path) for path in shlex.split(unit.get("RequiresMountsFor", ""))]
-    for folder in (machine.home_places.root, Path(machine.engine.storage_dir)):
+    for folder in folders:
         mount = next(each for each in (folder, *folder.parents) if os.path.ismount(each))
         if not any(path.is_relative_to(mount) for path in awaited):
             yield Finding(
