@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core.paths import for_user
 from ..store.records import Holding
 from ..workspace import report
 from ..workspace.home import SCRATCH
-from .homes import Home, for_user, volume_name
+from .homes import Home, volume_name
 from .images import Image
 from .labels import labels_for
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import StartFailed
+from ..core.paths import USERNAME, fixed_part, for_user
 from ..store.records import Workspace
 
 # Below this are root and the system's own accounts.
 FIRST_PERSONAL_UID = 1000
-USERNAME = "{username}"
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,6 @@ class HomePlaces:
 
 def volume_name(home: str) -> str:
     return f"labpod-home-{home}"
-
-
-def for_user(path: str, home: str) -> str:
-    """Fills in {username} with the home's name, which is safe in a path and never passes to another user."""
-    return path.replace(USERNAME, home)
-
-
-def fixed_part(path: Path | str) -> Path:
-    """Returns the folder above any {username} in the path."""
-    return next(each for each in (Path(path), *Path(path).parents) if USERNAME not in str(each))
 
 
 def prepare_home(

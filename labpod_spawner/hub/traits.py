@@ -12,8 +12,8 @@ from traitlets import TraitError, TraitType
 from traitlets.config import Config, Configurable
 
 from ..core import typed
+from ..core.paths import USERNAME, fixed_part
 from ..core.wording import listed, quoted, suggestion
-from ..host.homes import USERNAME, fixed_part
 from .docker_settings import INSTEAD
 
 T = TypeVar("T")

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import StartFailed
+from ..core.paths import USERNAME, for_user
 from ..guard.files import create_files
 from ..host import quotas
 from ..host.container import Launch, Site
-from ..host.homes import USERNAME, HomePlaces, for_user, prepare_home, volume_name
+from ..host.homes import HomePlaces, prepare_home, volume_name
 from ..host.images import Image, unused_variables
 from ..host.timezone import local_zone
 from ..store.records import Holding
