@@ -1,10 +1,16 @@
 """The pure rules behind the share, the watchdog and the history."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from labpod_spawner.cli.selftest.checks import Checks
+from labpod_spawner.cli.selftest.command import _outcome
+from labpod_spawner.cli.selftest.rig import Done
 from labpod_spawner.core.history import STEP_S, History
+from labpod_spawner.core.inventory import Inventory
 from labpod_spawner.core.shares import Demand, Shares
 from labpod_spawner.core.watchdog import Usage, Watchdog
 
@@ -68,3 +74,13 @@ def test_history_keeps_peaks_and_leaves_gaps_unknown():
     for now_s, used_mb in ((0, 10), (1, 30), (2, 20), (STEP_S, None), (3 * STEP_S, 50), (3 * STEP_S, 80)):
         history.add(now_s, used_mb, 100)
     assert (history.peaks_mb, history.jumped_to_full) == ((30, None, None, 80), False)
+
+
+@pytest.mark.parametrize(
+    ("parts", "late_part", "status"),
+    [((0.3, 0.7), 0.5, "passed"), ((0.5, 0.5), 0.01, "failed"), ((0.5, 0.5), 0.2, "skipped")],
+)
+def test_selftest_does_not_take_a_busy_machine_for_a_missed_share(parts, late_part, status):
+    rig = SimpleNamespace(card="", late_part=late_part, run=lambda *_: [Done(part, 0) for part in parts])
+    checks = dict(Checks(rig, SimpleNamespace(inventory=lambda _: Inventory()), []).all())
+    assert _outcome(checks["share: 30/70, long kernels against short"])[0] == status

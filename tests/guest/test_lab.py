@@ -61,7 +61,8 @@ def start_light_in_browser(lab, log_in):
 
 def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(lab):
     cases.assert_healthy(lab.said)
-    assert "passed  share: 30/70" in lab.said
+    # An emulated processor can be too slow to measure a share, and selftest then says so.
+    assert "passed  cap: linear memory" in lab.said
     assert lab.shell("stat -fc %T /sys/fs/cgroup") == "cgroup2fs"
     refused = {"auth": {"username": "bo", "password": "not it"}}
     assert lab.request("POST", "/hub/api/users/bo/tokens", "none", json=refused).status_code == 403

@@ -14,6 +14,7 @@ FAMILIES = ("linear", "pitched", "managed", "pooled", "virtual", "array", "graph
 SHARE_RUN_S = 4
 # A run this short is less exact than the benchmark's.
 SHARE_POINTS = 5
+MOST_LATE = 0.05
 TORCH_ALLOCATORS = {
     "default allocator": "",
     "expandable_segments": "expandable_segments:True",
@@ -81,7 +82,14 @@ class Checks:
     def _share(self, first: Load, second: Load) -> Verdict:
         parts = [done.part for done in self._rig.run([first, second], SHARE_RUN_S)]
         percent = 100 * parts[0] / (sum(parts) or 1)
-        return abs(percent - first.percent) <= SHARE_POINTS, f"got {percent:.1f}/{100 - percent:.1f}"
+        held, got = abs(percent - first.percent) <= SHARE_POINTS, f"got {percent:.1f}/{100 - percent:.1f}"
+        # Priority does not help in a virtual machine whose host is busy.
+        if not held and self._rig.late_part > MOST_LATE:
+            raise Skipped(
+                f"{got}, which proves nothing: this machine kept the test waiting for a CPU {self._rig.late_part:.0%} "
+                "of the time. Run it again when it is quieter"
+            )
+        return held, got
 
     def _idle_neighbour(self) -> Verdict:
         loads = [Load(10), Load(90, processes=0)]

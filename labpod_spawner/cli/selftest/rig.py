@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from ...guard.files import LIBRARY, GuardFiles, create_files
-from ...guard.pacer import Pacer, Tenant
+from ...guard.pacer import CONTENDED_TICK_S, Pacer, Tenant
 from .priority import run_ahead_of_other_work
 
 DRIVER_PROBE = str(Path(__file__).with_name("driver_probe.py"))
 FRAMEWORK_PROBE = str(Path(__file__).with_name("framework_probe.py"))
 PROBE_TIMEOUT_S = 45
 START_IN_S = 0.3
+PUNCTUAL_S = 0.002
 
 
 class ProbeFailed(Exception):
@@ -98,6 +99,8 @@ class Shares(ExitStack):
         root = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.folders = [root / str(index) for index in range(len(percents))]
         self.environments = [{"CUDA_VISIBLE_DEVICES": card} for _ in percents]
+        # For how long the machine kept the pacer from a contended card.
+        self.late_s = 0.0
         if not guarded:
             return
         self.pacer, tenants = Pacer(), []
@@ -113,8 +116,11 @@ class Shares(ExitStack):
 
     def _pace(self) -> None:
         run_ahead_of_other_work(rank=2)
-        while not self._closing.wait(self.pacer.tick()):
-            pass
+        while not self._closing.is_set():
+            began = time.monotonic()
+            self._closing.wait(wait_s := self.pacer.tick())
+            if wait_s == CONTENDED_TICK_S:
+                self.late_s += max(0, time.monotonic() - began - wait_s - PUNCTUAL_S)
 
     def start(self, index: int, *arguments: str, timeout_s: float = PROBE_TIMEOUT_S, **more: str) -> Probe:
         return self.enter_context(Probe(arguments, {**self.environments[index], **more}, timeout_s))
@@ -123,6 +129,8 @@ class Shares(ExitStack):
 class Rig:
     def __init__(self, card: str, cap_mb: int) -> None:
         self.card, self.cap_mb = card, cap_mb
+        # The part of the last run for which the pacer was late.
+        self.late_part = 0.0
 
     def shares(self, *percents: int, guarded: bool = True) -> Shares:
         return Shares(self.card, percents, self.cap_mb, guarded=guarded)
@@ -145,7 +153,9 @@ class Rig:
                 ]
                 for index, load in enumerate(loads)
             ]
-            return run_together(loads, groups, length_s)
+            done = run_together(loads, groups, length_s)
+            self.late_part = shares.late_s / length_s
+            return done
 
 
 def work_argument(load: Load, rounds_per_ms: float) -> str:
