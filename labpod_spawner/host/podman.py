@@ -13,6 +13,7 @@ from podman import PodmanClient
 from podman.domain.containers import Container as ClientContainer
 from podman.errors import APIError, ImageNotFound, NotFound
 from urllib3.exceptions import HTTPError
+from urllib3.util import Retry
 
 from ..core.errors import StartFailed
 from ..core.typed import version_numbers
@@ -81,6 +82,10 @@ class Podman:
     def __init__(self, url: str) -> None:
         self.url = url
         self._client = PodmanClient(base_url=url, timeout=CALL_TIMEOUT_S, max_pool_size=64)
+        # Under systemd, Podman closes a connection that has been idle for 10 s, perhaps just as we use it again.
+        # Every start and stop begins with a GET, and goes on over the connection that this has proved.
+        adapter: Any = self._client.api.get_adapter("http://")
+        adapter.max_retries = Retry(total=1, allowed_methods=["GET"])
 
     @contextmanager
     def _asking(self) -> Iterator[None]:

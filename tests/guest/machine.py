@@ -104,6 +104,12 @@ class Guest(Hub):
     def password_of(self, user):
         return self.passwords.get(user == ADMIN, PASSWORD)
 
+    def add_user(self, name=None):
+        """A hub that uses the machine's accounts takes no other name."""
+        if not self.passwords:
+            self.shell(f"sudo useradd {name}")
+        return super().add_user(name)
+
     def meet_hub(self, folder, init_said=""):
         """Trusts the certificate that `init` made, and logs in as the admin."""
         self.passwords = dict(zip((True, False), re.findall(r"the password (\w+)", init_said), strict=False))

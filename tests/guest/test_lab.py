@@ -187,6 +187,7 @@ def test_a_backup_restores_on_an_empty_machine_and_an_uninstall_leaves_the_homes
     user = lab.add_user("tiny-student")
     lab.start(user, {"gpu_mode": "none", "cpus": 1})
     lab.shell(inside(lab, user, "echo mine >thesis"))
+    lab.shell("sudo usermod --login tiny-renamed tiny-limited")
     lab.api("PATCH", "users/tiny-limited", json={"name": "tiny-renamed"})
     lab.api("POST", "groups/students", json={"users": [user]})
     before = hours(lab)
@@ -206,6 +207,7 @@ def test_a_backup_restores_on_an_empty_machine_and_an_uninstall_leaves_the_homes
     with Guest(LAB, tmp_path) as new:
         new.podman_command = lab.podman_command
         new.shell("sudo tar -x -C /var/backups", input=backup, text=False)
+        new.shell(f"sudo useradd {user} && sudo useradd tiny-renamed")
         new.shell(*pages.blocks("operations.md", "Restore"))
         new.meet_hub(FOLDER)
         assert hours(new) == before

@@ -26,7 +26,7 @@ def _error(message):
 
 
 class Gate:
-    """`refusals` are pairs of a request and an error that Podman cannot be made to give at will, each used once."""
+    """`refusals` are pairs of a request and an error that Podman cannot be made to give at will, or None to hang up."""
 
     def __init__(self, path, podman_url):
         self.url, self._target = f"unix://{path}", podman_url.removeprefix("unix://")
@@ -65,7 +65,9 @@ class Gate:
                     self._hold = None
                     pending.append(hold) if hold.after else hold.wait()
                 if self.refusals and re.match(self.refusals[0][0].encode(), data):
-                    client.sendall(_error(self.refusals.pop(0)[1]))
+                    if (message := self.refusals.pop(0)[1]) is None:
+                        break
+                    client.sendall(_error(message))
                 else:
                     podman.sendall(data)
             podman.shutdown(socket.SHUT_RDWR)

@@ -188,6 +188,12 @@ def test_a_failed_overlay_mount_is_tried_once_more(hub):
     assert (hub.gate.refusals, hub.new_log().count("Trying once more")) == ([], 2)
 
 
+def test_a_connection_that_podman_closes_as_it_is_used_fails_no_start(hub):
+    hub.gate.refusals += [(r"GET \S+/exists", None)]
+    started(hub, WHOLE)
+    assert hub.gate.refusals == []
+
+
 def test_a_double_click_starts_one_container(hub):
     user = hub.add_user("slow-double")
     with ThreadPoolExecutor(2) as threads:
