@@ -19,6 +19,7 @@ INSPECT_EVERY_S = 0.5
 MOST_SLOWDOWN = 40
 LONG_BOOT_S = 10
 UNREACHABLE_AFTER_S = 3
+LAST_OUTPUT_WITHIN_S = 2
 
 
 class Cancelled(LabPodError):
@@ -62,6 +63,10 @@ class Boot:
                     raise self.ended(container.exit_code if container else None)
 
     def ended(self, exit_code: int | None) -> StartFailed:
+        # On a busy machine, Podman can know of the exit before the last output is in the log.
+        deadline = time.monotonic() + LAST_OUTPUT_WITHIN_S
+        while not self.machine.podman.last_output(self.container_id) and time.monotonic() < deadline:
+            time.sleep(INSPECT_EVERY_S)
         return self._failed(failures.stopped_while_starting(exit_code), exit_code)
 
     def _check_how_it_listens(self, placed: Placed) -> None:

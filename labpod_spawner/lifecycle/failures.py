@@ -145,8 +145,12 @@ def _image_failed(launch: Launch, image: Image, ending: Ending) -> StartFailed |
     if ending.report:
         return lacking(f"has no {server}", install) if f"labpod: {server} is not" in ending.output else None
     not_run = re.search(r"exec pid1\W+(.*)", ending.output)
-    if re.search(r"python3\W.*(No such file|not found)", ending.output) or (not_run and not image.entrypoint):
-        return lacking(f"has no {server}, nor python3", install)
+    # With no entrypoint, python3 is the first program. Its init's one line of complaint can get lost.
+    first_failed = not_run or (ending.exit_code == 1 and not ending.output)
+    if re.search(r"python3\W.*(No such file|not found)", ending.output) or (
+        first_failed and not image.entrypoint
+    ):
+        return lacking("has no " + " and no ".join(dict.fromkeys([server, "python3"])), install)
     if not image.entrypoint or ending.exit_code == SIGKILL_EXIT:
         return None
     said = _without(_secrets(launch.environment), ending.output)[-MAX_OUTPUT_CHARS:]
