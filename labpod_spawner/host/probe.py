@@ -44,13 +44,10 @@ def server_answers(port: int, prefix: str, first_pid: int, inner_port: int) -> b
     return answers(port, prefix, arrived=arrived)
 
 
-def listens(first_pid: int, inner_port: int) -> bool:
-    return any(state == _LISTENING for _, state in _sockets(first_pid, inner_port))
-
-
-def listens_unheard(first_pid: int, inner_port: int) -> bool:
-    """Whether a container listens on the port and no connection has lately got that far."""
-    return {state for _, state in _sockets(first_pid, inner_port)} == {_LISTENING}
+def listens_and_is_unheard(first_pid: int, inner_port: int) -> tuple[bool, bool]:
+    """Whether a container listens on the port, and whether it does so with no connection lately that far."""
+    states = {state for _, state in _sockets(first_pid, inner_port)}
+    return _LISTENING in states, states == {_LISTENING}
 
 
 def listens_only_on_loopback(first_pid: int, inner_port: int) -> bool:

@@ -43,6 +43,6 @@ def with_the_pickers_choice(theirs: Mapping[str, Any], form_data: Mapping[str, A
     changed = {name: value for name, value in theirs.items() if name not in (*passed_through, "_xsrf")}
     ours = chosen_options(pickers)
     if not _CHOOSES_GPU.isdisjoint(changed):
-        ours = {name: value for name, value in ours.items() if name not in GPU_KEYS or name in theirs}
-        ours = {name: value for name, value in ours.items() if name not in _CHOOSES_GPU}
+        overruled = _CHOOSES_GPU | (set(GPU_KEYS) - theirs.keys())
+        ours = {name: value for name, value in ours.items() if name not in overruled}
     return {**ours, **changed}

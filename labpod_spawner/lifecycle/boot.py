@@ -49,14 +49,14 @@ class Boot:
                 raise self._failed(f"did not answer within {self.launch.boot_timeout_s:g} s")
             if now - inspected_at > INSPECT_EVERY_S * (slower if exists(placed.pid) else 1):
                 inspected_at = now
-                if not probe.listens(placed.pid, inner_port):
+                listens, is_unheard = probe.listens_and_is_unheard(placed.pid, inner_port)
+                if not listens:
                     closed_at = now
-                if not probe.listens_unheard(placed.pid, inner_port):
+                if not is_unheard:
                     heard_at = now
                 if now - closed_at > UNREACHABLE_AFTER_S * slower:
                     self._check_how_it_listens(placed)
                 if now - heard_at > UNREACHABLE_AFTER_S * slower:
-                    self._check_how_it_listens(placed)
                     raise failures.unreachable(placed.port)
                 container = self.machine.podman.inspect(self.container_id)
                 if not (container and container.running):

@@ -12,9 +12,8 @@ from ...host.container import Launch
 from ...host.quotas import why_no_quota
 from ...lifecycle.disks import check_disks
 from ...lifecycle.machine import Machine
+from ..init.texts import HUB_UNIT
 from .finding import Finding, remark
-
-HUB_UNIT = "labpod-hub.service"
 
 
 def check_storage(machine: Machine, launch: Launch) -> Iterator[Finding]:
