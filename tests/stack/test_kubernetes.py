@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import pytest
@@ -13,12 +14,14 @@ from playwright.sync_api import expect
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 
-from . import cases
+from . import cases, harness
 from .cases import whole
-from .cluster import KUBERNETES, WITH_KUBELET
-from .harness import BIN, wait_for
+from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
+from .harness import BIN
 from .test_browser import START, choose, wait_for_lab
 
+# The node may be emulated. And after an outage, the scheduler and the kubelet each back off for up to a minute.
+wait_for = partial(harness.wait_for, timeout_s=ClusterDemo.patience_s)
 COMMAND = WITH_KUBELET
 CONFIG = """
 c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
@@ -148,7 +151,7 @@ def test_restarts_and_a_lost_table_lose_nothing_and_a_deleted_pod_frees_its_card
     wait_for(lambda: hub.request("GET", "/user/gated/tiny/write=here").text == "here")
     assert hub.workspace("gated", "tiny")["state"] == "running"
     hub.kube("DELETE", hub.pod_path(other, "tiny"))
-    wait_for(lambda: hub.server(waiter, "tiny")["ready"], hub.patience_s)
+    wait_for(lambda: hub.server(waiter, "tiny")["ready"])
     assert hub.workspace(other, "tiny")["message"] == "Its pod was deleted outside the Hub."
     command = [BIN / "labpod-spawner", "status", "--json", "--state-dir", hub.folder / "labpod-state"]
     status = json.loads(subprocess.check_output(command, env={"KUBECONFIG": hub.details["kubeconfig"]}))
