@@ -17,8 +17,8 @@ from pathlib import Path
 from jupyterhub.utils import random_port
 from podman import PodmanClient
 
-from labpod_spawner.host.container import bind
-from labpod_spawner.host.probe import answers
+from labpod_spawner.engines.podman.probe import answers
+from labpod_spawner.engines.podman.spec import bind
 from tests.stack.gate import Gate
 from tests.stack.harness import PROGRAMS, TINY_SERVER, Demo, PlainHub
 

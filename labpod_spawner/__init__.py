@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .engines.kube.spawner import LabPodKubeSpawner as LabPodKubeSpawner
+    from .engines.podman.spawner import LabPodSpawner
     from .hub.settings import LabPod
     from .hub.setup import use_labpod
-    from .hub.spawner import LabPodSpawner
-    from .kube.spawner import LabPodKubeSpawner as LabPodKubeSpawner
 
 __all__ = ["LabPod", "LabPodSpawner", "use_labpod"]
 
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> Any:
     if name == "LabPodKubeSpawner":  # Not in __all__, so that `import *` works without the extra.
         if find_spec("kubespawner") is None:
             raise ImportError("The kubernetes engine needs KubeSpawner. Install labpod-spawner[kubernetes].")
-        return import_module(".kube.spawner", __name__).LabPodKubeSpawner
+        return import_module(".engines.kube.spawner", __name__).LabPodKubeSpawner
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(".hub.setup", __name__), name)

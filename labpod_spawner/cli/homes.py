@@ -7,8 +7,8 @@ from ..core import typed
 from ..core.errors import Refused
 from ..core.resources import HomeUse
 from ..core.wording import gb, quoted
-from ..lifecycle.disks import measured
-from ..lifecycle.machine import Machine
+from ..engines.podman.disks import measured
+from ..engines.podman.engine import PodmanEngine
 from . import flags
 from .errors import CommandError
 from .status import printable, published_in
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..service.__main__ import machine_of
+    from ..engines.podman.__main__ import machine_of
 
     published = published_in(options.state_dir)
     if published.cluster:
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _model(machine: Machine, home: HomeUse) -> dict[str, object]:
+def _model(machine: PodmanEngine, home: HomeUse) -> dict[str, object]:
     folder = machine.home_places.folder(home.name, home.user)
     return {
         "home": home.name,
@@ -65,7 +65,7 @@ def _model(machine: Machine, home: HomeUse) -> dict[str, object]:
     }
 
 
-def _give(machine: Machine, home: str, user: str) -> str:
+def _give(machine: PodmanEngine, home: str, user: str) -> str:
     if machine.host_users and not machine.home_root:
         raise CommandError(
             "With c.LabPodSpawner.host_users and no home_root, each home is its Unix account's."

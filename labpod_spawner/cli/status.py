@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..core.board import CardView, card_views, in_line
+from ..core.overview import CardView, card_views, in_line
 from ..core.status import WorkspaceStatus
 from ..core.wording import duration, mb
-from ..hub.published import FILE, Published
-from ..lifecycle.desk import Desk
+from ..hub.service_settings import FILE, ServiceSettings
 from ..service.models import gpu_models, workspace_model
+from ..service.workspaces import WorkspaceService
 from . import flags
 from .errors import CommandError
 
@@ -22,12 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def published_in(state_dir: Path) -> Published:
+def published_in(state_dir: Path) -> ServiceSettings:
     if not (state_dir / FILE).exists():
         raise CommandError(
             f"No hub has run with {state_dir}. Run this in the Hub's folder, or give --state-dir."
         )
-    return Published.from_json((state_dir / FILE).read_text())
+    return ServiceSettings.from_json((state_dir / FILE).read_text())
 
 
 def printable(line: str) -> str:
@@ -38,13 +38,13 @@ def printable(line: str) -> str:
 def run(options: argparse.Namespace) -> int:
     published = published_in(options.state_dir)
     if published.cluster:
-        from ..kube.__main__ import cluster_of
+        from ..engines.kube.__main__ import cluster_of
 
-        desk = Desk(cluster_of(published))
+        desk = WorkspaceService(cluster_of(published))
     else:
-        from ..service.__main__ import machine_of
+        from ..engines.podman.__main__ import machine_of
 
-        desk = Desk(machine_of(published))
+        desk = WorkspaceService(machine_of(published))
     pool, workspaces = desk.pool(), desk.workspaces()
     cards = card_views(pool, workspaces, desk.drained())
     if options.json:
@@ -70,10 +70,10 @@ def _lines(cards: list[CardView], workspaces: list[WorkspaceStatus]) -> Iterator
         card, state = view.card, view.out_of_service or view.state
         where = f"{card.node}, {card.index}" if card.node else card.index
         yield f"{where}  {card.name}  {state}  {_mb(card.used_mb)} of {_mb(card.memory_mb)}"
-        for tenant in view.tenants:
-            idle_s = tenant.workspace.idle_s or 0
+        for each in view.grants:
+            idle_s = each.workspace.idle_s or 0
             idle = f"  idle for {duration(idle_s)}" if idle_s >= 60 else ""
-            yield f"     {_name(tenant.workspace):24} uses {_mb(tenant.used_mb)} of {_mb(tenant.granted_mb)}{idle}"
+            yield f"     {_name(each.workspace):24} uses {_mb(each.used_mb)} of {_mb(each.granted_mb)}{idle}"
         for process in view.outside:
             yield f"     outside the Hub: PID {process.pid} uses {_mb(process.used_mb)}  {process.name}"
         if view.free_slices:

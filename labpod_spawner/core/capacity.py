@@ -13,7 +13,7 @@ from .errors import Busy, Refused
 from .grant import Defaults
 from .inventory import Inventory
 from .policy import Policy
-from .pool import Held, Pool, part_of
+from .pool import Pool, UserGrant, part_of
 from .request import MODES, Request, Size
 
 MOST_PEOPLE = 1000
@@ -23,7 +23,7 @@ SMALLEST_USEFUL_SHARE_MB = 1024
 
 @dataclass(frozen=True)
 class Fit:
-    held: tuple[Held, ...]
+    held: tuple[UserGrant, ...]
 
     @property
     def count(self) -> int:
@@ -39,13 +39,13 @@ class Fit:
 
 
 def fit(size: Size, inventory: Inventory, policy: Policy, defaults: Defaults, most: int = MOST_PEOPLE) -> Fit:
-    idle, held = Pool(inventory, policy).idle().inventory, list[Held]()
+    idle, held = Pool(inventory, policy).idle().inventory, list[UserGrant]()
     while len(held) < most:
         try:
             picked, limits = admit(Request(size=size), Pool.of(idle, policy, held, "next"), defaults)
         except (Busy, Refused):
             break
-        held.append(Held("earlier", picked.grant, limits))
+        held.append(UserGrant("earlier", picked.grant, limits))
     return Fit(tuple(held))
 
 

@@ -51,7 +51,7 @@ class Card:
     split_profiles: tuple[str, ...] = ()
     # In a cluster: where it is, and how many shares it takes. With 0 it is granted only whole.
     node: str = ""
-    most_tenants: int | None = None
+    max_shares: int | None = None
     # Also there: the RAM that its node has for each card, and for a node's slices, how many cards they are on.
     host_memory_mb: int | None = None
     stands_for: int = 1

@@ -49,7 +49,7 @@ def _grouped_once(
 
 
 @dataclass(frozen=True)
-class Held:
+class UserGrant:
     """What one workspace holds. With `in_line`, it is only kept for one that waits."""
 
     user: str
@@ -74,13 +74,13 @@ class Pool:
         self._answers: dict[object, Any] = {}
         self._rooms: dict[str, tuple[int, int, int]] = {}
         self.cards = [card for card in inventory.cards if not (policy.exclude_gpus and policy.excludes(card))]
-        self._tenants: dict[str, list[Grant]] = defaultdict(list)
+        self._grants: dict[str, list[Grant]] = defaultdict(list)
         for grant in held:
             for uuid in grant.cards:
-                self._tenants[uuid].append(grant)
+                self._grants[uuid].append(grant)
 
     @classmethod
-    def of(cls, inventory: Inventory, policy: Policy, held: Sequence[Held], user: str | None) -> "Pool":
+    def of(cls, inventory: Inventory, policy: Policy, held: Sequence[UserGrant], user: str | None) -> "Pool":
         mine = [each for each in held if each.user == user]
         pool = cls(inventory, policy, [each.grant for each in held], [each.grant for each in mine])
         pool.all_limits, pool.my_limits = [each.limits for each in held], [each.limits for each in mine]
@@ -97,8 +97,8 @@ class Pool:
     def is_earmarked(self, card: Card) -> bool:
         return card.uuid in self._earmarked
 
-    def tenant_count(self, card: Card) -> int:
-        return len(self._tenants[card.uuid])
+    def grant_count(self, card: Card) -> int:
+        return len(self._grants[card.uuid])
 
     def mine(self, mode: Mode) -> list[Grant]:
         return [grant for grant in self._mine if grant.mode == mode]
@@ -164,7 +164,7 @@ class Pool:
         return [
             card
             for card in self.whole_cards(model)
-            if card.most_tenants != 0 and card.usable_mb >= MIN_SHARE_MB
+            if card.max_shares != 0 and card.usable_mb >= MIN_SHARE_MB
         ]
 
     @_once_for_each_model
@@ -189,7 +189,7 @@ class Pool:
     def is_free(self, card: Card) -> bool:
         return (
             card.healthy
-            and not self._tenants.get(card.uuid)
+            and not self._grants.get(card.uuid)
             and not (card.processes and computes_outside(card))
         )
 
@@ -202,18 +202,18 @@ class Pool:
         """Shareable cards, in groups whose first card can speak for the others."""
         groups: dict[object, list[Card]] = {}
         for card in self.shareable_cards(model):
-            kind: object = card.name, card.usable_mb, card.most_tenants, card.healthy
-            if card.processes or self._tenants.get(card.uuid):
+            kind: object = card.name, card.usable_mb, card.max_shares, card.healthy
+            if card.processes or self._grants.get(card.uuid):
                 kind = kind, self.is_shared(card), *self._room_on(card)
             groups.setdefault(kind, []).append(card)
         return list(groups.values())
 
     def is_shared(self, card: Card) -> bool:
-        return any(grant.mode == "shared" for grant in self._tenants[card.uuid])
+        return any(grant.mode == "shared" for grant in self._grants[card.uuid])
 
     def slice_is_free(self, card: Card, piece: Slice) -> bool:
         # A grant from before the card entered MIG mode holds all of it.
-        taken = any(grant.mode != "mig" or piece.uuid in grant.devices for grant in self._tenants[card.uuid])
+        taken = any(grant.mode != "mig" or piece.uuid in grant.devices for grant in self._grants[card.uuid])
         barred = self.policy.excludes(card) or self.policy.excludes(piece)
         return card.healthy and not taken and not barred and not computes_outside(piece)
 
@@ -226,7 +226,7 @@ class Pool:
         if (room := self._rooms.get(card.uuid)) is None:
             room_mb = card.usable_mb - self.granted_mb(card)
             percent, places = self.card_percent, self.places_left(card)
-            for grant in self._tenants[card.uuid]:
+            for grant in self._grants[card.uuid]:
                 percent -= grant.compute_percent or 0
                 places *= grant.mode == "shared"
             for process in outside_processes(card):
@@ -236,19 +236,19 @@ class Pool:
         return room
 
     def places_left(self, card: Card) -> int:
-        if card.most_tenants is None:
+        if card.max_shares is None:
             return self.card_percent
-        return card.most_tenants - self.tenant_count(card) - len(outside_processes(card))
+        return card.max_shares - self.grant_count(card) - len(outside_processes(card))
 
     def granted_mb(self, card: Card) -> int:
-        return sum((grant.vram_limit_mb or 0) // len(grant.cards) for grant in self._tenants[card.uuid])
+        return sum((grant.vram_limit_mb or 0) // len(grant.cards) for grant in self._grants[card.uuid])
 
     def state(self, card: Card) -> CardState:
-        tenants = self._tenants[card.uuid]
+        grants = self._grants[card.uuid]
         if not card.healthy:
             return "unavailable"
-        if tenants and tenants[0].mode != "none":
-            return tenants[0].mode
+        if grants and grants[0].mode != "none":
+            return grants[0].mode
         if self.policy.excludes(card):
             return "excluded"
         if card.mig:

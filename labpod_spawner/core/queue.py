@@ -14,7 +14,7 @@ from .grant import Defaults, Grant, Limits
 from .inventory import Card, Inventory
 from .picker import pick
 from .policy import Policy
-from .pool import Held, Pool, by_model, computes_outside
+from .pool import Pool, UserGrant, by_model, computes_outside
 from .request import Request
 
 
@@ -25,7 +25,7 @@ class Waiter:
     user: str
     request: Request
     policy: Policy
-    instead_of: Held | None = None
+    instead_of: UserGrant | None = None
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Turn:
     """
 
     obstacle: Busy | Refused | None
-    kept: Held | None = None
+    kept: UserGrant | None = None
     could_use: frozenset[str] = frozenset()
 
 
 def plan(
-    waiters: Iterable[Waiter], inventory: Inventory, held: Sequence[Held], defaults: Defaults
+    waiters: Iterable[Waiter], inventory: Inventory, held: Sequence[UserGrant], defaults: Defaults
 ) -> Iterator[Turn]:
     taken = list(held)
     for waiter in waiters:
@@ -64,7 +64,7 @@ def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
             except Refused as refusal:
                 return Turn(refusal)
         return Turn(busy)
-    return Turn(None, Held(waiter.user, picked.grant, limits, in_line=True))
+    return Turn(None, UserGrant(waiter.user, picked.grant, limits, in_line=True))
 
 
 def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
@@ -73,7 +73,7 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
     grant, model = needed.grant, pool.find_model(request.gpu_model)
     with suppress(Busy):  # If the devices are there, it is RAM that it waits for, and anyone's would do.
         everything = frozenset(device.uuid for _, device in pool.inventory.devices())
-        return Turn(busy, Held(waiter.user, pick(request, pool).grant, limits, in_line=True), everything)
+        return Turn(busy, UserGrant(waiter.user, pick(request, pool).grant, limits, in_line=True), everything)
     any_card = frozenset(card.uuid for card in pool.whole_cards(model) if card.healthy)
     if grant.mode == "mig":  # A slice goes to one workspace, so the first in line gets the next that is free.
         light = request.size == "light"
@@ -91,7 +91,7 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
         return Turn(busy)
 
     def distance(card: Card) -> tuple[bool, int, int]:
-        return computes_outside(card), pool.tenant_count(card), card.index
+        return computes_outside(card), pool.grant_count(card), card.index
 
     nearest = min(
         (
@@ -101,10 +101,12 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
         key=lambda cards: (
             -len(cards),
             sum(map(computes_outside, cards)),
-            sum(map(pool.tenant_count, cards)),
+            sum(map(pool.grant_count, cards)),
         ),
     )
     uuids = tuple(card.uuid for card in nearest)
     # These count towards their cap, so that nobody keeps more cards from the others than they may hold.
     owner = waiter.user if grant.mode == "whole" else ""
-    return Turn(busy, Held(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True), any_card)
+    return Turn(
+        busy, UserGrant(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True), any_card
+    )

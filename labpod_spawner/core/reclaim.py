@@ -11,7 +11,7 @@ Reason = Literal["idle", "lease", "unopened"]
 
 
 @dataclass(frozen=True)
-class Tenure:
+class GrantTimes:
     """`unopened` marks a start from the queue that its owner has not yet touched."""
 
     idle_s: float
@@ -38,13 +38,13 @@ class Deadline:
         return f"It was stopped because {cause}. Your files are kept."
 
 
-def deadlines(policy: Policy, tenure: Tenure, warned: Sequence[Deadline], now_s: float) -> list[Deadline]:
+def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now_s: float) -> list[Deadline]:
     """Those near enough to warn of, earliest first. However late a warning comes, it runs for its full time."""
     known = {deadline.reason: deadline for deadline in warned}
-    clocks: dict[Reason, tuple[float | None, float]] = {"lease": (policy.max_lease, tenure.leased_s)}
-    if tenure.someone_waits or not policy.idle_only_when_waiting:
-        clocks["idle"] = policy.idle_gpu_timeout, tenure.idle_s
-    if tenure.someone_waits and tenure.unopened and tenure.idle_s >= policy.unopened_timeout:
+    clocks: dict[Reason, tuple[float | None, float]] = {"lease": (policy.max_lease, times.leased_s)}
+    if times.someone_waits or not policy.idle_only_when_waiting:
+        clocks["idle"] = policy.idle_gpu_timeout, times.idle_s
+    if times.someone_waits and times.unopened and times.idle_s >= policy.unopened_timeout:
         return [Deadline("unopened", now_s)]
     found = []
     for reason, (limit_s, gone_s) in clocks.items():

@@ -69,7 +69,7 @@ def ready_notice(left_s: float) -> Notice:
 
 
 @dataclass(frozen=True)
-class Place:
+class QueuePlace:
     """In the queue. The first is 1."""
 
     position: int
@@ -92,7 +92,7 @@ class WorkspaceStatus:
     message: str | None = None
     waiting: bool = False
     activity: Activity = Activity()
-    place: Place | None = None
+    place: QueuePlace | None = None
     notices: tuple[Notice, ...] = ()
     idle_s: float | None = field(default=None, compare=False)
     resources: ResourceUse = field(default_factory=ResourceUse)

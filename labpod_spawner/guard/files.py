@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..host.container import GUARD_PATH, MB
+from ..engines.podman.spec import GUARD_PATH, MB
 
 FORMAT = 1
 SLOTS = 256

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..host.container import MB
+from ..engines.podman.spec import MB
 from .files import GuardFiles, Ledger
 
 

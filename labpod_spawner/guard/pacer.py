@@ -21,7 +21,7 @@ SILENCE_NS = 30 * MS
 
 
 @dataclass
-class Tenant:
+class PacedShare:
     """A shared workspace. Only the pacer's thread touches the fields after `percent`."""
 
     name: str
@@ -84,45 +84,45 @@ class _Card:
 
 class Pacer:
     def __init__(self) -> None:
-        self._tenants: dict[str, list[Tenant]] = {}
+        self._shares: dict[str, list[PacedShare]] = {}
         self._cards: dict[str, _Card] = {}
 
-    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
+    def set_shares(self, shares: Iterable[PacedShare]) -> None:
         """Any thread may call this."""
-        by_card: dict[str, list[Tenant]] = {}
-        for tenant in tenants:
-            by_card.setdefault(tenant.card, []).append(tenant)
-        self._tenants = by_card
+        by_card: dict[str, list[PacedShare]] = {}
+        for share in shares:
+            by_card.setdefault(share.card, []).append(share)
+        self._shares = by_card
 
     def tick(self) -> float:
         """Returns the seconds until the next one."""
         wait_s = QUIET_TICK_S
-        for uuid, tenants in self._tenants.items():
-            if len(tenants) == 1:
-                tenants[0].leave_alone()
+        for uuid, shares in self._shares.items():
+            if len(shares) == 1:
+                shares[0].leave_alone()
                 continue
             card = self._cards.get(uuid) or self._cards.setdefault(uuid, _Card())
-            _step(card, tenants)
+            _step(card, shares)
             wait_s = min(wait_s, card.wait_s)
         return wait_s
 
 
-def _step(card: _Card, tenants: list[Tenant]) -> None:
+def _step(card: _Card, shares: list[PacedShare]) -> None:
     now_ns = time.monotonic_ns()
     step_ns = min(now_ns - card.stepped_ns, LONGEST_STEP_NS)
     if step_ns <= card.wait_s * 1e9:
         return
     card.stepped_ns = now_ns
     # Where nobody works, all that is left is to let debts fade and to renew the leases.
-    if card.wait_s == QUIET_TICK_S and all(tenant.still_rests() for tenant in tenants):
+    if card.wait_s == QUIET_TICK_S and all(share.still_rests() for share in shares):
         card.rested_ns += step_ns
         if card.rested_ns < REST_STEP_NS:
             return
         step_ns = card.rested_ns
     card.rested_ns = 0
-    demands = {tenant.name: tenant.demand(now_ns, step_ns) for tenant in tenants}
+    demands = {share.name: share.demand(now_ns, step_ns) for share in shares}
     held = card.shares.step(demands, step_ns / 1e9)
-    for tenant in tenants:
-        tenant.tell(now_ns, held=tenant.name in held)
-    active = sum(now_ns - tenant.active_ns < CONTENDED_FOR_NS for tenant in tenants)
+    for share in shares:
+        share.tell(now_ns, held=share.name in held)
+    active = sum(now_ns - share.active_ns < CONTENDED_FOR_NS for share in shares)
     card.wait_s = CONTENDED_TICK_S if active > 1 else QUIET_TICK_S

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, TypeVar
 
 from ..core.errors import StartFailed
-from ..lifecycle.venue import Venue
+from ..scheduling.allocator import Allocator
 from ..store.database import BUSY_TIMEOUT_S, TableError
-from ..store.records import Account, Holding
+from ..store.records import Account, GrantRecord
 from .settings import LabPod
 
 RETRY_AFTER_S = 2
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 class Runtime:
     _by_state_dir: ClassVar[dict[str, "Runtime"]] = {}
 
-    def __init__(self, venue: Venue) -> None:
-        self.venue = venue
+    def __init__(self, allocator: Allocator) -> None:
+        self.allocator = allocator
         # A start holds its thread until the server answers, so no form or poll may queue behind one.
         self._threads = ThreadPoolExecutor(512, "labpod")
         self._in_order = ThreadPoolExecutor(1, "labpod-accounts")
@@ -44,7 +44,7 @@ class Runtime:
             # Giving up could hand a deleted user's home to the next user of that name.
             while threading.main_thread().is_alive():
                 try:
-                    return self.venue.table.rename_user(account, new_name)
+                    return self.allocator.table.rename_user(account, new_name)
                 except StartFailed as error:
                     log.error(
                         "Cannot record yet that %r was renamed or deleted. %s", account.name, error.detail
@@ -66,6 +66,6 @@ class Runtime:
     async def remove_strays(self) -> None:
         """Whatever runs with no grant, unless the service sees to that."""
 
-    async def release_forgotten(self, holding: Holding) -> None:
+    async def release_forgotten(self, record: GrantRecord) -> None:
         """The Hub has no server for this grant."""
         raise NotImplementedError

@@ -15,18 +15,19 @@ from traitlets.config.loader import LazyConfigValue
 
 from ..core import typed
 from ..core.wording import quoted
-from . import accounts, published
-from .booked import BookedSpawner
+from ..engines.podman.spawner import LabPodSpawner
+from . import accounts
+from . import service_settings as published
+from .base import BaseSpawner
 from .compat import mend_the_hub
-from .keeper import Keeper
 from .links import ACCESS_SCOPE, SERVICE_NAME
+from .reconciler import HubReconciler
 from .runtime import Runtime
 from .settings import LabPod
-from .spawner import LabPodSpawner
 from .templates import TEMPLATES
 from .traits import check_names
 
-S = TypeVar("S", bound=BookedSpawner)
+S = TypeVar("S", bound=BaseSpawner)
 
 # To start a waiter, stop an idle workspace, and tell the Hub which are busy.
 SERVICE_ROLE = {
@@ -68,19 +69,19 @@ def use_labpod(c: Config, engine: str = "podman") -> None:
         _join_log(hub.log)
         spawner = _complete(config, spawner_class)
         update_config(config)
-        Keeper(hub, lambda: Runtime.of(spawner)).start()
+        HubReconciler(hub, lambda: Runtime.of(spawner)).start()
 
     if "update_config" not in vars(hub):
         hub.update_config = complete_then_update  # type: ignore[method-assign]
 
 
-def _spawner_class(engine: str) -> type[BookedSpawner]:
+def _spawner_class(engine: str) -> type[BaseSpawner]:
     try:
         if typed.one_of(engine, ("podman", "kubernetes")) == "podman":
             return LabPodSpawner
     except ValueError as allowed:
         raise TraitError(f"use_labpod's engine cannot be {quoted(engine)}. It must be {allowed}.") from None
-    found: type[BookedSpawner] = import_module("labpod_spawner").LabPodKubeSpawner
+    found: type[BaseSpawner] = import_module("labpod_spawner").LabPodKubeSpawner
     return found
 
 
@@ -98,7 +99,7 @@ def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
     return LabPod(config=config), cast(S, spawner_class._for_settings(config))
 
 
-def _complete(config: Config, spawner_class: type[BookedSpawner]) -> BookedSpawner:
+def _complete(config: Config, spawner_class: type[BaseSpawner]) -> BaseSpawner:
     settings, spawner = checked(config, spawner_class)
     for remark in spawner._settings_without_effect():
         log.warning("%s", remark)
@@ -122,8 +123,8 @@ def _value(section: Config, name: str, empty: Any) -> Any:
     return value.get_value(empty) if isinstance(value, LazyConfigValue) else value
 
 
-def _service(settings: LabPod, spawner: BookedSpawner, hub: Config) -> dict[str, Any]:
-    shared = published.Published(
+def _service(settings: LabPod, spawner: BaseSpawner, hub: Config) -> dict[str, Any]:
+    shared = published.ServiceSettings(
         policy=settings.policy(),
         defaults=spawner._defaults(),
         notice_webhook=settings.notice_webhook,

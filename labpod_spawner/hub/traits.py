@@ -14,7 +14,7 @@ from traitlets.config import Config, Configurable
 from ..core import typed
 from ..core.paths import USERNAME, fixed_part
 from ..core.wording import listed, quoted, suggestion
-from .docker_settings import INSTEAD
+from ..engines.podman.docker_settings import INSTEAD
 
 T = TypeVar("T")
 MIN_MEMORY_BYTES = 64 * 2**20

@@ -11,10 +11,10 @@ from tornado.web import Application, RequestHandler
 
 from ..core.status import Observer
 from ..hub.links import service_url
-from ..hub.published import Published
+from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
 from . import api, pages, reports
-from .pulse import Pulse
+from .change_feed import ChangeFeed
 
 NAMES = r"([^/]+)(?:/([^/]*))?"
 WORKSPACE = "workspaces/" + NAMES
@@ -35,7 +35,7 @@ class LoginCallback(HubOAuthCallbackHandler):
             self.redirect(auth.get_next_url(state) or auth.base_url)
 
 
-def make_app(observer: Observer, published: Published, base_url: str) -> Application:
+def make_app(observer: Observer, published: ServiceSettings, base_url: str) -> Application:
     prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
     hub_templates = FileSystemLoader(os.path.join(DATA_FILES_PATH, "templates"))
     loaders = [
@@ -69,7 +69,7 @@ def make_app(observer: Observer, published: Published, base_url: str) -> Applica
         xsrf_cookies=True,
         log_function=_log_request,
         observer=observer,
-        pulse=Pulse(observer),
+        pulse=ChangeFeed(observer),
         base_url=base_url,
         jinja=environment(loaders),
         template_vars=published.template_vars,

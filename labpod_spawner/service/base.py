@@ -18,8 +18,8 @@ from ..core.errors import Refused, StartFailed
 from ..core.pool import Pool
 from ..core.request import parse_request
 from ..core.status import Observer, WorkspaceStatus
+from .change_feed import Subscriber
 from .hub_api import HubApi
-from .pulse import Follower
 
 T = TypeVar("T")
 EVENT_STREAM = "text/event-stream"
@@ -38,7 +38,7 @@ class Problem(HTTPError):
 
 
 class Handler(HubOAuthenticated, RequestHandler):
-    _follower: Follower | None = None
+    _subscriber: Subscriber | None = None
 
     @property
     def observer(self) -> Observer:
@@ -118,35 +118,35 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     async def stream(self, draw: Callable[[], Awaitable[object]]) -> None:
         """Sends what `draw` gives, as JSON, and again whenever what it last read has changed."""
-        follower = self._follower = Follower()
+        subscriber = self._subscriber = Subscriber()
         ends_at, drawn = time.monotonic() + STREAM_FOR_S, await draw()
         self.set_header("Content-Type", EVENT_STREAM)
         self.set_header("X-Accel-Buffering", "no")
         # Once the stream has begun an error has no way out. The next request gets it.
-        with self.settings["pulse"].following(follower), suppress(StreamClosedError, Problem):
+        with self.settings["pulse"].following(subscriber), suppress(StreamClosedError, Problem):
             while True:
                 self.write(f"data: {json.dumps(drawn)}\n\n")
                 await self.flush()
-                await follower.wait(REDRAW_EVERY_S)
-                if self._follower is None or time.monotonic() > ends_at:
+                await subscriber.wait(REDRAW_EVERY_S)
+                if self._subscriber is None or time.monotonic() > ends_at:
                     return
                 drawn = await draw()
 
     def on_connection_close(self) -> None:
-        follower, self._follower = self._follower, None
-        if follower:
-            follower.woken.set()
+        subscriber, self._subscriber = self._subscriber, None
+        if subscriber:
+            subscriber.woken.set()
 
     def follow_the_machine(self) -> None:
-        if self._follower:
-            self._follower.user = self._follower.workspaces = None
+        if self._subscriber:
+            self._subscriber.user = self._subscriber.workspaces = None
 
     async def workspaces_of(self, user: str | None) -> list[WorkspaceStatus]:
         """With None, everyone's. A stream follows them from now on."""
-        if follower := self._follower:
-            if follower.user == user and follower.workspaces is not None:
-                return follower.workspaces
-            follower.user, follower.workspaces = user, None
+        if subscriber := self._subscriber:
+            if subscriber.user == user and subscriber.workspaces is not None:
+                return subscriber.workspaces
+            subscriber.user, subscriber.workspaces = user, None
         return await self.observe(self.observer.workspaces, None if user is None else [user])
 
     def may_read(self, user: str, server: str) -> bool:

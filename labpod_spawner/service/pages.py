@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlencode
 from jinja2 import Template
 
 from ..core.admission import admit
-from ..core.board import card_views, in_line
 from ..core.errors import Busy, Refused
 from ..core.offers import free_instead
+from ..core.overview import card_views, in_line
 from ..core.request import Request
 from ..core.status import WorkspaceStatus
 from ..hub.links import detail_url, safe_start_url, service_url, workspace_path

@@ -13,15 +13,15 @@ from urllib.parse import urlsplit
 from jupyterhub.services.auth import HubOAuth
 
 from ..core.errors import StartFailed
-from ..host.kit import replace_file
-from ..hub.published import FILE, Published
-from ..lifecycle.desk import Desk
-from ..lifecycle.dispatcher import Dispatcher
-from ..lifecycle.reclaimer import RECLAIM_EVERY_S, Reclaimer
-from ..lifecycle.venue import Venue
+from ..engines.podman.kit import replace_file
+from ..hub.service_settings import FILE, ServiceSettings
+from ..scheduling.allocator import Allocator
+from ..scheduling.dispatcher import Dispatcher
+from ..scheduling.reclaimer import RECLAIM_EVERY_S, Reclaimer
 from .app import make_app
-from .courier import Courier
+from .command_runner import HubCommandRunner
 from .hub_api import HubApi
+from .workspaces import WorkspaceService
 
 DISPATCH_EVERY_S = 0.4
 # How long a revoked token, or a right that was taken away, may still work.
@@ -34,26 +34,26 @@ Loop = tuple[Callable[[], None], float]
 log = logging.getLogger("labpod_spawner.service")
 
 
-def run(venue: Venue, published: Published, loops: Iterable[Loop]) -> None:
+def run(allocator: Allocator, published: ServiceSettings, loops: Iterable[Loop]) -> None:
     logging.basicConfig(format="[%(levelname)1.1s %(asctime)s labpod] %(message)s", level=logging.INFO)
     logging.getLogger("alembic").setLevel(logging.WARNING)
     # Over plain HTTP, JupyterHub's login code warns of this on every request of every open page.
     logging.getLogger("tornado.application").addFilter(lambda record: "Skipping XSRF" not in str(record.msg))
     # Each change is a transaction, so there is nothing to tidy when the Hub says stop.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(_serve(venue, published, loops))
+    asyncio.run(_serve(allocator, published, loops))
 
 
-async def _serve(venue: Venue, published: Published, loops: Iterable[Loop]) -> None:
+async def _serve(allocator: Allocator, published: ServiceSettings, loops: Iterable[Loop]) -> None:
     hub_pid = os.getppid()
-    _save_for_commands(venue, published)
+    _save_for_commands(allocator, published)
     auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
-    app = make_app(Desk(venue), published, os.environ["JUPYTERHUB_BASE_URL"])
+    app = make_app(WorkspaceService(allocator), published, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     hub = HubApi(auth.api_url, auth.api_token)
-    courier = Courier(hub, published.notice_webhook, venue.table.tickets.give_up)
-    dispatcher, reclaimer = Dispatcher(venue), Reclaimer(venue)
+    courier = HubCommandRunner(hub, published.notice_webhook, allocator.table.tickets.give_up)
+    dispatcher, reclaimer = Dispatcher(allocator), Reclaimer(allocator)
     # Each has its own thread, so that a hung engine or driver stops only the work that needs it.
     for loop in (
         (lambda: courier.send(dispatcher.look()), DISPATCH_EVERY_S),
@@ -84,11 +84,11 @@ def _repeat(step: Callable[[], None], every_s: float) -> None:
             time.sleep(every_s)
 
 
-def _save_for_commands(venue: Venue, published: Published) -> None:
+def _save_for_commands(allocator: Allocator, published: ServiceSettings) -> None:
     try:
-        venue.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        allocator.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         replace_file(
-            venue.state_dir / FILE,
+            allocator.state_dir / FILE,
             replace(published, notice_webhook=None, prometheus_url=None).to_json().encode(),
         )
     except OSError as error:

@@ -58,7 +58,7 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class Placed:
+class ContainerLocation:
     """Where a grant's container runs. `ready_uptime_s` is the machine's uptime when its server answered."""
 
     container_id: str
@@ -69,7 +69,7 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Holding:
+class GrantRecord:
     """One workspace's hold on a grant. `from_queue` marks a start from the queue until its owner uses it."""
 
     id: str
@@ -77,7 +77,7 @@ class Holding:
     state: GrantState
     grant: Grant
     limits: Limits
-    placed: Placed | None = None
+    location: ContainerLocation | None = None
     from_queue: bool = False
     leased_at: float = field(default_factory=time.time)
     active_at: float | None = None

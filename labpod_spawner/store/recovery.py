@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, insert, or_, select
 
-from .records import Holding
+from .records import GrantRecord
 from .rows import insert_grant, insert_workspace
 from .schema import grants, owners, workspaces
 
@@ -44,11 +44,11 @@ def load_owners(connection: Connection, path: Path) -> None:
         connection.execute(insert(owners), rows)
 
 
-def restore_grant(connection: Connection, holding: Holding) -> bool:
+def restore_grant(connection: Connection, record: GrantRecord) -> bool:
     """False if the table knows this grant already, or the workspace holds another."""
-    if connection.scalar(select(grants.c.id).where(grants.c.id == holding.id)):
+    if connection.scalar(select(grants.c.id).where(grants.c.id == record.id)):
         return False
-    workspace, account = holding.workspace, holding.workspace.account
+    workspace, account = record.workspace, record.workspace.account
     owner_id = connection.scalar(select(owners.c.id).where(owners.c.home == workspace.home))
     if owner_id is None:
         clash = select(owners.c.id).where(
@@ -67,6 +67,6 @@ def restore_grant(connection: Connection, holding: Holding) -> bool:
         select(grants.c.id).where(grants.c.workspace_id == workspace_id, grants.c.released_at.is_(None))
     ):
         return False
-    insert_grant(connection, workspace_id, holding)
+    insert_grant(connection, workspace_id, record)
     log.warning("The table did not have %r's grant. It is rebuilt from its container.", account.name)
     return True

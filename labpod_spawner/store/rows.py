@@ -9,13 +9,13 @@ from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, upd
 from ..core.frozen import from_json
 from ..core.grant import Grant, Limits
 from .owners import find_owner
-from .records import Account, Holding, Placed, Workspace
+from .records import Account, ContainerLocation, GrantRecord, Workspace
 from .schema import grants, owners, workspaces
 
 WORKSPACES = select(workspaces, owners.c.account, owners.c.name, owners.c.home, owners.c.groups).join_from(
     workspaces, owners
 )
-_HOLDINGS = WORKSPACES.join(grants).add_columns(
+_RECORDS = WORKSPACES.join(grants).add_columns(
     grants.c.id.label("grant_id"),
     grants.c.state,
     grants.c.granted,
@@ -43,20 +43,20 @@ def as_workspace(row: Row[Any]) -> Workspace:
     return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting)
 
 
-def read_holdings(connection: Connection, *where: ColumnElement[bool]) -> list[Holding]:
+def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[GrantRecord]:
     return [
-        Holding(
+        GrantRecord(
             row.grant_id,
             as_workspace(row),
             row.state,
             from_json(Grant, row.granted),
             from_json(Limits, row.limits),
-            from_json(Placed, row.placed) if row.placed else None,
+            from_json(ContainerLocation, row.placed) if row.placed else None,
             bool(row.from_queue),
             row.leased_at,
             row.active_at,
         )
-        for row in connection.execute(_HOLDINGS.where(*where))
+        for row in connection.execute(_RECORDS.where(*where))
     ]
 
 
@@ -70,16 +70,16 @@ def insert_workspace(
     return workspace_id
 
 
-def insert_grant(connection: Connection, workspace_id: int, holding: Holding) -> None:
+def insert_grant(connection: Connection, workspace_id: int, record: GrantRecord) -> None:
     connection.execute(
         insert(grants).values(
-            id=holding.id,
+            id=record.id,
             workspace_id=workspace_id,
-            state=holding.state,
-            granted=asdict(holding.grant),
-            limits=asdict(holding.limits),
-            placed=holding.placed and asdict(holding.placed),
-            reserved_at=holding.leased_at,
-            from_queue=holding.from_queue,
+            state=record.state,
+            granted=asdict(record.grant),
+            limits=asdict(record.limits),
+            placed=record.location and asdict(record.location),
+            reserved_at=record.leased_at,
+            from_queue=record.from_queue,
         )
     )

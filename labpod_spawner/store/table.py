@@ -14,7 +14,7 @@ from ..core.grant import Grant, Limits
 from ..core.resources import HomeUse
 from .database import Database
 from .owners import ensure_owner, find_owner, give_home, retire_owner, set_account
-from .records import Account, GrantState, Holding, Placed, Ticket, Workspace
+from .records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .recovery import load_owners, restore_grant, save_owners
 from .rows import (
     LIVE,
@@ -23,7 +23,7 @@ from .rows import (
     find_workspace,
     insert_grant,
     insert_workspace,
-    read_holdings,
+    read_records,
     update_workspace,
 )
 from .schema import grants, owners, workspaces
@@ -38,7 +38,7 @@ class AllocationTable:
     or a card in use could be granted again.
     """
 
-    def __init__(self, path: Path, in_containers: Callable[[], list[Holding]] | None = None) -> None:
+    def __init__(self, path: Path, in_containers: Callable[[], list[GrantRecord]] | None = None) -> None:
         self.database = Database(path, self._recover)
         self.tickets, self.usage = Tickets(self.database), UsageLog(self.database)
         self._owners_file = path.with_name("owners.json")
@@ -49,8 +49,8 @@ class AllocationTable:
         if self._in_containers is None:
             return
         try:
-            for holding in self._in_containers():
-                restore_grant(connection, holding)
+            for record in self._in_containers():
+                restore_grant(connection, record)
         except StartFailed:
             if not connection.exec_driver_sql("PRAGMA user_version").scalar():
                 raise
@@ -62,13 +62,13 @@ class AllocationTable:
     def workspace(self, account: Account, server: str) -> Workspace | None:
         return self.database.remembered((account, server), lambda it: find_workspace(it, account, server))
 
-    def overview(self, user: str | None = None) -> list[tuple[Workspace, Holding | None]]:
+    def overview(self, user: str | None = None) -> list[tuple[Workspace, GrantRecord | None]]:
         """One user's workspaces or everyone's, each with what it holds."""
 
-        def read(connection: Connection) -> list[tuple[Workspace, Holding | None]]:
+        def read(connection: Connection) -> list[tuple[Workspace, GrantRecord | None]]:
             whose = [] if user is None else [owners.c.name == user, ~owners.c.deleted]
             query = WORKSPACES.where(workspaces.c.server.is_not(None), *whose)
-            held = {holding.workspace.id: holding for holding in read_holdings(connection, LIVE, *whose)}
+            held = {record.workspace.id: record for record in read_records(connection, LIVE, *whose)}
             rows = connection.execute(query.order_by(owners.c.name, workspaces.c.server))
             return [(as_workspace(row), held.get(row.id)) for row in rows]
 
@@ -131,66 +131,66 @@ class AllocationTable:
 
     # Grants
 
-    def snapshot(self) -> tuple[list[Holding], list[Ticket]]:
-        return self.database.remembered("snapshot", lambda it: (read_holdings(it, LIVE), read_tickets(it)))
+    def snapshot(self) -> tuple[list[GrantRecord], list[Ticket]]:
+        return self.database.remembered("snapshot", lambda it: (read_records(it, LIVE), read_tickets(it)))
 
-    def mark_opened(self, holding: Holding) -> None:
+    def mark_opened(self, record: GrantRecord) -> None:
         with self.database.writing() as connection:
-            connection.execute(update(grants).where(grants.c.id == holding.id).values(from_queue=False))
+            connection.execute(update(grants).where(grants.c.id == record.id).values(from_queue=False))
 
-    def renew(self, holding: Holding) -> None:
+    def renew(self, record: GrantRecord) -> None:
         with self.database.writing() as connection:
-            connection.execute(update(grants).where(grants.c.id == holding.id).values(renewed_at=time.time()))
+            connection.execute(update(grants).where(grants.c.id == record.id).values(renewed_at=time.time()))
 
-    def live(self) -> list[Holding]:
+    def live(self) -> list[GrantRecord]:
         return self.snapshot()[0]
 
-    def held_by(self, workspace: Workspace) -> Holding | None:
-        return next((holding for holding in self.live() if holding.workspace.id == workspace.id), None)
+    def record_for(self, workspace: Workspace) -> GrantRecord | None:
+        return next((record for record in self.live() if record.workspace.id == workspace.id), None)
 
-    def holding(self, grant_id: str) -> Holding | None:
+    def record(self, grant_id: str) -> GrantRecord | None:
         """A grant in any state, released too."""
         with self.database.reading() as connection:
-            return next(iter(read_holdings(connection, grants.c.id == grant_id)), None)
+            return next(iter(read_records(connection, grants.c.id == grant_id)), None)
 
     def reserve(
-        self, workspace: Workspace, choose: Callable[[list[Holding], list[Ticket]], tuple[Grant, Limits]]
-    ) -> Holding:
+        self, workspace: Workspace, choose: Callable[[list[GrantRecord], list[Ticket]], tuple[Grant, Limits]]
+    ) -> GrantRecord:
         """Hold what `choose` picks, given every live grant and ticket. If it raises, nothing changes."""
         with self.database.writing() as connection:
-            grant, limits = choose(read_holdings(connection, LIVE), tickets := read_tickets(connection))
+            grant, limits = choose(read_records(connection, LIVE), tickets := read_tickets(connection))
             asked = any(
                 (each.workspace.id, each.options) == (workspace.id, workspace.options) for each in tickets
             )
             # A workspace that starts on CPU keeps its place in line for a GPU.
             if asked or grant.devices:
                 delete_ticket(connection, workspace)
-            holding = Holding(uuid.uuid4().hex, workspace, "reserved", grant, limits, from_queue=asked)
-            insert_grant(connection, workspace.id, holding)
-            return holding
+            record = GrantRecord(uuid.uuid4().hex, workspace, "reserved", grant, limits, from_queue=asked)
+            insert_grant(connection, workspace.id, record)
+            return record
 
-    def restore(self, holding: Holding) -> bool:
+    def restore(self, record: GrantRecord) -> bool:
         with self.database.writing() as connection:
-            return restore_grant(connection, holding)
+            return restore_grant(connection, record)
 
     def advance(
         self,
-        holding: Holding,
+        record: GrantRecord,
         expected: Collection[GrantState],
         state: GrantState,
         *,
-        placed: Placed | None = None,
+        location: ContainerLocation | None = None,
         message: str | None = None,
     ) -> bool:
         """Compare and set. False if the grant was in none of the expected states."""
         values: dict[str, Any] = {"state": state}
-        if placed:
-            values["placed"] = asdict(placed)
+        if location:
+            values["placed"] = asdict(location)
         if state == "released":
             values["released_at"] = time.time()
-        change = update(grants).where(grants.c.id == holding.id, grants.c.state.in_(expected)).values(values)
+        change = update(grants).where(grants.c.id == record.id, grants.c.state.in_(expected)).values(values)
         with self.database.writing() as connection:
             changed = connection.execute(change).rowcount == 1
             if changed and message:
-                update_workspace(connection, holding.workspace.id, message=message)
+                update_workspace(connection, record.workspace.id, message=message)
             return changed

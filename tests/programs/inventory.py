@@ -4,9 +4,9 @@ import logging
 import pickle
 import sys
 
-from labpod_spawner.host.gpus import Gpus
+from labpod_spawner.gpu.reader import GpuReader
 
 logging.disable()
-gpus = Gpus(timeout_s=1)
+gpus = GpuReader(timeout_s=1)
 for _ in sys.stdin:
     print(pickle.dumps(gpus.inventory(0)).hex(), flush=True)

@@ -412,7 +412,7 @@ class Demo(Hub):
             return int((self.folder / f"{name}.pid").read_text())
         for child in psutil.Process(self.pid("hub")).children():
             with suppress(psutil.Error):
-                if {"labpod_spawner.service", "labpod_spawner.kube"} & set(child.cmdline()):
+                if any(argument.startswith("labpod_spawner.") for argument in child.cmdline()):
                     return child.pid
         return None
 

@@ -12,7 +12,7 @@ import pytest
 from labpod_spawner.cli.demo.image import built_image
 from labpod_spawner.cli.demo.podman import PrivatePodman, shared_store
 from labpod_spawner.cli.doctor.machine import check_podman
-from labpod_spawner.host.podman import Podman
+from labpod_spawner.engines.podman.client import Podman
 
 from ..conftest import lacks
 from .harness import BIN, Demo, wait_for

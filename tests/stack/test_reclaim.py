@@ -147,7 +147,7 @@ def test_a_start_from_the_queue_that_was_used_is_remembered_as_opened(hub):
     hub.join_queue(user, whole())
     wait_until_running(hub, user)
     hub.request("POST", f"/services/labpod/api/keep/{user}")
-    wait_for(lambda: [holding.from_queue for holding in hub.table.live()] == [False])
+    wait_for(lambda: [record.from_queue for record in hub.table.live()] == [False])
 
 
 def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_ready(hub, log_in):

@@ -20,9 +20,9 @@ import requests
 from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.policy import Policy
-from labpod_spawner.host.podman import PodmanRefused
-from labpod_spawner.lifecycle.machine import Machine
-from labpod_spawner.lifecycle.watch import Watch
+from labpod_spawner.engines.podman.client import PodmanRefused
+from labpod_spawner.engines.podman.engine import PodmanEngine
+from labpod_spawner.scheduling.watch import Watch
 from labpod_spawner.simulator.hostfile import read_host
 
 from .gate import Gate
@@ -147,7 +147,7 @@ def test_a_start_that_is_given_up_at_each_step_leaks_nothing(hub, how, step):
 def test_a_server_that_never_answers_can_be_cancelled_and_otherwise_times_out(hub):
     user = hub.add_user("mute")
     with meanwhile(hub.ask_to_start, user, WHOLE):
-        wait_for(lambda: any(holding.placed for holding in hub.table.live()))
+        wait_for(lambda: any(record.location for record in hub.table.live()))
         assert ask_to_stop(hub, user).ok
     wait_for(lambda: hub.is_stopped(user) and hub.holds_nothing())
     assert "Your server did not answer within 2 s" in hub.start_fails(user)
@@ -212,7 +212,7 @@ def test_a_server_that_dies_after_its_first_answer_fails_its_start(hub):
 def test_many_workspaces_are_polled_with_one_call_to_podman(hub):
     users = [started(hub, {"size": "light"}) for _ in range(3)]
     gate = Gate(hub.folder / "counting.sock", hub.podman.url)
-    machine = Machine(hub.folder / "labpod-state", gate.url, Policy(), Defaults("", 0))
+    machine = PodmanEngine(hub.folder / "labpod-state", gate.url, Policy(), Defaults("", 0))
     accounts, watch = [each.workspace.account for each in machine.table.live()], Watch(machine)
     gate.requests.clear()  # Opening the table compared it with the containers.
     assert [watch.is_running(account, "", 60) for account in accounts] == [True] * len(users)
@@ -221,8 +221,8 @@ def test_many_workspaces_are_polled_with_one_call_to_podman(hub):
 
 def test_a_server_that_has_ended_is_not_running_even_if_podman_cannot_remove_it(hub, monkeypatch):
     user = started(hub, WHOLE)
-    machine = Machine(hub.folder / "labpod-state", hub.podman.url, Policy(), Defaults("", 0))
-    (holding,) = machine.table.live()
+    machine = PodmanEngine(hub.folder / "labpod-state", hub.podman.url, Policy(), Defaults("", 0))
+    (record,) = machine.table.live()
 
     def refuse(*_):
         raise PodmanRefused("unlinkat userdata/shm: device or resource busy")
@@ -235,7 +235,7 @@ def test_a_server_that_has_ended_is_not_running_even_if_podman_cannot_remove_it(
                 process.suspend()
                 paused.callback(process.resume)
         hub.podman.run("stop", "--time=0", container)
-        assert not Watch(machine).is_running(holding.workspace.account, "", 0)
+        assert not Watch(machine).is_running(record.workspace.account, "", 0)
         assert [each.state for each in machine.table.live()] == ["releasing"]
 
 

@@ -12,7 +12,7 @@ import websocket
 from playwright.sync_api import expect
 
 from labpod_spawner.core.wording import MOMENT
-from labpod_spawner.host.container import LOG_MB
+from labpod_spawner.engines.podman.spec import LOG_MB
 
 from .harness import Demo, wait_for
 from .test_browser import wait_for_lab

@@ -12,7 +12,7 @@ import pytest
 
 from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
 from labpod_spawner.cli.selftest.rig import Load, run_together, work_argument
-from labpod_spawner.host.processes import read_proc
+from labpod_spawner.gpu.processes import read_proc
 
 from .harness import wait_for
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from labpod_spawner.cli.errors import CommandError
-from labpod_spawner.host.processes import host_memory_mb
+from labpod_spawner.gpu.processes import host_memory_mb
 
 from .harness import PACKAGES, PROGRAMS, wait_for
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from jupyterhub.utils import random_port
 
-from ...host.gpus import Gpus
+from ...gpu.reader import GpuReader
 from ...simulator.hostfile import Device, read_host
 from ...simulator.machine import SimulatedMachine
 from .. import flags
@@ -111,7 +111,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _devices_to_simulate(host: Path | None) -> list[Device] | None:
     """None means real GPUs."""
-    if host is None and Gpus().inventory(0).cards:
+    if host is None and GpuReader().inventory(0).cards:
         return None
     return read_host(host or LAB)
 

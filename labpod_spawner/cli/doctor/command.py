@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ...core.errors import StartFailed
 from ...core.pool import Pool
-from ...host import cdi
-from ...host.gpus import Gpus
-from ...host.podman import Podman
+from ...engines.podman.client import Podman
+from ...gpu import cdi
+from ...gpu.reader import GpuReader
 from .. import flags
 from ..errors import CommandError
 from .finding import STATUSES, Finding
@@ -63,7 +63,7 @@ def _fit(options: argparse.Namespace) -> int:
     from .config import load
 
     settings = load(options.config)
-    if (inventory := Gpus().inventory(0)).fault or not inventory.cards:
+    if (inventory := GpuReader().inventory(0)).fault or not inventory.cards:
         raise CommandError(f"{inventory.fault or 'No NVIDIA GPU was found'}. Check that nvidia-smi works.")
     found = answer(count, size, inventory, settings.labpod.policy(), settings.spawner._defaults())
     print(json.dumps(found, indent=2) if options.json else found["message"])
@@ -82,7 +82,7 @@ def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
         return
     yield from check_settings(settings)
     yield from check_proxy(settings)
-    policy, inventory = settings.labpod.policy(), Gpus().inventory(0)
+    policy, inventory = settings.labpod.policy(), GpuReader().inventory(0)
     yield from check_driver(inventory, policy)
     try:
         engine = Podman(settings.spawner.podman_url).engine()

@@ -13,11 +13,11 @@ from traitlets.config import Config
 from traitlets.config.loader import PyFileConfigLoader
 
 from ...core.wording import suggestion
-from ...hub.docker_settings import INSTEAD
+from ...engines.podman.docker_settings import INSTEAD
+from ...engines.podman.spawner import LabPodSpawner
 from ...hub.own_fields import replaces_the_picker
 from ...hub.settings import LabPod
 from ...hub.setup import checked
-from ...hub.spawner import LabPodSpawner
 from ..errors import CommandError
 from ..programs import find_program
 from .finding import Finding, remark

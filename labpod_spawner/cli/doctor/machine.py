@@ -11,9 +11,9 @@ from ...core.inventory import Inventory
 from ...core.policy import Policy, names_device
 from ...core.pool import Pool
 from ...core.wording import counted, listed, quoted, suggestion
-from ...host import cdi
-from ...host.nvml import driver_version
-from ...host.podman import Engine
+from ...engines.podman.client import PodmanInfo
+from ...gpu import cdi
+from ...gpu.nvml import driver_version
 from .finding import Finding
 
 OLDEST_PODMAN = (4, 3)
@@ -73,7 +73,7 @@ def _check_names(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
         )
 
 
-def check_podman(engine: Engine) -> Iterator[Finding]:
+def check_podman(engine: PodmanInfo) -> Iterator[Finding]:
     named = (
         f"Podman {'.'.join(map(str, engine.version))}, {'rootless' if engine.rootless_network else 'rootful'}"
     )
@@ -94,7 +94,7 @@ def check_podman(engine: Engine) -> Iterator[Finding]:
         yield Finding("cgroups", "passed", "Memory, CPU and process limits apply.")
 
 
-def check_cdi(pool: Pool, kind: str, specs: Sequence[cdi.Spec], engine: Engine) -> Iterator[Finding]:
+def check_cdi(pool: Pool, kind: str, specs: Sequence[cdi.Spec], engine: PodmanInfo) -> Iterator[Finding]:
     wanted = {
         **{card.uuid: f"card {card.index}" for card in pool.cards if card.healthy and not card.mig},
         **{piece.uuid: f"{piece.profile} on card {card.index}" for card, piece in pool.slices()},
@@ -129,7 +129,7 @@ def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[F
                 yield Finding("cdi", "failed", detail, "Remove the older one.")
 
 
-def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], engine: Engine) -> Finding:
+def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], engine: PodmanInfo) -> Finding:
     for spec in reversed([spec for spec in specs if spec.kind == kind]):
         command = cdi.generate_command(spec.path)
         if newest := cdi.surely_too_new(spec, engine.version):

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...core.wording import gb
-from ...host.container import Launch
-from ...host.quotas import why_no_quota
-from ...lifecycle.disks import check_disks
-from ...lifecycle.machine import Machine
+from ...engines.podman.disks import check_disks
+from ...engines.podman.engine import PodmanEngine
+from ...engines.podman.quotas import why_no_quota
+from ...engines.podman.spec import LaunchSettings
 from ..init.texts import HUB_UNIT
 from .finding import Finding, remark
 
 
-def check_storage(machine: Machine, launch: Launch) -> Iterator[Finding]:
+def check_storage(machine: PodmanEngine, launch: LaunchSettings) -> Iterator[Finding]:
     check_disks(machine)
     yield from (remark("disk", warning) for warning in machine.warnings)
     if launch.home_quota_mb:
@@ -25,7 +25,10 @@ def check_storage(machine: Machine, launch: Launch) -> Iterator[Finding]:
         else:
             yield Finding("quota", "passed", f"Each home is limited to {gb(launch.home_quota_mb)}.")
     # The default is no promise, since most storage cannot keep it.
-    if launch.layer_quota_mb not in (None, Launch.layer_quota_mb) and not machine.engine.can_limit_layers:
+    if (
+        launch.layer_quota_mb not in (None, LaunchSettings.layer_quota_mb)
+        and not machine.engine.can_limit_layers
+    ):
         fix = f"Use rootful Podman, with {machine.engine.storage_dir} on XFS that is mounted with prjquota."
         yield Finding("quota", "failed", "c.LabPodSpawner.layer_quota cannot be applied.", fix)
 

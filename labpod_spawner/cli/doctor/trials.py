@@ -12,19 +12,21 @@ from ...core.policy import Policy
 from ...core.request import MODES, Mode, Request
 from ...core.typed import version_numbers
 from ...core.wording import counted, mb
-from ...host import cdi, kit, labels
-from ...host.podman import Podman
-from ...lifecycle.machine import Machine
-from ...lifecycle.trial import Trial, try_out
+from ...engines.podman import kit
+from ...engines.podman.client import Podman
+from ...engines.podman.engine import PodmanEngine
+from ...gpu import cdi
+from ...scheduling import labels
 from ..errors import CommandError
 from .config import Settings
 from .finding import Finding, remark
+from .trial_start import Trial, try_out
 
 OLDEST_HUB = 5
 
 
 @contextmanager
-def machine_for(settings: Settings) -> Iterator[Machine]:
+def machine_for(settings: Settings) -> Iterator[PodmanEngine]:
     """On the Hub's own table if it has one. Otherwise nothing is left behind, least of all a folder of root's."""
     state_dir, spawner = Path(settings.labpod.state_dir), settings.spawner
     if state_dir.exists() and state_dir.stat().st_uid != os.geteuid():
@@ -38,9 +40,9 @@ def machine_for(settings: Settings) -> Iterator[Machine]:
         folder = state_dir if (state_dir / "allocations.sqlite").exists() else Path(scratch)
         # Our table does not know what another hub on this Podman holds.
         theirs = [
-            labels.holding_of(each) for each in others if each.labels[labels.HUB] != labels.hub_id(folder)
+            labels.record_of(each) for each in others if each.labels[labels.HUB] != labels.hub_id(folder)
         ]
-        held = [uuid for holding in filter(None, theirs) for uuid in holding.grant.devices]
+        held = [uuid for record in filter(None, theirs) for uuid in record.grant.devices]
         uncapped = Policy(
             gpu_modes=(*policy.gpu_modes, *everyones.gpu_modes),
             shared_fractions=policy.shared_fractions,
@@ -49,7 +51,7 @@ def machine_for(settings: Settings) -> Iterator[Machine]:
             images=(*policy.images, *everyones.images),
         )
         # The image is tried on CPU even where users may not start that way.
-        machine = Machine(
+        machine = PodmanEngine(
             folder,
             spawner.podman_url,
             replace(uncapped, gpu_modes=("none", *uncapped.gpu_modes)),
@@ -64,7 +66,7 @@ def machine_for(settings: Settings) -> Iterator[Machine]:
 
 
 class Trials:
-    def __init__(self, settings: Settings, machine: Machine, say: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, machine: PodmanEngine, say: Callable[[str], None]) -> None:
         self._settings, self._machine, self._say = settings, machine, say
         self._hub_runs = kit.hub_listens(machine.kit_dir)
         address = (settings.spawner.hub_connect_url or "http://hub").removesuffix("/")
@@ -176,7 +178,7 @@ def _judge_image(image: str, command: str, trial: Trial) -> Finding:
 
 
 def _judge_mode(trial: Trial) -> Finding:
-    grant, shm_mb, gpus = trial.holding.grant, trial.holding.limits.shm_mb, trial.found["gpus"]
+    grant, shm_mb, gpus = trial.record.grant, trial.record.limits.shm_mb, trial.found["gpus"]
     name, seen = f"mode {grant.mode}", len(gpus["memory_mb"])
     if seen < len(grant.devices):
         detail = f"CUDA finds no GPU in the container: {gpus.get('error', 'it counts 0 devices')}."
@@ -196,7 +198,7 @@ def _judge_mode(trial: Trial) -> Finding:
 
 
 def _judge_guard(trial: Trial) -> Finding:
-    cap_mb, (seen_mb,) = trial.holding.grant.vram_limit_mb or 0, trial.found["gpus"]["memory_mb"]
+    cap_mb, (seen_mb,) = trial.record.grant.vram_limit_mb or 0, trial.found["gpus"]["memory_mb"]
     if seen_mb == cap_mb:
         return Finding("guard", "passed", f"It loads, and CUDA reports the cap of {mb(cap_mb)}.")
     detail = f"It loads, but CUDA reports {mb(seen_mb)} with a cap of {mb(cap_mb)}."

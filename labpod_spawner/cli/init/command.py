@@ -19,9 +19,9 @@ from ...core.grant import Defaults
 from ...core.inventory import Inventory
 from ...core.policy import Policy
 from ...core.wording import listed, quoted
-from ...host import cdi
-from ...host.gpus import Gpus
-from ...host.processes import host_memory_mb
+from ...gpu import cdi
+from ...gpu.processes import host_memory_mb
+from ...gpu.reader import GpuReader
 from .. import flags
 from ..doctor.fit import how_many, memory_note
 from ..errors import CommandError
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
             raise CommandError(f"{flag} {quoted(str(path))} has a character that systemd cannot read.")
     if not options.port:
         raise CommandError("--port must be from 1 to 65535.")
-    if (inventory := Gpus().inventory(0)).fault:
+    if (inventory := GpuReader().inventory(0)).fault:
         raise CommandError(
             f"{inventory.fault}. Make nvidia-smi work first, so that the settings suit the cards."
         )

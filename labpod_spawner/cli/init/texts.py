@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...host import cdi
+from ...gpu import cdi
 from ..doctor.fit import setting_line
 from .proposal import Proposed
 

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from ...core.watchdog import MARGIN_MB
 from ...core.wording import mb
-from ...host.gpus import Gpus
+from ...gpu.reader import GpuReader
 from .rig import DRIVER_PROBE, FRAMEWORK_PROBE, PROBE_TIMEOUT_S, Load, Probe, Rig
 
 Verdict = tuple[bool, str]
@@ -27,7 +27,7 @@ class Skipped(Exception):
 
 
 class Checks:
-    def __init__(self, rig: Rig, gpus: Gpus, free_cards: Sequence[str]) -> None:
+    def __init__(self, rig: Rig, gpus: GpuReader, free_cards: Sequence[str]) -> None:
         self._rig, self._gpus, self._free_cards = rig, gpus, free_cards
         self._has = cache(self._finds_the_gpu)
         self._idle_mb = self._used_mb()

@@ -9,8 +9,8 @@ from pathlib import Path
 from ...core.inventory import Card
 from ...core.policy import names_device
 from ...core.wording import mb, quoted
-from ...host.gpus import Gpus
-from ...host.nvml import driver_version
+from ...gpu.nvml import driver_version
+from ...gpu.reader import GpuReader
 from ...store.table import AllocationTable
 from ..errors import CommandError
 from .checks import Checks, Skipped, Verdict
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    began, gpus = time.monotonic(), Gpus()
+    began, gpus = time.monotonic(), GpuReader()
     card, *others = _free_cards(gpus, options.gpu, _granted_cards(options.state_dir))
     driver = driver_version()
     say: Callable[[str], None] = (lambda line: None) if options.json else lambda line: print(line, flush=True)
@@ -75,13 +75,13 @@ def _outcome(check: Callable[[], Verdict]) -> tuple[str, str]:
 def _granted_cards(state_dir: Path | None) -> set[str]:
     table = (state_dir or Path("labpod-state")) / "allocations.sqlite"
     if table.exists():
-        return {uuid for holding in AllocationTable(table).live() for uuid in holding.grant.cards}
+        return {uuid for record in AllocationTable(table).live() for uuid in record.grant.cards}
     if state_dir:
         raise CommandError(f"--state-dir {state_dir} has no allocation table.")
     return set()
 
 
-def _free_cards(gpus: Gpus, wanted: str | None, granted: set[str]) -> list[Card]:
+def _free_cards(gpus: GpuReader, wanted: str | None, granted: set[str]) -> list[Card]:
     inventory = gpus.inventory(0)
     if not inventory.cards or inventory.fault:
         raise CommandError(f"{inventory.fault or 'No NVIDIA GPU was found'}. Check that nvidia-smi works.")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ...guard.files import LIBRARY, GuardFiles, create_files
-from ...guard.pacer import CONTENDED_TICK_S, Pacer, Tenant
+from ...guard.pacer import CONTENDED_TICK_S, PacedShare, Pacer
 from .priority import run_ahead_of_other_work
 
 DRIVER_PROBE = str(Path(__file__).with_name("driver_probe.py"))
@@ -103,12 +103,12 @@ class Shares(ExitStack):
         self.late_s = 0.0
         if not guarded:
             return
-        self.pacer, tenants = Pacer(), []
+        self.pacer, shares = Pacer(), []
         for folder, percent, environment in zip(self.folders, percents, self.environments, strict=True):
             create_files(folder, cap_mb)
             environment["LD_PRELOAD"] = str(folder / LIBRARY)
-            tenants.append(Tenant(folder.name, card, GuardFiles(folder), percent))
-        self.pacer.set_tenants(tenants)
+            shares.append(PacedShare(folder.name, card, GuardFiles(folder), percent))
+        self.pacer.set_shares(shares)
         self.pacer.tick()
         self._closing = threading.Event()
         threading.Thread(target=self._pace, daemon=True).start()

@@ -8,7 +8,7 @@ import subprocess
 import threading
 from collections.abc import Sequence
 
-from ....host.kit import relay_to
+from ....engines.podman.kit import relay_to
 from .settings import CABLE, HOST_IP, NODE_IP, POD_NETWORK
 
 _CLONE_NEWNET = 0x40000000

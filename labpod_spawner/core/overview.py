@@ -1,0 +1,55 @@
+"""Who holds what and who waits, for the GPUs page and for `labpod-spawner status`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .inventory import Card, Process, outside_processes
+from .pool import Pool
+from .status import WorkspaceStatus
+
+
+@dataclass(frozen=True)
+class GrantOnCard:
+    """One workspace on one card."""
+
+    workspace: WorkspaceStatus
+    granted_mb: int | None
+    used_mb: int | None
+
+
+@dataclass(frozen=True)
+class CardView:
+    card: Card
+    state: str
+    out_of_service: str | None
+    grants: list[GrantOnCard]
+    outside: list[Process]
+    free_slices: list[str]
+
+
+def card_views(
+    pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str]
+) -> list[CardView]:
+    grants: dict[str, list[GrantOnCard]] = {}
+    for workspace in workspaces:
+        if grant := workspace.grant:
+            each_mb = grant.vram_limit_mb and grant.vram_limit_mb // len(grant.cards)
+            for uuid, device in zip(grant.cards, workspace.devices, strict=True):
+                grants.setdefault(uuid, []).append(GrantOnCard(workspace, each_mb, device.used_mb))
+    return [
+        CardView(
+            card,
+            pool.state(card),
+            drained.get(card.uuid),
+            grants.get(card.uuid, []),
+            outside_processes(card) + [each for piece in card.slices for each in outside_processes(piece)],
+            [piece.profile for piece in card.slices if pool.slice_is_free(card, piece)],
+        )
+        for card in pool.inventory.cards
+    ]
+
+
+def in_line(workspaces: Sequence[WorkspaceStatus]) -> list[WorkspaceStatus]:
+    return sorted(
+        (each for each in workspaces if each.place), key=lambda each: each.place.position if each.place else 0
+    )

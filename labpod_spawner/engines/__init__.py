@@ -1,0 +1,1 @@
+"""The engines, which run containers and report devices."""

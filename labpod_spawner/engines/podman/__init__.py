@@ -1,0 +1,1 @@
+"""The Podman engine, for one machine."""

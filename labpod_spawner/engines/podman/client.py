@@ -1,0 +1,262 @@
+"""Everything we ask of Podman. "It did not answer" and "it is not there" are never confused."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+from podman import PodmanClient
+from podman.domain.containers import Container as ClientContainer
+from podman.errors import APIError, ImageNotFound, NotFound
+from urllib3.exceptions import HTTPError
+from urllib3.util import Retry
+
+from ...core.errors import StartFailed
+from ...core.typed import version_numbers
+from .images import Image
+from .quotas import enforcing_file_system
+
+CALL_TIMEOUT_S = 120
+LOG_LINES = 20
+_JSON = {"content-type": "application/json"}
+
+
+class PodmanDown(StartFailed):
+    def __init__(self, url: str) -> None:
+        super().__init__(
+            "Podman, which runs the workspaces, is not answering. Please tell your admin.",
+            f"Podman does not answer at {url}. Run `systemctl enable --now podman.socket` "
+            "(with --user if it is rootless), or correct c.LabPodSpawner.podman_url.",
+        )
+
+
+class PodmanRefused(StartFailed):
+    """Podman answered with an error. `detail` holds its words."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__("Podman could not run your workspace. Please tell your admin.", said)
+
+
+@dataclass(frozen=True)
+class Container:
+    """`exit_code` is None until it has run and ended."""
+
+    id: str
+    labels: Mapping[str, str]
+    running: bool
+    exit_code: int | None
+    pid: int
+    port: int | None
+
+
+@dataclass(frozen=True)
+class PodmanInfo:
+    """`rootless_network` is the program that connects each container, or None if Podman is rootful."""
+
+    cgroup_controllers: tuple[str, ...]
+    rootless_network: str | None
+    storage_dir: str
+    version: tuple[int, ...]
+    volume_dir: str = ""
+
+    @property
+    def can_limit_layers(self) -> bool:
+        """https://github.com/containers/storage/blob/main/docs/containers-storage.conf.5.md#quotas"""
+        return not self.rootless_network and enforcing_file_system(Path(self.storage_dir)) == "xfs"
+
+
+def default_url() -> str:
+    runtime_dir = (
+        "/run" if os.geteuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
+    )
+    return os.environ.get("CONTAINER_HOST") or f"unix://{runtime_dir}/podman/podman.sock"
+
+
+class Podman:
+    """Blocking and thread-safe."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._client = PodmanClient(base_url=url, timeout=CALL_TIMEOUT_S, max_pool_size=64)
+        # Under systemd, Podman closes a connection that has been idle for 10 s, perhaps just as we use it again.
+        # Every start and stop begins with a GET, and goes on over the connection that this has proved.
+        adapter: Any = self._client.api.get_adapter("http://")
+        adapter.max_retries = Retry(total=1, allowed_methods=["GET"])
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            if error.status_code is None:
+                raise PodmanDown(self.url) from error
+            raise PodmanRefused(error.explanation or str(error)) from error
+        except (OSError, HTTPException, HTTPError) as error:  # The last two, if it dies in mid-answer.
+            raise PodmanDown(self.url) from error
+
+    def engine(self) -> PodmanInfo:
+        with self._asking():
+            info = self._client.info()
+        host = info["host"]
+        rootless_network = host.get("rootlessNetworkCmd") or "slirp4netns"
+        return PodmanInfo(
+            tuple(host.get("cgroupControllers") or ()),
+            rootless_network if host["security"]["rootless"] else None,
+            info["store"]["graphRoot"],
+            version_numbers(info["version"]["Version"]),
+            info["store"]["volumePath"],
+        )
+
+    def create_network(self, name: str, labels: Mapping[str, str]) -> None:
+        """Its containers reach the outside, and no container on another network like it."""
+        with self._asking():
+            self._client.networks.create(
+                name, dns_enabled=False, labels=dict(labels), options={"isolate": "true"}
+            )
+
+    def networks(self, label: str, value: str) -> dict[str, Mapping[str, str]]:
+        """Their labels, by name."""
+        with self._asking():
+            listed = self._client.networks.list(filters={"label": f"{label}={value}"})
+        return {each.attrs["name"]: each.attrs["labels"] for each in listed}
+
+    def remove_network(self, name: str) -> None:
+        with self._asking(), suppress(NotFound):
+            self._client.networks.remove(name, force=True)
+
+    def image(self, name: str) -> Image | None:
+        with self._asking():
+            # Asked about a missing image, Podman 4.3 answers 500.
+            if not self._client.images.exists(name):
+                return None
+            config = self._client.images.get(name).attrs.get("Config") or {}
+        entrypoint, command = (tuple(config.get(key) or ()) for key in ("Entrypoint", "Cmd"))
+        return Image(name, config.get("User") or "", entrypoint, command, _variables(config.get("Env")))
+
+    def make_roots_volume(self, name: str) -> bool:
+        """Returns False if it exists already. Left to itself, Podman gives a volume the owner of the image's folder."""
+        with self._asking():
+            if self._client.volumes.exists(name):
+                return False
+            self._client.volumes.create(name, driver_opts={"o": "uid=0,gid=0"})
+            return True
+
+    def pull(self, image: str) -> Iterator[int]:
+        """Yields the bytes fetched so far. It gives up only when nothing arrives for CALL_TIMEOUT_S."""
+        layers: dict[str, int] = {}
+        with self._asking():
+            # Podman's own route counts no bytes in 4.3, and says nothing at all while a layer arrives.
+            tagged = image if ":" in image.rpartition("/")[2] else f"{image}:latest"
+            response = self._client.api.post(
+                "/images/create", params={"fromImage": tagged}, compatible=True, stream=True
+            )
+            response.raise_for_status()
+            for event in map(json.loads, filter(None, response.iter_lines(chunk_size=None))):
+                if said := event.get("error") or event.get("errorDetail", {}).get("message"):
+                    raise PodmanRefused(said)
+                if current := (event.get("progressDetail") or {}).get("current"):
+                    layers[event.get("id", "")] = current
+                yield sum(layers.values())
+
+    def containers(self, label: str, value: str | None) -> list[Container]:
+        """A value of None is any."""
+        wanted = label if value is None else f"{label}={value}"
+        with self._asking():
+            listed = self._client.containers.list(all=True, filters=[f"label={wanted}"])
+        return [_from_list(each.attrs) for each in listed]
+
+    def inspect(self, container_id: str) -> Container | None:
+        with self._asking(), suppress(NotFound):
+            return _from_inspect(self._client.containers.get(container_id).attrs)
+        return None
+
+    def environment(self, container_id: str) -> dict[str, str]:
+        with self._asking(), suppress(NotFound):
+            return _variables(self._client.containers.get(container_id).attrs["Config"]["Env"])
+        return {}
+
+    def create(self, spec: Mapping[str, Any]) -> str:
+        """`spec` has podman-py's keyword arguments, and perhaps the API's own `storage_opts`."""
+        arguments = dict(spec)
+        # podman-py drops `storage_opt`, so its `create` is done here in two steps:
+        # https://github.com/containers/podman-py/blob/main/podman/domain/containers_create.py
+        storage = {"storage_opts": arguments.pop("storage_opts", None)}
+        body = json.dumps({**self._client.containers._render_payload(arguments), **storage})
+        with self._asking():
+            response = self._client.api.post("/containers/create", data=body, headers=_JSON)
+            try:
+                response.raise_for_status(not_found=ImageNotFound)
+            except ImageNotFound as error:
+                raise PodmanRefused(f"The image {spec['image']} is missing.") from error
+            return str(response.json()["Id"])
+
+    def start(self, container_id: str) -> None:
+        with self._asking():
+            self._handle(container_id).start()
+
+    def kill_inside(self, container_id: str, inner_pid: int) -> None:
+        command = ["python3", "-I", "-S", "-c", f"import os; os.kill({inner_pid}, 9)"]
+        with self._asking():
+            exit_code, output = self._handle(container_id).exec_run(command)
+        if exit_code:
+            raise PodmanRefused(f"Ending process {inner_pid} failed: {output!r}")
+
+    def last_output(self, container_id: str) -> str:
+        with self._asking(), suppress(NotFound):
+            frames: Any = self._handle(container_id).logs(tail=LOG_LINES)
+            return b"".join(frames).decode(errors="replace").strip()
+        return ""
+
+    def remove(self, container: Container, grace_s: int | None = None) -> None:
+        """SIGTERM, then SIGKILL after `grace_s`, or else after the container's own time. Named volumes stay."""
+        if container.running:
+            # A container that is paused, or whose last stop was cut short, refuses.
+            with suppress(PodmanRefused), self._asking():
+                if grace_s is None:
+                    grace_s = self._client.containers.get(container.id).attrs["Config"]["StopTimeout"]
+                # podman-py's `stop` gives up at 1.5 times the grace, which a busy Podman can pass.
+                self._client.api.post(
+                    f"/containers/{container.id}/stop",
+                    params={"timeout": grace_s},
+                    timeout=grace_s + CALL_TIMEOUT_S,
+                ).raise_for_status()
+        self.discard(container.id)
+
+    def discard(self, name_or_id: str) -> None:
+        """By name, this also finds the files of a container whose create was cut short, which no list shows."""
+        with self._asking(), suppress(NotFound):
+            self._client.containers.remove(name_or_id, force=True, v=True)
+
+    def _handle(self, container_id: str) -> ClientContainer:
+        handle: Any = self._client.containers.prepare_model(attrs={"Id": container_id})
+        return handle  # type: ignore[no-any-return]
+
+
+def _variables(pairs: list[str] | None) -> dict[str, str]:
+    return {name: value for name, _, value in (each.partition("=") for each in pairs or ())}
+
+
+def _container(attrs: Any, labels: Any, status: str, state: Any, port: Any) -> Container:
+    return Container(
+        id=attrs["Id"],
+        labels=labels or {},
+        running=status in ("running", "paused", "stopping"),
+        exit_code=state["ExitCode"] if status in ("exited", "stopped") else None,
+        pid=state["Pid"],
+        port=int(port) if port else None,
+    )
+
+
+def _from_list(attrs: Any) -> Container:
+    port = next((each["host_port"] for each in attrs.get("Ports") or []), None)
+    return _container(attrs, attrs["Labels"], attrs["State"], attrs, port)
+
+
+def _from_inspect(attrs: Any) -> Container:
+    bindings = (attrs["NetworkSettings"].get("Ports") or {}).values()
+    port = next((each[0]["HostPort"] for each in bindings if each), None)
+    return _container(attrs, attrs["Config"]["Labels"], attrs["State"]["Status"], attrs["State"], port)

@@ -1,0 +1,179 @@
+"""Says why a start failed or a server ended: to the user in plain words, and to the admin with the fix."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from shlex import join
+
+from ...core.errors import SAFE_MODE_OFFER, StartFailed
+from ...core.wording import gb, listed
+from ...gpu import cdi
+from ...store.records import GrantRecord
+from ...workspace.launch import NO_DEVICE, NO_GUARD, NO_HOME
+from ...workspace.report import Report
+from .client import PodmanRefused
+from .images import Image
+from .spec import LaunchSettings
+
+MAX_OUTPUT_CHARS = 2000
+SIGKILL_EXIT = 137
+
+
+class WorthAnotherTry(StartFailed):
+    """The fault was this container's, such as its port or its mount, so a new one may well work."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a server failed to come up. With no `report`, the launcher never ran."""
+
+    what: str
+    exit_code: int | None
+    output: str
+    report: Report | None = None
+    ownership_fix: str | None = None
+
+
+def unreachable(port: int) -> WorthAnotherTry:
+    """A Podman that was killed can leave firewall rules behind."""
+    return WorthAnotherTry(
+        "Your server started, but the Hub cannot reach it. Please tell your admin.",
+        f"Connections to 127.0.0.1:{port} do not arrive in the container. Check the firewall, run "
+        "`podman network reload --all`, and check that the server listens on every address.",
+    )
+
+
+def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
+    fix = f"Check the image's name, or run `podman pull {image}`."
+    if re.search(
+        r"(?i)unauthorized|authentication required|denied:|invalid username|forbidden", error.detail
+    ):
+        first, slash, _ = image.partition("/")
+        registry = first if slash and re.search(r"[.:]|^localhost$", first) else "REGISTRY"
+        # Podman's usual file for logins is under /run, and is gone after a reboot.
+        login = f"podman login --authfile ~/.config/containers/auth.json {registry}"
+        fix = f"The registry wants a login: as Podman's user, run `{login}`. If the image is public, check its name."
+    return StartFailed(
+        f"The image {image} is not on this machine and could not be downloaded. Please tell your admin.",
+        f"Pulling {image} failed: {error.detail}. {fix}",
+    )
+
+
+def container_failed(record: GrantRecord, error: PodmanRefused) -> StartFailed:
+    # Podman picks a free port at the create and binds it only at the start, so two starts can pick the same.
+    if "address already in use" in error.detail.lower():
+        return WorthAnotherTry(str(error), error.detail)
+    # Mounting an overlay fails now and then while other containers come and go.
+    if re.search(r"overlay mount|mounting storage|mount.*/overlay/", error.detail):
+        return WorthAnotherTry(str(error), error.detail)
+    # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
+    if record.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
+        return _gpu_not_attached(error.detail)
+    if "cgroups in hybrid mode" in error.detail:
+        return StartFailed(
+            str(error),
+            f"{error.detail}. Boot with cgroup v2 alone. Or install runc, put "
+            '`runtime = "runc"` under `[engine]` in /etc/containers/containers.conf, and restart Podman.',
+        )
+    return error
+
+
+def _gpu_not_attached(said: str) -> StartFailed:
+    return StartFailed(
+        "The GPU could not be attached to your workspace. Please tell your admin. CPU only still works.",
+        f"{said}. The CDI spec is missing, out of date, or too new for this Podman. Run "
+        f"`{cdi.generate_command()}`, and check its cdiVersion: "
+        "Podman 4.3 reads up to 0.5.0, and 4.8 up to 0.6.0.",
+    )
+
+
+def stopped_while_starting(exit_code: int | None) -> str:
+    return "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
+
+
+def ended_with(record: GrantRecord, exit_code: int) -> str:
+    if exit_code == SIGKILL_EXIT:
+        return (
+            f"It was killed, most likely for passing its {gb(record.limits.memory_mb)} memory limit. "
+            "Files in /dev/shm count towards that limit."
+        )
+    if exit_code == 0:
+        return "Its server shut down."
+    return f"Its server ended with exit code {exit_code}."
+
+
+def server_failed(record: GrantRecord, launch: LaunchSettings, image: Image, ending: Ending) -> StartFailed:
+    output = ending.output
+    if NO_DEVICE in output:
+        return _gpu_not_attached("Podman started the container without the granted device's node")
+    # Without a library that the guard needs, the loader stops every program before the launcher can say so.
+    loader_failed = re.search(r"libguard\.so|while loading shared libraries: lib(dl|pthread)\.", output)
+    if record.grant.mode == "shared" and (NO_GUARD in output or loader_failed):
+        return StartFailed(
+            f"The image {image.name} cannot load the guard that holds a shared GPU to its limits. "
+            "Choose a whole GPU or a MIG slice, and please tell your admin.",
+            f"{image.name} did not load /etc/ld.so.preload. A shared GPU needs an image with glibc 2.17 or newer, "
+            f"including libdl.so.2 and libpthread.so.0. It said: {output[:MAX_OUTPUT_CHARS]}",
+        )
+    if NO_HOME in output:
+        return StartFailed(
+            "Your home belongs to another user, so your server cannot open it. Please tell your admin.",
+            ending.ownership_fix or "",
+        )
+    if failure := _image_failed(launch, image, ending):
+        return failure
+    hint = ""
+    if ending.report and ending.report.from_home:
+        hint = f"The cause may be in your home: {listed(ending.report.from_home)}. {SAFE_MODE_OFFER} "
+    failure = with_last_output(ending.what, output, launch.environment, hint)
+    return (
+        StartFailed(str(failure), f"{failure}\n{ending.ownership_fix}") if ending.ownership_fix else failure
+    )
+
+
+def _image_failed(launch: LaunchSettings, image: Image, ending: Ending) -> StartFailed | None:
+    def lacking(what: str, fix: str) -> StartFailed:
+        return StartFailed(
+            f"The image {image.name} {what}, so it cannot be a workspace. Please tell your admin.", fix
+        )
+
+    server = launch.command[0]
+    install = (
+        f"{image.name} needs python3 and {server} on its PATH. "
+        "Add `RUN pip install jupyterhub jupyterlab` to its Containerfile."
+    )
+    if ending.report:
+        return lacking(f"has no {server}", install) if f"labpod: {server} is not" in ending.output else None
+    not_run = re.search(r"exec pid1\W+(.*)", ending.output)
+    # With no entrypoint, python3 is the first program. Its init's one line of complaint can get lost.
+    first_failed = not_run or (ending.exit_code == 1 and not ending.output)
+    if re.search(r"python3\W.*(No such file|not found)", ending.output) or (
+        first_failed and not image.entrypoint
+    ):
+        return lacking("has no " + " and no ".join(dict.fromkeys([server, "python3"])), install)
+    if not image.entrypoint or ending.exit_code == SIGKILL_EXIT:
+        return None
+    said = _without(_secrets(launch.environment), ending.output)[-MAX_OUTPUT_CHARS:]
+    return lacking(
+        f"has an entrypoint, {join(image.entrypoint)}, that "
+        + (f"cannot be run ({not_run[1].strip()})" if not_run else "did not start the server"),
+        f"{image.name}'s entrypoint, {join(image.entrypoint)}, must exist, be executable, have Unix line ends, need no "
+        f'root, and end in `exec "$@"`. Mend it, or add `ENTRYPOINT []` to the Containerfile. It said: {said}',
+    )
+
+
+def with_last_output(what: str, output: str, environment: Mapping[str, str], hint: str = "") -> StartFailed:
+    output = _without(_secrets(environment), output)[-MAX_OUTPUT_CHARS:]
+    return StartFailed(
+        f"Your server {what}. {hint}" + (f"Its last output:\n{output}" if output else "It printed nothing.")
+    )
+
+
+def _secrets(environment: Mapping[str, str]) -> list[str]:
+    return [value for name, value in environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)]
+
+
+def _without(secrets: Iterable[str], output: str) -> str:
+    for secret in filter(None, secrets):
+        output = output.replace(secret, "[hidden]")
+    return re.sub(r"\x1b\[[0-9;]*m", "", output)

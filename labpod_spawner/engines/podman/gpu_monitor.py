@@ -1,0 +1,169 @@
+"""Compares NVML with the grants twice a second: for the guard, the watchdog and the detail page."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ...core.inventory import Inventory, Process
+from ...core.status import Refusal
+from ...core.watchdog import Usage, Watchdog
+from ...core.wording import mb, moment
+from ...gpu import cdi
+from ...gpu.processes import kill_in_container, started_at_uptime_s
+from ...gpu.xids import Xid
+from ...guard.files import GuardFiles, Ledger
+from ...guard.measure import record_overheads
+from ...guard.pacer import PacedShare, Pacer
+from ...scheduling.sampler import Tracker
+from ...store.records import ContainerLocation, GrantRecord
+from .engine import PodmanEngine
+from .spec import MB
+
+MONITOR_EVERY_S = 0.5
+STARVED_FOR_S = 5
+
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(self, machine: PodmanEngine, pacer: Pacer) -> None:
+        self._machine, self._pacer = machine, pacer
+        self._shares: dict[str, PacedShare] = {}
+        self._tracker = Tracker(machine)
+        self._watchdog = Watchdog()
+        self._beyond_reach: set[str] = set()
+        self._lost: set[str] = set()
+        # What the last look saw. Most looks see the same again.
+        self._records: list[GrantRecord] | None = None
+        self._inventory = Inventory()
+        self._ledgers: dict[str, Ledger] = {}
+
+    def look(self) -> None:
+        records = self._machine.table.live()
+        live = {record.id: record for record in records if record.grant.devices}
+        if records is not self._records:
+            self._follow_tenants(live)
+        ledgers = {name: share.files.read() for name, share in self._shares.items()}
+        inventory = self._machine.inventory(records, max_age_s=0) if live else Inventory()
+        before, now_s = self._tracker.statuses, time.monotonic()
+        if records is not self._records or inventory is not self._inventory:
+            self._report_lost_devices(live, inventory)
+            self._tracker.see(live, inventory)
+        statuses, self._records, self._inventory = self._tracker.statuses, records, inventory
+        self._tracker.step({name: _refusal(each, now_s) for name, each in ledgers.items() if each.refused_ns})
+
+        usages = {}
+        for name, share in self._shares.items():
+            used_mb, processes = statuses[name].vram_used_mb, statuses[name].processes or ()
+            if used_mb is not None:
+                if ledgers[name] is not self._ledgers.get(name) or statuses[name] is not before.get(name):
+                    by_pid = {
+                        each.inner_pid: each.used_mb for each in processes if each.inner_pid and each.used_mb
+                    }
+                    record_overheads(share.files, ledgers[name], by_pid)
+                starved = abs(now_s - ledgers[name].starved_ns / 1e9) < STARVED_FOR_S
+                usages[name] = Usage(share.card, live[name].grant.vram_limit_mb or 0, used_mb, starved)
+        self._ledgers = ledgers
+        self._beyond_reach &= {name for name, usage in usages.items() if usage.excess_mb > 0}
+        for name in self._watchdog.offenders(usages, now_s):
+            self._end_largest(live[name], statuses[name].processes or [], usages[name])
+
+    def _report_lost_devices(self, live: dict[str, GrantRecord], inventory: Inventory) -> None:
+        if inventory.fault:  # With no answer from the driver, nothing is known of any one card.
+            return
+        present = {
+            device.uuid for card, device in inventory.devices() if card.processes is not None or card.healthy
+        }
+        lost = {name for name, record in live.items() if not present.issuperset(record.grant.devices)}
+        for name in lost - self._lost:
+            gone = ", ".join(sorted(set(live[name].grant.devices) - present))
+            log.error(
+                "%s is granted but no longer answers. Check `nvidia-smi -L` and `dmesg`. After a change of "
+                "the MIG layout, run `%s`.",
+                gone,
+                cdi.generate_command(),
+            )
+            self._tell(
+                live[name],
+                "your GPU went missing. Save your work, then restart this workspace.",
+            )
+        self._lost = lost
+
+    def _follow_tenants(self, live: dict[str, GrantRecord]) -> None:
+        shares = {}
+        for name, record in live.items():
+            grant = record.grant
+            if grant.compute_percent and record.location:
+                with suppress(FileNotFoundError):  # It was released a moment ago.
+                    shares[name] = self._shares.get(name) or PacedShare(
+                        name,
+                        grant.cards[0],
+                        GuardFiles(self._machine.guard_dir / name),
+                        grant.compute_percent,
+                    )
+        self._shares = shares
+        self._pacer.set_shares(shares.values())
+
+    def _end_largest(self, record: GrantRecord, processes: Sequence[Process], usage: Usage) -> None:
+        location = record.location
+        assert location is not None
+        excess = f"held {mb(usage.used_mb)} of VRAM with a cap of {mb(usage.cap_mb)}"
+        victim = next((each for each in processes if not _is_of_the_server(each, location)), None)
+        # Ending a small kernel would not help while the server itself is over the cap.
+        server_mb = sum(each.used_mb or 0 for each in processes if _is_of_the_server(each, location))
+        if victim is None or server_mb > usage.cap_mb:
+            if record.id not in self._beyond_reach:
+                self._beyond_reach.add(record.id)
+                self._tell(record, f"this workspace {excess}, in its server itself. Please stop it.")
+        elif self._kill(victim, location):
+            self._tell(
+                record,
+                f"this workspace {excess}, so its largest GPU process was ended: {victim.name} "
+                f"(PID {victim.inner_pid}, {mb(victim.used_mb or 0)}). Use less, or start with a larger share.",
+            )
+
+    def _kill(self, process: Process, location: ContainerLocation) -> bool:
+        try:
+            return kill_in_container(process.pid, location.container_id, location.pid)
+        except OSError:  # A Hub that is not root cannot signal into a rootful container.
+            if process.inner_pid:
+                self._machine.podman.kill_inside(location.container_id, process.inner_pid)
+            return process.inner_pid is not None
+
+    def report_faults(self, xids: Sequence[Xid]) -> None:
+        for xid in xids:
+            cause = "a program on it made an error" if xid.by_a_program else "the card itself may be failing"
+            log.warning("%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, cause)
+            if not xid.by_a_program:
+                path = self._machine.faults.record(xid.card, f"Xid {xid.code}")
+                log.error(
+                    "%s is granted to nobody until a reboot, or until you put it back on the GPUs page or delete %s",
+                    xid.card,
+                    path,
+                )
+            for record in self._machine.table.live():
+                # A program's fault stays within its own slice, and NVML names only the card.
+                if xid.card in record.grant.cards and not (xid.by_a_program and record.grant.mode == "mig"):
+                    self._tell(
+                        record,
+                        f"your GPU reported a fault (Xid {xid.code}): {cause}. Work that was running then may "
+                        "have stopped or given wrong results. Restart its kernel and run it again.",
+                    )
+
+    def _tell(self, record: GrantRecord, what: str) -> None:
+        message = f"At {moment(time.time())} {what}"
+        log.warning("Told %r: %r", record.workspace.account.name, message)
+        self._machine.table.tell(record.workspace, message)
+
+
+def _is_of_the_server(process: Process, location: ContainerLocation) -> bool:
+    """Whatever ran before the server first answered. Unlike a name, that cannot be put on later."""
+    return (
+        location.ready_uptime_s is None or (started_at_uptime_s(process.pid) or 0) < location.ready_uptime_s
+    )
+
+
+def _refusal(ledger: Ledger, now_s: float) -> Refusal:
+    asked_mb, left_mb = -(-ledger.refused_bytes // MB), ledger.refused_left_bytes // MB
+    return Refusal(asked_mb, left_mb, max(0.0, now_s - ledger.refused_ns / 1e9), ledger.refused_ns)

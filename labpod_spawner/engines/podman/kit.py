@@ -1,0 +1,118 @@
+"""The folder that every workspace mounts read-only: the launcher, our JupyterLab extension, and a socket to the Hub.
+
+A container cannot reach a Hub that listens on loopback, and a socket needs no network setup at all.
+"""
+
+import asyncio
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from ... import workspace
+
+_PARTS = {
+    "workspace": Path(workspace.__file__).parent,
+    "jupyter/labextensions/labpod": Path(workspace.__file__).with_name("extension"),
+}
+# `python3 -I` keeps the home off the path, and this folder too.
+_LAUNCH = """\
+import os, sys
+sys.path.insert(0, os.path.dirname(__file__))
+from workspace.launch import main
+main(sys.argv[1:])
+"""
+
+
+def write_kit(folder: Path) -> None:
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o755)
+    for name, source in _PARTS.items():
+        for file in source.rglob("*"):
+            if file.suffix in (".py", ".js", ".json"):
+                target = folder / name / file.relative_to(source)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                replace_file(target, file.read_bytes())
+    for inner in folder.glob("**"):
+        inner.chmod(0o755)
+    replace_file(folder / "launch.py", _LAUNCH.encode())
+
+
+def is_whole(folder: Path) -> bool:
+    return (folder / "launch.py").exists() and (folder / "hub.sock").exists()
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, and whoever has the old one open keeps it."""
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            os.fchmod(descriptor, 0o644)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+@contextmanager
+def _socket_path(folder: Path) -> Iterator[str]:
+    """A socket's address holds only 107 bytes, and the folder's own path may be longer."""
+    directory = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{directory}/hub.sock"
+    finally:
+        os.close(directory)
+
+
+def listen(folder: Path) -> socket.socket:
+    """Running workspaces mount the folder, so they find the new socket after a Hub restart."""
+    listener = socket.socket(socket.AF_UNIX)
+    with _socket_path(folder) as path:
+        Path(path).unlink(missing_ok=True)
+        listener.bind(path)
+        os.chmod(path, 0o666)
+    return listener
+
+
+def hub_listens(folder: Path) -> bool:
+    with suppress(OSError), _socket_path(folder) as path, socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(path) == 0
+    return False
+
+
+async def relay_to(listener: socket.socket, bind_url: str) -> asyncio.AbstractServer:
+    url = urlsplit(bind_url)
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError):
+                if url.scheme == "http+unix":
+                    hub_reader, hub_writer = await asyncio.open_unix_connection(unquote(url.netloc))
+                else:
+                    everywhere = {None: "127.0.0.1", "*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+                    host = everywhere.get(url.hostname, url.hostname)
+                    hub_reader, hub_writer = await asyncio.open_connection(host, url.port or 80)
+                try:
+                    await asyncio.gather(_copy(reader, hub_writer), _copy(hub_reader, writer))
+                finally:
+                    hub_writer.close()
+        finally:
+            writer.close()
+
+    return await asyncio.start_server(relay, sock=listener, backlog=1024)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+            await writer.drain()
+    with suppress(OSError, RuntimeError):
+        writer.write_eof()

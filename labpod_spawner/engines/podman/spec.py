@@ -1,0 +1,211 @@
+"""Turns a grant into the arguments that create its container. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...core.paths import for_user
+from ...scheduling.labels import labels_for
+from ...store.records import GrantRecord
+from ...workspace import report
+from ...workspace.home import SCRATCH
+from .homes import Home, volume_name
+from .images import Image
+
+MB = 1024 * 1024
+CPU_PERIOD_US = 100_000
+KIT_PATH = "/run/labpod"
+GUARD_PATH = "/run/labpod-guard"
+SCRATCH_MB = 64
+LOG_MB = 16
+LAYER_QUOTA_MB = 50 * 1024
+CPU_SHARES = 1024
+
+# Both reserve nearly all the VRAM they can see at start-up, which would fill the usage bar.
+SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+@dataclass(frozen=True)
+class LaunchSettings:
+    """What the admin's spawner settings say about one container."""
+
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    port: int = 8888
+    cdi_kind: str = "nvidia.com/gpu"
+    home_path: str = "/home/jovyan"
+    home_root: Path | None = None
+    data_mounts: Mapping[str, str] = field(default_factory=dict)
+    memory_guarantee_mb: int | None = None
+    relay_hub: bool = True
+    boot_timeout_s: float = 120
+    team_mounts: Mapping[str, str] = field(default_factory=dict)
+    as_host_user: bool = False
+    network: str | None = None
+    capabilities: Sequence[str] = ()
+    pids_limit: int = 4096
+    home_lasts: bool = True
+    home_quota_mb: int | None = None
+    layer_quota_mb: int | None = LAYER_QUOTA_MB
+    cpu_guarantee: float | None = None
+    owners_grace_s: int = 10
+    systems_grace_s: int = 60
+    safe_mode: bool = False
+
+
+@dataclass(frozen=True)
+class HostSetup:
+    """What this machine adds. A limit in `unapplied_limits` is one that its cgroups cannot hold."""
+
+    hub: str
+    kit_dir: Path
+    unapplied_limits: tuple[str, ...] = ()
+    home: Home = field(default_factory=Home)
+    guard_dir: Path | None = None
+    rootless_network: str | None = None
+    report_file: Path | None = None
+    timezone: str | None = None
+    can_limit_layer: bool = False
+
+
+def name_for(record: GrantRecord) -> str:
+    return f"labpod-{record.workspace.home}-{record.id[:8]}"
+
+
+def own_network(record: GrantRecord) -> str:
+    return f"labpod-{record.id}"
+
+
+def container_spec(
+    record: GrantRecord, launch: LaunchSettings, image: Image, setup: HostSetup
+) -> dict[str, Any]:
+    """The argument of `Podman.create`."""
+    home = record.workspace.home
+    home_path = for_user(launch.home_path, home)
+
+    def binds(folders: Mapping[str, str], *, read_only: bool) -> list[dict[str, Any]]:
+        return [
+            bind(*(for_user(path, home) for path in pair), read_only=read_only) for pair in folders.items()
+        ]
+
+    mounts = [
+        bind(setup.kit_dir, KIT_PATH),
+        _tmpfs(SCRATCH, size=f"{SCRATCH_MB}m"),
+        *binds(launch.data_mounts, read_only=True),
+        *binds(launch.team_mounts, read_only=False),
+    ]
+    if setup.report_file:
+        mounts.append(bind(setup.report_file, report.PATH, read_only=False))
+    if setup.guard_dir:
+        mounts += [
+            bind(setup.guard_dir, GUARD_PATH),
+            bind(setup.guard_dir / "ledger", f"{GUARD_PATH}/ledger", read_only=False),
+            # Unlike LD_PRELOAD, this survives `env -i`, sudo and ssh.
+            bind(setup.guard_dir / "ld.so.preload", "/etc/ld.so.preload"),
+        ]
+    volumes = {}
+    # Podman's chown gives a new home to the container's user. It walks the whole tree, so only then.
+    if not launch.home_lasts:
+        mounts.append(_tmpfs(home_path))
+    elif setup.home.folder:
+        mounts.append(bind(setup.home.folder, home_path, read_only=False, chown=setup.home.is_new))
+    else:
+        volumes[volume_name(home)] = {
+            "bind": home_path,
+            "mode": "rw",
+            "extended_mode": ["U"] * setup.home.is_new,
+        }
+    limits_layer = setup.can_limit_layer and launch.layer_quota_mb
+    return {
+        "name": name_for(record),
+        "image": record.limits.image,
+        # The image's entrypoint stays: docker-stacks images set up conda there.
+        "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
+        "environment": _environment(record, launch, image, setup),
+        "labels": labels_for(record, setup.hub),
+        "working_dir": home_path,
+        "mounts": mounts,
+        "volumes": volumes,
+        "devices": [f"{launch.cdi_kind}={uuid}" for uuid in record.grant.devices],
+        "ports": {f"{launch.port}/tcp": ("127.0.0.1", 0)},
+        "shm_size": record.limits.shm_mb * MB,
+        # Without an init, SIGTERM is ignored and each stop waits for SIGKILL.
+        "init": True,
+        "stop_timeout": launch.systems_grace_s,
+        # The journal, which is the default under systemd, has no limit for one container.
+        "log_config": {"Type": "k8s-file", "Config": {"size": LOG_MB * MB}},
+        **({"storage_opts": {"size": f"{launch.layer_quota_mb}m"}} if limits_layer else {}),
+        "timezone": setup.timezone,
+        # The docker-stacks images' check runs Python every 3 s, which would make an idle workspace look busy.
+        "healthcheck": {"Test": ["NONE"]},
+        # SELinux would otherwise deny the GPU's device nodes and the Hub's socket.
+        "security_opt": ["disable"],
+        "no_new_privileges": True,
+        "cap_drop": ["ALL"],
+        "cap_add": list(launch.capabilities),
+        "group_add": list(map(str, setup.home.groups)),
+        **({"user": setup.home.user} if setup.home.user else {}),
+        **_network(record, launch, setup),
+        **_resources(record, launch, setup),
+    }
+
+
+def _network(record: GrantRecord, launch: LaunchSettings, setup: HostSetup) -> dict[str, Any]:
+    """Containers on one bridge could reach each other. Rootless ones each have a private stack anyway."""
+    if setup.rootless_network and not launch.network:
+        return {"network_mode": setup.rootless_network}
+    return {"network_mode": "bridge", "networks": {launch.network or own_network(record): {}}}
+
+
+def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool = False) -> dict[str, Any]:
+    return {"type": "bind", "source": str(source), "target": target, "read_only": read_only, "chown": chown}
+
+
+def _tmpfs(target: str, **options: str) -> dict[str, Any]:
+    return {"type": "tmpfs", "source": "tmpfs", "target": target, "mode": "1777", **options}
+
+
+def _environment(
+    record: GrantRecord, launch: LaunchSettings, image: Image, setup: HostSetup
+) -> dict[str, str]:
+    limits = record.limits
+    return {
+        "HOME": for_user(launch.home_path, record.workspace.home),
+        # A server cannot start without writing here, and a home can be full.
+        "JUPYTER_RUNTIME_DIR": f"{SCRATCH}/runtime",
+        **limits.thread_defaults(image.environment),
+        # Their tini would warn that it is not the first process.
+        "TINI_SUBREAPER": "1",
+        **(SHARE_ENVIRONMENT if record.grant.mode == "shared" else {}),
+        # With GEN_CERT, a docker-stacks server would speak HTTPS.
+        **{name: value for name, value in launch.environment.items() if name != "GEN_CERT"},
+        **({"LABPOD_SAFE_MODE": "1", "PYTHONNOUSERSITE": "1"} if launch.safe_mode else {}),
+        "LABPOD_STOP_GRACE_S": str(launch.owners_grace_s),
+        "MEM_LIMIT": str(limits.memory_mb * MB),
+        **({"CPU_LIMIT": str(limits.cpus)} if limits.cpus else {}),
+        **({"LABPOD_HUB_SOCKET": f"{KIT_PATH}/hub.sock"} if launch.relay_hub else {}),
+        **({"LABPOD_GUARD": GUARD_PATH} if setup.guard_dir else {}),
+        "LABPOD_CARDS": str(len(record.grant.cards)),
+        **({"LABPOD_UMASK": "002"} if launch.team_mounts else {}),
+        # With NVIDIA's legacy hook installed, an image's own "all" would expose every card.
+        "NVIDIA_VISIBLE_DEVICES": "void",
+    }
+
+
+def _resources(record: GrantRecord, launch: LaunchSettings, setup: HostSetup) -> dict[str, int]:
+    limits, resources = record.limits, {}
+    if "memory" not in setup.unapplied_limits:
+        # Swap would otherwise come on top of the limit.
+        resources["mem_limit"] = resources["memswap_limit"] = limits.memory_mb * MB
+        if launch.memory_guarantee_mb:
+            resources["mem_reservation"] = min(launch.memory_guarantee_mb, limits.memory_mb) * MB
+    if "pids" not in setup.unapplied_limits:
+        resources["pids_limit"] = launch.pids_limit
+    if limits.cpus and "cpu" not in setup.unapplied_limits:
+        resources["cpu_period"] = CPU_PERIOD_US
+        resources["cpu_quota"] = round(limits.cpus * CPU_PERIOD_US)
+    if launch.cpu_guarantee and "cpu" not in setup.unapplied_limits:
+        # A weight, against 1 for a workspace that has no guarantee.
+        resources["cpu_shares"] = max(2, round(launch.cpu_guarantee * CPU_SHARES))
+    return resources

@@ -1,0 +1,57 @@
+"""The inventory, within a deadline. However NVML hangs, it holds one thread and no caller."""
+
+import logging
+import math
+import threading
+import time
+
+from ..core.inventory import Inventory
+from .nvml import Nvml
+
+NVML_TIMEOUT_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class GpuReader:
+    def __init__(self, timeout_s: float = NVML_TIMEOUT_S) -> None:
+        self._nvml = Nvml()
+        self._timeout_s = timeout_s
+        self._changed = threading.Condition()
+        self._inventory = Inventory()
+        self._read_at = -math.inf
+        self._reading_since: float | None = None
+
+    @property
+    def latest(self) -> Inventory:
+        """However old, and without asking the driver."""
+        return self._inventory
+
+    def inventory(self, max_age_s: float) -> Inventory:
+        """Callers that arrive together share one read."""
+        oldest = time.monotonic() - max_age_s
+        with self._changed:
+            while self._read_at < oldest:
+                if self._reading_since is None:
+                    self._reading_since = time.monotonic()
+                    threading.Thread(target=self._read, args=[self._reading_since], daemon=True).start()
+                left_s = self._reading_since + self._timeout_s - time.monotonic()
+                if left_s <= 0:
+                    return self._nvml.last_known(f"NVML gave no answer in {self._timeout_s:g} s")
+                self._changed.wait(left_s)
+            return self._inventory
+
+    def _read(self, began_at: float) -> None:
+        try:
+            inventory = self._nvml.read()
+        except Exception as error:
+            log.exception("Reading NVML failed")
+            inventory = self._nvml.last_known(f"NVML failed: {error}")
+        with self._changed:
+            if inventory.fault and inventory.fault != self._inventory.fault:
+                log.error("%s. No GPU is granted until nvidia-smi works again.", inventory.fault)
+            # The same object again tells callers at no cost that nothing has changed.
+            if inventory != self._inventory:
+                self._inventory = inventory
+            self._read_at, self._reading_since = began_at, None
+            self._changed.notify_all()

@@ -1,1 +1,0 @@
-"""This machine: NVML, Podman, the container spec and homes."""

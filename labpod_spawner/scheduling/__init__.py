@@ -1,0 +1,1 @@
+"""The engine protocol, and everything that runs on any engine."""

@@ -1,0 +1,13 @@
+"""What the service must ask of the Hub or the webhook. Only the Hub may start and stop a server."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..store.records import Workspace
+
+
+@dataclass(frozen=True)
+class HubCommand:
+    action: Literal["start", "stop", "report activity", "notify"]
+    workspace: Workspace
+    details: dict[str, Any] = field(default_factory=dict)

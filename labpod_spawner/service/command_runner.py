@@ -1,0 +1,95 @@
+"""Runs the dispatcher's and the reclaimer's errands. None waits for another, and none runs twice at once."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Iterable
+from datetime import datetime, timezone
+
+from tornado.httpclient import AsyncHTTPClient
+
+from ..scheduling.commands import HubCommand
+from ..store.records import Workspace
+from .hub_api import HubApi
+
+WEBHOOK_TIMEOUT_S = 10
+HUB_IS_BUSY = (409, 429, 503)
+
+log = logging.getLogger(__name__)
+
+
+class HubCommandRunner:
+    def __init__(self, hub: HubApi, webhook: str | None, give_up: Callable[[Workspace, str], None]) -> None:
+        self._hub, self._webhook, self._give_up = hub, webhook, give_up
+        self._loop = asyncio.get_running_loop()
+        self._under_way: dict[tuple[str, int], asyncio.Task[None]] = {}
+
+    def send(self, commands: Iterable[HubCommand]) -> None:
+        """Any thread may call this."""
+        for command in commands:
+            self._loop.call_soon_threadsafe(self._begin, command)
+
+    def _begin(self, command: HubCommand) -> None:
+        key = (command.details.get("kind", command.action), command.workspace.id)
+        if key not in self._under_way:
+            self._under_way[key] = asyncio.create_task(self._run(command))
+            self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))
+
+    async def _run(self, command: HubCommand) -> None:
+        user, server = command.workspace.account.name, command.workspace.server or ""
+        try:
+            if command.action == "start":
+                await self._start(command, user, server)
+            elif command.action == "stop":
+                await self._hub.server("DELETE", user, server)
+            elif command.action == "report activity":
+                when = {
+                    "last_activity": datetime.fromtimestamp(command.details["at"], timezone.utc).isoformat()
+                }
+                await self._hub.user("POST", user, "/activity", {**when, "servers": {server: when}})
+            else:
+                await self._notify(user, server, command.details)
+        except Exception as error:
+            # Not its text, which may hold the webhook's secret address.
+            log.warning(
+                "Could not %s for %r: %s %s",
+                command.action,
+                user,
+                type(error).__name__,
+                getattr(error, "code", ""),
+            )
+            await asyncio.sleep(1)
+
+    async def _start(self, command: HubCommand, user: str, server: str) -> None:
+        found = await self._hub.server("GET", user, server)
+        # Starting a named server that was deleted would make it again.
+        if found.status == 404 and (server or not (await self._hub.user("GET", user)).ok):
+            await asyncio.to_thread(self._give_up, command.workspace, "It was deleted.")
+            return
+        if found.model.get("pending") or found.model.get("ready"):
+            return
+        answer = await self._hub.server("POST", user, server, {"user_options": command.details})
+        if answer.status in HUB_IS_BUSY or "pending" in answer.message or "already running" in answer.message:
+            await asyncio.sleep(1)
+            return
+        # The Hub can answer 201 for a start that failed.
+        while (found := await self._hub.server("GET", user, server)).model.get("pending") == "spawn":  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
+        if found.model.get("ready"):
+            await self._notify(
+                user, server, {"kind": "ready", "text": "Your GPU is ready, and your workspace is running."}
+            )
+        else:
+            why = "Its turn came, but it could not start." + ("" if answer.ok else f" {answer.message}")
+            await asyncio.to_thread(self._give_up, command.workspace, why)
+
+    async def _notify(self, user: str, server: str, notice: dict[str, str]) -> None:
+        if self._webhook:
+            await AsyncHTTPClient().fetch(
+                self._webhook,
+                method="POST",
+                headers={"Content-Type": "application/json"},
+                body=json.dumps({"user": user, "server": server, **notice}),
+                request_timeout=WEBHOOK_TIMEOUT_S,
+                follow_redirects=False,
+            )

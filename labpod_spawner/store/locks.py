@@ -1,0 +1,38 @@
+"""One thread of one process at a time starts or stops a workspace.
+
+A claim is a byte lock, so the kernel drops it when its holder dies. A half-started workspace that can be
+claimed has therefore lost its starter, and no deadline has to guess at that.
+"""
+
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .records import Workspace
+
+
+class WorkspaceLocks:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @contextmanager
+    def claim(self, workspace: Workspace, *, wait: bool = True) -> Iterator[bool]:
+        """Yields False if `wait` is off and someone else has the claim."""
+        # These locks belong to the open file and not to the process, so they also keep threads apart.
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            # Not by its id, which changes if the table is made again.
+            name = hashlib.sha256(repr((workspace.home, workspace.server)).encode()).digest()
+            byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, int.from_bytes(name[:7], "big"), 1, 0)
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, byte)
+                claimed = True
+            except BlockingIOError:
+                claimed = False
+            yield claimed
+        finally:
+            os.close(descriptor)

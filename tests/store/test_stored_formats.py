@@ -1,0 +1,83 @@
+"""What each format stored opens whole. Add a folder to stored/ with each migration, and never change an old one."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from labpod_spawner.core.grant import Grant, Limits
+from labpod_spawner.engines.podman.client import Container
+from labpod_spawner.scheduling.labels import record_of
+from labpod_spawner.store import database
+from labpod_spawner.store.records import Account, ContainerLocation
+from labpod_spawner.store.table import AllocationTable
+
+FORMATS = sorted(Path(__file__).with_name("stored").iterdir())
+SHARE = Grant("shared", ("GPU-1",), ("GPU-1",), "NVIDIA A100", None, 8192, 25, 0.025)
+LIMITS = Limits(8192, 2, "localhost/lab")
+
+
+def stored_table(folder, path, change=""):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript((folder / "allocations.sql").read_text() + change)
+    return AllocationTable(path)
+
+
+def test_every_format_is_stored():
+    migrations = Path(database.__file__).with_name("migrations").glob("versions/*.py")
+    assert [folder.name for folder in FORMATS] == sorted(path.name[:4] for path in migrations)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_table_opens_whole(folder, tmp_path):
+    table = stored_table(folder, tmp_path / "allocations.sqlite")
+    (ann, held), (zoe, nothing) = table.overview()
+    assert (ann.home, ann.server, ann.options) == (
+        "ann--2",
+        "thesis",
+        {"gpu_mode": "shared", "gpu_memory_mb": 8192},
+    )
+    assert (held.state, held.grant, held.limits) == ("running", SHARE, LIMITS)
+    assert held.location == ContainerLocation("c" * 64, 4321, 40001, ("cpu",), 12.5)
+    assert (zoe.account.name, zoe.message, zoe.waiting, nothing) == ("zoë", "Saved.", True, None)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_stored_labels_and_owners_rebuild_a_table(folder, tmp_path):
+    shutil.copy(folder / "owners.json", tmp_path)
+    container = Container("c" * 64, json.loads((folder / "labels.json").read_text()), True, None, 4321, 40001)
+    table = AllocationTable(tmp_path / "allocations.sqlite", lambda: [record_of(container)])
+    (held,) = table.live()
+    assert (held.workspace.home, held.workspace.server, held.grant, held.limits) == (
+        "ann--2",
+        "thesis",
+        SHARE,
+        LIMITS,
+    )
+    table.rename_user(held.workspace.account, None)
+    assert table.save_request(Account("9", "ann"), "", {}).home == "ann--3"
+
+
+def test_a_newer_table_is_refused_and_left_as_it_is(tmp_path):
+    table = stored_table(
+        FORMATS[-1], tmp_path / "new.sqlite", "UPDATE alembic_version SET version_num = '9999';"
+    )
+    with pytest.raises(database.TableError) as error:
+        table.live()
+    assert "has format 9999, from a newer labpod-spawner" in error.value.detail
+    with closing(sqlite3.connect(table.database.path)) as connection:
+        assert connection.execute("SELECT count(*) FROM grants").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda folder: folder.name)
+def test_stored_tickets_groups_and_usage_open_whole(folder, tmp_path):
+    table = stored_table(folder, tmp_path / "allocations.sqlite")
+    (held,), (ticket,) = table.snapshot()
+    assert held.workspace.account.groups == ("vision",)
+    assert (ticket.workspace.account.name, ticket.options) == ("zoë", {"gpu_mode": "whole", "gpu_count": 3})
+    assert [(day.user, day.groups, day.seconds) for day in table.usage.since("")] == [
+        ("ann", ("vision",), (900, 450, 0))
+    ]

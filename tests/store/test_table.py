@@ -1,0 +1,124 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
+
+from labpod_spawner.core.errors import Busy
+from labpod_spawner.core.grant import Defaults, Grant, Limits
+from labpod_spawner.core.inventory import Inventory
+from labpod_spawner.core.placement import take_whole
+from labpod_spawner.core.policy import Policy
+from labpod_spawner.core.pool import Pool
+from labpod_spawner.core.usage import Seconds
+from labpod_spawner.engines.podman.engine import PodmanEngine
+from labpod_spawner.scheduling.dispatcher import Dispatcher
+from labpod_spawner.store.locks import WorkspaceLocks
+from labpod_spawner.store.owners import home_name
+from labpod_spawner.store.records import Account
+from labpod_spawner.store.schema import metadata
+from labpod_spawner.store.table import AllocationTable
+
+from ..hosts import host
+
+ANN = Account("1", "ann")
+LIMITS = Limits(8192, None, "image")
+
+
+@pytest.fixture
+def table(tmp_path):
+    return AllocationTable(tmp_path / "allocations.sqlite")
+
+
+def test_the_migrations_make_the_schema(table):
+    with table.database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_twenty_connections_at_once_reserve_three_cards_once_each(table):
+    lab = host("lab")
+
+    def choose(live, tickets):
+        return take_whole(Pool(lab, Policy(), [record.grant for record in live]), 1), LIMITS
+
+    def reserve(number):
+        own = AllocationTable(table.database.path)
+        try:
+            return own.reserve(
+                own.save_request(Account(str(number), f"u{number}"), "", {}), choose
+            ).grant.devices
+        except Busy:
+            return None
+
+    with ThreadPoolExecutor(20) as threads:
+        granted = list(filter(None, threads.map(reserve, range(20))))
+    assert sorted(granted) == sorted((card.uuid,) for card in lab.cards[:3])
+
+
+def test_a_grant_moves_only_from_the_expected_state(table):
+    record = table.reserve(table.save_request(ANN, "", {}), lambda live, tickets: (Grant("none"), LIMITS))
+    assert not table.advance(record, ["starting"], "running")
+    assert table.live() == [record]
+    assert table.advance(record, ["reserved"], "released", message="Why.")
+    assert (table.live(), table.workspace(ANN, "").message) == ([], "Why.")
+
+
+def test_a_home_follows_a_rename_and_never_passes_to_a_new_user(table):
+    home = table.save_request(ANN, "", {}).home
+    table.rename_user(ANN, "anna")
+    assert table.save_request(Account("1", "anna"), "", {}).home == home
+    newcomer = Account("2", "ann")
+    second = table.save_request(newcomer, "", {}).home
+    table.rename_user(newcomer, None)
+    assert len({home, second, table.save_request(Account("3", "ann"), "", {}).home}) == 3
+
+
+@given(st.lists(st.text(min_size=1) | st.text("aA.-_/", min_size=1), unique=True))
+def test_any_names_get_valid_and_distinct_homes(names):
+    homes = set(map(home_name, names))
+    assert len(homes) == len(names)
+    assert all(re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,62}", home) for home in homes)
+
+
+def test_a_claim_keeps_others_off_one_workspace_only(table, tmp_path):
+    claims = WorkspaceLocks(tmp_path / "claims")
+    first, second = (table.save_request(ANN, server, {}) for server in "ab")
+    with (
+        claims.claim(first),
+        claims.claim(first, wait=False) as again,
+        claims.claim(second, wait=False) as other,
+    ):
+        assert (again, other) == (False, True)
+    with claims.claim(first, wait=False) as later:
+        assert later
+
+
+def test_a_ticket_outlives_a_start_that_found_no_room_but_not_one_that_failed(table):
+    workspace = table.save_request(ANN, "", {})
+    table.tickets.join(workspace, {})
+    table.tell(workspace, "Busy.", waiting=True)
+    table.tickets.give_up(workspace, "It failed.")
+    assert len(table.tickets.all()) == 1
+    table.tell(workspace, "The image is missing.")
+    table.tickets.give_up(workspace, "It failed.")
+    assert (table.tickets.all(), table.workspace(ANN, "").message) == ([], "The image is missing.")
+
+
+def test_a_deleted_users_hours_are_not_a_namesakes(table):
+    table.usage.add([(table.save_request(ANN, "", {}), Seconds(60))], {})
+    table.rename_user(ANN, None)
+    assert [day.user for day in table.usage.since("")] == ["ann/deleted"]
+
+
+def test_a_ticket_outlives_missing_cards_and_then_expires(tmp_path):
+    machine = PodmanEngine(tmp_path, "unix:///unused", Policy(), Defaults("image", 2**16))
+    machine.table = AllocationTable(tmp_path / "allocations.sqlite")
+    machine.inventory = lambda live: Inventory()
+    machine.table.tickets.join(machine.table.save_request(ANN, "", {}), {"size": "heavy"})
+    assert (Dispatcher(machine).look(), len(machine.table.tickets.all())) == ([], 1)
+    machine.policy = Policy(queue_timeout=0)
+    Dispatcher(machine).look()
+    assert machine.table.workspace(ANN, "").message == "It left the queue after waiting 0 seconds."
