@@ -1,5 +1,6 @@
 """Everything that a start must pass: the devices, then RAM and CPUs."""
 
+import math
 from dataclasses import replace
 
 from .errors import Busy, Refused
@@ -11,7 +12,7 @@ from .wording import gb
 
 
 def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limits]:
-    """Raises Refused for a request that can never be granted, and Busy for one that cannot be now."""
+    """Returns what a request gets. Raises Refused if it can never be granted, and Busy if it cannot be now."""
     check_choices(request, pool.policy, defaults)
     if pool.inventory.host_memory_mb:
         defaults = replace(defaults, host_memory_mb=pool.inventory.host_memory_mb)
@@ -38,15 +39,15 @@ def _on_its_node(defaults: Defaults, grant: Grant, pool: Pool) -> Defaults:
 
 
 def _within_own_caps(request: Request, limits: Limits, pool: Pool) -> Limits:
-    """A figure that the user did not choose is cut to what their other workspaces leave."""
+    """Checks the user's own caps. A figure that they did not choose is cut to what their other workspaces leave."""
     policy = pool.policy
-    if policy.max_memory_gb:
+    if policy.max_memory_gb and math.isfinite(policy.max_memory_gb):
         left_mb = int(policy.max_memory_gb * 1024) - sum(each.memory_mb for each in pool.my_limits)
         if left_mb < (limits.memory_mb if request.memory_gb else MIN_MEMORY_GB * 1024):
             reason = f"{gb(max(0, left_mb))} of RAM is left of your limit of {policy.max_memory_gb:g} GB."
             raise Busy(reason, own_limit=True)
         limits = replace(limits, memory_mb=min(limits.memory_mb, left_mb - left_mb % 2))
-    if policy.max_cpus:
+    if policy.max_cpus and math.isfinite(policy.max_cpus):
         left = round(policy.max_cpus - sum(each.cpus or 0 for each in pool.my_limits), 6)
         if left < (request.cpus or MIN_CPUS):
             raise Busy(

@@ -1,19 +1,23 @@
-"""Why a workspace did not start. Each error's text is written for the user."""
+"""The three kinds of failure: refused, busy and unavailable. Callers branch on the type, and never on the text."""
 
-# A page that shows a failure with this sentence in it adds the button.
+# A page that shows a stored message with this sentence in it adds the button.
 SAFE_MODE_OFFER = "Safe mode (the option safe_mode) starts once without these, so that you can mend them."
 
 
 class LabPodError(Exception):
-    """An error whose text is safe to show to the user."""
+    """An error whose text is safe to show to the user. `detail` is for the admin's log."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail or message
 
 
 class Refused(LabPodError):
-    """The request is malformed, outside policy, or could not fit even on an idle machine."""
+    """It can never work as it is: the request is malformed, outside policy, or too large for an idle machine."""
 
 
 class Busy(LabPodError):
-    """The request is valid, and may fit later. With `own_limit`, the user's other workspaces are why."""
+    """There is no room now, and there may be later. With `own_limit`, the user's other workspaces are why."""
 
     def __init__(self, reason: str, instead: str = "choose again", *, own_limit: bool = False) -> None:
         instead = "stop another of yours first" if own_limit else instead
@@ -22,13 +26,33 @@ class Busy(LabPodError):
         self.own_limit = own_limit
 
 
-class StartFailed(LabPodError):
-    """The machine could not run a valid request. `detail` is for the admin's log."""
-
-    def __init__(self, message: str, detail: str = "") -> None:
-        super().__init__(message)
-        self.detail = detail or message
+class Unavailable(LabPodError):
+    """A part is down, such as the engine or the table. Change nothing, and try again."""
 
 
-class NoRoom(StartFailed):
+class StartFailed(Refused):
+    """The request is valid, and its container does not work, as with a broken image."""
+
+
+class BrokenHome(StartFailed):
+    """The cause may be a file in the home, so a start in safe mode may work."""
+
+
+class WorthAnotherTry(StartFailed):
+    """The fault was this container's, such as its port or its mount, so a new one may well work."""
+
+
+class Cancelled(StartFailed):
+    """The start was given up, or its grant was lost meanwhile."""
+
+    def __init__(self) -> None:
+        super().__init__("Its start was cancelled.")
+
+
+class NoRoom(Busy):
     """It got a grant, and then lacked something that comes free again, such as a node's RAM."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.args = (message,)
+        self.detail = message

@@ -1,5 +1,6 @@
 """What the admin allows. A cap of None is no cap."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -8,17 +9,10 @@ from typing import Any
 from .inventory import Card, Slice
 from .request import Mode
 
-GROUP_LIMITS = (
-    *(
-        "gpu_modes",
-        "max_gpu_count",
-        "max_mig_slices",
-        "max_gpu_memory_mb",
-        "max_compute_percent",
-        "mig_profiles",
-    ),
-    *("max_memory_gb", "max_cpus", "images", "idle_gpu_timeout", "max_lease"),
-)
+# A group that sets one of these to None gets the choice, with no limit on it.
+CHOICES = ("max_memory_gb", "max_cpus")
+_GPU_CAPS = ("max_gpu_count", "max_mig_slices", "max_gpu_memory_mb", "max_compute_percent")
+GROUP_LIMITS = ("gpu_modes", *_GPU_CAPS, "mig_profiles", *CHOICES, "images", "idle_gpu_timeout", "max_lease")
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class Policy:
     shared_fractions: tuple[float, ...] = (0.25, 0.5)
     compute_overcommit: float = 1.0
     exclude_gpus: tuple[str, ...] = ()
-    # Unlike the caps above, these three offer a choice: unset, the user has none.
+    # Unlike the caps above, these three offer a choice: unset, the user has none. Infinity is a choice with no limit.
     max_memory_gb: float | None = None
     max_cpus: float | None = None
     images: tuple[str, ...] = ()
@@ -49,16 +43,13 @@ class Policy:
     group_policies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def for_groups(self, groups: Iterable[str]) -> "Policy":
-        """For each limit, the most generous of the groups that set it."""
+        """Returns a member's policy: for each limit, the most generous of the groups that set it."""
         offers: dict[str, list[Any]] = {}
         for group in groups:
             for name, value in self.group_policies.get(group, {}).items():
-                offers.setdefault(name, []).append(value)
-        return (
-            replace(self, **{name: _most_generous(values) for name, values in offers.items()})
-            if offers
-            else self
-        )
+                offers.setdefault(name, []).append(math.inf if value is None and name in CHOICES else value)
+        chosen = {name: _most_generous(values) for name, values in offers.items()}
+        return replace(self, **chosen) if chosen else self
 
     def excludes(self, device: Card | Slice) -> bool:
         return any(names_device(entry, device) for entry in self.exclude_gpus)

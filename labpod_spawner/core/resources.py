@@ -1,6 +1,6 @@
 """A workspace's RAM, CPU and disk, and what its owner is told when one of them runs out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .wording import gb, moment
@@ -25,17 +25,19 @@ class Notice:
 
 @dataclass(frozen=True)
 class ResourceUse:
-    """One running workspace's. An unknown figure is None."""
+    """A running workspace's RAM and CPU. An unknown figure is None. The sampler fills in the times."""
 
     memory_mb: int | None = None
     cpus: float | None = None
     home_is_full: bool = False
     notices: tuple[Notice, ...] = ()
+    seen_at: float = field(default=0, compare=False)
+    cpu_worked_at: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
 class HomeUse:
-    """`user` is its owner, or the last one if it `is_detached`. `limit_mb` is its quota."""
+    """A home and its size. `user` is its owner, or the last one if it `is_detached`. `limit_mb` is its quota."""
 
     name: str
     user: str
@@ -85,7 +87,7 @@ def processes_notice(limit: int | None, at: float) -> Notice:
 
 
 def disk_notices(home: HomeUse | None, disk: Disk | None, is_full: bool) -> tuple[Notice, ...]:
-    """`is_full` is what the workspace found. That covers limits that only its file system knows of."""
+    """Warns of a full home. `is_full` is what the workspace found, which covers limits that we cannot see."""
     used_mb, limit_mb = (home.used_mb, home.limit_mb) if home else (None, None)
     if limit_mb and (used_mb or 0) >= NEARLY_FULL * limit_mb:
         state = "full" if is_full or (used_mb or 0) >= limit_mb - 1 else "nearly full"

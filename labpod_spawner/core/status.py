@@ -1,4 +1,4 @@
-"""What the service reports, and the protocol through which an engine supplies it.
+"""What the service reports of a workspace.
 
 Clocks are left out of comparisons, so that two statuses differ only if an open page must be drawn again.
 """
@@ -70,41 +70,23 @@ def ready_notice(left_s: float) -> Notice:
 
 @dataclass(frozen=True)
 class QueuePlace:
-    """In the queue. The first is 1."""
+    """A ticket, as it is shown. The first position is 1."""
 
     position: int
     request: Request
     waited_s: float = field(compare=False)
 
 
-@dataclass(frozen=True)
-class WorkspaceStatus:
-    """`waiting` marks a saved request that did not fit at its last start."""
+@dataclass(frozen=True, kw_only=True)
+class GpuUse:
+    """What a workspace uses of its grant's devices. An unknown figure is None."""
 
-    user: str
-    server: str
-    state: WorkspaceState = "stopped"
-    request: Request | None = None
     grant: Grant | None = None
-    limits: Limits | None = None
-    unapplied_limits: tuple[str, ...] = ()
     devices: tuple[DeviceUse, ...] = ()
-    message: str | None = None
-    waiting: bool = False
-    activity: Activity = Activity()
-    place: QueuePlace | None = None
-    notices: tuple[Notice, ...] = ()
-    idle_s: float | None = field(default=None, compare=False)
-    resources: ResourceUse = field(default_factory=ResourceUse)
-    home: HomeUse | None = None
-
-    @property
-    def offers_safe_mode(self) -> bool:
-        return self.state == "stopped" and SAFE_MODE_OFFER in (self.message or "")
 
     @cached_property
     def busy_percent(self) -> int | None:
-        """Of one card's time, averaged over its cards."""
+        """The part of a card's time that it uses, averaged over its cards."""
         percents = [process.busy_percent for process in self.processes or ()]
         if not self.devices or self.processes is None or None in percents:
             return None
@@ -118,7 +100,7 @@ class WorkspaceStatus:
 
     @cached_property
     def processes(self) -> list[Process] | None:
-        """Largest first. One that uses several devices is there once for each."""
+        """Its GPU processes, the largest first. One that uses several devices is there once for each."""
         if any(device.processes is None for device in self.devices):
             return None
         found = [process for device in self.devices for process in device.processes or ()]
@@ -132,7 +114,33 @@ class WorkspaceStatus:
         return sum(each or 0 for each in used)
 
 
+@dataclass(frozen=True)
+class WorkspaceStatus(GpuUse):
+    """All that pages and routes show of a workspace. `waiting` marks a saved request that did not fit at its last start."""
+
+    user: str
+    server: str
+    state: WorkspaceState = "stopped"
+    request: Request | None = None
+    limits: Limits | None = None
+    unapplied_limits: tuple[str, ...] = ()
+    message: str | None = None
+    waiting: bool = False
+    activity: Activity = Activity()
+    place: QueuePlace | None = None
+    notices: tuple[Notice, ...] = ()
+    idle_s: float | None = field(default=None, compare=False)
+    resources: ResourceUse = field(default_factory=ResourceUse)
+    home: HomeUse | None = None
+
+    @property
+    def offers_safe_mode(self) -> bool:
+        return self.state == "stopped" and SAFE_MODE_OFFER in (self.message or "")
+
+
 def device_use(grant_id: str, grant: Grant, inventory: Inventory) -> tuple[DeviceUse, ...]:
+    """Picks a grant's devices out of the inventory, each with that grant's processes."""
+
     def use(uuid: str) -> DeviceUse:
         if uuid not in inventory.by_uuid:
             return DeviceUse(uuid, None, None)
@@ -142,47 +150,3 @@ def device_use(grant_id: str, grant: Grant, inventory: Inventory) -> tuple[Devic
         return DeviceUse(uuid, card.index, tuple(p for p in device.processes if p.grant_id == grant_id))
 
     return tuple(map(use, grant.devices))
-
-
-class Observer(Protocol):
-    """Capacity, usage and the queue, as the service's routes see them. Its calls may block."""
-
-    policy: Policy
-    defaults: Defaults
-
-    @property
-    def warnings(self) -> Sequence[str]:
-        """What the admin should see to."""
-
-    def stamp(self) -> object:
-        """Cheap to get. While it stays equal, so does everything below."""
-
-    def pool(self) -> Pool:
-        """The machine as it is now."""
-
-    def pool_for(self, user: str, server: str) -> Pool:
-        """What the queue leaves for that workspace."""
-
-    def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
-        """Those users' workspaces, or everyone's."""
-
-    def homes(self) -> list[HomeUse]:
-        """Those whose size is known, the largest first."""
-
-    def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
-        """One user's or everyone's. Unless `daily`, the days are added up."""
-
-    def drained(self) -> Mapping[str, str]:
-        """Why each card that is out of service is."""
-
-    def drain(self, card: str, drained: bool) -> None: ...
-
-    def check_possible(self, user: Mapping[str, Any], server: str, request: Request) -> None:
-        """Raises Refused if waiting could not help. `user` is the Hub's model of them."""
-
-    def join_queue(self, user: Mapping[str, Any], server: str, request: Request) -> None: ...
-
-    def leave_queue(self, user: str, server: str) -> None: ...
-
-    def keep(self, user: str, server: str, *, renew: bool) -> None:
-        """Its owner is there. With `renew` the lease starts again too, or Refused says why not."""

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+DRAINED = "Drained"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -10,15 +11,19 @@ class Faults:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def record(self, card: str, what: str, *, until_reboot: bool = True) -> Path:
+    def record(self, card: str, what: str) -> Path:
+        """Takes a card out of service, and returns its file. A drain outlasts any fault, so it is left as it is."""
+        path = self._folder / card
         self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / card).write_text(f"{what}\n{_BOOT_ID.read_text() if until_reboot else ''}")
-        return self._folder / card
+        if self.reasons().get(card) != DRAINED:
+            path.write_text(f"{what}\n{'' if what == DRAINED else _BOOT_ID.read_text()}")
+        return path
 
     def clear(self, card: str) -> None:
         (self._folder / card).unlink(missing_ok=True)
 
     def reasons(self) -> dict[str, str]:
+        """Says why each card that is out of service is."""
         found = {}
         for path in self._folder.glob("*"):
             with suppress(FileNotFoundError):

@@ -14,6 +14,8 @@ from ..store.records import Account, GrantRecord, Ticket
 
 
 class AllocationSnapshot:
+    """The devices, the live grants and the tickets at one moment, and what follows from them."""
+
     def __init__(
         self,
         policy: Policy,
@@ -22,8 +24,11 @@ class AllocationSnapshot:
         live: Sequence[GrantRecord],
         tickets: Sequence[Ticket],
     ) -> None:
-        self._policy, self._defaults = policy, defaults
-        self.inventory, self.live, self.tickets = inventory, live, tickets
+        self._policy = policy
+        self._defaults = defaults
+        self.inventory = inventory
+        self.live = live
+        self.tickets = tickets
         self._offers: dict[object, Offers] = {}
         self._held = {
             each.workspace.id: UserGrant(each.workspace.account.name, each.grant, each.limits)
@@ -32,12 +37,14 @@ class AllocationSnapshot:
 
     @cached_property
     def turns(self) -> list[tuple[Ticket, Turn]]:
+        """Each ticket, with whether it can start now and what it keeps from those behind."""
         waiters = [
             Waiter(
                 ticket.workspace.account.name,
                 parse_request(ticket.options),
                 self._policy.for_groups(ticket.workspace.account.groups),
                 self._held.get(ticket.workspace.id),
+                ticket.defaults,
             )
             for ticket in self.tickets
         ]
@@ -45,26 +52,23 @@ class AllocationSnapshot:
         return list(zip(self.tickets, turns, strict=True))
 
     @cached_property
-    def by_grant(self) -> dict[str, GrantRecord]:
-        return {record.id: record for record in self.live}
-
-    @cached_property
     def _users(self) -> set[str]:
         everyones: list[GrantRecord | Ticket] = [*self.live, *self.tickets]
         return {each.workspace.account.name for each in everyones}
 
     def offers_for(self, account: Account, server: str, defaults: Defaults) -> Offers:
-        """Everyone of the same groups who holds and awaits nothing is offered the same."""
+        """Returns what the form offers. All of the same groups who hold and await nothing are offered the same."""
         key = (account.name, server) if account.name in self._users else None, account.groups, defaults
         if key not in self._offers:
             self._offers[key] = make_offers(self.pool_for(account, server), defaults)
         return self._offers[key]
 
     def as_it_is(self) -> Pool:
+        """Returns the cards with what is granted on them, whoever waits."""
         return Pool.of(self.inventory, self._policy, list(self._held.values()), None)
 
     def pool_for(self, account: Account, server: str | None = None, request: Request | None = None) -> Pool:
-        """What is left after everyone ahead. A request that has no ticket is behind them all."""
+        """Returns what is left after everyone ahead. A request that has no ticket is behind them all."""
         me = (account.name, server)
         held = [self._held[each.workspace.id] for each in self.live if each.workspace.names != me]
         for ticket, turn in self.turns:
@@ -74,6 +78,6 @@ class AllocationSnapshot:
                 break
         return Pool.of(self.inventory, self._policy.for_groups(account.groups), held, account.name)
 
-
-def is_wanted(record: GrantRecord, turns: Sequence[tuple[Ticket, Turn]]) -> bool:
-    return any(not turn.could_use.isdisjoint(record.grant.devices) for _, turn in turns)
+    def is_wanted(self, record: GrantRecord) -> bool:
+        """Tells whether anyone in the queue could use one of this grant's devices."""
+        return any(not turn.could_use.isdisjoint(record.grant.devices) for _, turn in self.turns)

@@ -1,72 +1,55 @@
-"""Where workspaces run: one machine or a cluster. The queue, reclaim and the service's desk need no more than this."""
+"""Joins the table, the policy and an engine's devices: what is free now, and what a request gets."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.grant import Defaults
 from ..core.policy import Policy
-from ..core.reclaim import Deadline
-from ..core.request import Request
-from ..core.resources import Disk, HomeUse, ResourceUse
-from ..core.status import Activity
-from ..store.records import ContainerLocation, GrantRecord, Ticket
+from ..store.records import GrantRecord, Ticket
 from ..store.table import AllocationTable
-from . import labels
 from .allocations import AllocationSnapshot
-from .server import Server
+from .engine import Engine
+from .labels import record_of
+
+# Pages may show figures this old. A start always reads afresh.
+PAGE_MAX_AGE_S = 0.6
+ANY_AGE = math.inf
 
 
-class Allocator(ABC):
-    """Making one touches nothing. Its methods block."""
+class Allocator:
+    """Owns the allocation table. Making one touches nothing, and its methods block.
 
-    def __init__(self, state_dir: Path, policy: Policy, defaults: Defaults) -> None:
-        self.state_dir, self.hub = state_dir, labels.hub_id(state_dir)
-        self.policy, self.defaults = policy, defaults
+    `defaults` are the hub's own, for a workspace that has none from its groups or from a function.
+    """
+
+    def __init__(self, state_dir: Path, engine: Engine[Any], policy: Policy, defaults: Defaults) -> None:
+        self.state_dir = state_dir
+        self.engine = engine
+        self.policy = policy
+        self.defaults = defaults
         self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
-        self._lined: tuple[object, AllocationSnapshot] | None = None
-        # The service's loops keep these current. Homes are by name, and the other mappings by grant.
-        self.warnings: Sequence[str] = ()
-        self.homes: Mapping[str, HomeUse] = {}
-        self.homes_disk: Disk | None = None
-        self.resources: Mapping[str, ResourceUse] = {}
-        self.activity: Mapping[str, Activity] = {}
-        self.active_at: Mapping[str, float] = {}
-        self.deadlines: Mapping[str, Sequence[Deadline]] = {}
-        self.touched_at: dict[str, float] = {}
+        self._last: tuple[object, AllocationSnapshot] | None = None
 
-    def line(self) -> AllocationSnapshot:
-        """The same object for as long as nothing changes."""
+    def current(self, max_age_s: float = PAGE_MAX_AGE_S) -> AllocationSnapshot:
+        """Returns the allocations as they are now. It is the same object for as long as nothing changes."""
         live, tickets = self.table.snapshot()
-        sources, lined = (self.survey(live), live, tickets), self._lined
-        if lined is None or lined[0] != sources:
-            lined = self._lined = sources, self.line_of(*sources)
-        return lined[1]
+        sources = self.engine.read_devices(live, max_age_s), live, tickets
+        last = self._last
+        if last is None or last[0] != sources:
+            last = self._last = sources, self.combine(*sources)
+        return last[1]
 
-    @abstractmethod
-    def survey(self, live: Sequence[GrantRecord], to_start: Request | None = None) -> Any:
-        """What `line_of` needs to know of the devices. Getting it may take long."""
-
-    @abstractmethod
-    def line_of(
-        self, survey: Any, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
+    def combine(
+        self, devices: Any, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
     ) -> AllocationSnapshot:
-        """It waits for nothing, since it runs inside a reservation."""
+        """Returns the allocations for these rows. It waits for nothing, so it may run inside a transaction."""
+        return AllocationSnapshot(self.policy, self.defaults, *self.engine.place(devices, live), tickets)
 
-    @abstractmethod
-    def _grants_in_containers(self) -> list[GrantRecord]: ...
+    def unless_usual(self, defaults: Defaults) -> Defaults | None:
+        """Returns what to store with a ticket. With None, the ticket follows the hub's settings as they change."""
+        return None if defaults == self.defaults else defaults
 
-    @abstractmethod
-    def server_of(self, location: ContainerLocation) -> Server: ...
-
-    @abstractmethod
-    def cores_used(self, location: ContainerLocation) -> float | None:
-        """The workspace's recent CPU use, at least since the last call."""
-
-    @abstractmethod
-    def drained(self) -> Mapping[str, str]:
-        """Why each card that is out of service is."""
-
-    @abstractmethod
-    def drain(self, card: str, drained: bool) -> None: ...
+    def _grants_in_containers(self) -> list[GrantRecord]:
+        return list(filter(None, map(record_of, self.engine.containers().values())))

@@ -8,6 +8,8 @@ from ..store.records import Workspace
 
 @dataclass(frozen=True)
 class HubCommand:
+    """One thing to do for one workspace. A start's `details` are its options."""
+
     action: Literal["start", "stop", "report activity", "notify"]
     workspace: Workspace
     details: dict[str, Any] = field(default_factory=dict)

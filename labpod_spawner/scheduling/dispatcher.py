@@ -17,24 +17,30 @@ from .commands import HubCommand
 
 
 class Dispatcher:
+    """Starts the tickets whose turn has come, and ends those that expired or can never be granted."""
+
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
 
     def look(self) -> list[HubCommand]:
+        """Returns the workspaces to start, and the notices to send."""
         if not self._allocator.table.tickets.all():
             return []
-        line, now = self._allocator.line(), time.time()
-        running = {record.workspace.id: record.state for record in line.live}
+        allocations = self._allocator.current()
+        now = time.time()
+        running = {record.workspace.id: record.state for record in allocations.live}
         return [
             each
-            for ticket, turn in line.turns
-            for each in self._see_to(ticket, turn, running.get(ticket.workspace.id), line.inventory, now)
+            for ticket, turn in allocations.turns
+            for each in self._see_to(ticket, turn, running.get(ticket.workspace.id), allocations.inventory, now)
         ]
 
     def _see_to(
         self, ticket: Ticket, turn: Turn, state: str | None, inventory: Inventory, now: float
     ) -> list[HubCommand]:
-        tickets, policy, workspace = self._allocator.table.tickets, self._allocator.policy, ticket.workspace
+        tickets = self._allocator.table.tickets
+        policy = self._allocator.policy
+        workspace = ticket.workspace
         # Cards come back after a driver upgrade or a new MIG layout, so only policy ends a ticket early.
         if isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, inventory):
             tickets.leave(
@@ -44,22 +50,19 @@ class Dispatcher:
             tickets.leave(workspace, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
         elif turn.obstacle:
             if ticket.ready_at:
-                tickets.mark_ready(ticket, None)
+                tickets.change(ticket, ready_at=None)
         elif state is None:
             return [HubCommand("start", workspace, ticket.options)]
         elif state != "running":
             pass  # It is on its way up on CPU, or on its way down to make the switch.
         elif ticket.ready_at is None:
-            tickets.mark_ready(ticket, now)
-            return [
-                HubCommand(
-                    "notify", workspace, {"kind": "ready", "text": ready_notice(policy.queue_hold).text}
-                )
-            ]
+            tickets.change(ticket, ready_at=now)
+            notice = {"kind": "ready", "text": ready_notice(policy.queue_hold).text}
+            return [HubCommand("notify", workspace, notice)]
         elif now - ticket.ready_at > policy.queue_hold:
             tickets.leave(
                 workspace,
-                f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in line.",
+                f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in allocations.",
             )
         return []
 

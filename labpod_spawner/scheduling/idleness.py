@@ -1,58 +1,67 @@
-"""When each running workspace was last in use. Time that we did not watch counts as use."""
+"""Works out when each running workspace was last in use. Time that we did not watch counts as use."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
-from ..store.records import ContainerLocation, GrantRecord
-from .allocator import Allocator
-from .server import Server
+from ..store.records import GrantRecord
+from .engine import Engine
+from .sampler import Snapshot
+from .server import JupyterServer
 
-# Of one core. An idle JupyterLab with an open tab takes a few hundredths.
-NOTABLE_CPU = 0.1
-CPU_WINDOW_S = 3
+# A figure that is older than this says nothing, as while the driver hangs.
+GPU_FIGURE_LASTS_S = 3
+CPU_FIGURE_LASTS_S = 60
 # A server is still loading for a moment after it first answers.
 SETTLING_S = 5
 
 
 @dataclass
 class _Watched:
-    server: Server
+    server: JupyterServer
     first_seen: float
     active_at: float
-    cpu_read_at: float
     asked_at: float = 0
 
 
 class Idleness:
-    def __init__(self, allocator: Allocator) -> None:
-        self._allocator = allocator
-        self._watched: dict[str, _Watched] = {}
+    """Joins the signs of use: the GPU, the CPU, the server's kernels and terminals, and the owner's own word."""
 
-    def keep_only(self, grant_ids: set[str]) -> None:
-        self._watched = {name: each for name, each in self._watched.items() if name in grant_ids}
+    def __init__(self, engine: Engine[Any]) -> None:
+        self._engine = engine
+        self._watched: dict[str, _Watched] = {}
+        self._touched_at: dict[str, float] = {}
+
+    def touch(self, record: GrantRecord) -> None:
+        """Notes that its owner is there. Any thread may call this."""
+        self._touched_at[record.id] = time.time()
+
+    def keep_only(self, grant_ids: Collection[str]) -> None:
+        """Forgets the grants that are released."""
+        for known in (self._watched, self._touched_at):
+            for name in known.keys() - grant_ids:
+                del known[name]
 
     def was_used(self, record: GrantRecord) -> bool:
+        """Tells whether anyone has used it since it started."""
         watched = self._watched[record.id]
-        return watched.active_at > watched.first_seen + SETTLING_S or record.id in self._allocator.touched_at
+        return watched.active_at > watched.first_seen + SETTLING_S or record.id in self._touched_at
 
-    def active_at(self, record: GrantRecord, location: ContainerLocation, *, ask_after_s: float) -> float:
-        """The server is asked only once the cheaper signs have been quiet for `ask_after_s`."""
+    def active_at(self, record: GrantRecord, snapshot: Snapshot, *, ask_after_s: float) -> float:
+        """Returns when it was last in use. Its server is asked once the cheaper signs are `ask_after_s` old."""
         now = time.time()
         if (watched := self._watched.get(record.id)) is None:
-            watched = self._watched[record.id] = _Watched(self._allocator.server_of(location), now, now, now)
-            self._allocator.cores_used(location)
-        activity = self._allocator.activity.get(record.id)
-        signs = [watched.active_at, self._allocator.touched_at.get(record.id, 0)]
+            watched = self._watched[record.id] = _Watched(self._engine.server_of(record), now, now)
+        signs = [watched.active_at, self._touched_at.get(record.id, 0)]
         if record.grant.devices:
-            # While the driver hangs, nothing is seen.
-            seen = activity is not None and now - activity.seen_at < CPU_WINDOW_S
-            signs.append(activity.gpu_worked_at if activity and seen else now)
-        if now - watched.cpu_read_at >= CPU_WINDOW_S:
-            if (cores := self._allocator.cores_used(location)) is None or cores > NOTABLE_CPU:
-                signs.append(now)
-            watched.cpu_read_at = now
+            gpu = snapshot.activity.get(record.id)
+            signs.append(gpu.gpu_worked_at if gpu and now - gpu.seen_at < GPU_FIGURE_LASTS_S else now)
+        cpu = snapshot.resources.get(record.id)
+        signs.append(cpu.cpu_worked_at if cpu and now - cpu.seen_at < CPU_FIGURE_LASTS_S else now)
         if now - max(*signs, watched.asked_at) >= ask_after_s:
-            watched.asked_at, used_at = now, watched.server.last_used(now)
+            watched.asked_at = now
+            used_at = watched.server.last_used(now)
             signs.append(now if used_at is None else used_at)
         watched.active_at = max(signs)
         return watched.active_at

@@ -1,43 +1,42 @@
 """A container's labels, or a pod's annotations, by which we find it and could rebuild its row. They hold no secret."""
 
 import hashlib
-import json
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any, Literal
 
-from ..core.frozen import from_json
+from pydantic import BaseModel, ValidationError
+
 from ..core.grant import Grant, Limits
-from ..engines.podman.client import Container
-from ..gpu.processes import uptime_s
-from ..store.records import Account, ContainerLocation, GrantRecord, Workspace
+from ..store.records import Account, GrantRecord, Workspace
+from .engine import Container
 
 HUB = "labpod.hub"
 GRANT = "labpod.grant"
 RECORD = "labpod.record"
-RECORD_FORMAT = 1
+
+
+class _StoredRecord(BaseModel):
+    format: Literal[1] = 1
+    account: Account
+    home: str
+    server: str | None
+    options: dict[str, Any] | None
+    grant: Grant
+    limits: Limits
 
 
 def hub_id(state_dir: Path) -> str:
-    """Keeps two hubs on one Podman apart. It needs nothing from the table, which may be lost."""
+    """Returns what keeps two hubs on one engine apart. It needs nothing from the table, which may be lost."""
     return hashlib.sha256(bytes(state_dir)).hexdigest()[:12]
 
 
 def labels_for(record: GrantRecord, hub: str) -> dict[str, str]:
+    """Returns the labels of a grant's container."""
     workspace = record.workspace
-    fields = {
-        "format": RECORD_FORMAT,
-        "account": asdict(workspace.account),
-        "home": workspace.home,
-        "server": workspace.server,
-        "options": workspace.options,
-        "grant": asdict(record.grant),
-        "limits": asdict(record.limits),
-    }
     return {
         HUB: hub,
         GRANT: record.id,
-        RECORD: json.dumps(fields),
+        RECORD: _StoredRecord(**vars(workspace), grant=record.grant, limits=record.limits).model_dump_json(),
         # These two are for an admin's `podman ps --filter`.
         "labpod.user": workspace.account.name,
         "labpod.server": workspace.server or "",
@@ -45,26 +44,14 @@ def labels_for(record: GrantRecord, hub: str) -> dict[str, str]:
 
 
 def record_of(container: Container) -> GrantRecord | None:
-    return record_in(container.labels, place_of(container))
-
-
-def record_in(labels: Mapping[str, str], location: ContainerLocation | None) -> GrantRecord | None:
-    """None if the labels are from a newer release, or were not written by us."""
+    """Rebuilds a grant's row from its container. None if the labels are from a newer release, or are not ours."""
     try:
-        fields = json.loads(labels[RECORD])
-        if fields["format"] != RECORD_FORMAT:
-            return None
-        account = from_json(Account, fields["account"])
-        workspace = Workspace(0, account, fields["home"], fields["server"], fields["options"], None, False)
-        grant, limits = from_json(Grant, fields["grant"]), from_json(Limits, fields["limits"])
-        return GrantRecord(
-            labels[GRANT], workspace, "running" if location else "starting", grant, limits, location
-        )
-    except (KeyError, TypeError, ValueError):
+        stored = _StoredRecord.model_validate_json(container.labels[RECORD])
+        grant_id = container.labels[GRANT]
+    except (KeyError, ValidationError):
         return None
-
-
-def place_of(container: Container) -> ContainerLocation | None:
-    if not (container.running and container.port):
-        return None
-    return ContainerLocation(container.id, container.pid, container.port, ready_uptime_s=uptime_s())
+    workspace = Workspace(0, stored.account, stored.home, stored.server, stored.options, None, False)
+    location = container.location
+    return GrantRecord(
+        grant_id, workspace, "running" if location else "starting", stored.grant, stored.limits, location
+    )

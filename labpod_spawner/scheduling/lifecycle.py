@@ -1,141 +1,240 @@
-"""Starting a workspace. The row comes before the container, and a start that fails holds nothing."""
+"""Moves a grant from state to state, on any engine. No other module does.
+
+A grant goes reserved, starting, running, releasing, released. The row comes before the container, and is released
+only once the engine has removed the container. Whoever moves a grant holds its workspace's lock. So if a grant is
+half started or half stopped and the lock is free, the process that was moving it has died.
+"""
 
 import logging
 import threading
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from ..core.errors import LabPodError, StartFailed
-from ..core.grant import Defaults
-from ..core.request import Request
-from ..core.wording import gb
-from ..engines.podman import failures
-from ..engines.podman.boot import Boot, Cancelled
-from ..engines.podman.client import PodmanRefused
-from ..engines.podman.engine import PodmanEngine
-from ..engines.podman.host_setup import limit_home, prepare_host
-from ..engines.podman.images import Image
-from ..engines.podman.spec import LaunchSettings, container_spec, own_network
-from ..gpu.processes import uptime_s
-from ..store.records import Account, ContainerLocation, GrantRecord, GrantState, Workspace
-from .booking import Booking
-from .labels import GRANT, HUB
-from .stop import release
-
-PULL_REPORT_EVERY_S = 2
+from ..core.admission import admit
+from ..core.errors import (
+    Busy,
+    Cancelled,
+    LabPodError,
+    NoRoom,
+    StartFailed,
+    Unavailable,
+    WorthAnotherTry,
+)
+from ..core.grant import Grant, Limits
+from ..core.pool import Pool
+from ..store.database import TableError
+from ..store.locks import WorkspaceLocks
+from ..store.records import (
+    LIVE_STATES,
+    Account,
+    ContainerLocation,
+    GrantRecord,
+    GrantState,
+    Ticket,
+    Workspace,
+)
+from .allocator import ANY_AGE, Allocator
+from .engine import Container, Start
+from .labels import record_of
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Start:
-    """One attempt. `run` blocks, and gives up soon after `abort` is set."""
+class _Choice:
+    """Chooses a start's grant. It keeps the `pool` that it last chose from, and the `ticket` that the start had."""
 
-    machine: PodmanEngine
-    account: Account
-    server: str
-    request: Request
-    defaults: Defaults
-    launch: LaunchSettings
-    report: Callable[[int, str], None] = lambda percent, message: None
-    abort: threading.Event = field(default_factory=threading.Event)
-    when_up: Callable[[GrantRecord, ContainerLocation], None] = lambda record, location: None
+    pool: Pool
+    ticket: Ticket | None = None
 
-    def run(self) -> ContainerLocation:
-        """Raises Refused before anything is written, and Busy once the request is saved."""
-        self.report(5, f"Checking your request: {self.request.describe()}")
-        booking = Booking(self.machine, self.account, self.server, self.request, self.defaults)
-        workspace = booking.save()
+    def __init__(self, allocator: Allocator, start: Start[Any]) -> None:
+        self._allocator = allocator
+        self._start = start
+
+    def read_devices(self) -> Any:
+        # A CPU workspace starts even while the driver hangs.
+        max_age_s = 0 if self._start.request.wants_gpu else ANY_AGE
+        return self._allocator.engine.read_devices(self._allocator.table.live(), max_age_s)
+
+    def choose(
+        self, devices: Any, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
+    ) -> tuple[Grant, Limits]:
+        start = self._start
+        allocations = self._allocator.combine(devices, live, tickets)
+        self.pool = allocations.pool_for(start.account, start.server, start.request)
+        mine = (start.account.name, start.server), start.request.to_options()
+        self.ticket = next((each for each in tickets if (each.workspace.names, each.options) == mine), None)
+        picked, limits = admit(start.request, self.pool, start.defaults)
+        return picked.grant, limits
+
+
+class Lifecycle:
+    """Starts and stops containers, and keeps each one's row in step. Methods block."""
+
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
+        self._table = allocator.table
+        self._engine = allocator.engine
+        self._locks = WorkspaceLocks(allocator.state_dir / "claims")
+
+    def start(self, start: Start[Any]) -> GrantRecord:
+        """Returns the running grant. A start that fails holds nothing.
+
+        A request that is refused is not saved. Any other failure is stored for the workspace's page.
+        """
+        start.report(5, f"Checking your request: {start.request.describe()}")
+        choice = _Choice(self._allocator, start)
+        busy = None
         try:
-            image = self._have_image(self.request.image or self.defaults.image)
-            with self.machine.claims.claim(workspace):
-                try:
-                    return self._start_claimed(booking, workspace, image)
-                except failures.WorthAnotherTry as error:
-                    log.warning("Trying once more. %s", error.detail)
-                    return self._start_claimed(booking, workspace, image)
-        except LabPodError as error:
-            booking.record(workspace, error)
-            raise
+            # An early answer, so that nobody waits for a download only to be refused.
+            choice.choose(choice.read_devices(), *self._table.snapshot())
+        except Busy as error:
+            busy = error
+        workspace = self._table.save_request(start.account, start.server, start.request.to_options())
+        with self._noting_failure(start, workspace, choice):
+            if busy:
+                raise busy
+            start.spec = self._engine.prepare(start)
+            with self._locks.hold(workspace):
+                return self._reserve_and_run(start, workspace, choice)
 
-    def _have_image(self, image: str) -> Image:
-        if found := self.machine.podman.image(image):
-            return found
-        self.report(10, f"Downloading {image}. No GPU is held meanwhile.")
-        reported_at = time.monotonic()
-        try:
-            for fetched in self.machine.podman.pull(image):
-                self._check_abort()
-                if fetched and time.monotonic() - reported_at > PULL_REPORT_EVERY_S:
-                    reported_at = time.monotonic()
-                    self.report(15, f"Downloading {image}: {gb(fetched // 2**20)} so far")
-        except PodmanRefused as error:
-            raise failures.pull_failed(image, error) from error
-        return self.machine.podman.image(image) or Image(image)
-
-    def _start_claimed(self, booking: Booking, workspace: Workspace, image: Image) -> ContainerLocation:
-        self._check_abort()
-        table = self.machine.table
+    def _reserve_and_run(self, start: Start[Any], workspace: Workspace, choice: _Choice) -> GrantRecord:
+        if start.abort.is_set():
+            raise Cancelled
         # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
-        if leftover := table.record_for(workspace):
-            release(self.machine, leftover)
-        record = booking.reserve(workspace)
+        if leftover := self._table.record_for(workspace):
+            self._release(leftover)
+        record = self._table.reserve(workspace, partial(choice.choose, choice.read_devices()))
         try:
-            self.report(30, f"Granted: {record.grant.describe()}")
-            record = self._advance(record, "starting")
-            location = self._run_container(record, image)
-            record = self._advance(record, "starting", location)
-            self.report(70, "Waiting for the server to answer")
-            self.machine.booting.add(record.id)
-            Boot(self.machine, record, self.launch, image, location.container_id).wait(location, self.abort)
-            self.when_up(record, location)
-            self._advance(record, "running", replace(location, ready_uptime_s=uptime_s()))
-            return location
+            # Before the release, or whoever is behind a ticket that is put back could take its turn.
+            with self._noting_failure(start, workspace, choice):
+                start.report(30, f"Granted: {record.grant.describe()}")
+                record = self._advance(start, record, "starting")
+                try:
+                    return self._run(start, record, choice.pool)
+                except WorthAnotherTry as error:
+                    log.warning("Trying once more. %s", error.detail)
+                    self._remove_container(record, start.grace_s)
+                    return self._run(start, record, choice.pool)
         except BaseException:
             try:
-                release(self.machine, record, grace_s=self.launch.owners_grace_s)
-            except StartFailed as error:
+                self._release(record, grace_s=start.grace_s)
+            except Unavailable as error:
                 log.warning("A failed start's grant will be released later. %s", error.detail)
             raise
-        finally:
-            self.machine.booting.discard(record.id)
+
+    def _run(self, start: Start[Any], record: GrantRecord, pool: Pool) -> GrantRecord:
+        def confirm() -> None:
+            # If the table was lost before the container existed, the devices may be someone else's by now.
+            current = self._table.record(record.id)
+            if start.abort.is_set() or current is None or current.state != "starting":
+                raise Cancelled
+
+        record = self._advance(start, record, "starting", self._engine.create(record, pool, start, confirm))
+        location = record.location
+        if start.has_server:
+            start.report(70, "Waiting for the server to answer")
+            location = self._engine.wait_for_server(record, start)
+        start.when_up(record)
+        return self._advance(start, record, "running", location)
 
     def _advance(
-        self, record: GrantRecord, state: GrantState, location: ContainerLocation | None = None
+        self, start: Start[Any], record: GrantRecord, state: GrantState, at: ContainerLocation | None = None
     ) -> GrantRecord:
-        self._check_abort()
-        if not self.machine.table.advance(record, [record.state], state, location=location):
+        if start.abort.is_set() or not self._table.advance(record, [record.state], state, location=at):
             raise Cancelled
-        return replace(record, state=state)
+        return replace(record, state=state, location=at)
 
-    def _check_abort(self) -> None:
-        if self.abort.is_set():
-            raise Cancelled
-
-    def _run_container(self, record: GrantRecord, image: Image) -> ContainerLocation:
-        podman, limits, launch = self.machine.podman, record.limits, self.launch
-        site = prepare_host(self.machine, record, launch, image)
+    @contextmanager
+    def _noting_failure(self, start: Start[Any], workspace: Workspace, choice: _Choice) -> Iterator[None]:
+        """Stores a start's first failure. One whose turn came, with no room after all, keeps its place."""
         try:
-            self.report(
-                40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
-            )
-            if not (launch.network or site.rootless_network):
-                podman.create_network(own_network(record), {HUB: site.hub, GRANT: record.id})
-            container_id = podman.create(container_spec(record, launch, image, site))
-            # Only now does a new home's volume exist.
-            limit_home(self.machine, record, launch)
-            self._check_abort()
-            # If the table was lost before the container existed, the devices may be someone else's by now.
-            current = self.machine.table.record(record.id)
-            if current is None or current.state != "starting":
-                raise Cancelled
-            self.report(55, "Starting the container")
-            podman.start(container_id)
-        except PodmanRefused as error:
-            raise failures.container_failed(record, error) from error
-        container = podman.inspect(container_id)
-        if not (container and container.running and container.port):
-            boot = Boot(self.machine, record, launch, image, container_id)
-            raise boot.ended(container.exit_code if container else None)
-        return ContainerLocation(container_id, container.pid, container.port, site.unapplied_limits)
+            yield
+        except LabPodError as error:
+            if start.failure is None and not isinstance(error, TableError):
+                with suppress(TableError):
+                    if isinstance(error, Busy) and choice.ticket:
+                        own = self._allocator.unless_usual(start.defaults)
+                        self._table.tickets.put_back(replace(choice.ticket, defaults=own), str(error))
+                    else:
+                        waiting = isinstance(error, Busy) and not isinstance(error, NoRoom)
+                        self._table.tell(workspace, str(error), waiting=waiting)
+            start.failure = error
+            raise
+
+    def stop(self, account: Account, server: str, grace_s: int | None = None) -> None:
+        """Stops a workspace, after any start of it that is under way. If this raises, `settle` finishes it."""
+        if workspace := self._table.workspace(account, server):
+            with self._locks.hold(workspace):
+                if record := self._table.record_for(workspace):
+                    self._release(record, grace_s=grace_s)
+
+    def settle(self, seen: GrantRecord, resume_until: threading.Event | None = None) -> None:
+        """Releases a grant whose container has ended or whose stop was cut short, unless someone is moving it.
+
+        With `resume_until`, it also finishes or ends a start that was cut short, until that is set. Only the
+        Hub passes it, since only the Hub knows whether anyone could reach that server.
+        """
+        with self._unattended(seen) as record:
+            if record is None:
+                return
+            container = self._engine.find(record) if record.state in ("starting", "running") else None
+            if not (container and container.is_alive):
+                why = None if record.state == "releasing" else self._engine.explain_end(record, container)
+            elif record.state == "running" or resume_until is None:
+                return
+            elif (why := self._resume(record, container, resume_until)) is None:
+                return
+            name = record.workspace.account.name
+            log.warning("Releasing %r's grant. %s", name, why or "Its stop was cut short.")
+            self._release(record, why)
+
+    def _resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> str | None:
+        """Returns why the grant must be released, if it must."""
+        try:
+            location = self._engine.resume(record, container, abort)
+        except (StartFailed, NoRoom) as error:
+            return None if abort.is_set() else str(error)
+        self._table.advance(record, ["starting"], "running", location=location)
+        return None
+
+    def release_forgotten(self, seen: GrantRecord) -> None:
+        """Releases a grant that the Hub has no server for, since nobody could reach it or stop it."""
+        with self._unattended(seen) as record:
+            if record:
+                log.warning("Releasing %r's grant: the Hub has no such server.", seen.workspace.account.name)
+                was_up = record.state == "running"
+                self._release(record, "The Hub had lost track of it, so it was stopped." if was_up else None)
+
+    def restore_or_remove(self, container: Container) -> None:
+        """Sees to a container with no live grant. The table may be an old backup, or its start was given up."""
+        if record := record_of(container):
+            known = self._table.record(record.id)
+            if known is None and not self._table.restore(record):
+                known = self._table.record(record.id) or replace(record, state="released")
+            if known and known.state == "released":
+                self._remove_container(record)
+
+    @contextmanager
+    def _unattended(self, seen: GrantRecord) -> Iterator[GrantRecord | None]:
+        """Yields the grant as it is now, if it is still live and nobody is starting or stopping it."""
+        with self._locks.hold(seen.workspace, wait=False) as is_ours:
+            record = self._table.record(seen.id) if is_ours else None
+            yield record if record and record.state != "released" else None
+
+    def _release(self, record: GrantRecord, why: str | None = None, grace_s: int | None = None) -> None:
+        # On a full disk, removing the container is what makes room.
+        with suppress(TableError):
+            self._table.advance(record, ("reserved", "starting", "running"), "releasing", message=why)
+        # A reserved row has no container: it moves on to "starting" before one is asked for.
+        if record.state != "reserved":
+            self._remove_container(record, grace_s)
+        self._table.advance(record, LIVE_STATES, "released", message=why)
+
+    def _remove_container(self, record: GrantRecord, grace_s: int | None = None) -> None:
+        container = self._engine.find(record)
+        if container and container.is_alive:
+            self._engine.terminate(container, grace_s)
+        self._engine.remove(record, container)

@@ -1,51 +1,112 @@
-"""Follows each GPU workspace's use over time: for its page, for idleness and for the usage history."""
+"""Makes the one snapshot of live figures that pages, routes, metrics and reclaim all read."""
 
+import logging
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..core.history import History
-from ..core.inventory import Inventory
-from ..core.status import Activity, Refusal, WorkspaceStatus, device_use
-from ..store.records import GrantRecord
-from .allocator import Allocator
+from ..core.reclaim import Deadline
+from ..core.resources import Disk, HomeUse, ResourceUse
+from ..core.status import Activity, GpuUse, Refusal, device_use
+from .allocations import AllocationSnapshot
+from .allocator import PAGE_MAX_AGE_S, Allocator
+
+# Of one core. An idle JupyterLab with an open tab takes a few hundredths.
+NOTABLE_CPU = 0.1
+
+log = logging.getLogger(__name__)
 
 
-class Tracker:
+@dataclass(frozen=True)
+class Snapshot:
+    """The live figures at one moment. Homes are by name, warnings by topic, and the rest by the grant's id."""
+
+    allocations: AllocationSnapshot | None = None
+    gpu_use: Mapping[str, GpuUse] = field(default_factory=dict)
+    activity: Mapping[str, Activity] = field(default_factory=dict)
+    resources: Mapping[str, ResourceUse] = field(default_factory=dict)
+    homes: Mapping[str, HomeUse] = field(default_factory=dict)
+    homes_disk: Disk | None = None
+    warnings: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    deadlines: Mapping[str, Sequence[Deadline]] = field(default_factory=dict)
+    active_at: Mapping[str, float] = field(default_factory=dict, compare=False)
+
+
+class Sampler:
+    """Reads the devices, and takes in what slower loops measure. `latest` is replaced, and never changed."""
+
     def __init__(self, allocator: Allocator) -> None:
+        self.latest = Snapshot()
         self._allocator = allocator
+        self._lock = threading.Lock()
         self._histories: dict[str, History] = {}
         self._card_count = 0
-        self.statuses: dict[str, WorkspaceStatus] = {}
 
-    def see(self, live: Mapping[str, GrantRecord], inventory: Inventory) -> None:
-        """Call it whenever either has changed."""
-        self._card_count = inventory.card_count or self._card_count
-        self._histories = {name: self._histories.get(name) or History() for name in live}
-        self.statuses = {
-            name: WorkspaceStatus(
-                "", "", grant=record.grant, devices=device_use(name, record.grant, inventory)
-            )
-            for name, record in live.items()
+    def update(self, **figures: Any) -> Snapshot:
+        """Replaces some fields of the snapshot. Any thread may call this."""
+        with self._lock:
+            self.latest = replace(self.latest, **figures)
+            return self.latest
+
+    def current(self, max_age_s: float = PAGE_MAX_AGE_S) -> Snapshot:
+        """Returns the snapshot with the table as it is now, and with the devices at most this old."""
+        allocations = self._allocator.current(max_age_s)
+        if allocations is (latest := self.latest).allocations:
+            return latest
+        gpu_use = {
+            each.id: GpuUse(grant=each.grant, devices=device_use(each.id, each.grant, allocations.inventory))
+            for each in allocations.live
+            if each.grant.devices
         }
+        self._card_count = allocations.inventory.card_count or self._card_count
+        return self.update(allocations=allocations, gpu_use=gpu_use)
 
-    def step(self, refusals: Mapping[str, Refusal]) -> None:
-        now, now_s, found = time.time(), time.monotonic(), {}
-        for name, status in self.statuses.items():
-            assert status.grant
-            history, before, busy = (
-                self._histories[name],
-                self._allocator.activity.get(name),
-                status.busy_percent,
-            )
-            history.add(now_s, status.vram_used_mb, status.grant.vram_limit_mb)
-            found[name] = Activity(
+    def sample(self, refusals: Mapping[str, Refusal]) -> Snapshot:
+        """Reads the devices afresh, and adds that to each grant's history. With none granted, it leaves them alone."""
+        if not any(record.grant.devices for record in self._allocator.table.live()):
+            return self.update(allocations=None, gpu_use={}, activity={})
+        snapshot = self.current(max_age_s=0)
+        now = time.time()
+        self._histories = {name: self._histories.get(name) or History() for name in snapshot.gpu_use}
+        activity = {}
+        for name, use in snapshot.gpu_use.items():
+            assert use.grant
+            history = self._histories[name]
+            history.add(time.monotonic(), use.vram_used_mb, use.grant.vram_limit_mb)
+            before = snapshot.activity.get(name)
+            activity[name] = Activity(
                 history.peaks_mb,
                 history.peak_mb,
                 history.jumped_to_full,
                 refusals.get(name),
                 seen_at=now,
-                gpu_worked_at=before.gpu_worked_at if before and status.gpu_rests else now,
-                cards_worth=status.grant.machine_part * self._card_count,
-                busy_cards=None if busy is None else busy / 100 * len(status.devices),
+                gpu_worked_at=before.gpu_worked_at if before and use.gpu_rests else now,
+                cards_worth=use.grant.machine_part * self._card_count,
+                busy_cards=None if use.busy_percent is None else use.busy_percent / 100 * len(use.devices),
             )
-        self._allocator.activity = found
+        self.update(activity=activity)
+        return replace(snapshot, activity=activity)
+
+    def add_resources(self, measured: Mapping[str, ResourceUse]) -> None:
+        """Takes in each running workspace's RAM and CPU. With no figure, a CPU counts as working."""
+        now = time.time()
+        resources = {}
+        for name, use in measured.items():
+            before = self.latest.resources.get(name)
+            rests = use.cpus is not None and use.cpus <= NOTABLE_CPU
+            worked_at = before.cpu_worked_at if before and rests else now
+            # A finer figure would have every open page drawn again at each look.
+            cpus = use.cpus and round(use.cpus, 1)
+            resources[name] = replace(use, cpus=cpus, seen_at=now, cpu_worked_at=worked_at)
+        self.update(resources=resources)
+
+    def warn(self, topic: str, texts: Iterable[str]) -> None:
+        """Replaces what admins' pages say on a topic. It is logged when there is more than before."""
+        unique = tuple(dict.fromkeys(texts))
+        with self._lock:
+            if len(unique) > len(self.latest.warnings.get(topic, ())):
+                log.warning("%s", " ".join(unique))
+            self.latest = replace(self.latest, warnings={**self.latest.warnings, topic: unique})

@@ -26,11 +26,12 @@ class Actions(Handler):
         if not options:
             saved = (await self.find_workspace(user, server)).request
             options = saved.to_options() if saved else {}
-        request = await self.observe(parse_request, options)
+        request = await self.ask(parse_request, options)
         owner = await self.hub_as_service.user("GET", user)
         if not owner.ok:
             raise Problem(404, "There is no such user.")
-        await self.observe(self.observer.check_possible, owner.model, server, request)
+        defaults = await self.defaults_for(user, server, request)
+        await self.ask(self.service.check_possible, owner.model, server, request, defaults)
         # The Hub checks the name, and the limit on named servers.
         if server and not (await self.hub_as_caller.server("GET", user, server)).ok:
             made = await self.hub_as_caller.server(
@@ -38,17 +39,17 @@ class Actions(Handler):
             )
             if not made.ok:
                 raise Problem(made.status, made.message)
-        await self.observe(self.observer.join_queue, owner.model, server, request)
+        await self.ask(self.service.join_queue, owner.model, server, request, defaults)
 
     async def leave(self, user: str, server: str) -> None:
         self.require_change(user, server)
-        await self.observe(self.observer.leave_queue, user, server)
+        await self.ask(self.service.leave_queue, user, server)
 
     async def keep(self, user: str, server: str, *, renew: bool) -> None:
         """A workspace's own token may do this: it could as well keep a kernel busy."""
         if self.only_workspace != (user, server):
             self.require_change(user, server)
-        await self.observe(lambda: self.observer.keep(user, server, renew=renew))
+        await self.ask(lambda: self.service.keep(user, server, renew=renew))
 
     async def stop(self, user: str, server: str) -> None:
         answer = await self.hub_as_caller.server("DELETE", user, server)
@@ -57,4 +58,4 @@ class Actions(Handler):
 
     async def drain(self, card: str, drained: bool) -> None:
         self.require_admin()
-        await self.observe(self.observer.drain, card, drained)
+        await self.ask(self.service.drain, card, drained)

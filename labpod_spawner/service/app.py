@@ -1,18 +1,18 @@
-"""The service's routes. It sees the machine only through an Observer."""
+"""The service's routes. They see the machine only through the `WorkspaceService`."""
 
 import logging
 import os
 import re
 
 from jinja2 import FileSystemLoader, PrefixLoader
-from jupyterhub._data import DATA_FILES_PATH
 from jupyterhub.services.auth import HubOAuthCallbackHandler
 from tornado.web import Application, RequestHandler
 
-from ..core.status import Observer
+from ..hub import compat
 from ..hub.links import service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
+from .workspaces import WorkspaceService
 from . import api, pages, reports
 from .change_feed import ChangeFeed
 
@@ -35,12 +35,12 @@ class LoginCallback(HubOAuthCallbackHandler):
             self.redirect(auth.get_next_url(state) or auth.base_url)
 
 
-def make_app(observer: Observer, published: ServiceSettings, base_url: str) -> Application:
+def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str) -> Application:
     prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
-    hub_templates = FileSystemLoader(os.path.join(DATA_FILES_PATH, "templates"))
+    hub_templates = FileSystemLoader(compat.hub_templates())
     loaders = [
         PrefixLoader({"templates": hub_templates}),
-        FileSystemLoader(published.template_paths),
+        FileSystemLoader(settings.template_paths),
         hub_templates,
     ]
     return Application(
@@ -68,11 +68,11 @@ def make_app(observer: Observer, published: ServiceSettings, base_url: str) -> A
         cookie_secret=os.urandom(32),
         xsrf_cookies=True,
         log_function=_log_request,
-        observer=observer,
-        pulse=ChangeFeed(observer),
+        service=service,
+        change_feed=ChangeFeed(service),
         base_url=base_url,
         jinja=environment(loaders),
-        template_vars=published.template_vars,
+        template_vars=settings.template_vars,
     )
 
 

@@ -7,17 +7,20 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from jupyterhub.scopes import has_scope
 from jupyterhub.services.auth import HubOAuthenticated
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
-from ..core.errors import Refused, StartFailed
+from .workspaces import WorkspaceService
+from ..core.errors import Refused, Unavailable
 from ..core.pool import Pool
-from ..core.request import parse_request
-from ..core.status import Observer, WorkspaceStatus
+from ..core.grant import Defaults
+from ..core.request import Request, parse_request
+from ..hub.service_settings import DEFAULTS_PATH
+from ..core.status import WorkspaceStatus
 from .change_feed import Subscriber
 from .hub_api import HubApi
 
@@ -41,9 +44,8 @@ class Handler(HubOAuthenticated, RequestHandler):
     _subscriber: Subscriber | None = None
 
     @property
-    def observer(self) -> Observer:
-        observer: Observer = self.settings["observer"]
-        return observer
+    def service(self) -> WorkspaceService:
+        return cast(WorkspaceService, self.settings["service"])
 
     @property
     def me(self) -> str | None:
@@ -104,12 +106,13 @@ class Handler(HubOAuthenticated, RequestHandler):
     def write_problem(self, status_code: int, message: str) -> None:
         self.finish({"status": status_code, "message": message})
 
-    async def observe(self, blocking: Callable[..., T], *arguments: Any) -> T:
+    async def ask(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        """Runs a blocking call on a thread, and turns its failure into an answer."""
         try:
             return await asyncio.to_thread(blocking, *arguments)
         except Refused as refusal:
             raise Problem(400, str(refusal)) from None
-        except StartFailed as error:
+        except Unavailable as error:
             raise Problem(503, str(error), error.detail) from None
 
     @property
@@ -123,7 +126,7 @@ class Handler(HubOAuthenticated, RequestHandler):
         self.set_header("Content-Type", EVENT_STREAM)
         self.set_header("X-Accel-Buffering", "no")
         # Once the stream has begun an error has no way out. The next request gets it.
-        with self.settings["pulse"].following(subscriber), suppress(StreamClosedError, Problem):
+        with self.settings["change_feed"].subscribed(subscriber), suppress(StreamClosedError, Problem):
             while True:
                 self.write(f"data: {json.dumps(drawn)}\n\n")
                 await self.flush()
@@ -147,7 +150,7 @@ class Handler(HubOAuthenticated, RequestHandler):
             if subscriber.user == user and subscriber.workspaces is not None:
                 return subscriber.workspaces
             subscriber.user, subscriber.workspaces = user, None
-        return await self.observe(self.observer.workspaces, None if user is None else [user])
+        return await self.ask(self.service.workspaces, None if user is None else [user])
 
     def may_read(self, user: str, server: str) -> bool:
         if self.only_workspace:
@@ -168,9 +171,17 @@ class Handler(HubOAuthenticated, RequestHandler):
         if not (self.is_admin and "start:servers" in self.current_user["scopes"]):
             raise Problem(403, "Only an admin may do this.")
 
+    async def defaults_for(self, user: str, server: str, request: Request) -> Defaults:
+        """Asks the Hub for the limits and the image that this start would get."""
+        body = {"server": server, "user_options": request.to_options()}
+        answer = await self.hub_as_service.user("POST", user, DEFAULTS_PATH, body)
+        if not answer.ok:
+            raise Problem(answer.status, answer.message)
+        return Defaults(**answer.model)
+
     async def pool(self) -> Pool:
         self.refuse_workspace_token()
-        return await self.observe(self.observer.pool)
+        return await self.ask(self.service.pool)
 
     async def visible_workspaces(self) -> list[WorkspaceStatus]:
         own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")

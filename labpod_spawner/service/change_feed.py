@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from ..core.status import Observer, WorkspaceStatus
+from .workspaces import WorkspaceService
+from ..core.status import WorkspaceStatus
 
-BEAT_S = 1
+LOOK_EVERY_S = 1
 # With no change, only the clocks move.
 LOOK_AT_LEAST_EVERY_S = 10
 
@@ -34,25 +35,25 @@ class Subscriber:
 
 
 class ChangeFeed:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, service: WorkspaceService) -> None:
+        self._service = service
         self._subscribers: set[Subscriber] = set()
-        self._beating: asyncio.Task[None] | None = None
+        self._looking: asyncio.Task[None] | None = None
         self._last: tuple[object, float, _Looks] = None, 0, {}
 
     @contextmanager
-    def following(self, subscriber: Subscriber) -> Iterator[None]:
+    def subscribed(self, subscriber: Subscriber) -> Iterator[None]:
         self._subscribers.add(subscriber)
-        if self._beating is None or self._beating.done():
-            self._beating = asyncio.create_task(self._beat())
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._keep_looking())
         try:
             yield
         finally:
             self._subscribers.discard(subscriber)
 
-    async def _beat(self) -> None:
+    async def _keep_looking(self) -> None:
         while self._subscribers:
-            await asyncio.sleep(BEAT_S)
+            await asyncio.sleep(LOOK_EVERY_S)
             looks: _Looks = {}
             # After a failure each page asks for itself, and so gets the error to show.
             with suppress(Exception):
@@ -64,19 +65,19 @@ class ChangeFeed:
                     subscriber.woken.set()
 
     def _look(self, users: set[str | None]) -> _Looks:
-        observer, named, now = self._observer, {user for user in users if user is not None}, time.monotonic()
-        stamp, (last_stamp, looked_at, looks) = observer.stamp(), self._last
+        service, named, now = self._service, {user for user in users if user is not None}, time.monotonic()
+        stamp, (last_stamp, looked_at, looks) = service.stamp(), self._last
         if stamp == last_stamp and users <= looks.keys() and now - looked_at < LOOK_AT_LEAST_EVERY_S:
             return looks
-        found = observer.workspaces(None if None in users else named)
+        found = service.workspaces(None if None in users else named)
         by_user = defaultdict(list)
         for workspace in found:
             by_user[workspace.user].append(workspace)
-        looks = {user: (by_user[user], observer.warnings) for user in named}
+        looks = {user: (by_user[user], service.warnings) for user in named}
         if None in users:
             looks[None] = (
                 found,
-                (observer.warnings, observer.pool().inventory, observer.drained(), observer.homes()),
+                (service.warnings, service.pool().inventory, service.drained(), service.homes()),
             )
         self._last = stamp, now, looks
         return looks

@@ -1,4 +1,4 @@
-"""Runs the dispatcher's and the reclaimer's errands. None waits for another, and none runs twice at once."""
+"""Runs the dispatcher's and the reclaimer's commands. None waits for another, and none runs twice at once."""
 
 import asyncio
 import json
@@ -6,26 +6,27 @@ import logging
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 
-from tornado.httpclient import AsyncHTTPClient
+import aiohttp
 
 from ..scheduling.commands import HubCommand
 from ..store.records import Workspace
 from .hub_api import HubApi
 
-WEBHOOK_TIMEOUT_S = 10
-HUB_IS_BUSY = (409, 429, 503)
+WEBHOOK_TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 log = logging.getLogger(__name__)
 
 
 class HubCommandRunner:
+    """Calls the Hub's API and the webhook. `give_up` ends the ticket of a start that failed."""
+
     def __init__(self, hub: HubApi, webhook: str | None, give_up: Callable[[Workspace, str], None]) -> None:
         self._hub, self._webhook, self._give_up = hub, webhook, give_up
         self._loop = asyncio.get_running_loop()
         self._under_way: dict[tuple[str, int], asyncio.Task[None]] = {}
 
     def send(self, commands: Iterable[HubCommand]) -> None:
-        """Any thread may call this."""
+        """Begins each command. Any thread may call this."""
         for command in commands:
             self._loop.call_soon_threadsafe(self._begin, command)
 
@@ -51,13 +52,7 @@ class HubCommandRunner:
                 await self._notify(user, server, command.details)
         except Exception as error:
             # Not its text, which may hold the webhook's secret address.
-            log.warning(
-                "Could not %s for %r: %s %s",
-                command.action,
-                user,
-                type(error).__name__,
-                getattr(error, "code", ""),
-            )
+            log.warning("Could not %s for %r: %s", command.action, user, type(error).__name__)
             await asyncio.sleep(1)
 
     async def _start(self, command: HubCommand, user: str, server: str) -> None:
@@ -69,7 +64,7 @@ class HubCommandRunner:
         if found.model.get("pending") or found.model.get("ready"):
             return
         answer = await self._hub.server("POST", user, server, {"user_options": command.details})
-        if answer.status in HUB_IS_BUSY or "pending" in answer.message or "already running" in answer.message:
+        if answer.is_busy:
             await asyncio.sleep(1)
             return
         # The Hub can answer 201 for a start that failed.
@@ -85,11 +80,9 @@ class HubCommandRunner:
 
     async def _notify(self, user: str, server: str, notice: dict[str, str]) -> None:
         if self._webhook:
-            await AsyncHTTPClient().fetch(
-                self._webhook,
-                method="POST",
-                headers={"Content-Type": "application/json"},
-                body=json.dumps({"user": user, "server": server, **notice}),
-                request_timeout=WEBHOOK_TIMEOUT_S,
-                follow_redirects=False,
-            )
+            body = {"user": user, "server": server, **notice}
+            async with aiohttp.request(
+                "POST", self._webhook, json=body, allow_redirects=False, timeout=WEBHOOK_TIMEOUT
+            ) as response:
+                if response.status >= 300:
+                    log.warning("Could not notify %r: the webhook answered %d.", user, response.status)

@@ -19,6 +19,13 @@ class Answer:
         return self.status < 300
 
     @property
+    def is_busy(self) -> bool:
+        """Whether the same start may work in a moment. For a server that is active, the Hub gives only text:
+        https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
+        """
+        return self.status in (409, 429, 503) or "pending" in self.message or "already running" in self.message
+
+    @property
     def message(self) -> str:
         return str(self.model.get("message") or f"The Hub answered {self.status}.")
 

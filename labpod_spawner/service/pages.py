@@ -9,6 +9,7 @@ from jinja2 import Template
 
 from ..core.admission import admit
 from ..core.errors import Busy, Refused
+from ..core.grant import Defaults
 from ..core.offers import free_instead
 from ..core.overview import card_views, in_line
 from ..core.request import Request
@@ -67,7 +68,7 @@ class Page(Actions):
 
     async def get(self, *names: Any) -> None:
         async def values() -> dict[str, Any]:
-            warnings = self.observer.warnings if self.is_admin else ()
+            warnings = self.service.warnings if self.is_admin else ()
             return {**await self.content(*names), "links": self.links, "me": self.me, "warnings": warnings}
 
         async def part() -> str:
@@ -115,14 +116,14 @@ class Overview(Page):
         everyones = await self.workspaces_of(None)
         return {
             "page_title": "GPUs",
-            "cards": card_views(pool, everyones, await self.observe(self.observer.drained)),
+            "cards": card_views(pool, everyones, await self.ask(self.service.drained)),
             "waiters": in_line(everyones),
             "workspaces": [each for each in everyones if self.may_read(each.user, each.server)],
             "driver_down": pool.inventory.fault,
             "may_read": self.may_read,
             "is_admin": self.is_admin,
-            "homes": (await self.observe(self.observer.homes))[:LARGEST_HOMES] if self.is_admin else (),
-            "show_holders": self.observer.policy.show_holders,
+            "homes": (await self.ask(self.service.homes))[:LARGEST_HOMES] if self.is_admin else (),
+            "show_holders": self.service.policy.show_holders,
         }
 
 
@@ -137,7 +138,11 @@ class Home(Page):
 
 
 class Detail(Page):
+    """One workspace's page."""
+
     part = "labpod/detail_part.html"
+    # A stream draws the page many times, and asks the Hub once for each request's defaults.
+    _asked: tuple[Request | None, Defaults | None] = None, None
 
     async def content(self, user: str, server: str | None) -> dict[str, Any]:
         workspace = await self.find_workspace(user, server)
@@ -145,12 +150,15 @@ class Detail(Page):
         if (workspace.waiting or workspace.place) and workspace.request:
             self.refuse_workspace_token()
             self.follow_the_machine()
-            choices = await self.observe(self._choices, workspace, workspace.request)
+            if workspace.request != self._asked[0]:
+                defaults = await self.defaults_for(user, workspace.server, workspace.request)
+                self._asked = workspace.request, defaults
+            choices = await self.ask(self._choices, workspace, *self._asked)
         return {"page_title": workspace.server or "My Server", "workspace": workspace, **choices}
 
-    def _choices(self, workspace: WorkspaceStatus, request: Request) -> dict[str, Any]:
-        """Why a saved request would not start now, and what would."""
-        pool, defaults = self.observer.pool_for(workspace.user, workspace.server), self.observer.defaults
+    def _choices(self, workspace: WorkspaceStatus, request: Request, defaults: Defaults) -> dict[str, Any]:
+        """Says why a saved request would not start now, and what would."""
+        pool = self.service.pool_for(workspace.user, workspace.server)
         choices: dict[str, Any] = {"cpu_is_offered": "none" in pool.policy.gpu_modes}
         try:
             admit(request, pool, defaults)

@@ -14,11 +14,11 @@ from ..core import typed
 from ..core.pool import Pool
 from ..core.status import WorkspaceStatus
 from ..core.usage import RETENTION_DAYS, DayUse, day_of, totals
+from ..core.wording import MB
 from .base import Handler, Problem
 from .models import gpu_models
 from .pages import Page
 
-MB = 2**20
 LARGEST_SHOWN = 20
 
 
@@ -34,7 +34,7 @@ class Usage(Page):
         except ValueError as allowed:
             raise Problem(400, f"days must be {allowed}.") from None
         since_day, whose = day_of(time.time() - (count - 1) * 86400), None if self.is_admin else self.me or ""
-        return count, await self.observe(self.observer.usage, since_day, whose, daily)
+        return count, await self.ask(self.service.usage.since, since_day, whose, daily)
 
     async def content(self) -> dict[str, Any]:
         count, days = await self.days(daily=False)
@@ -80,7 +80,7 @@ class Metrics(Handler):
         if not (self.is_admin or "read:metrics" in self.current_user["scopes"]):
             raise Problem(403, "This login or token lacks the scope read:metrics.")
         registry = CollectorRegistry()
-        registry.register(_Now(await self.pool(), await self.observe(self.observer.workspaces)))
+        registry.register(_Now(await self.pool(), await self.ask(self.service.workspaces)))
         self.set_header("Content-Type", CONTENT_TYPE_LATEST)
         self.finish(generate_latest(registry))
 

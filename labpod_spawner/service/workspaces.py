@@ -1,30 +1,22 @@
-"""What the service's routes may see and do. It is their Observer."""
+"""What the service's routes may see and do."""
 
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ..core.admission import admit
 from ..core.errors import Busy, Refused
-from ..core.inventory import Inventory
+from ..core.grant import Defaults
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
-from ..core.resources import HomeUse, ResourceUse, disk_notices
-from ..core.status import (
-    Activity,
-    Notice,
-    QueuePlace,
-    WorkspaceState,
-    WorkspaceStatus,
-    device_use,
-    ready_notice,
-)
-from ..core.usage import DayUse
-from ..scheduling.allocations import is_wanted
+from ..core.resources import HomeUse, Notice, ResourceUse, disk_notices
+from ..core.status import Activity, DeviceUse, GpuUse, QueuePlace, WorkspaceState, WorkspaceStatus, ready_notice
 from ..scheduling.allocator import Allocator
+from ..scheduling.idleness import Idleness
+from ..scheduling.sampler import Sampler, Snapshot
 from ..store.records import Account, GrantRecord, GrantState, Ticket, Workspace
 
 _SHOWN_STATE: dict[GrantState, WorkspaceState] = {
@@ -37,145 +29,141 @@ _SHOWN_STATE: dict[GrantState, WorkspaceState] = {
 
 
 class WorkspaceService:
-    def __init__(self, allocator: Allocator) -> None:
+    """Joins the table's rows with the sampler's figures, and makes the changes that routes ask for. Methods block."""
+
+    def __init__(self, allocator: Allocator, sampler: Sampler, idleness: Idleness) -> None:
+        self.policy = allocator.policy
+        self.usage = allocator.table.usage
+        self.drained = allocator.engine.out_of_service
         self._allocator = allocator
-        self.policy, self.defaults = allocator.policy, allocator.defaults
+        self._table = allocator.table
+        self._sampler = sampler
+        self._idleness = idleness
 
     @property
-    def warnings(self) -> Sequence[str]:
-        return self._allocator.warnings
+    def warnings(self) -> list[str]:
+        """What the admin should see to."""
+        return [text for texts in self._sampler.latest.warnings.values() for text in texts]
 
     def stamp(self) -> object:
-        allocator = self._allocator
-        figures = allocator.activity, allocator.resources, allocator.homes, allocator.homes_disk
-        return allocator.table.overview(), allocator.line(), figures, allocator.deadlines, allocator.warnings
+        """Returns something cheap that stays equal for as long as every answer here does."""
+        return self._table.overview(), self._sampler.current()
 
     def pool(self) -> Pool:
-        return self._allocator.line().as_it_is()
+        """Returns the cards as they are now."""
+        return self._allocator.current().as_it_is()
 
     def pool_for(self, user: str, server: str) -> Pool:
+        """Returns what the queue leaves for that workspace."""
         workspace, _ = self._find(user, server)
-        return self._allocator.line().pool_for(workspace.account if workspace else Account("", user), server)
+        return self._allocator.current().pool_for(workspace.account if workspace else Account("", user), server)
 
     def homes(self) -> list[HomeUse]:
-        known = [home for home in self._allocator.homes.values() if home.used_mb is not None]
+        """Returns the homes whose size is known, the largest first."""
+        known = [home for home in self._sampler.latest.homes.values() if home.used_mb is not None]
         return sorted(known, key=lambda home: (-(home.used_mb or 0), home.name))
 
-    def usage(self, since_day: str, user: str | None, daily: bool) -> list[DayUse]:
-        return self._allocator.table.usage.since(since_day, user, daily)
-
-    def drained(self) -> Mapping[str, str]:
-        return self._allocator.drained()
-
     def drain(self, card: str, drained: bool) -> None:
+        """Takes a card out of service, or puts it back."""
         if card not in {each.uuid for each in self.pool().inventory.cards}:
             raise Refused("There is no such card. Give its UUID.")
-        self._allocator.drain(card, drained)
+        self._allocator.engine.drain(card, drained)
 
-    def check_possible(self, user: Mapping[str, Any], server: str, request: Request) -> None:
+    def check_possible(self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults) -> None:
+        """Raises Refused if waiting could not help. `user` is the Hub's model of them."""
         _, record = self._find(user["name"], server)
         if record and (record.grant.devices or not request.wants_gpu):
             raise Refused(
                 "This workspace is running. Only a CPU workspace can wait for a GPU, so stop it first."
             )
         with suppress(Busy):
-            admit(request, self._allocator.line().pool_for(self._account(user)).idle(), self.defaults)
+            admit(request, self._allocator.current().pool_for(self._account(user)).idle(), defaults)
 
-    def join_queue(self, user: Mapping[str, Any], server: str, request: Request) -> None:
-        table = self._allocator.table
+    def join_queue(self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults) -> None:
+        """Gives a workspace a ticket. Unless it is running, the request is saved as well."""
         workspace, record = self._find(user["name"], server)
         if not (workspace and record):
-            workspace = table.save_request(self._account(user), server, request.to_options())
-        table.tickets.join(workspace, request.to_options())
+            workspace = self._table.save_request(self._account(user), server, request.to_options())
+        self._table.tickets.join(workspace, request.to_options(), self._allocator.unless_usual(defaults))
 
     def _account(self, user: Mapping[str, Any]) -> Account:
         """The Hub's API does not give the key, so someone new goes by name until the Hub first starts them."""
-        known = self._allocator.table.overview(user["name"])
+        known = self._table.overview(user["name"])
         key = known[0][0].account.key if known else f"named:{uuid.uuid4()}"
         return Account(key, user["name"], tuple(sorted(user["groups"])))
 
     def leave_queue(self, user: str, server: str) -> None:
+        """Ends a workspace's ticket, if it has one."""
         if workspace := self._find(user, server)[0]:
-            self._allocator.table.tickets.leave(workspace)
+            self._table.tickets.leave(workspace)
 
     def keep(self, user: str, server: str, *, renew: bool) -> None:
+        """Notes that its owner is there. With `renew` the lease starts again too, or Refused says why not."""
         if (record := self._find(user, server)[1]) is None:
             raise Refused("This workspace is not running.")
-        self._allocator.touched_at[record.id] = time.time()
+        self._idleness.touch(record)
         if renew:
-            if is_wanted(record, self._allocator.line().turns):
+            if self._allocator.current().is_wanted(record):
                 raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")
-            self._allocator.table.renew(record)
+            self._table.renew(record)
 
     def _find(self, user: str, server: str) -> tuple[Workspace | None, GrantRecord | None]:
-        return next(
-            (pair for pair in self._allocator.table.overview(user) if pair[0].server == server), (None, None)
-        )
+        return next((pair for pair in self._table.overview(user) if pair[0].server == server), (None, None))
 
     def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
-        table, now = self._allocator.table, time.time()
+        """Returns those users' workspaces, or everyone's."""
+        now = time.time()
         overview = [
             pair
-            for pair in table.overview(next(iter(users)) if users and len(users) == 1 else None)
+            for pair in self._table.overview(next(iter(users)) if users and len(users) == 1 else None)
             if users is None or pair[0].account.name in users
         ]
-        tickets = table.snapshot()[1]
+        tickets = self._table.snapshot()[1]
         places = {ticket.workspace.id: (number, ticket) for number, ticket in enumerate(tickets, 1)}
         on_gpus = any(record and record.grant.devices for _, record in overview)
-        line = self._allocator.line() if on_gpus else None
-        inventory, seated = (line.inventory, line.by_grant) if line else (Inventory(), {})
+        snapshot = self._sampler.current() if on_gpus else self._sampler.latest
         found = []
         for workspace, record in overview:
-            record = record and seated.get(record.id, record)
-            status = self._record(workspace, record, inventory, now) if record else _stopped(workspace)
+            status = _running(workspace, record, snapshot, now) if record else _stopped(workspace)
             if workspace.id in places:
-                status = self._in_line(status, *places[workspace.id], now)
-            found.append(self._with_resources(status, workspace, record))
+                status = self._in_queue(status, *places[workspace.id], now)
+            use = status.resources
+            home = snapshot.homes.get(workspace.home)
+            notices = *status.notices, *use.notices, *disk_notices(home, snapshot.homes_disk, use.home_is_full)
+            found.append(replace(status, home=home, notices=notices))
         return found
 
-    def _with_resources(
-        self, status: WorkspaceStatus, workspace: Workspace, record: GrantRecord | None
-    ) -> WorkspaceStatus:
-        allocator = self._allocator
-        use = (record and allocator.resources.get(record.id)) or ResourceUse()
-        home = allocator.homes.get(workspace.home)
-        notices = *status.notices, *use.notices, *disk_notices(home, allocator.homes_disk, use.home_is_full)
-        return replace(status, resources=use, home=home, notices=notices)
-
-    def _record(
-        self, workspace: Workspace, record: GrantRecord, inventory: Inventory, now: float
-    ) -> WorkspaceStatus:
-        allocator = self._allocator
-        active_at = allocator.active_at.get(record.id, record.active_at)
-        near = allocator.deadlines.get(record.id, ())
-        return WorkspaceStatus(
-            workspace.account.name,
-            workspace.server or "",
-            state=_SHOWN_STATE[record.state],
-            request=workspace.request,
-            message=workspace.message,
-            grant=record.grant,
-            limits=record.limits,
-            unapplied_limits=record.location.unapplied_limits if record.location else (),
-            devices=device_use(record.id, record.grant, inventory),
-            activity=allocator.activity.get(record.id) or Activity(),
-            notices=tuple(
-                Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"
-            ),
-            idle_s=None if active_at is None else max(0, now - active_at),
-        )
-
-    def _in_line(self, status: WorkspaceStatus, position: int, ticket: Ticket, now: float) -> WorkspaceStatus:
-        status = replace(
-            status, place=QueuePlace(position, parse_request(ticket.options), now - ticket.joined_at)
-        )
+    def _in_queue(self, status: WorkspaceStatus, position: int, ticket: Ticket, now: float) -> WorkspaceStatus:
+        place = QueuePlace(position, parse_request(ticket.options), now - ticket.joined_at)
+        status = replace(status, place=place)
         if status.state == "stopped":
-            return replace(
-                status, state="queued", waiting=False, message=f"It is number {position} in the queue."
-            )
+            message = f"It is number {position} in the queue."
+            return replace(status, state="queued", waiting=False, message=message)
         if ticket.ready_at:
             return replace(status, notices=(ready_notice(ticket.ready_at + self.policy.queue_hold - now),))
         return status
+
+
+def _running(workspace: Workspace, record: GrantRecord, snapshot: Snapshot, now: float) -> WorkspaceStatus:
+    unknown = tuple(DeviceUse(uuid, None, None) for uuid in record.grant.devices)
+    gpu = snapshot.gpu_use.get(record.id) or GpuUse(grant=record.grant, devices=unknown)
+    active_at = snapshot.active_at.get(record.id, record.active_at)
+    near = snapshot.deadlines.get(record.id, ())
+    return WorkspaceStatus(
+        workspace.account.name,
+        workspace.server or "",
+        state=_SHOWN_STATE[record.state],
+        request=workspace.request,
+        message=workspace.message,
+        grant=gpu.grant,
+        devices=gpu.devices,
+        limits=record.limits,
+        unapplied_limits=record.location.unapplied_limits if record.location else (),
+        activity=snapshot.activity.get(record.id) or Activity(),
+        resources=snapshot.resources.get(record.id) or ResourceUse(),
+        notices=tuple(Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"),
+        idle_s=None if active_at is None else max(0, now - active_at),
+    )
 
 
 def _stopped(workspace: Workspace) -> WorkspaceStatus:

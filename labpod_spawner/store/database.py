@@ -19,7 +19,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from ..core.errors import StartFailed
+from ..core.errors import Unavailable
 
 BUSY_TIMEOUT_S = 10
 T = TypeVar("T")
@@ -37,7 +37,7 @@ _ONE_MIGRATION = threading.Lock()
 log = logging.getLogger(__name__)
 
 
-class TableError(StartFailed):
+class TableError(Unavailable):
     """The table cannot be read or written now."""
 
     def __init__(self, detail: str) -> None:

@@ -1,7 +1,7 @@
-"""One thread of one process at a time starts or stops a workspace.
+"""Locks by which one thread of one process at a time starts or stops a workspace.
 
-A claim is a byte lock, so the kernel drops it when its holder dies. A half-started workspace that can be
-claimed has therefore lost its starter, and no deadline has to guess at that.
+Each is a byte lock, so the kernel drops it when its holder dies. A half-started workspace whose lock is
+free has therefore lost its starter, and no deadline has to guess at that.
 """
 
 import fcntl
@@ -20,8 +20,8 @@ class WorkspaceLocks:
         self._path = path
 
     @contextmanager
-    def claim(self, workspace: Workspace, *, wait: bool = True) -> Iterator[bool]:
-        """Yields False if `wait` is off and someone else has the claim."""
+    def hold(self, workspace: Workspace, *, wait: bool = True) -> Iterator[bool]:
+        """Takes the workspace's lock. Yields False if `wait` is off and someone else has it."""
         # These locks belong to the open file and not to the process, so they also keep threads apart.
         descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -30,9 +30,9 @@ class WorkspaceLocks:
             byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, int.from_bytes(name[:7], "big"), 1, 0)
             try:
                 fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, byte)
-                claimed = True
+                is_ours = True
             except BlockingIOError:
-                claimed = False
-            yield claimed
+                is_ours = False
+            yield is_ours
         finally:
             os.close(descriptor)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ..core.errors import Refused
-from ..core.grant import Grant, Limits
+from ..core.grant import Defaults, Grant, Limits
 from ..core.request import Request, parse_request
 
 GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
@@ -24,7 +24,7 @@ class Account:
 
 @dataclass(frozen=True)
 class Workspace:
-    """`server` is None once the server or its owner is deleted."""
+    """One of a user's servers, with its saved request. `server` is None once the server or its owner is deleted."""
 
     id: int
     account: Account
@@ -48,13 +48,18 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Ticket:
-    """`ready_at` is when a GPU began to be held for a workspace that runs on CPU meanwhile."""
+    """A request's place in the queue.
+
+    `ready_at` is when a GPU began to be held for a workspace that runs on CPU meanwhile. `defaults` are what its
+    start would get, where that differs from the hub's own.
+    """
 
     id: int
     workspace: Workspace
     options: dict[str, Any]
     joined_at: float
     ready_at: float | None
+    defaults: Defaults | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class ContainerLocation:
 
 @dataclass(frozen=True)
 class GrantRecord:
-    """One workspace's hold on a grant. `from_queue` marks a start from the queue until its owner uses it."""
+    """A grant's row: whose it is and what state it is in. `from_queue` marks a start from the queue until its owner uses it."""
 
     id: str
     workspace: Workspace
@@ -79,5 +84,5 @@ class GrantRecord:
     limits: Limits
     location: ContainerLocation | None = None
     from_queue: bool = False
-    leased_at: float = field(default_factory=time.time)
+    leased_at: float = field(default_factory=lambda: time.time())
     active_at: float | None = None

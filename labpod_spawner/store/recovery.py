@@ -5,36 +5,46 @@ import logging
 import os
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection, insert, or_, select
 
 from .records import GrantRecord
 from .rows import insert_grant, insert_workspace
 from .schema import grants, owners, workspaces
 
-OWNERS_FORMAT = 1
-_OWNER_KEYS = ("account", "name", "home", "deleted")
-
 log = logging.getLogger(__name__)
 
 
+class _Owner(BaseModel):
+    account: str
+    name: str
+    home: str
+    deleted: bool
+
+
+class _OwnersFile(BaseModel):
+    format: int = 1
+    owners: list[_Owner]
+
+
 def save_owners(connection: Connection, path: Path) -> None:
-    """Before the commit, so that the copy is never behind the table."""
-    rows = [dict(row) for row in connection.execute(select(*owners.c[_OWNER_KEYS])).mappings()]
+    """Writes the copy of who owns which home. Call it before the commit, so that it is never behind the table."""
+    rows = [_Owner(**row) for row in connection.execute(select(owners)).mappings()]
     new = path.with_suffix(".new")
-    with new.open("w") as file:
-        json.dump({"format": OWNERS_FORMAT, "owners": rows}, file, indent=1)
+    with new.open("wb") as file:
+        file.write(_OwnersFile(owners=rows).model_dump_json(indent=1).encode())
         file.flush()
         os.fsync(file.fileno())
     new.replace(path)
 
 
 def load_owners(connection: Connection, path: Path) -> None:
-    """Into a table that has none."""
+    """Reads the copy of who owns which home into a table that has no owners."""
     if not path.exists() or connection.scalar(select(owners.c.id).limit(1)) is not None:
         return
     try:
-        rows = [{key: row[key] for key in _OWNER_KEYS} for row in json.loads(path.read_bytes())["owners"]]
-    except (ValueError, KeyError, TypeError) as error:
+        rows = _OwnersFile.model_validate_json(path.read_bytes()).model_dump()["owners"]
+    except ValidationError as error:
         kept = path.replace(path.with_suffix(".damaged"))
         log.error(
             "%s cannot be read (%r). Check the homes of renamed users and of reused names.", kept, error

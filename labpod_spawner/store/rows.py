@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
 
-from ..core.frozen import from_json
 from ..core.grant import Grant, Limits
 from .owners import find_owner
 from .records import Account, ContainerLocation, GrantRecord, Workspace
@@ -49,9 +48,9 @@ def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[Gr
             row.grant_id,
             as_workspace(row),
             row.state,
-            from_json(Grant, row.granted),
-            from_json(Limits, row.limits),
-            from_json(ContainerLocation, row.placed) if row.placed else None,
+            row.granted,
+            row.limits,
+            row.placed,
             bool(row.from_queue),
             row.leased_at,
             row.active_at,
@@ -76,9 +75,9 @@ def insert_grant(connection: Connection, workspace_id: int, record: GrantRecord)
             id=record.id,
             workspace_id=workspace_id,
             state=record.state,
-            granted=asdict(record.grant),
-            limits=asdict(record.limits),
-            placed=record.location and asdict(record.location),
+            granted=record.grant,
+            limits=record.limits,
+            placed=record.location,
             reserved_at=record.leased_at,
             from_queue=record.from_queue,
         )

@@ -1,19 +1,33 @@
 """The allocation table's columns. Every change here needs a migration beside it."""
 
-from sqlalchemy import (
-    JSON,
-    Boolean,
-    Column,
-    Float,
-    ForeignKey,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    UniqueConstraint,
-    text,
-)
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy.schema import UniqueConstraint
+from sqlalchemy.types import TypeDecorator
+
+from ..core.grant import Defaults, Grant, Limits
+from .records import ContainerLocation
+
+
+class Stored(TypeDecorator[Any]):
+    """A column that keeps a frozen value as JSON."""
+
+    impl = JSON
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__(none_as_null=True)
+        self.kind = kind
+        self._adapter = TypeAdapter(kind | None)
+
+    def process_bind_param(self, value: Any, dialect: Any) -> Any:
+        return self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: Any) -> Any:
+        return self._adapter.validate_python(value)
+
 
 metadata = MetaData()
 
@@ -49,9 +63,9 @@ grants = Table(
     Column("id", Text, primary_key=True),
     Column("workspace_id", ForeignKey("workspaces.id"), nullable=False),
     Column("state", Text, nullable=False),
-    Column("granted", JSON, nullable=False),
-    Column("limits", JSON, nullable=False),
-    Column("placed", JSON(none_as_null=True)),
+    Column("granted", Stored(Grant), nullable=False),
+    Column("limits", Stored(Limits), nullable=False),
+    Column("placed", Stored(ContainerLocation)),
     Column("reserved_at", Float, nullable=False),
     Column("released_at", Float),
     Column("from_queue", Boolean),
@@ -69,6 +83,7 @@ tickets = Table(
     Column("options", JSON, nullable=False),
     Column("joined_at", Float, nullable=False),
     Column("ready_at", Float),
+    Column("defaults", Stored(Defaults)),
 )
 
 # Seconds of one whole card, for each day in UTC.

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from ..core.errors import StartFailed
+from ..core.errors import Unavailable
 from ..core.grant import Grant, Limits
 from ..core.resources import HomeUse
 from .database import Database
@@ -27,7 +27,7 @@ from .rows import (
     update_workspace,
 )
 from .schema import grants, owners, workspaces
-from .tickets import Tickets, delete_ticket, read_tickets
+from .tickets import Tickets, delete_ticket, has_ticket, read_tickets
 from .usage import UsageLog
 
 
@@ -51,7 +51,7 @@ class AllocationTable:
         try:
             for record in self._in_containers():
                 restore_grant(connection, record)
-        except StartFailed:
+        except Unavailable:
             if not connection.exec_driver_sql("PRAGMA user_version").scalar():
                 raise
         else:
@@ -159,9 +159,7 @@ class AllocationTable:
         """Hold what `choose` picks, given every live grant and ticket. If it raises, nothing changes."""
         with self.database.writing() as connection:
             grant, limits = choose(read_records(connection, LIVE), tickets := read_tickets(connection))
-            asked = any(
-                (each.workspace.id, each.options) == (workspace.id, workspace.options) for each in tickets
-            )
+            asked = has_ticket(tickets, workspace, workspace.options)
             # A workspace that starts on CPU keeps its place in line for a GPU.
             if asked or grant.devices:
                 delete_ticket(connection, workspace)
@@ -185,7 +183,7 @@ class AllocationTable:
         """Compare and set. False if the grant was in none of the expected states."""
         values: dict[str, Any] = {"state": state}
         if location:
-            values["placed"] = asdict(location)
+            values["placed"] = location
         if state == "released":
             values["released_at"] = time.time()
         change = update(grants).where(grants.c.id == record.id, grants.c.state.in_(expected)).values(values)

@@ -1,11 +1,13 @@
 """The queue's rows. A workspace has at most one ticket, which its grant uses up."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, update
 
+from ..core.grant import Defaults
 from .database import Database
 from .records import Ticket, Workspace
 from .rows import WORKSPACES, as_workspace, update_workspace
@@ -16,13 +18,19 @@ _TICKETS = WORKSPACES.join(tickets).add_columns(
     tickets.c.options.label("wanted"),
     tickets.c.joined_at,
     tickets.c.ready_at,
+    tickets.c.defaults,
 )
 
 
 def read_tickets(connection: Connection) -> list[Ticket]:
     """Oldest first. That of a deleted user or server does not count."""
     rows = connection.execute(_TICKETS.where(workspaces.c.server.is_not(None)).order_by(tickets.c.id))
-    return [Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at) for row in rows]
+    return [Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at, row.defaults) for row in rows]
+
+
+def has_ticket(waiting: Iterable[Ticket], workspace: Workspace, options: object) -> bool:
+    """Tells whether the workspace waits for exactly these options."""
+    return any((each.workspace.id, each.options) == (workspace.id, options) for each in waiting)
 
 
 def delete_ticket(connection: Connection, workspace: Workspace) -> bool:
@@ -36,29 +44,24 @@ class Tickets:
     def all(self) -> list[Ticket]:
         return self._database.remembered("tickets", read_tickets)
 
-    def join(self, workspace: Workspace, options: dict[str, Any]) -> None:
-        """Asking again for the same keeps the place. Asking for something else goes to the back."""
+    def join(self, workspace: Workspace, options: dict[str, Any], defaults: Defaults | None = None) -> None:
+        """Puts a workspace at the back. If it asks again for the same, it keeps its place."""
         with self._database.writing() as connection:
-            if not any(
-                (each.workspace.id, each.options) == (workspace.id, options)
-                for each in read_tickets(connection)
-            ):
+            if not has_ticket(read_tickets(connection), workspace, options):
                 delete_ticket(connection, workspace)
-                connection.execute(
-                    insert(tickets).values(workspace_id=workspace.id, options=options, joined_at=time.time())
-                )
+                _insert(connection, Ticket(0, workspace, options, time.time(), None, defaults))
 
     def put_back(self, ticket: Ticket, why: str) -> None:
-        """Ahead of everyone who joined later. If its workspace has a new ticket, that one stays."""
+        """Gives a start that found no room its place again. If its workspace has a new ticket, that one stays."""
         with self._database.writing() as connection:
             waiting = read_tickets(connection)
-            if any(each.workspace.id == ticket.workspace.id for each in waiting):
-                return
-            later = [each for each in waiting if each.joined_at > ticket.joined_at]
-            connection.execute(delete(tickets).where(tickets.c.id.in_([each.id for each in later])))
-            for each in (replace(ticket, ready_at=None), *later):
-                kept = {"options": each.options, "joined_at": each.joined_at, "ready_at": each.ready_at}
-                connection.execute(insert(tickets).values(workspace_id=each.workspace.id, **kept))
+            if has_ticket(waiting, ticket.workspace, ticket.options):
+                connection.execute(update(tickets).filter_by(id=ticket.id).values(defaults=ticket.defaults))
+            elif all(each.workspace.id != ticket.workspace.id for each in waiting):
+                later = [each for each in waiting if each.joined_at > ticket.joined_at]
+                connection.execute(delete(tickets).where(tickets.c.id.in_([each.id for each in later])))
+                for each in (replace(ticket, ready_at=None), *later):
+                    _insert(connection, each)
             update_workspace(connection, ticket.workspace.id, message=why, waiting=True)
 
     def leave(self, workspace: Workspace, why: str | None = None) -> None:
@@ -73,6 +76,13 @@ class Tickets:
             if row and not row.waiting and delete_ticket(connection, workspace):
                 update_workspace(connection, workspace.id, message=row.message or why)
 
-    def mark_ready(self, ticket: Ticket, ready_at: float | None) -> None:
+    def change(self, ticket: Ticket, **values: Any) -> None:
+        """Sets a ticket's `ready_at` or `defaults`."""
+        its_row = update(tickets).filter_by(workspace_id=ticket.workspace.id, joined_at=ticket.joined_at)
         with self._database.writing() as connection:
-            connection.execute(update(tickets).where(tickets.c.id == ticket.id).values(ready_at=ready_at))
+            connection.execute(its_row.values(values))
+
+
+def _insert(connection: Connection, ticket: Ticket) -> None:
+    values = {name: getattr(ticket, name) for name in ("options", "joined_at", "ready_at", "defaults")}
+    connection.execute(insert(tickets).values(workspace_id=ticket.workspace.id, **values))

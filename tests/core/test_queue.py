@@ -172,7 +172,7 @@ def test_only_listed_slice_profiles_are_offered():
 
 
 @pytest.mark.parametrize(
-    ("settings", "tenure", "deadline"),
+    ("settings", "times", "deadline"),
     [
         ({}, GrantTimes(10**9, 10**9, True), None),
         ({"idle_gpu_timeout": 3600}, GrantTimes(2699, 0, False), None),

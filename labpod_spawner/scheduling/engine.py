@@ -1,0 +1,133 @@
+"""What an engine must do. It runs containers and reports devices, and never reads or writes the table."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from ..core.errors import LabPodError
+from ..core.grant import Defaults
+from ..core.inventory import Inventory
+from ..core.pool import Pool
+from ..core.request import Request
+from ..store.records import Account, ContainerLocation, GrantRecord
+from .server import JupyterServer
+
+# What one engine needs besides the grant to make a container: the command, the mounts and so on.
+Spec = TypeVar("Spec")
+
+
+@dataclass(frozen=True)
+class Container:
+    """A container or a pod, as its engine last saw it.
+
+    It `is_alive` while it runs, or will run with no further step of ours. It has a `location` while it runs,
+    and an `exit_code` once it has run and ended.
+    """
+
+    id: str
+    labels: Mapping[str, str]
+    is_alive: bool
+    exit_code: int | None = None
+    location: ContainerLocation | None = None
+
+
+@dataclass
+class Start(Generic[Spec]):
+    """One attempt to start a workspace.
+
+    `grace_s` is for ending its container if it fails. `report` is told the progress, in percent and in words.
+    Setting `abort` makes it give up. `failure` is set as soon as it is known, before the cleaning up.
+    """
+
+    account: Account
+    server: str
+    request: Request
+    defaults: Defaults
+    spec: Spec
+    grace_s: int = 0
+    has_server: bool = True
+    report: Callable[[int, str], None] = lambda percent, message: None
+    when_up: Callable[[GrantRecord], None] = lambda record: None
+    abort: threading.Event = field(default_factory=threading.Event)
+    failure: LabPodError | None = None
+
+
+class Engine(ABC, Generic[Spec]):
+    """Reports devices and runs containers. Methods block, and raise Unavailable while the engine is down.
+
+    Each container has the labels of `labels_for`, by which any process can find it.
+    """
+
+    @abstractmethod
+    def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> Any:
+        """Reads the devices, for `place`. It may take long. While nothing changes, its answers are equal."""
+
+    def place(self, devices: Any, live: Sequence[GrantRecord]) -> tuple[Inventory, Sequence[GrantRecord]]:
+        """Returns the cards, and the grants with the devices that they really got. It must wait for nothing."""
+        return devices, live
+
+    @abstractmethod
+    def out_of_service(self) -> Mapping[str, str]:
+        """Says why each card that is out of service is."""
+
+    @abstractmethod
+    def drain(self, card: str, drained: bool) -> None:
+        """Takes a card out of service or puts it back, or raises Refused with how to do that."""
+
+    def prepare(self, start: Start[Spec]) -> Spec:
+        """Does the slow work that needs no grant, such as a download. Returns the spec to go on with."""
+        return start.spec
+
+    @abstractmethod
+    def create(
+        self, record: GrantRecord, pool: Pool, start: Start[Spec], confirm: Callable[[], None]
+    ) -> ContainerLocation:
+        """Makes the grant's container, and returns once it runs. `pool` is what the grant was chosen from.
+
+        It calls `confirm` as late as it can before anything runs. That raises if the start must not go on.
+        """
+
+    @abstractmethod
+    def wait_for_server(self, record: GrantRecord, start: Start[Spec]) -> ContainerLocation:
+        """Returns once the container's own server answers, or raises StartFailed with why it does not."""
+
+    @abstractmethod
+    def resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> ContainerLocation:
+        """Waits for a container whose start was cut short. Raises StartFailed if it is not worth keeping."""
+
+    @abstractmethod
+    def containers(self) -> Mapping[str, Container]:
+        """Lists this hub's containers by their grant's id. It may be a moment behind, or omit those that ended."""
+
+    @abstractmethod
+    def find(self, record: GrantRecord) -> Container | None:
+        """Returns the grant's container. None means that there is certainly none."""
+
+    def seems_alive(self, location: ContainerLocation) -> bool:
+        """Tells cheaply whether a container still runs, for an engine whose list is costly."""
+        return False
+
+    @abstractmethod
+    def server_of(self, record: GrantRecord) -> JupyterServer:
+        """Returns the address and the token of a running container's server."""
+
+    @abstractmethod
+    def explain_end(self, record: GrantRecord, container: Container | None) -> str:
+        """Tells the owner of a grant that was starting or running why its container is not alive."""
+
+    @abstractmethod
+    def terminate(self, container: Container, grace_s: int | None) -> None:
+        """Sends SIGTERM, and SIGKILL after `grace_s` or else the container's own time. Waits for its end."""
+
+    @abstractmethod
+    def remove(self, record: GrantRecord, container: Container | None) -> None:
+        """Removes all that was made for a grant, but for the home. Its devices can then be granted again."""
+
+    def grants_with_parts(self) -> set[str]:
+        """Returns the ids of the grants for which something besides a container exists, such as a network."""
+        return set()
+
+    def remove_parts(self, grant_id: str) -> None:
+        """Removes what exists for a grant besides its container."""
