@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import pynvml
 
 from ..core.inventory import Card, Inventory, Process, Slice
+from ..core.wording import MB
 
-MB = 1024 * 1024
 BUSY_OVER_S = 2
 T = TypeVar("T")
 

@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..engines.podman.spec import GUARD_PATH, MB
+from ..core.wording import MB
 
+# Where the folder is mounted in the container.
+GUARD_PATH = "/run/labpod-guard"
 FORMAT = 1
 SLOTS = 256
 LIBRARY = "libguard.so"

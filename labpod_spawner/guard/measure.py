@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..engines.podman.spec import MB
+from ..core.wording import MB
 from .files import GuardFiles, Ledger
 
 

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from ...core.inventory import Card
@@ -11,7 +13,6 @@ from ...core.policy import names_device
 from ...core.wording import mb, quoted
 from ...gpu.nvml import driver_version
 from ...gpu.reader import GpuReader
-from ...store.table import AllocationTable
 from ..errors import CommandError
 from .checks import Checks, Skipped, Verdict
 from .rig import ProbeFailed, Rig
@@ -73,12 +74,21 @@ def _outcome(check: Callable[[], Verdict]) -> tuple[str, str]:
 
 
 def _granted_cards(state_dir: Path | None) -> set[str]:
+    """Returns the cards of all live grants. It does not use `store/`, which needs SQLAlchemy."""
     table = (state_dir or Path("labpod-state")) / "allocations.sqlite"
-    if table.exists():
-        return {uuid for record in AllocationTable(table).live() for uuid in record.grant.cards}
-    if state_dir:
-        raise CommandError(f"--state-dir {state_dir} has no allocation table.")
-    return set()
+    if not table.exists():
+        if state_dir:
+            raise CommandError(f"--state-dir {state_dir} has no allocation table.")
+        return set()
+    try:
+        with closing(sqlite3.connect(f"{table.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+            rows = connection.execute("SELECT granted FROM grants WHERE released_at IS NULL").fetchall()
+        return {uuid for (granted,) in rows for uuid in json.loads(granted)["cards"]}
+    except (sqlite3.Error, ValueError, KeyError, TypeError) as error:
+        raise CommandError(
+            f"{table} cannot be read ({error}), so it is not known which cards are granted. "
+            "Run this as the Hub's user. If that fails too, run `labpod-spawner doctor`."
+        ) from None
 
 
 def _free_cards(gpus: GpuReader, wanted: str | None, granted: set[str]) -> list[Card]:
