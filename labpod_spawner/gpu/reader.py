@@ -33,8 +33,8 @@ class GpuReader:
         with self._changed:
             while self._read_at < oldest:
                 if self._reading_since is None:
-                    self._reading_since = time.monotonic()
-                    threading.Thread(target=self._read, args=[self._reading_since], daemon=True).start()
+                    began_at = self._reading_since = time.monotonic()
+                    threading.Thread(target=self._read, args=[began_at], name="nvml", daemon=True).start()
                 left_s = self._reading_since + self._timeout_s - time.monotonic()
                 if left_s <= 0:
                     return self._nvml.last_known(f"NVML gave no answer in {self._timeout_s:g} s")

@@ -6,17 +6,17 @@ It runs on the image's own Python, 3.8 or newer, so it uses only the standard li
 from __future__ import annotations
 
 import ctypes
+import http.client
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import urllib.error
-import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
+from urllib.parse import urlsplit
 
 MB = 2**20
 # If doctor is killed, its container ends by itself.
@@ -35,11 +35,17 @@ def server(command: str) -> dict[str, Any]:
 
 
 def hub_problem(url: str) -> str | None:
+    """Returns why the Hub's API does not answer at this URL, or None if it does."""
     try:
-        with urllib.request.urlopen(url, timeout=5) as answer:
+        parts = urlsplit(url)
+        connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        with closing(connect(parts.netloc, timeout=5)) as connection:
+            connection.request("GET", parts.path)
+            if (answer := connection.getresponse()).status != 200:
+                return answer.reason
             return None if "version" in json.load(answer) else "something else answers there"
-    except (OSError, ValueError) as error:
-        return str(getattr(error, "reason", error))
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        return str(error)
 
 
 def gpus() -> dict[str, Any]:

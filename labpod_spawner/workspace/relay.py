@@ -36,16 +36,17 @@ def start(listener: socket.socket, socket_path: str) -> None:
     def accept() -> None:
         while True:
             with suppress(OSError, RuntimeError):
-                threading.Thread(target=_relay, args=(listener.accept()[0], socket_path), daemon=True).start()
+                client, _ = listener.accept()
+                threading.Thread(target=_relay, args=(client, socket_path), name="relay", daemon=True).start()
 
-    threading.Thread(target=accept, daemon=True).start()
+    threading.Thread(target=accept, name="relay-accept", daemon=True).start()
 
 
 def _relay(client: socket.socket, socket_path: str) -> None:
     with client, socket.socket(socket.AF_UNIX) as hub, suppress(OSError):
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         hub.connect(socket_path)
-        answers = threading.Thread(target=_copy, args=(hub, client), daemon=True)
+        answers = threading.Thread(target=_copy, args=(hub, client), name="relay-answers", daemon=True)
         answers.start()
         _copy(client, hub)
         answers.join()

@@ -9,13 +9,15 @@ import signal
 import socket
 import sys
 import time
-import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from jupyterhub.utils import random_port
+from pydantic import TypeAdapter
 
 from ...gpu.reader import GpuReader
 from ...simulator.hostfile import Device, read_host
@@ -168,7 +170,7 @@ def _logins(folder: Path) -> Logins:
     path = folder / "logins.json"
     if not path.exists():
         _write_private(path, asdict(Logins(*map(secrets.token_hex, (5, 16, 32)))))
-    return Logins(**json.loads(path.read_text()))
+    return TypeAdapter(Logins).validate_json(path.read_text())
 
 
 def _write_private(path: Path, content: dict[str, Any]) -> None:
@@ -218,16 +220,17 @@ def _serve(
 
 
 def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> str:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.addheaders = [("Authorization", f"token {plan.logins.admin_token}")]
+    headers = {"Authorization": f"token {plan.logins.admin_token}"}
     deadline = time.monotonic() + READY_TIMEOUT_S
     while time.monotonic() < deadline:
         for process in processes:
             process.check()
-        with suppress(OSError, ValueError):
-            url = (folder / hub_config.URL_FILE).read_text()
-            direct.open(f"{url}/services/labpod/api/workspaces", timeout=5).close()
-            return url
+        with suppress(OSError, ValueError, HTTPException):
+            url = urlsplit((folder / hub_config.URL_FILE).read_text())
+            with closing(HTTPConnection(url.netloc, timeout=5)) as connection:
+                connection.request("GET", f"{url.path}/services/labpod/api/workspaces", headers=headers)
+                if connection.getresponse().status == 200:
+                    return url.geturl()
         time.sleep(0.1)
     raise CommandError(f"The hub did not answer within {READY_TIMEOUT_S} s. See {folder / 'hub.log'}")
 

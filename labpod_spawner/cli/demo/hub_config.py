@@ -1,12 +1,12 @@
 """The demo Hub's settings. This runs inside the Hub, at each of its starts."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jupyterhub.roles import get_default_roles
 from jupyterhub.utils import random_port
+from pydantic import TypeAdapter
 from traitlets.config import Config
 
 import labpod_spawner
@@ -49,8 +49,7 @@ class Plan:
 
 
 def configure(c: Config) -> None:
-    fields = json.loads(Path(PLAN_FILE).read_text())
-    plan = Plan(**{**fields, "logins": Logins(**fields["logins"])})
+    plan = TypeAdapter(Plan).validate_json(Path(PLAN_FILE).read_text())
     labpod_spawner.use_labpod(c, "kubernetes" if plan.kubeconfig else "podman")
     c.LabPod.gpu_modes = list(MODES)
 

@@ -9,12 +9,12 @@ import shlex
 import socket
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from ...core import typed
 from ...core.capacity import fit
-from ...core.frozen import from_json
 from ...core.grant import Defaults
 from ...core.inventory import Inventory
 from ...core.policy import Policy
@@ -163,9 +163,9 @@ def _write_all(folder: Path, files: dict[str, str]) -> None:
 def _capacity(inventory: Inventory, choices: Choices) -> list[str]:
     if not inventory.cards:
         return ["No NVIDIA GPU was found, so these settings offer CPU only."]
-    policy = replace(
-        from_json(Policy, {each.name: each.value for each in choices.proposed}), idle_gpu_timeout=None
-    )
+    # The timeout is text, such as "2h", and has no effect on how many fit.
+    settings = {each.name: each.value for each in choices.proposed if each.name != "idle_gpu_timeout"}
+    policy = TypeAdapter(Policy).validate_python(settings)
     defaults = Defaults(choices.image, host_memory_mb())
     light = fit("light", inventory, policy, defaults)
     return [how_many("light", light), *memory_note(light, defaults)]

@@ -111,7 +111,7 @@ class Shares(ExitStack):
         self.pacer.set_shares(shares)
         self.pacer.tick()
         self._closing = threading.Event()
-        threading.Thread(target=self._pace, daemon=True).start()
+        threading.Thread(target=self._pace, name="pacer", daemon=True).start()
         self.callback(self._closing.set)
 
     def _pace(self) -> None:

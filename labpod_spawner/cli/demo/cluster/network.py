@@ -34,4 +34,4 @@ def enter_own_network(ports: Sequence[int]) -> None:
         ]
         await asyncio.gather(*(server.serve_forever() for server in servers))
 
-    threading.Thread(target=asyncio.run, args=[relay()], daemon=True).start()
+    threading.Thread(target=asyncio.run, args=[relay()], name="port-relay", daemon=True).start()
