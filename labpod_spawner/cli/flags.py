@@ -7,22 +7,13 @@ from ..hub.traits import image_name
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-f",
-        "--config",
-        type=Path,
-        default=Path("jupyterhub_config.py"),
-        help="the Hub's settings (%(default)s)",
-    )
+    default = Path("jupyterhub_config.py")
+    parser.add_argument("-f", "--config", type=Path, default=default, help="the Hub's settings (%(default)s)")
 
 
 def add_state_dir(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--state-dir",
-        type=Path,
-        default=Path("labpod-state"),
-        help="the hub's c.LabPod.state_dir (%(default)s)",
-    )
+    about = "the hub's c.LabPod.state_dir (%(default)s)"
+    parser.add_argument("--state-dir", type=Path, default=Path("labpod-state"), help=about)
 
 
 def port(text: str) -> int:

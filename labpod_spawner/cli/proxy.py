@@ -24,9 +24,8 @@ def run(options: argparse.Namespace) -> int:
     hub = load(options.config).hub
     hub.init_hub()
     proxy = ConfigurableHTTPProxy(parent=hub, app=hub)
-    if not (
-        token := proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")
-    ):
+    token = proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")
+    if not token:
         raise CommandError("Set CONFIGPROXY_AUTH_TOKEN to one secret, here and for the Hub.")
     if not (program := find_program(proxy.command[0])):
         raise CommandError(f"{proxy.command[0]} is not on the PATH. Run `npm install -g {PROXY}`.")

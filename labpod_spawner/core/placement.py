@@ -20,10 +20,8 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
     if cap is not None and count > cap and cap <= most:
         raise Refused(f"{asked}, and your limit is {cap}. Choose a gpu_count within it.")
     if count > most:
-        where, of_kind = (
-            "one node" if clustered else "this machine",
-            " of one model" * (most < len(cards) or bool(model)),
-        )
+        where = "one node" if clustered else "this machine"
+        of_kind = " of one model" if most < len(cards) or model else ""
         raise Refused(f"{asked}, and {where} offers {most}{of_kind}. Choose a gpu_count within that.")
     held = sum(len(grant.cards) for grant in pool.mine("whole"))
     if cap is not None and held + count > cap:

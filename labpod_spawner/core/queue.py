@@ -80,10 +80,8 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
         slices = {
             piece.uuid for _, piece in pool.slices(model) if light or piece.profile == grant.mig_profile
         }
-        return Turn(
-            busy,
-            could_use=(any_card if light and "shared" in pool.policy.gpu_modes else frozenset()) | slices,
-        )
+        cards = any_card if light and "shared" in pool.policy.gpu_modes else frozenset()
+        return Turn(busy, could_use=cards | slices)
     suitable = pool.shareable_cards(grant.model) if grant.mode == "shared" else pool.whole_cards(grant.model)
     count = len(grant.cards)
     groups = [group for group in by_model([card for card in suitable if card.healthy]) if len(group) >= count]
@@ -93,20 +91,13 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
     def distance(card: Card) -> tuple[bool, int, int]:
         return computes_outside(card), pool.grant_count(card), card.index
 
-    nearest = min(
-        (
-            sorted((card for card in group if not pool.is_earmarked(card)), key=distance)[:count]
-            for group in groups
-        ),
-        key=lambda cards: (
-            -len(cards),
-            sum(map(computes_outside, cards)),
-            sum(map(pool.grant_count, cards)),
-        ),
-    )
+    def cost(cards: list[Card]) -> tuple[int, int, int]:
+        return -len(cards), sum(map(computes_outside, cards)), sum(map(pool.grant_count, cards))
+
+    unmarked = ([card for card in group if not pool.is_earmarked(card)] for group in groups)
+    nearest = min((sorted(cards, key=distance)[:count] for cards in unmarked), key=cost)
     uuids = tuple(card.uuid for card in nearest)
     # These count towards their cap, so that nobody keeps more cards from the others than they may hold.
     owner = waiter.user if grant.mode == "whole" else ""
-    return Turn(
-        busy, UserGrant(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True), any_card
-    )
+    kept = UserGrant(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True)
+    return Turn(busy, kept, any_card)

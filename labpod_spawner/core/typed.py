@@ -16,6 +16,8 @@ MAX_LENGTH = 256
 _MB_PER_UNIT = {
     f"{prefix}{suffix}": 1024**power for power, prefix in enumerate("mgt") for suffix in ("", "b", "i", "ib")
 }
+_YES = ("true", "yes", "on", "1")
+_NO = ("false", "no", "off", "0")
 _SECONDS_IN = {1: ",s,sec,seconds", 60: "m,min,minute,minutes", 3600: "h,hour,hours", 86400: "d,day,days"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, _'])\d{3}(\1\d{3})*(\.\d+)?")
 _DECIMAL = re.compile(r"\d+([.,]\d*)?|[.,]\d+")
@@ -38,19 +40,9 @@ def one_of(value: object, allowed: Sequence[str]) -> str:
 
 def flag(value: object) -> bool:
     """A ticked box sends "on"."""
-    words = {
-        "true": True,
-        "yes": True,
-        "on": True,
-        "1": True,
-        "false": False,
-        "no": False,
-        "off": False,
-        "0": False,
-    }
     try:
-        return words[text(str(value)).lower()]
-    except (KeyError, ValueError):
+        return one_of(str(value), _YES + _NO) in _YES
+    except ValueError:
         raise ValueError("true or false") from None
 
 

@@ -4,6 +4,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -51,10 +52,8 @@ class Nvml:
     def _start_over(self) -> None:
         if self._ready:
             self._ready = False
-            try:
+            with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
-            except pynvml.NVMLError:
-                return
 
     def _cards(self) -> list[Card]:
         found, sick = [], []
@@ -75,14 +74,11 @@ class Nvml:
         return sorted(linked + sick, key=lambda card: card.index)
 
     def _peers(self, handle: Any, card: Card, others: list[tuple[Any, Card]]) -> frozenset[str]:
-        peers = set()
         for other_handle, other in others:
             pair = (card.uuid, other.uuid)
             if pair not in self._links:
                 self._links[pair] = other is not card and _joined_by_nvlink(handle, other_handle)
-            if self._links[pair]:
-                peers.add(other.uuid)
-        return frozenset(peers)
+        return frozenset(other.uuid for _, other in others if self._links[card.uuid, other.uuid])
 
 
 def driver_version() -> str | None:

@@ -65,13 +65,8 @@ def create_files(folder: Path, cap_mb: int) -> None:
     (folder / "turn").write_bytes(turn + bytes(_DEADLINES.size + SLOTS * _MEASURED.size))
     (folder / "ledger").write_bytes(bytes(_LEDGER_BYTES))
     (folder / "ld.so.preload").write_text(f"{GUARD_PATH}/{LIBRARY}\n")
-    for name, mode in {
-        ".": 0o755,
-        LIBRARY: 0o755,
-        "turn": 0o644,
-        "ld.so.preload": 0o644,
-        "ledger": 0o666,
-    }.items():
+    modes = {".": 0o755, LIBRARY: 0o755, "turn": 0o644, "ld.so.preload": 0o644, "ledger": 0o666}
+    for name, mode in modes.items():
         (folder / name).chmod(mode)
 
 

@@ -100,10 +100,6 @@ class SimulatedMachine:
     def raise_xid(self, uuid: str, code: int) -> None:
         self._call("sim_raise_xid", uuid.encode(), code)
 
-    def hold_graphics(self, uuid: str, used_mb: int) -> None:
-        """This process becomes a display server on the card, until it exits."""
-        self._call("sim_hold_graphics", uuid.encode(), ctypes.c_uint64(used_mb))
-
     def _call(self, name: str, *arguments: Any) -> None:
         function = self._control[name]
         function.restype = ctypes.c_bool

@@ -59,14 +59,13 @@ def _describe(pid: int) -> Process | None:
 
 
 def _masters(pid: int) -> set[int]:
-    found = set()
+    found: set[int] = set()
     with suppress(PermissionError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with suppress(FileNotFoundError):
                 if os.readlink(f"/proc/{pid}/fd/{descriptor}").endswith("/ptmx"):
-                    found |= set(
-                        map(int, re.findall(r"tty-index:\s*(\d+)", _read(pid, f"fdinfo/{descriptor}")))
-                    )
+                    about = _read(pid, f"fdinfo/{descriptor}")
+                    found.update(map(int, re.findall(r"tty-index:\s*(\d+)", about)))
     return found
 
 

@@ -52,11 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image", type=flags.image, metavar="NAME", help="use this image instead of building one"
     )
-    parser.add_argument(
-        "--kubernetes",
-        action="store_true",
-        help="run it on a private cluster of one node",
-    )
+    parser.add_argument("--kubernetes", action="store_true", help="run it on a private cluster of one node")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -192,16 +188,8 @@ def _serve(
     cleanup.callback(hub.stop)
 
     url = _wait_until_ready(folder, plan, [*engine, hub])
-    _write_private(
-        folder / "demo.json",
-        {
-            "url": url,
-            "podman_url": plan.podman_url,
-            "kubeconfig": plan.kubeconfig,
-            "image": plan.image,
-            **asdict(plan.logins),
-        },
-    )
+    ready = {"url": url, "podman_url": plan.podman_url, "kubeconfig": plan.kubeconfig, "image": plan.image}
+    _write_private(folder / "demo.json", ready | asdict(plan.logins))
     then = f"run {rootfs.NOTEBOOK.name}, and watch {url}/hub/home"
     if plan.kubeconfig:
         then = f"and see its pod with: kubectl --kubeconfig {plan.kubeconfig} describe pods"

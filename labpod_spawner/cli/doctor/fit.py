@@ -29,9 +29,8 @@ def parse_fit(count: str, size: str) -> tuple[int, Size]:
 
 def how_many(size: Size, found: Fit) -> str:
     people = counted(found.count, f"{size.capitalize()} user")
-    return f"{people} {'fits' if found.count == 1 else 'fit'} at once" + (
-        f": {found.describe()}." if found.count else "."
-    )
+    grants = f": {found.describe()}" if found.count else ""
+    return f"{people} {'fits' if found.count == 1 else 'fit'} at once{grants}."
 
 
 def memory_note(found: Fit, defaults: Defaults) -> list[str]:
@@ -60,10 +59,8 @@ def answer(
                 f"No setting makes room for {count}. {_hardware(size, inventory)} The rest can queue."
             )
         if best.count > now.count:
-            lines += [
-                f"With this, {how_many(size, best)}",
-                *(f"  {setting_line(*each)}" for each in changes.items()),
-            ]
+            lines.append(f"With this, {how_many(size, best)}")
+            lines += [f"  {setting_line(*each)}" for each in changes.items()]
         else:
             changes, best = {}, now
     return {

@@ -67,16 +67,14 @@ def _check_names(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     here = sorted({piece.profile for card in inventory.cards for piece in card.slices})
     lists = [policy.mig_profiles, *(each.get("mig_profiles") for each in policy.group_policies.values())]
     for profile in sorted({each for names in lists for each in names or ()} - set(here)):
+        detail = f"mig_profiles has {profile}, and no slice is of that profile."
         fix = f"The profiles here are {listed(here)}.{suggestion(profile, here)}"
-        yield Finding(
-            "cards", "warning", f"mig_profiles has {profile}, and no slice is of that profile.", fix
-        )
+        yield Finding("cards", "warning", detail, fix)
 
 
 def check_podman(engine: PodmanInfo) -> Iterator[Finding]:
-    named = (
-        f"Podman {'.'.join(map(str, engine.version))}, {'rootless' if engine.rootless_network else 'rootful'}"
-    )
+    version = ".".join(map(str, engine.version))
+    named = f"Podman {version}, {'rootless' if engine.rootless_network else 'rootful'}"
     if engine.version < OLDEST_PODMAN:
         fix = "Install Podman 4.3 or newer. Debian 12 and Ubuntu 24.04 have it."
         yield Finding("podman", "failed", f"This is {named}.", fix)
@@ -120,26 +118,22 @@ def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[F
             detail = f"{spec.path} names {gone[0]}{more}, which is gone, as after a driver upgrade."
             yield Finding("cdi", "failed", detail, f"Run `{cdi.generate_command(spec.path)}`.")
         for twin in usable:
-            if (
-                twin is not spec
-                and twin.path.parent == spec.path.parent
-                and set(names) & set(twin.files or ())
-            ):
+            is_beside = twin is not spec and twin.path.parent == spec.path.parent
+            if is_beside and set(names) & set(twin.files or ()):
                 detail = f"{twin.path} and {spec.path} name the same devices, so Podman uses neither."
                 yield Finding("cdi", "failed", detail, "Remove the older one.")
 
 
 def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], engine: PodmanInfo) -> Finding:
-    for spec in reversed([spec for spec in specs if spec.kind == kind]):
+    if spec := next((spec for spec in reversed(specs) if spec.kind == kind), None):
         command = cdi.generate_command(spec.path)
         if newest := cdi.surely_too_new(spec, engine.version):
             has, reads = (".".join(map(str, each)) for each in (spec.version, newest))
             detail = f"{spec.path} has cdiVersion {has}, and this Podman reads up to {reads}."
             return Finding("cdi", "failed", detail, f"Run `{command}`, or upgrade Podman.")
         detail = f"{spec.path} has no UUID for {listed(missing)}, as after a change of cards or MIG layout."
-        return Finding(
-            "cdi", "failed", detail, f"Run `{command}`, with NVIDIA Container Toolkit 1.15 or newer."
-        )
+        fix = f"Run `{command}`, with NVIDIA Container Toolkit 1.15 or newer."
+        return Finding("cdi", "failed", detail, fix)
     if broken := next((spec for spec in specs if spec.problem), None):
         detail = f"{broken.path} cannot be read: {broken.problem}."
         return Finding("cdi", "failed", detail, f"Run `{cdi.generate_command(broken.path)}`.")
@@ -163,9 +157,8 @@ def check_selinux(container_label: str | None) -> Finding:
         detail = (
             "Workspaces run confined despite label=disable, so they cannot open a GPU or the Hub's socket."
         )
-        return Finding(
-            "selinux", "failed", detail, "Remove whatever forces a label, in containers.conf or an OCI hook."
-        )
+        fix = "Remove whatever forces a label, in containers.conf or an OCI hook."
+        return Finding("selinux", "failed", detail, fix)
     if sys.prefix.startswith(("/home/", "/root/")):
         detail = f"It is enforcing, and does not let systemd start a Hub that is installed in {sys.prefix}."
         return Finding("selinux", "warning", detail, "Make the Python environment in /opt.")

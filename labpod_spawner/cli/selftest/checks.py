@@ -37,16 +37,12 @@ class Checks:
         for family in FAMILIES:
             yield f"cap: {family} memory", partial(self._cap, DRIVER_PROBE, family)
         yield "share: 30/70, long kernels against short", partial(self._share, Load(30, 20), Load(70, 1))
-        yield (
-            "share: 30/70, graphs in 3 processes",
-            partial(self._share, Load(30, processes=3, graph=True), Load(70)),
-        )
+        graphs = Load(30, processes=3, graph=True)
+        yield "share: 30/70, graphs in 3 processes", partial(self._share, graphs, Load(70))
         yield "share: idle neighbour", self._idle_neighbour
         for name, setting in TORCH_ALLOCATORS.items():
-            yield (
-                f"PyTorch cap: {name}",
-                partial(self._framework_cap, "torch", PYTORCH_CUDA_ALLOC_CONF=setting),
-            )
+            check = partial(self._framework_cap, "torch", PYTORCH_CUDA_ALLOC_CONF=setting)
+            yield f"PyTorch cap: {name}", check
         yield "PyTorch: CUDA graphs", self._torch_graph
         yield "PyTorch: NCCL on two cards", self._nccl
         yield "JAX cap", partial(self._framework_cap, "jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
@@ -60,9 +56,8 @@ class Checks:
 
     def _control(self) -> Verdict:
         with self._rig.shares(100, guarded=False) as shares:
-            held_mb = shares.start(0, DRIVER_PROBE, "fill", "linear", str(self._past_cap_mb)).hear()[
-                "held_mb"
-            ]
+            probe = shares.start(0, DRIVER_PROBE, "fill", "linear", str(self._past_cap_mb))
+            held_mb = probe.hear()["held_mb"]
         return held_mb > self._rig.cap_mb, f"got {mb(held_mb)}"
 
     def _cap(self, probe: str, what: str, **environment: str) -> Verdict:
@@ -122,16 +117,8 @@ class Checks:
         self._need("torch")
         if len(self._free_cards) < 2:
             raise Skipped("it needs two free cards")
-        torchrun = (
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            "--nproc-per-node=2",
-            FRAMEWORK_PROBE,
-            "ranks",
-        )
-        with Probe(
-            torchrun, {"CUDA_VISIBLE_DEVICES": ",".join(self._free_cards[:2])}, PROBE_TIMEOUT_S
-        ) as probe:
+        torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
+        environment = {"CUDA_VISIBLE_DEVICES": ",".join(self._free_cards[:2])}
+        with Probe((*torchrun, FRAMEWORK_PROBE, "ranks"), environment, PROBE_TIMEOUT_S) as probe:
             right = bool(probe.hear() and probe.hear())
         return right, f"two ranks got the {'right' if right else 'wrong'} sum"

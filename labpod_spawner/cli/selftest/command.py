@@ -49,17 +49,12 @@ def run(options: argparse.Namespace) -> int:
         say(f"{status:8}{name}: {detail}")
     statuses = [result["status"] for result in results]
     ok, seconds = "failed" not in statuses, round(time.monotonic() - began, 1)
-    say(
-        ", ".join(f"{statuses.count(each)} {each}" for each in ("passed", "failed", "skipped"))
-        + f" in {seconds} s"
-    )
+    counts = ", ".join(f"{statuses.count(each)} {each}" for each in ("passed", "failed", "skipped"))
+    say(f"{counts} in {seconds} s")
     if options.json:
         gpu = {"uuid": card.uuid, "name": card.name}
-        print(
-            json.dumps(
-                {"ok": ok, "gpu": gpu, "driver": driver, "seconds": seconds, "checks": results}, indent=2
-            )
-        )
+        report = {"ok": ok, "gpu": gpu, "driver": driver, "seconds": seconds, "checks": results}
+        print(json.dumps(report, indent=2))
     return 0 if ok else 1
 
 

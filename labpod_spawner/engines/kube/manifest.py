@@ -64,10 +64,8 @@ def resources(grant: Grant, hami: bool) -> dict[str, str]:
             names.CORES: str(grant.compute_percent),
         }
     # Under HAMi a GPU is only a slot on a card, unless it comes with all of the card's memory and cores.
-    return {
-        names.GPU: str(len(grant.devices)),
-        **({names.MEMORY_PERCENT: "100", names.CORES: "100"} if hami else {}),
-    }
+    whole = {names.MEMORY_PERCENT: "100", names.CORES: "100"} if hami else {}
+    return {names.GPU: str(len(grant.devices)), **whole}
 
 
 def fit_pod(pod: Any, record: GrantRecord, target: Target | None, hub: str) -> None:

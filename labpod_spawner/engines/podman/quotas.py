@@ -103,9 +103,7 @@ def _join_all_below(top: int, project: int) -> None:
             for name in (*folders, *files):
                 with suppress(OSError):
                     found = os.stat(name, dir_fd=parent, follow_symlinks=False)
-                    if found.st_dev == device and (
-                        stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)
-                    ):
+                    if found.st_dev == device and stat.S_IFMT(found.st_mode) in (stat.S_IFDIR, stat.S_IFREG):
                         with _opened(name, parent) as descriptor:
                             _join(descriptor, project)
 
@@ -127,8 +125,7 @@ def _join(descriptor: int, project: int) -> None:
 
 def _control(descriptor: int, command: int, project: int, limit_kb: int = 0) -> tuple[int, ...]:
     quota = ctypes.create_string_buffer(_QUOTA.pack(limit_kb, 0, 0, _ONLY_BLOCK_LIMITS))
-    if ctypes.CDLL(None, use_errno=True).syscall(
-        _QUOTACTL_FD, descriptor, ctypes.c_uint(command), project, quota
-    ):
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.syscall(_QUOTACTL_FD, descriptor, ctypes.c_uint(command), project, quota):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return _QUOTA.unpack_from(quota.raw)

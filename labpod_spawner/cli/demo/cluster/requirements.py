@@ -10,19 +10,9 @@ from ...programs import search_path
 from .. import qemu
 
 PROGRAMS = (
-    "etcd",
-    "kube-apiserver",
-    "kube-scheduler",
-    "kubelet",
-    "kubectl",
-    "containerd",
-    "ctr",
-    "catatonit",
-    "ip",
-    qemu.PROGRAM,
-    "mmdebstrap",
-    "mkfs.ext4",
-    "modprobe",
+    *("etcd", "kube-apiserver", "kube-scheduler", "kubelet", "kubectl"),
+    *("containerd", "ctr", "catatonit"),
+    *("ip", qemu.PROGRAM, "mmdebstrap", "mkfs.ext4", "modprobe"),
 )
 CNI_DIRS = ("/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")
 
