@@ -1,4 +1,4 @@
-"""Finding programs as the Hub will: beside this Python first, since its environment need not be activated."""
+"""Finds programs as the Hub will: beside this Python first, since its environment need not be activated."""
 
 import os
 import shutil
@@ -9,8 +9,10 @@ PROXY = "configurable-http-proxy"
 
 
 def search_path() -> str:
+    """Returns PATH with this Python's folder in front."""
     return f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
 
 
 def find_program(name: str) -> str | None:
+    """Returns the program's full path, or None if it is not on `search_path()`."""
     return shutil.which(name, path=search_path())

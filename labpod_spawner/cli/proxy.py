@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Replaces this process with the proxy. It does not return."""
     # These import the Hub, which takes seconds that the other commands need not wait for.
     from jupyterhub.proxy import ConfigurableHTTPProxy
 
@@ -43,6 +44,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _address(prefix: str, url: str) -> list[str]:
+    """Returns the proxy's flags for listening at this URL."""
     parts = urlsplit(url)
     if parts.scheme.endswith("+unix"):
         return [f"{prefix}socket", unquote(parts.netloc)]

@@ -23,6 +23,8 @@ SMALLEST_USEFUL_SHARE_MB = 1024
 
 @dataclass(frozen=True)
 class Fit:
+    """The grants of the people who fit on the machine at once."""
+
     held: tuple[UserGrant, ...]
 
     @property
@@ -34,11 +36,13 @@ class Fit:
         return sum(each.limits.memory_mb for each in self.held)
 
     def describe(self) -> str:
+        """Returns how many people get each kind of grant, as text."""
         kinds = Counter(each.grant.describe() for each in self.held)
         return "; ".join(f"{count} with {kind}" for kind, count in kinds.items())
 
 
 def fit(size: Size, inventory: Inventory, policy: Policy, defaults: Defaults, most: int = MOST_PEOPLE) -> Fit:
+    """Returns the grants of as many people of this size as fit on the idle machine, up to `most`."""
     idle, held = Pool(inventory, policy).idle().inventory, list[UserGrant]()
     while len(held) < most:
         try:
@@ -52,7 +56,10 @@ def fit(size: Size, inventory: Inventory, policy: Policy, defaults: Defaults, mo
 def make_room(
     count: int, size: Size, inventory: Inventory, policy: Policy, defaults: Defaults
 ) -> tuple[dict[str, Any], Fit]:
-    """The fewest changed settings with which `count` fit, and that fit. If none will do, the most that could."""
+    """Returns the fewest changed settings with which `count` people fit, and that fit.
+
+    If no settings are enough, it returns those that fit the most.
+    """
 
     def fit_with(changes: dict[str, Any]) -> Fit:
         return fit(size, inventory, replace(policy, **changes), defaults, count)
@@ -94,7 +101,10 @@ def make_room(
 
 
 def _lowered(policy: Policy, size: Size, percent: int) -> tuple[float, ...]:
-    """Light takes the smallest fraction, and the other sizes the largest."""
+    """Returns `shared_fractions`, lowered so that this size gets at most `percent` of a card.
+
+    Light takes the smallest fraction, and the other sizes the largest.
+    """
     fractions = sorted(policy.shared_fractions)
     if size == "light":
         return tuple(sorted({min(percent / 100, fractions[0]), *(fractions[1:] or fractions)}))

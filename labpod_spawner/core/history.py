@@ -10,6 +10,8 @@ JUMP_FROM, JUMP_TO = 0.25, 0.7
 
 
 class History:
+    """One workspace's peak VRAM use in each of the last STEPS steps of time."""
+
     def __init__(self) -> None:
         self.peaks_mb: tuple[int | None, ...] = ()
         self.peak_mb: int | None = None
@@ -18,6 +20,7 @@ class History:
         self.jumped_to_full = False
 
     def add(self, now_s: float, used_mb: int | None, limit_mb: int | None) -> None:
+        """Records one reading. A `used_mb` of None means that the use is unknown."""
         step = int(now_s // STEP_S)
         if (step, used_mb) == (self._step, self._last_mb) and self.peaks_mb[-1] is not None:
             return
@@ -34,7 +37,7 @@ class History:
 
 
 def outline(peaks_mb: Sequence[int | None], limit_mb: int) -> str:
-    """An SVG path, STEPS wide and 100 high, with the latest step on the right."""
+    """Returns the peaks as an SVG path, STEPS wide and 100 high, with the latest step on the right."""
     left, bars = STEPS - len(peaks_mb), []
     for peak_mb, steps in groupby(peaks_mb):
         width = len(list(steps))

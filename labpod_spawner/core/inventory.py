@@ -26,6 +26,8 @@ class Process:
 
 @dataclass(frozen=True)
 class Slice:
+    """One MIG instance on a card. `processes` is None if the driver would not say."""
+
     uuid: str
     profile: str
     memory_mb: int
@@ -35,7 +37,10 @@ class Slice:
 
 @dataclass(frozen=True)
 class Card:
-    """`slices` holds only isolated ones, so a card in MIG mode may have none. `split_profiles` names the rest."""
+    """One physical GPU.
+
+    `slices` holds only isolated ones, so a card in MIG mode may have none. `split_profiles` names the rest.
+    """
 
     uuid: str
     index: int
@@ -58,13 +63,16 @@ class Card:
 
     @property
     def usable_mb(self) -> int:
-        """What shares may add up to."""
+        """The VRAM that the card's shares may add up to."""
         return 0 if self.memory_mb is None else self.memory_mb - self.reserved_mb
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """`fault` says why the driver gave no answer. A machine with no driver has no cards and no fault."""
+    """All cards at one moment.
+
+    `fault` says why the driver gave no answer. A machine with no driver has no cards and no fault.
+    """
 
     cards: tuple[Card, ...] = ()
     fault: str | None = None
@@ -73,14 +81,16 @@ class Inventory:
 
     @cached_property
     def card_count(self) -> int:
+        """The number of physical cards. In a cluster, one Card with slices may stand for several."""
         return sum(card.stands_for for card in self.cards)
 
     @cached_property
     def by_uuid(self) -> dict[str, tuple[Card, Card | Slice]]:
+        """Every card and slice by its UUID, each after the card that it is on."""
         return {device.uuid: (card, device) for card, device in self.devices()}
 
     def devices(self) -> Iterator[tuple[Card, Card | Slice]]:
-        """Every card and slice, each with the card that it is on."""
+        """Yields every card and slice, each after the card that it is on."""
         for card in self.cards:
             yield card, card
             for piece in card.slices:
@@ -88,4 +98,5 @@ class Inventory:
 
 
 def outside_processes(device: Card | Slice) -> list[Process]:
+    """Returns the processes on the device that belong to no workspace."""
     return [process for process in device.processes or () if process.grant_id is None]

@@ -22,7 +22,7 @@ from .request import SIZES, Mode, Request, Size
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a request would get. While it is busy, what it would get on an idle machine."""
+    """What a request would get. While it is busy, this is what it would get on an idle machine, and `free` is 0."""
 
     grant: Grant
     limits: Limits
@@ -33,6 +33,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class WholeOffer:
+    """What the form says of whole cards. `most` is the largest count that the user may ask for."""
+
     one: Outcome
     free: int
     total: int
@@ -42,6 +44,8 @@ class WholeOffer:
 
 @dataclass(frozen=True)
 class ShareOffer:
+    """What the form says of shares: the largest that is allowed (`most_`), and that could start now (`room_`)."""
+
     default: Outcome
     most_mb: int
     most_percent: int
@@ -51,13 +55,15 @@ class ShareOffer:
 
 @dataclass(frozen=True)
 class SliceOffer:
+    """What the form says of one MIG profile. `total` counts its slices, free or not."""
+
     one: Outcome
     total: int
 
 
 @dataclass(frozen=True)
 class Offers:
-    """A size or mode that can never be granted is left out."""
+    """Everything that the form offers one user. A size or mode that can never be granted is left out."""
 
     policy: Policy
     sizes: dict[Size, Outcome]
@@ -71,6 +77,7 @@ class Offers:
 
     @property
     def modes(self) -> list[Mode]:
+        """The modes that have something to offer."""
         offered: dict[Mode, object] = {
             "none": self.cpu,
             "whole": self.whole,
@@ -81,6 +88,8 @@ class Offers:
 
 
 def make_offers(pool: Pool, defaults: Defaults) -> Offers:
+    """Tries each size and mode against the pool, and returns what the form can offer."""
+
     def outcome(request: Request) -> Outcome | None:
         return _outcome(request, pool, defaults)
 
@@ -116,6 +125,7 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
 
 
 def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None:
+    """Returns what the request would get, or None if it can never be granted."""
     try:
         try:
             (picked, limits), own_limit = admit(request, pool, defaults), False
@@ -128,7 +138,7 @@ def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None
 
 
 def _free_like(grant: Grant, pool: Pool) -> int:
-    """How many grants like this one the machine has room for."""
+    """Returns how many grants like this one the machine has room for."""
     if grant.mode == "whole":
         return sum(map(len, pool.free_groups(grant.model)))
     if grant.mode == "mig":
@@ -145,7 +155,10 @@ def _free_like(grant: Grant, pool: Pool) -> int:
 
 
 def free_instead(request: Request, pool: Pool, defaults: Defaults) -> list[tuple[Request, Grant]]:
-    """Smaller GPU requests that would start now, largest first."""
+    """Returns smaller GPU requests that would start now, each with its grant.
+
+    The largest comes first, and there is at most one for each mode.
+    """
     sizes = SIZES[: SIZES.index(request.size)] if request.size else SIZES
     tries = [
         Request(gpu_mode="whole", gpu_count=count) for count in range((request.gpu_count or 1) - 1, 0, -1)

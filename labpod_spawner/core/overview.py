@@ -10,7 +10,7 @@ from .status import WorkspaceStatus
 
 @dataclass(frozen=True)
 class GrantOnCard:
-    """One workspace on one card."""
+    """The part of one workspace's grant that is on one card."""
 
     workspace: WorkspaceStatus
     granted_mb: int | None
@@ -19,6 +19,8 @@ class GrantOnCard:
 
 @dataclass(frozen=True)
 class CardView:
+    """One card with its grants and outside processes. `out_of_service` is the reason, if it is drained."""
+
     card: Card
     state: str
     out_of_service: str | None
@@ -30,6 +32,7 @@ class CardView:
 def card_views(
     pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str]
 ) -> list[CardView]:
+    """Returns a view of every card, including those that the policy excludes."""
     grants: dict[str, list[GrantOnCard]] = {}
     for workspace in workspaces:
         if grant := workspace.grant:
@@ -50,6 +53,7 @@ def card_views(
 
 
 def in_line(workspaces: Sequence[WorkspaceStatus]) -> list[WorkspaceStatus]:
+    """Returns the workspaces that are in the queue, the first one first."""
     return sorted(
         (each for each in workspaces if each.place), key=lambda each: each.place.position if each.place else 0
     )

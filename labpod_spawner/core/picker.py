@@ -14,7 +14,7 @@ from .wording import listed
 
 @dataclass(frozen=True)
 class Pick:
-    """`nearest` is set when nothing in a size's own row can exist here."""
+    """The grant that was chosen for a request. `nearest` is set when none of a size's usual choices can exist here."""
 
     grant: Grant
     nearest: bool = False
@@ -27,7 +27,10 @@ class _Choice:
 
 
 def pick(request: Request, pool: Pool) -> Pick:
-    """Raises Refused for a request that can never be granted, and Busy for one that cannot be now."""
+    """Chooses the grant for a request.
+
+    Raises Refused for a request that can never be granted, and Busy for one that cannot be now.
+    """
     modes = pool.policy.gpu_modes
     if request.gpu_mode and request.gpu_mode not in modes:
         raise Refused(f"gpu_mode {request.gpu_mode} is not enabled here. It must be one of {listed(modes)}.")
@@ -72,7 +75,10 @@ def _pick_size(size: Size, pool: Pool, model: str | None) -> Pick:
 
 
 def _first_with_room(size: Size, choices: list[_Choice], pool: Pool) -> Grant | None:
-    """None if none of the choices can ever exist."""
+    """Returns the grant of the first choice that has room.
+
+    Raises Busy if none has room now, and returns None if none of them can ever exist.
+    """
     waits: list[Busy] = []
     for choice in choices:
         if choice.mode in pool.policy.gpu_modes:

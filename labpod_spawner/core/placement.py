@@ -14,6 +14,10 @@ from .wording import counted, free_now, listed, mb, quoted
 
 
 def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: bool = True) -> Grant:
+    """Returns a grant of `count` free cards of one model, on one node.
+
+    It prefers the model with the most VRAM, or without `largest` the least.
+    """
     asked = f"You asked for {counted(count, 'whole GPU')}"
     cards, cap = pool.whole_cards(model), pool.policy.max_gpu_count
     most, clustered = most_together(pool.whole_groups(model)), any(card.node for card in cards)
@@ -51,11 +55,12 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
 
 
 def most_together(groups: Sequence[Sequence[Card]]) -> int:
+    """Returns the number of cards in the largest group."""
     return max(map(len, groups), default=0)
 
 
 def _best_linked(free: list[Card], count: int) -> list[Card]:
-    """The set with the most NVLinks inside it, and then the fewest broken to the cards left free."""
+    """Chooses `count` cards with the most NVLinks among them, and then the fewest to the cards left free."""
 
     def links(card: Card, others: Sequence[Card]) -> int:
         return sum(other.uuid in card.nvlink_peers for other in others)
@@ -81,7 +86,10 @@ def take_share(
     percent: int | None = None,
     model: str | None = None,
 ) -> Grant:
-    """A share of `memory_mb` and `percent`. `fraction` of the card stands in for either."""
+    """Returns a grant of a share with `memory_mb` and `percent`.
+
+    `fraction` of the card stands in for either if it is None. It prefers the fullest card that is already shared.
+    """
     cards, policy = _each_kind(pool, model), pool.policy
     if not cards:
         raise Refused("No card on this machine can be shared. Choose another gpu_mode.")
@@ -149,12 +157,13 @@ def _fraction_mb(card: Card, fraction: float, most_mb: int) -> int:
 
 
 def shares_that_fit(pool: Pool, card: Card, memory_mb: int, percent: int) -> int:
+    """Returns how many more shares of this size the card has room for."""
     room_mb, room_percent = pool.share_room(card)
     return room_mb and min(room_mb // memory_mb, room_percent // percent, pool.places_left(card))
 
 
 def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:
-    """The most VRAM in MB and compute percent that this user could ever get in one share."""
+    """Returns the most VRAM in MB and compute percent that this user could ever get in one share."""
     card_mb = max((card.usable_mb for card in _each_kind(pool, model)), default=0)
     return (
         capped(card_mb, pool.policy.max_gpu_memory_mb),
@@ -163,7 +172,7 @@ def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:
 
 
 def _share_allowance(pool: Pool) -> tuple[int | None, int | None]:
-    """What the user's running shares leave of their caps, in MB and percent."""
+    """Returns what the user's running shares leave of their caps, in MB and percent."""
     shares, policy = pool.mine("shared"), pool.policy
     return (
         left_of(policy.max_gpu_memory_mb, sum(grant.vram_limit_mb or 0 for grant in shares)),
@@ -172,7 +181,7 @@ def _share_allowance(pool: Pool) -> tuple[int | None, int | None]:
 
 
 def roomiest(pool: Pool, model: str | None = None) -> tuple[int, int]:
-    """The share with the most VRAM that this user could start now, or zeros."""
+    """Returns the MB and percent of the share with the most VRAM that this user could start now, or zeros."""
     left_mb, left_percent = _share_allowance(pool)
     rooms = [
         (capped(room_mb, left_mb), capped(min(100, room_percent), left_percent))
@@ -182,15 +191,17 @@ def roomiest(pool: Pool, model: str | None = None) -> tuple[int, int]:
 
 
 def capped(amount: int, cap: int | None) -> int:
+    """Returns the amount, or the cap if there is one and it is lower."""
     return amount if cap is None else min(amount, cap)
 
 
 def left_of(cap: int | None, held: int) -> int | None:
+    """Returns how much of the cap is left, or None if there is no cap."""
     return None if cap is None else max(0, cap - held)
 
 
 def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Grant:
-    """A slice of `profile`, or with None the smallest free one."""
+    """Returns a grant of a free slice of `profile`, or with None of the smallest free slice."""
     slices, cap = pool.slices(model), pool.policy.max_mig_slices
     if not slices:
         raise Refused("This machine has no MIG slices. Choose another gpu_mode.")
@@ -223,5 +234,5 @@ def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Gra
 
 
 def profiles(pool: Pool, model: str | None = None) -> list[str]:
-    """Smallest first."""
+    """Returns the MIG profiles that this user may have, smallest first."""
     return list(dict.fromkeys(piece.profile for _, piece in pool.slices(model)))

@@ -1,4 +1,4 @@
-"""The cards, what is held on them, and so what room is left."""
+"""Works out what room is left on the cards, given the grants on them."""
 
 import math
 import re
@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 
 def _once_for_each_model(method: Callable[["Pool", str | None], T]) -> Callable[..., T]:
-    """One form asks the same of a pool many times, and a cluster has thousands of cards."""
+    """Caches a Pool method's answer for each model.
+
+    One form asks the same of a pool many times, and a cluster has thousands of cards.
+    """
 
     @wraps(method)
     def remembered(pool: "Pool", model: str | None = None) -> T:
@@ -36,7 +39,10 @@ def _once_for_each_model(method: Callable[["Pool", str | None], T]) -> Callable[
 def _grouped_once(
     method: Callable[["Pool", str | None], list[list[Card]]],
 ) -> Callable[..., list[list[Card]]]:
-    """No group mixes models, so one model's are among those of all, unless a display card is left out of them."""
+    """Caches a Pool method that returns groups of cards.
+
+    No group mixes models, so one model's groups are among those of all, unless a display card is left out of them.
+    """
 
     @_once_for_each_model
     @wraps(method)
@@ -50,7 +56,7 @@ def _grouped_once(
 
 @dataclass(frozen=True)
 class UserGrant:
-    """What one workspace holds. With `in_line`, it is only kept for one that waits."""
+    """One workspace's grant and limits, with its owner. With `in_line`, it is only kept for a ticket in the queue."""
 
     user: str
     grant: Grant
@@ -81,6 +87,7 @@ class Pool:
 
     @classmethod
     def of(cls, inventory: Inventory, policy: Policy, held: Sequence[UserGrant], user: str | None) -> "Pool":
+        """Returns the pool as `user` sees it, with everyone's limits and what is kept for the queue."""
         mine = [each for each in held if each.user == user]
         pool = cls(inventory, policy, [each.grant for each in held], [each.grant for each in mine])
         pool.all_limits, pool.my_limits = [each.limits for each in held], [each.limits for each in mine]
@@ -91,20 +98,23 @@ class Pool:
         return pool
 
     def is_kept(self, card: Card) -> bool:
-        """For someone in line, in part or in whole."""
+        """Returns whether the card is kept for a ticket in the queue, in part or in whole."""
         return card.uuid in self._kept
 
     def is_earmarked(self, card: Card) -> bool:
+        """Returns whether the card is set aside for a ticket that cannot start yet."""
         return card.uuid in self._earmarked
 
     def grant_count(self, card: Card) -> int:
+        """Returns how many grants are on the card, including those kept for the queue."""
         return len(self._grants[card.uuid])
 
     def mine(self, mode: Mode) -> list[Grant]:
+        """Returns this user's grants of that mode."""
         return [grant for grant in self._mine if grant.mode == mode]
 
     def idle(self) -> "Pool":
-        """The same machine with nothing running on it."""
+        """Returns the same machine with nothing running on it, and every card healthy."""
         return self._idle
 
     @cached_property
@@ -125,10 +135,14 @@ class Pool:
     # What could ever be granted
 
     def models(self) -> list[str]:
+        """Returns the model names of the cards that are not excluded, each once."""
         return list(dict.fromkeys(card.name for card in self.cards))
 
     def find_model(self, typed: str | None) -> str | None:
-        """The full name of the model that someone means by "a100" or "RTX 4090"."""
+        """Returns the full name of the model that someone means by "a100" or "RTX 4090".
+
+        Raises Refused unless exactly one matches.
+        """
         if typed is None:
             return None
         models, words = self.models(), _words(typed)
@@ -147,20 +161,26 @@ class Pool:
 
     @cached_property
     def _for_work(self) -> list[Card]:
-        """On one machine, a card far smaller than the rest is there to drive a display."""
+        """The cards that are granted when no model is named.
+
+        On one machine, a card far smaller than the rest is there to drive a display.
+        """
         largest_mb = max((card.memory_mb or 0 for card in self.cards if not card.node), default=0)
         return [card for card in self.cards if card.memory_mb is None or card.memory_mb * 4 >= largest_mb]
 
     @_once_for_each_model
     def whole_cards(self, model: str | None = None) -> list[Card]:
+        """Returns the cards that could be granted whole, free or not."""
         return [card for card in self._of_model(model) if not card.mig]
 
     @_grouped_once
     def whole_groups(self, model: str | None = None) -> list[list[Card]]:
+        """Returns `whole_cards` in groups that one workspace could have together."""
         return by_model(self.whole_cards(model))
 
     @_once_for_each_model
     def shareable_cards(self, model: str | None = None) -> list[Card]:
+        """Returns the cards that could be shared, whether or not they have room now."""
         return [
             card
             for card in self.whole_cards(model)
@@ -169,7 +189,7 @@ class Pool:
 
     @_once_for_each_model
     def slices(self, model: str | None = None) -> list[tuple[Card, Slice]]:
-        """Smallest first."""
+        """Returns the slices that the policy allows, free or not, each after its card. The smallest comes first."""
         found = [
             (card, piece)
             for card in self._of_model(model)
@@ -181,12 +201,13 @@ class Pool:
 
     @cached_property
     def card_percent(self) -> int:
-        """What the compute shares on one card may add up to."""
+        """The percentage that the compute shares on one card may add up to."""
         return part_of(100, self.policy.compute_overcommit)
 
     # What can be granted now
 
     def is_free(self, card: Card) -> bool:
+        """Returns whether the card is healthy, has no grant, and no outside process computes on it."""
         return (
             card.healthy
             and not self._grants.get(card.uuid)
@@ -195,11 +216,15 @@ class Pool:
 
     @_grouped_once
     def free_groups(self, model: str | None = None) -> list[list[Card]]:
+        """Returns the free cards, in groups that one workspace could have together."""
         return by_model([card for card in self.whole_cards(model) if self.is_free(card)])
 
     @_grouped_once
     def alike_for_shares(self, model: str | None = None) -> list[list[Card]]:
-        """Shareable cards, in groups whose first card can speak for the others."""
+        """Returns the shareable cards in groups of the same kind and the same room.
+
+        So only the first card of each group needs to be tried.
+        """
         groups: dict[object, list[Card]] = {}
         for card in self.shareable_cards(model):
             kind: object = card.name, card.usable_mb, card.max_shares, card.healthy
@@ -212,17 +237,18 @@ class Pool:
         return any(grant.mode == "shared" for grant in self._grants[card.uuid])
 
     def slice_is_free(self, card: Card, piece: Slice) -> bool:
+        """Returns whether the slice can be granted now."""
         # A grant from before the card entered MIG mode holds all of it.
         taken = any(grant.mode != "mig" or piece.uuid in grant.devices for grant in self._grants[card.uuid])
         barred = self.policy.excludes(card) or self.policy.excludes(piece)
         return card.healthy and not taken and not barred and not computes_outside(piece)
 
     def share_room(self, card: Card) -> tuple[int, int]:
-        """The VRAM in MB and the compute percent that new shares may still take."""
+        """Returns the VRAM in MB and the compute percent that new shares may still take."""
         return self._room_on(card)[:2]
 
     def _room_on(self, card: Card) -> tuple[int, int, int]:
-        """In MB, percent and places."""
+        """Returns the room for new shares on the card: in MB, in percent, and as a number of shares."""
         if (room := self._rooms.get(card.uuid)) is None:
             room_mb = card.usable_mb - self.granted_mb(card)
             percent, places = self.card_percent, self.places_left(card)
@@ -236,14 +262,17 @@ class Pool:
         return room
 
     def places_left(self, card: Card) -> int:
+        """Returns a limit on the number of new shares on the card, whatever their size."""
         if card.max_shares is None:
             return self.card_percent
         return card.max_shares - self.grant_count(card) - len(outside_processes(card))
 
     def granted_mb(self, card: Card) -> int:
+        """Returns how much of the card's VRAM is granted."""
         return sum((grant.vram_limit_mb or 0) // len(grant.cards) for grant in self._grants[card.uuid])
 
     def state(self, card: Card) -> CardState:
+        """Returns the one word that says how the card is used now."""
         grants = self._grants[card.uuid]
         if not card.healthy:
             return "unavailable"
@@ -257,7 +286,7 @@ class Pool:
 
 
 def by_model(cards: Sequence[Card]) -> list[list[Card]]:
-    """Those that one workspace could have together."""
+    """Groups the cards by model and node. One workspace can have only cards of one group."""
     groups: dict[tuple[str, str], list[Card]] = defaultdict(list)
     for card in cards:
         groups[card.name, card.node].append(card)
@@ -265,11 +294,12 @@ def by_model(cards: Sequence[Card]) -> list[list[Card]]:
 
 
 def part_of(amount: int, fraction: float) -> int:
-    """floor(amount * fraction) in decimal, so that 0.29 of 100 is 29."""
+    """Returns floor(amount * fraction), worked out in decimal so that 0.29 of 100 is 29."""
     return math.floor(Fraction(str(fraction)) * amount)
 
 
 def computes_outside(device: Card | Slice) -> bool:
+    """Returns whether a process outside any workspace computes on the device."""
     return any(process.compute for process in outside_processes(device))
 
 

@@ -1,7 +1,8 @@
-"""First come, first served. Nothing is stored about whose turn it is: the line is worked out from the start each time.
+"""Works out whose turn it is in the queue: first come, first served.
 
-A ticket that fits holds its grant as if it had started. One that is blocked earmarks the cards nearest to being free.
-Those can only empty, so nobody starves, and whoever fits elsewhere goes at once.
+Nothing is stored about turns: they are worked out from the start of the queue each time. A ticket that fits holds its
+grant as if it had started. One that is blocked earmarks the cards nearest to being free. Those can only empty, so
+nobody starves, and whoever fits elsewhere goes at once.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +21,10 @@ from .request import Request
 
 @dataclass(frozen=True)
 class Waiter:
-    """`instead_of` is what its workspace holds meanwhile, and would give up."""
+    """One ticket's request, with its owner's policy.
+
+    `instead_of` is what its workspace holds meanwhile, and would give up.
+    """
 
     user: str
     request: Request
@@ -30,9 +34,10 @@ class Waiter:
 
 @dataclass(frozen=True)
 class Turn:
-    """With no `obstacle` it can start now. `kept` is what nobody behind it may take.
+    """The queue's answer for one ticket.
 
-    `could_use` has the devices whose release might help it.
+    With no `obstacle` it can start now. `kept` is what nobody behind it may take. `could_use` has the devices whose
+    release might help it.
     """
 
     obstacle: Busy | Refused | None
@@ -43,6 +48,7 @@ class Turn:
 def plan(
     waiters: Iterable[Waiter], inventory: Inventory, held: Sequence[UserGrant], defaults: Defaults
 ) -> Iterator[Turn]:
+    """Yields the turn of each waiter, in order. What is kept for one is not offered to those behind it."""
     taken = list(held)
     for waiter in waiters:
         others = [each for each in taken if each is not waiter.instead_of]
@@ -68,6 +74,7 @@ def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
 
 
 def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
+    """Returns the turn of a ticket that cannot start yet, with what is set aside for it."""
     request = waiter.request
     needed, limits = admit(request, pool.idle(), defaults)
     grant, model = needed.grant, pool.find_model(request.gpu_model)
@@ -75,7 +82,7 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
         everything = frozenset(device.uuid for _, device in pool.inventory.devices())
         return Turn(busy, UserGrant(waiter.user, pick(request, pool).grant, limits, in_line=True), everything)
     any_card = frozenset(card.uuid for card in pool.whole_cards(model) if card.healthy)
-    if grant.mode == "mig":  # A slice goes to one workspace, so the first in line gets the next that is free.
+    if grant.mode == "mig":  # A slice goes to one workspace, so the first ticket gets the next free one.
         light = request.size == "light"
         slices = {
             piece.uuid for _, piece in pool.slices(model) if light or piece.profile == grant.mig_profile

@@ -12,7 +12,10 @@ Reason = Literal["idle", "lease", "unopened"]
 
 @dataclass(frozen=True)
 class GrantTimes:
-    """`unopened` marks a start from the queue that its owner has not yet touched."""
+    """How long a grant has been idle and leased, and whether someone waits for it.
+
+    `unopened` marks a start from the queue that its owner has not yet touched.
+    """
 
     idle_s: float
     leased_s: float
@@ -22,14 +25,18 @@ class GrantTimes:
 
 @dataclass(frozen=True)
 class Deadline:
+    """When a workspace will be stopped, and why."""
+
     reason: Reason
     at_s: float
 
     def warning(self, now_s: float) -> str:
+        """Returns the message for the owner before the stop."""
         cause = "Your GPU lease is ending" if self.reason == "lease" else "Your GPU is idle"
         return f"{cause}. This workspace will be stopped in {duration(self.at_s - now_s)}. Save your work."
 
     def explanation(self, policy: Policy) -> str:
+        """Returns the message for the owner after the stop."""
         cause = {
             "idle": f"its GPU was idle for {duration(policy.idle_gpu_timeout or 0)}",
             "lease": f"its lease of {duration(policy.max_lease or 0)} ended",
@@ -39,7 +46,10 @@ class Deadline:
 
 
 def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now_s: float) -> list[Deadline]:
-    """Those near enough to warn of, earliest first. However late a warning comes, it runs for its full time."""
+    """Returns the deadlines that are near enough to warn of, earliest first.
+
+    However late a warning comes, it runs for its full time.
+    """
     known = {deadline.reason: deadline for deadline in warned}
     clocks: dict[Reason, tuple[float | None, float]] = {"lease": (policy.max_lease, times.leased_s)}
     if times.someone_waits or not policy.idle_only_when_waiting:

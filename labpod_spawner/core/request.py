@@ -45,7 +45,10 @@ OPTION_NAMES = (*_READERS, SAFE_MODE)
 
 @dataclass(frozen=True)
 class Request:
-    """Exactly one of `size` and `gpu_mode` is set. None elsewhere means the default."""
+    """What a workspace's owner asked for, after parsing.
+
+    Exactly one of `size` and `gpu_mode` is set. None elsewhere means the default.
+    """
 
     size: Size | None = None
     gpu_mode: Mode | None = None
@@ -63,9 +66,11 @@ class Request:
         return self.gpu_mode != "none"
 
     def to_options(self) -> dict[str, Any]:
+        """Returns the user options that `parse_request` reads as this request."""
         return {key: value for key, value in asdict(self).items() if value is not None}
 
     def describe(self) -> str:
+        """Returns a short name for pages and messages, such as "Light" or "2 whole GPUs"."""
         if self.size:
             return self.size.capitalize()
         if self.gpu_mode == "whole":
@@ -78,6 +83,7 @@ class Request:
 
 
 def option_name(typed_key: str) -> str:
+    """Returns an option's name in its usual spelling, so that "GPU-Count" becomes "gpu_count"."""
     return typed.text(typed_key[: typed.MAX_LENGTH]).lower().replace("-", "_").replace(" ", "_")
 
 
@@ -94,7 +100,7 @@ def split_safe_mode(options: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
 
 
 def parse_request(options: Mapping[str, object], also_known: Collection[str] = ()) -> Request:
-    """Read user options, or raise Refused naming the wrong one and what is allowed.
+    """Returns the request in these user options, or raises Refused naming the wrong one and what is allowed.
 
     `also_known` are the names that the caller reads by itself, for the hint after a misspelt one.
     """

@@ -20,7 +20,10 @@ FORGIVE_OVER_S = 10
 
 @dataclass(frozen=True)
 class Demand:
-    """One workspace in one step. `busy` has, for each process, the part of the step with unfinished work."""
+    """How much of the card one workspace wanted in one step.
+
+    `busy` has, for each process, the part of the step with unfinished work.
+    """
 
     percent: int
     busy: Sequence[float] = ()
@@ -28,16 +31,19 @@ class Demand:
 
     @cached_property
     def wants_more(self) -> bool:
+        """Whether it would use more of the card if it could."""
         return self.held_back or any(part >= BACKLOGGED for part in self.busy)
 
 
 class Shares:
+    """Keeps the balance of time of each share on one card."""
+
     def __init__(self) -> None:
         self._balance_s: dict[str, float] = {}
         self._held: set[str] = set()
 
     def step(self, demands: Mapping[str, Demand], length_s: float) -> set[str]:
-        """The workspaces to hold until the next step."""
+        """Updates the balances for one step, and returns the workspaces to hold back until the next."""
         wanting = {name for name, demand in demands.items() if demand.wants_more}
         kept = 1.0 if len(wanting) > 1 else math.exp(-length_s / FORGIVE_OVER_S)
         balance = self._balance_s = {name: self._balance_s.get(name, 0.0) * kept for name in demands}
@@ -56,7 +62,10 @@ class Shares:
 
 
 def _parts_used(demands: Mapping[str, Demand]) -> dict[str, float]:
-    """Takes a less busy process's work to overlap that of every busier one."""
+    """Estimates the part of the step for which each workspace had the card.
+
+    It takes a less busy process's work to overlap that of every busier one.
+    """
     processes = sorted((part, name) for name, demand in demands.items() for part in demand.busy if part)
     used, each, reached = dict.fromkeys(demands, 0.0), 0.0, 0.0
     for index, (part, name) in enumerate(processes):

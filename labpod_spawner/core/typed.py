@@ -1,4 +1,4 @@
-"""Values as people type them. Options and settings are both read through here.
+"""Reads values as people type them. Options and settings are both read through here.
 
 Each reader returns the clean value, or raises ValueError with what it allows.
 """
@@ -25,7 +25,7 @@ _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 def text(value: object) -> str:
-    """Text without the padding and invisible characters that pasting brings along."""
+    """Returns the text without the padding and invisible characters that pasting brings along."""
     if not isinstance(value, str) or len(value) > MAX_LENGTH:
         raise ValueError(f"text of at most {MAX_LENGTH} characters")
     spaced = " ".join(unicodedata.normalize("NFKC", value).split())
@@ -33,13 +33,14 @@ def text(value: object) -> str:
 
 
 def one_of(value: object, allowed: Sequence[str]) -> str:
+    """Returns the allowed word that was typed, in any case."""
     if isinstance(value, str) and len(value) <= MAX_LENGTH and (word := text(value).lower()) in allowed:
         return word
     raise ValueError(f"one of {listed(allowed)}")
 
 
 def flag(value: object) -> bool:
-    """A ticked box sends "on"."""
+    """Reads a yes or a no. A ticked box sends "on"."""
     try:
         return one_of(str(value), _YES + _NO) in _YES
     except ValueError:
@@ -47,7 +48,7 @@ def flag(value: object) -> bool:
 
 
 def _quantity(value: object, units: Mapping[str, int], allowed: str) -> tuple[Fraction, str]:
-    """The exact amount, scaled by its unit, and the unit as it was typed."""
+    """Returns the exact amount, scaled by its unit, and the unit as it was typed."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(allowed)
     if not isinstance(value, str):
@@ -68,6 +69,7 @@ def _quantity(value: object, units: Mapping[str, int], allowed: str) -> tuple[Fr
 
 
 def whole_number(value: object, least: int = 1) -> int:
+    """Reads a whole number of at least `least`, such as 3 or "1,000"."""
     allowed = f"a whole number, {least} or more"
     amount, _ = _quantity(value, {"": 1}, allowed)
     if amount.denominator != 1 or amount < least:
@@ -76,6 +78,7 @@ def whole_number(value: object, least: int = 1) -> int:
 
 
 def percent(value: object, least: int = 1, most: int | None = 100) -> int:
+    """Reads a whole percentage, with or without its sign. A `most` of None is no upper limit."""
     allowed = f"a whole percentage from {least} " + (f"to {most}" if most else "up")
     amount, _ = _quantity(value, {"": 1, "%": 1, "percent": 1}, allowed)
     if amount.denominator != 1 or amount < least or (most and amount > most):
@@ -84,6 +87,7 @@ def percent(value: object, least: int = 1, most: int | None = 100) -> int:
 
 
 def megabytes(value: object, least: int) -> int:
+    """Reads a size and returns it in MB. A number with no unit is in MB."""
     allowed = f"a size of at least {least} MB, such as 8192 or 8 GB"
     amount, unit = _quantity(value, {"": 1, **_MB_PER_UNIT}, allowed)
     if amount < least or (amount.denominator != 1 and _MB_PER_UNIT.get(unit, 1) == 1):
@@ -92,23 +96,27 @@ def megabytes(value: object, least: int) -> int:
 
 
 def gigabytes(value: object, least: float) -> float:
+    """Reads a size and returns it in GB. A number with no unit is in GB."""
     allowed = f"a size of at least {least:g} GB, such as 16 or 16 GB"
     amount_mb, _ = _quantity(value, {"": 1024, **_MB_PER_UNIT}, allowed)
     return _at_least(amount_mb / 1024, least, allowed)
 
 
 def number(value: object, least: float) -> float:
+    """Reads a number of at least `least`, with a decimal point or a decimal comma."""
     allowed = f"a number, {least:g} or more"
     return _at_least(_quantity(value, {"": 1}, allowed)[0], least, allowed)
 
 
 def seconds(value: object) -> float:
+    """Reads a length of time, such as "90 min", and returns it in seconds."""
     allowed = "a time of at least 1 s, such as 7200, '90 min', '2h' or '7 days'"
     units = {name: size for size, names in _SECONDS_IN.items() for name in names.split(",")}
     return _at_least(_quantity(value, units, allowed)[0], 1, allowed)
 
 
 def fraction(value: object) -> float:
+    """Reads a fraction from 0.01 to 1, typed as 0.25 or as "25%"."""
     allowed = "a fraction from 0.01 to 1, such as 0.25 or 25%"
     hundredths, _ = _quantity(value, {"": 100, "%": 1}, allowed)
     if not 1 <= hundredths <= 100:
@@ -123,4 +131,5 @@ def _at_least(amount: Fraction, least: float, allowed: str) -> float:
 
 
 def version_numbers(version: str) -> tuple[int, ...]:
+    """Returns the first three numbers in a version's text, so that versions can be compared."""
     return tuple(map(int, re.findall(r"\d+", version)[:3]))

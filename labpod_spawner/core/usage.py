@@ -1,4 +1,4 @@
-"""GPU time, in seconds of one whole card."""
+"""Adds up GPU time, in seconds of one whole card."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,10 @@ NO_GROUP = "(no group)"
 
 
 class Seconds(NamedTuple):
-    """`unmeasured_s` is the part of the granted time for which the driver gave no figure, as on MIG."""
+    """GPU time that was granted, and how much of it was used.
+
+    `unmeasured_s` is the part of the granted time for which the driver gave no figure, as on MIG.
+    """
 
     granted_s: float = 0
     used_s: float = 0
@@ -20,14 +23,18 @@ class Seconds(NamedTuple):
 
     @property
     def known_used_s(self) -> float | None:
+        """The time used, or None if none of the granted time was measured."""
         return None if self.unmeasured_s >= self.granted_s > 0 else self.used_s
 
 
 def total(parts: Sequence[Seconds]) -> Seconds:
+    """Adds up the times, field by field."""
     return parts[0] if len(parts) == 1 else Seconds(*map(sum, zip(*parts, strict=True)))
 
 
 class DayUse(NamedTuple):
+    """One user's GPU time on one day, or on several days from `day` on."""
+
     day: str
     user: str
     groups: tuple[str, ...]
@@ -35,11 +42,12 @@ class DayUse(NamedTuple):
 
 
 def day_of(when: float) -> str:
+    """Returns the UTC date of a Unix time, as YYYY-MM-DD."""
     return time.strftime("%Y-%m-%d", time.gmtime(when))
 
 
 def totals(days: Iterable[DayUse], by: Literal["user", "group"]) -> list[tuple[str, Seconds]]:
-    """Largest first. Someone in two groups counts in both."""
+    """Returns the GPU time of each user or group, the most granted first. Someone in two groups counts in both."""
     found: dict[str, list[Seconds]] = {}
     for day in days:
         for name in [day.user] if by == "user" else day.groups or [NO_GROUP]:

@@ -11,7 +11,10 @@ HARM_GRACE_S = 0.5
 
 @dataclass(frozen=True)
 class Usage:
-    """`starved` is set if the driver has just refused memory that the guard allowed."""
+    """One share's VRAM use and its cap.
+
+    `starved` is set if the driver has just refused memory that the guard allowed.
+    """
 
     card: str
     cap_mb: int
@@ -24,12 +27,17 @@ class Usage:
 
 
 class Watchdog:
+    """Remembers for how long each share has been over its cap."""
+
     def __init__(self) -> None:
         self._over_since: dict[str, float] = {}
         self._far_over_since: dict[str, float] = {}
 
     def offenders(self, usages: Mapping[str, Usage], now_s: float) -> list[str]:
-        """Each one that is named gets a new grace period, in which the driver frees what was ended."""
+        """Returns the shares in which a process must be ended now.
+
+        Each one that is named gets a new grace period, in which the driver frees what was ended.
+        """
         self._over_since = _since(self._over_since, usages, 0, now_s)
         self._far_over_since = _since(self._far_over_since, usages, MARGIN_MB, now_s)
         harmed = {usage.card for usage in usages.values() if usage.starved and usage.excess_mb <= 0}
@@ -48,4 +56,5 @@ class Watchdog:
 def _since(
     known: Mapping[str, float], usages: Mapping[str, Usage], by_mb: int, now_s: float
 ) -> dict[str, float]:
+    """Returns since when each share has been more than `by_mb` over its cap."""
     return {name: known.get(name, now_s) for name, usage in usages.items() if usage.excess_mb > by_mb}

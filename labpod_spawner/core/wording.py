@@ -9,45 +9,54 @@ MOMENT = r"\d{4}-\d\d-\d\dT\d\d:\d\d[+-]\d\d:\d\d"
 
 
 def mb(amount_mb: int) -> str:
+    """Returns an exact size, such as "8,192 MB"."""
     return f"{amount_mb:,} MB"
 
 
 def gb(amount_mb: int) -> str:
-    """A size to read at a glance. Limits that a user may type back use `mb`, which is exact."""
+    """Returns a size to read at a glance, such as "1.5 GB".
+
+    Limits that a user may type back use `mb`, which is exact.
+    """
     if amount_mb < 1024:
         return mb(amount_mb)
     return f"{amount_mb / 1024:,.1f}".removesuffix(".0") + " GB"
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns the count with its noun, such as "1 card" or "2 cards"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def free_now(count: int) -> str:
+    """Returns "none is free", "1 is free" or "2 are free"."""
     return "none is free" if count == 0 else f"{count} {'is' if count == 1 else 'are'} free"
 
 
 def listed(names: Iterable[str]) -> str:
+    """Joins the names with commas, or returns "nothing" if there are none."""
     return ", ".join(names) or "nothing"
 
 
 def quoted(value: object) -> str:
-    """Someone's input, short enough to repeat in a message."""
+    """Returns someone's input in a form that is short enough to repeat in a message."""
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:
+    """Returns " Did you mean NAME?" for the nearest name, or an empty string if none is near."""
     close = get_close_matches(typed, list(names), n=1)
     return f" Did you mean {close[0]}?" if close else ""
 
 
 def moment(at: float) -> str:
-    """A time inside a message. Pages find it by its shape, and show it in the browser's time zone."""
+    """Returns a Unix time as text for a message. Pages find it by its shape, and show it in the browser's time zone."""
     return datetime.fromtimestamp(at).astimezone().isoformat(timespec="minutes")
 
 
 def ago(age_s: float) -> str:
+    """Returns an age in words, rounded down, such as "3 hours ago"."""
     for unit, length_s in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if age_s >= length_s:
             return f"{counted(int(age_s // length_s), unit)} ago"
@@ -55,6 +64,7 @@ def ago(age_s: float) -> str:
 
 
 def duration(length_s: float) -> str:
+    """Returns a length of time in words, such as "90 minutes" or "2 days"."""
     for unit, unit_s in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if length_s >= 2 * unit_s or length_s == unit_s:
             return counted(round(length_s / unit_s), unit)

@@ -21,7 +21,10 @@ MAX_SPEC_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class Spec:
-    """`files` has, for each device, the host's files that it needs. A spec with a `problem` has nothing else."""
+    """One CDI spec file.
+
+    `files` has, for each device, the host's files that it needs. A spec with a `problem` has nothing else.
+    """
 
     path: Path
     kind: str = ""
@@ -36,7 +39,10 @@ def generate_command(path: Path = USUAL_SPEC) -> str:
 
 
 def surely_too_new(spec: Spec, podman_version: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The newest format that this Podman reads, if the spec is past it. In between, a real start is the test."""
+    """Returns the newest CDI version that this Podman reads if the spec is past it, and otherwise None.
+
+    For a Podman whose limit we do not know, a real start is the test.
+    """
     for up_to, newest in (((4, 3), (0, 5, 0)), ((4, 8), (0, 6, 0))):
         if podman_version[:2] <= up_to:
             return newest if spec.version > newest else None
@@ -44,7 +50,7 @@ def surely_too_new(spec: Spec, podman_version: tuple[int, ...]) -> tuple[int, ..
 
 
 def read_specs(folders: Iterable[Path]) -> list[Spec]:
-    """In Podman's order, the lowest priority first."""
+    """Returns the specs in these folders in Podman's order, the lowest priority first."""
     return [
         _read(path)
         for folder in dict.fromkeys(folder.resolve() for folder in folders)

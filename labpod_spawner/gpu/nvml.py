@@ -1,4 +1,4 @@
-"""Reads the cards from NVML. Any call here can hang on a sick card: go through `gpus.py`."""
+"""Reads the cards from NVML. Any call here can hang on a faulty card: go through `reader.py`."""
 
 import re
 import statistics
@@ -25,7 +25,10 @@ _EMPTY_MIG_SLOT = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUME
 
 
 class Nvml:
-    """Stays initialised between reads, which is slow to do on real cards, and starts over after an error."""
+    """Reads the inventory from the driver.
+
+    It stays initialised between reads, because that is slow to do on real cards, and starts over after an error.
+    """
 
     def __init__(self) -> None:
         self._ready = False
@@ -33,6 +36,7 @@ class Nvml:
         self._links: dict[tuple[str, str], bool] = {}
 
     def read(self) -> Inventory:
+        """Returns the cards as they are now. If the driver fails, it returns `last_known`."""
         try:
             if not self._ready:
                 pynvml.nvmlInit()
@@ -47,7 +51,8 @@ class Nvml:
         return Inventory(tuple(cards))
 
     def last_known(self, fault: str) -> Inventory:
-        return Inventory(tuple(map(_sick, self._last.values())), fault)
+        """Returns the cards of the last good read, all marked unhealthy, with this fault."""
+        return Inventory(tuple(map(_unhealthy, self._last.values())), fault)
 
     def _start_over(self) -> None:
         if self._ready:
@@ -56,13 +61,15 @@ class Nvml:
                 pynvml.nvmlShutdown()
 
     def _cards(self) -> list[Card]:
-        found, sick = [], []
+        found, faulty = [], []
         for index in range(pynvml.nvmlDeviceGetCount()):
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 found.append((handle, _card(handle, index)))
             except pynvml.NVMLError:
-                sick.append(_sick(self._last.get(index) or Card(f"unknown-{index}", index, "Unknown", None)))
+                faulty.append(
+                    _unhealthy(self._last.get(index) or Card(f"unknown-{index}", index, "Unknown", None))
+                )
         whole = [(handle, card) for handle, card in found if not card.mig]
         # Asking about every pair is slow, and links change only when the cards do.
         if [card.uuid for _, card in found] != [card.uuid for card in self._last.values()]:
@@ -71,7 +78,7 @@ class Nvml:
             card if card.mig else replace(card, nvlink_peers=self._peers(handle, card, whole))
             for handle, card in found
         ]
-        return sorted(linked + sick, key=lambda card: card.index)
+        return sorted(linked + faulty, key=lambda card: card.index)
 
     def _peers(self, handle: Any, card: Card, others: list[tuple[Any, Card]]) -> frozenset[str]:
         for other_handle, other in others:
@@ -82,7 +89,7 @@ class Nvml:
 
 
 def driver_version() -> str | None:
-    """Only after a read has succeeded."""
+    """Returns the driver's version, or None if NVML does not say. Call it only after a read has succeeded."""
     try:
         return str(pynvml.nvmlSystemGetDriverVersion())
     except pynvml.NVMLError:
@@ -90,15 +97,17 @@ def driver_version() -> str | None:
 
 
 def error_code(error: Any) -> int:
+    """Returns the NVML_ERROR number of a pynvml exception."""
     return int(error.value)
 
 
-def _sick(card: Card) -> Card:
+def _unhealthy(card: Card) -> Card:
     slices = tuple(replace(piece, used_mb=None, processes=None) for piece in card.slices)
     return replace(card, healthy=False, used_mb=None, processes=None, slices=slices)
 
 
 def _optional(call: Callable[..., T], *arguments: Any, absent: tuple[int, ...] = _WOULD_NOT_SAY) -> T | None:
+    """Makes an NVML call, and returns None if it fails with one of the `absent` errors."""
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
@@ -116,7 +125,7 @@ def _joined_by_nvlink(first: Any, second: Any) -> bool:
 
 
 def _memory_mb(handle: Any) -> tuple[int | None, int, int | None]:
-    """Total, reserved and used. Only the v2 call tells reserved from used."""
+    """Returns the total, reserved and used memory. Only the v2 call tells reserved from used."""
     memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     if memory is None:
         return None, 0, None
@@ -183,7 +192,10 @@ def _processes(handle: Any) -> tuple[Process, ...] | None:
 
 
 def _busy_percents(handle: Any) -> dict[int, int] | None:
-    """By pid. None where the driver does not say, as on MIG, which is no sign of idleness."""
+    """Returns how busy each process has kept the device, by pid.
+
+    It returns None where the driver does not say, as on MIG, which is no sign of idleness.
+    """
     try:
         samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - BUSY_OVER_S) * 1e6))
     except pynvml.NVMLError as error:

@@ -1,4 +1,4 @@
-"""The inventory, within a deadline. However NVML hangs, it holds one thread and no caller."""
+"""Reads the inventory within a deadline. If NVML hangs, it blocks one thread of ours and no caller."""
 
 import logging
 import math
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class GpuReader:
+    """Reads NVML in a thread of its own, and keeps the last answer. Any thread may use it."""
+
     def __init__(self, timeout_s: float = NVML_TIMEOUT_S) -> None:
         self._nvml = Nvml()
         self._timeout_s = timeout_s
@@ -24,11 +26,14 @@ class GpuReader:
 
     @property
     def latest(self) -> Inventory:
-        """However old, and without asking the driver."""
+        """The last inventory that was read, however old. This does not ask the driver."""
         return self._inventory
 
     def inventory(self, max_age_s: float) -> Inventory:
-        """Callers that arrive together share one read."""
+        """Returns an inventory no older than `max_age_s`, or one with a fault if NVML does not answer in time.
+
+        Callers that arrive together share one read.
+        """
         oldest = time.monotonic() - max_age_s
         with self._changed:
             while self._read_at < oldest:

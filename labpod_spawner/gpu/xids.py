@@ -1,4 +1,4 @@
-"""The faults, or Xids, that the driver reports. A call can hang on a sick card, so give this its own thread."""
+"""Collects the faults, or Xids, that the driver reports. A call can hang on a faulty card, so use its own thread."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,28 +8,34 @@ import pynvml
 
 from .nvml import error_code
 
-# These are a program's own errors, such as an illegal address. The card is sound.
+# These are a program's own errors, such as an illegal address. The card is sound. NVIDIA's device plugin
+# ignores the same ones: https://github.com/NVIDIA/k8s-device-plugin/blob/010646cebd03/internal/rm/health.go
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
 MAX_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
 class Xid:
+    """One fault that the driver reported on a card."""
+
     card: str
     code: int
 
     @property
     def by_a_program(self) -> bool:
+        """Whether a program caused it, so that the card itself is sound."""
         return self.code in APPLICATION_XIDS
 
 
 class Xids:
+    """A subscription to the Xids of every card. It begins at the first `collect`."""
+
     def __init__(self) -> None:
         self._events: Any = None
         self._cards: dict[bytes, str] = {}
 
     def collect(self) -> list[Xid]:
-        """Those since the last call. A driver that fails gives none, and is asked afresh next time."""
+        """Returns the Xids since the last call. A driver that fails gives none, and is asked afresh next time."""
         found = []
         try:
             if self._events is None:

@@ -19,6 +19,7 @@ FLAGS = [
 
 
 def compile_into(folder: Path) -> None:
+    """Compiles the guard into the folder, once for each kind of processor."""
     for processor in PROCESSORS:
         zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{processor}-linux-gnu.2.17"]
         output = folder / f"libguard-{processor}.so"
@@ -26,6 +27,8 @@ def compile_into(folder: Path) -> None:
 
 
 class BuildWithGuard(build_py):
+    """The setuptools build step, extended to compile the guard."""
+
     def run(self) -> None:
         super().run()
         compile_into(HERE if self.editable_mode else Path(self.build_lib, "labpod_spawner/guard"))

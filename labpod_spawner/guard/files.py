@@ -1,7 +1,7 @@
-"""One shared workspace's folder. `library/files.h` is the other side of these layouts.
+"""Makes, reads and writes the guard's files for one share. `library/files.h` is the other side of these layouts.
 
-The workspace can write anything into its ledger, or truncate it. So the host never maps it, and trusts it only
-with figures that can harm nobody else.
+The workspace can write anything into its ledger, or truncate it. So the host never maps it, and trusts it only with
+figures that can harm nobody else.
 """
 
 import os
@@ -32,6 +32,8 @@ _LEDGER_BYTES = _LEDGER_HEAD.size + SLOTS * _SLOT.size
 
 
 class Slot(NamedTuple):
+    """One process's entry in the ledger: its GPU memory, and how busy it has been."""
+
     allocated_bytes: int
     managed_bytes: int
     pid: int
@@ -46,6 +48,8 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Ledger:
+    """What the guard reports from inside one share: a slot for each process, and the last refused allocation."""
+
     slots: list[Slot]
     refused_ns: int
     refused_bytes: int
@@ -54,7 +58,10 @@ class Ledger:
 
 
 def create_files(folder: Path, cap_mb: int) -> None:
-    """The library is copied, so a running workspace keeps its own through an upgrade."""
+    """Makes the folder for a new share, with the guard's library and files in it.
+
+    The library is copied, so a running workspace keeps its own through an upgrade.
+    """
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir()
     shutil.copyfile(Path(__file__).with_name(f"libguard-{platform.machine()}.so"), folder / LIBRARY)
@@ -71,7 +78,7 @@ def create_files(folder: Path, cap_mb: int) -> None:
 
 
 class GuardFiles:
-    """Keeps the files open until no thread refers to it."""
+    """The host's access to one share's files. They stay open until no thread refers to this object."""
 
     def __init__(self, folder: Path) -> None:
         self._ledger = self._open(folder / "ledger", os.O_RDONLY)
@@ -85,7 +92,7 @@ class GuardFiles:
         return descriptor
 
     def read(self) -> Ledger:
-        """The same object for as long as the file is the same."""
+        """Returns the ledger. It is the same object for as long as the file is the same."""
         before, ledger = self._last
         if ledger is None or os.pread(self._ledger, len(before), 0) != before:
             content = os.pread(self._ledger, _LEDGER_BYTES, 0).ljust(_LEDGER_BYTES, b"\0")
@@ -96,9 +103,11 @@ class GuardFiles:
         return ledger
 
     def write_deadlines(self, paced_until_ns: int, held_until_ns: int) -> None:
+        """Tells the guard until when its launches are paced, and until when they must wait. 0 means not at all."""
         os.pwrite(self._turn, _DEADLINES.pack(paced_until_ns, held_until_ns), _TURN_HEAD.size)
 
     def write_measured(self, index: int, generation: int, overhead_bytes: int) -> None:
+        """Tells the guard how much memory the process in this slot uses beyond its own allocations."""
         entry = _MEASURED.pack(min(overhead_bytes // 1024, 2**32 - 1), generation)
         if self._measured.get(index) != entry:
             os.pwrite(self._turn, entry, _TURN_HEAD.size + _DEADLINES.size + index * _MEASURED.size)

@@ -7,7 +7,10 @@ from .files import GuardFiles, Ledger
 
 
 def record_overheads(files: GuardFiles, before: Ledger, used_mb_by_pid: Mapping[int, int]) -> None:
-    """`before` was read before NVML was. A process whose memory changed since then is left for the next time."""
+    """Tells the guard how much more memory NVML shows for each process than it has allocated.
+
+    `before` was read before NVML was. A process whose memory changed since then is left for the next time.
+    """
     for index, (old, slot) in enumerate(zip(before.slots, files.read().slots, strict=False)):
         still = old.generation == slot.generation and old.begun == old.ended == slot.begun
         if still and old.allocated_bytes == slot.allocated_bytes and slot.pid in used_mb_by_pid:

@@ -1,4 +1,4 @@
-"""The host's side of the compute share: reads how busy each workspace is, and writes whose turn it is not."""
+"""The host's side of the compute share: reads how busy each workspace is, and tells those that must wait."""
 
 import time
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ SILENCE_NS = 30 * MS
 
 @dataclass
 class PacedShare:
-    """A shared workspace. Only the pacer's thread touches the fields after `percent`."""
+    """One share, as the pacer tracks it. Only the pacer's thread touches the fields after `percent`."""
 
     name: str
     card: str
@@ -36,9 +36,11 @@ class PacedShare:
     at_rest: tuple[Ledger, Demand] | None = None
 
     def still_rests(self) -> bool:
+        """Returns whether it was idle at the last step, is not held back, and has reported nothing since."""
         return self.at_rest is not None and not self.held_until_ns and self.at_rest[0] is self.files.read()
 
     def demand(self, now_ns: int, step_ns: int) -> Demand:
+        """Returns how busy each of its processes was in this step, and whether one waited for its turn."""
         ledger, seen, held_back = self.files.read(), {}, False
         if self.at_rest and self.at_rest[0] is ledger:
             return self.at_rest[1]
@@ -60,12 +62,13 @@ class PacedShare:
         return demand
 
     def tell(self, now_ns: int, *, held: bool) -> None:
-        """Writes only on a change, or to renew a lease."""
+        """Tells the guard whether its launches must wait. It writes only on a change, or to renew a lease."""
         hold_is_right = self.held_until_ns - now_ns > HOLD_LEASE_NS // 2 if held else not self.held_until_ns
         if not hold_is_right or self.paced_until_ns - now_ns < PACE_LEASE_NS // 2:
             self._write(now_ns + PACE_LEASE_NS, now_ns + HOLD_LEASE_NS if held else 0)
 
     def leave_alone(self) -> None:
+        """Turns pacing off, for a share that is alone on its card."""
         if self.paced_until_ns:
             self._write(0, 0)
 
@@ -83,19 +86,21 @@ class _Card:
 
 
 class Pacer:
+    """Divides each shared card's time among its shares. One thread calls `tick` again and again."""
+
     def __init__(self) -> None:
         self._shares: dict[str, list[PacedShare]] = {}
         self._cards: dict[str, _Card] = {}
 
     def set_shares(self, shares: Iterable[PacedShare]) -> None:
-        """Any thread may call this."""
+        """Replaces the shares that are paced. Any thread may call this."""
         by_card: dict[str, list[PacedShare]] = {}
         for share in shares:
             by_card.setdefault(share.card, []).append(share)
         self._shares = by_card
 
     def tick(self) -> float:
-        """Returns the seconds until the next one."""
+        """Decides who waits on each card that is due for a step. Returns the seconds until the next tick."""
         wait_s = QUIET_TICK_S
         for uuid, shares in self._shares.items():
             if len(shares) == 1:

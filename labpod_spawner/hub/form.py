@@ -1,4 +1,4 @@
-"""The form's fields to user options, and back. The rules for their values are in `core/request.py`."""
+"""Turns the form's fields into user options, and back. The rules for their values are in `core/request.py`."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +17,10 @@ _TEMPLATES = environment()
 
 
 def options_from_fields(fields: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-    """One value for each field. A field that is repeated stays a list, which `start()` refuses by name."""
+    """Returns one value for each submitted field.
+
+    A field that is repeated stays a list, which `start()` refuses by name.
+    """
     return {
         name: values[0] if len(values) == 1 else list(map(str, values))
         for name, values in fields.items()
@@ -26,7 +29,7 @@ def options_from_fields(fields: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
 
 
 def chosen_options(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A browser sends every input, so keep those of the size or mode that was chosen."""
+    """Returns only the options of the size or mode that was chosen. A browser sends every input, chosen or not."""
     options = {name: value for name, value in fields.items() if name != DRAWN_MODE and value != ""}
     # Without JavaScript, ticking a size leaves the last mode ticked too. The one that changed is meant.
     if "size" in fields and fields.get("gpu_mode", "") in ("", fields.get(DRAWN_MODE)):
@@ -53,7 +56,10 @@ def draw_form(
     has_safe_mode: bool = False,
     last_message: str | None = None,
 ) -> str:
-    """Filled in with what was just `submitted`, as it was typed, or else with the `saved` request."""
+    """Returns the form's HTML.
+
+    It is filled in with what was just `submitted`, as it was typed, or else with the `saved` request.
+    """
     if submitted is None:
         chosen: dict[str, Any] = {}
         saved = {name: value for name, value in saved.items() if option_name(name) in OPTION_NAMES}
@@ -77,7 +83,7 @@ def draw_form(
 
 
 def _ticked(offers: Offers, chosen: Mapping[str, Any]) -> tuple[str | None, str]:
-    """The size and the mode to tick. A size of "" is CPU only, and a mode of "" leaves it to the size."""
+    """Returns the size and the mode to tick. A size of "" is CPU only, and a mode of "" leaves it to the size."""
     size, mode = chosen.get("size"), chosen.get("gpu_mode")
     if mode == "none" and offers.cpu:
         return "", ""

@@ -23,13 +23,17 @@ class _FieldNames(HTMLParser):
 
 
 def field_names(form: str) -> set[str]:
+    """Returns the names of the fields in a form's HTML."""
     parser = _FieldNames()
     parser.feed(form)
     return parser.names
 
 
 def replaces_the_picker(form: str) -> bool:
-    """An empty form is the Hub's way to say that there is none."""
+    """Returns whether a hub's own form takes the place of ours: it chooses the GPU itself, or is empty.
+
+    An empty form is the Hub's way to say that there is none.
+    """
     return not form or not _CHOOSES_GPU.isdisjoint(field_names(form))
 
 

@@ -15,14 +15,17 @@ TEMPLATES = Path(str(files("labpod_spawner.templates")))
 
 
 class _Absent(ChainableUndefined):
-    """An admin's own page.html may use what only the Hub's process has, such as its user's methods."""
+    """Stands in for a name that a template lacks, and can be called.
+
+    An admin's own page.html may use what only the Hub's process has, such as its user's methods.
+    """
 
     def __call__(self, *arguments: Any, **keywords: Any) -> "_Absent":  # type: ignore[override]
         return self
 
 
 def _headline(message: str) -> str:
-    """A message without the server's output that may follow it."""
+    """Returns a message without the server's output that may follow it."""
     return message.partition("\n")[0].removesuffix(" Its last output:")
 
 
@@ -32,6 +35,7 @@ def _with_times(text: str) -> Markup:
 
 
 def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
+    """Returns a Jinja environment with our filters. The given loaders are searched before our templates."""
     loader = ChoiceLoader([*loaders, FileSystemLoader(TEMPLATES)])
     jinja = Environment(
         loader=loader,

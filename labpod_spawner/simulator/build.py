@@ -20,15 +20,16 @@ _FLAGS = [
 
 
 class BuildError(Exception):
-    pass
+    """Raised when the simulated driver cannot be compiled."""
 
 
 def cache_dir() -> Path:
+    """Returns our folder in the user's cache. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "labpod-spawner"
 
 
 def built_driver() -> Path:
-    """The folder that holds the libraries."""
+    """Returns the folder with the driver's libraries, and compiles them unless the cache has them."""
     source = b"".join(path.read_bytes() for path in sorted(SOURCE.iterdir()))
     folder = cache_dir() / f"driver-{hashlib.sha256(source + repr(_FLAGS).encode()).hexdigest()[:12]}"
     if folder.exists():
@@ -50,6 +51,7 @@ def built_driver() -> Path:
 
 
 def compile_driver(compiler: list[str], folder: Path) -> None:
+    """Compiles each of the driver's libraries into the folder, or raises BuildError."""
     for name, pattern in _PARTS.items():
         files = [SOURCE / "state.c", SOURCE / "time_slices.c", *sorted(SOURCE.glob(pattern))]
         command = [*compiler, *_FLAGS, f"-Wl,-soname,{name}", "-o", folder / name, *files, "-ldl"]

@@ -24,7 +24,7 @@ _SLICE_KEYS = ("profile", "memory_mb", "count", "one_instance")
 
 
 class HostFileError(Exception):
-    pass
+    """Raised when a host file cannot be used. Its text says where the mistake is."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class Device:
 
 
 def read_host(path: Path) -> list[Device]:
-    """`path` may also name one of the hosts that come with the package, such as `lab`."""
+    """Returns the devices that a host file describes.
+
+    `path` may also name one of the hosts that come with the package, such as `lab`.
+    """
     bundled = HOSTS / f"{path.name.removesuffix('.json')}.json"
     if not path.is_file() and len(path.parts) == 1 and bundled.exists():
         path = bundled
@@ -64,7 +67,7 @@ def read_host(path: Path) -> list[Device]:
 
 
 def devices_of(host: object) -> list[Device]:
-    """Each card, followed by its slices."""
+    """Checks a host file's parsed JSON, and returns each card followed by its slices."""
     devices: list[Device] = []
     entries = _Entry(host, "the file", ("gpus",)).entries("gpus", _CARD_KEYS)
     cards = [entry for entry in entries for _ in range(entry.count())]

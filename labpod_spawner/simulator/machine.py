@@ -21,7 +21,7 @@ LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
 
 
 class SimulatedMachine:
-    """Making one on a folder that is in use joins that machine."""
+    """Controls the simulated driver in one folder. Making one on a folder that is in use joins that machine."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder = folder.resolve()
@@ -37,17 +37,20 @@ class SimulatedMachine:
 
     @property
     def cdi_kind(self) -> str:
-        """Its own, so that it shadows neither real cards nor another simulated machine's."""
+        """The CDI kind of its devices.
+
+        Each machine has its own, so that it hides neither real cards nor another simulated machine's.
+        """
         return f"labpod.test/sim-{hashlib.sha256(bytes(self.folder)).hexdigest()[:10]}"
 
     @property
     def environment(self) -> dict[str, str]:
-        """With this, a process on the host finds the simulated driver and sees every device."""
+        """The variables with which a process on the host finds the simulated driver and sees every device."""
         path = [str(self.folder), os.environ.get("LD_LIBRARY_PATH")]
         return {"LD_LIBRARY_PATH": ":".join(filter(None, path))}
 
     def set_devices(self, devices: Sequence[Device]) -> None:
-        """Processes keep their memory on a device that stays."""
+        """Replaces the machine's cards and slices. Processes keep their memory on a device that stays."""
         for device in devices:
             self._call(
                 "sim_put_device",
@@ -65,6 +68,7 @@ class SimulatedMachine:
         self._control.sim_keep_only(" ".join(device.uuid for device in devices).encode())
 
     def write_cdi_spec(self, devices: Sequence[Device], spec_dir: Path) -> Path:
+        """Writes the CDI spec for these devices, and returns its path. With no devices it writes no file."""
         libraries = [
             _mount(self.folder / name, f"{target}/{name}") for name in (NVML, CUDA) for target in LIBRARY_DIRS
         ]
@@ -91,13 +95,15 @@ class SimulatedMachine:
         return path
 
     def set_fault(self, fault: Fault) -> None:
+        """Makes the driver fail, hang, or work again."""
         self._control.sim_set_fault(get_args(Fault).index(fault))
 
     def lose(self, uuid: str) -> None:
-        """The card falls off the bus, until `set_devices` brings it back."""
+        """Makes the card fall off the bus, until `set_devices` brings it back."""
         self._call("sim_lose", uuid.encode())
 
     def raise_xid(self, uuid: str, code: int) -> None:
+        """Makes the driver report a fault with this Xid code on the card."""
         self._call("sim_raise_xid", uuid.encode(), code)
 
     def _call(self, name: str, *arguments: Any) -> None:

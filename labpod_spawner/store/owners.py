@@ -19,7 +19,10 @@ GIVEN_BY_NAME = "given:"
 
 
 def find_owner(connection: Connection, account: Account) -> int | None:
-    """By key, else by name: a wiped Hub database gives everyone a new key."""
+    """Returns the id of the account's owner row, or None.
+
+    It looks by key and then by name, because a wiped Hub database gives everyone a new key.
+    """
     for match in (owners.c.account == account.key, owners.c.name == account.name):
         found: int | None = connection.scalar(select(owners.c.id).where(match, ~owners.c.deleted))
         if found is not None:
@@ -28,6 +31,7 @@ def find_owner(connection: Connection, account: Account) -> int | None:
 
 
 def ensure_owner(connection: Connection, account: Account) -> int:
+    """Returns the id of the account's owner row. A new owner gets a home name that nobody has had."""
     owner_id = find_owner(connection, account)
     if owner_id is not None:
         set_account(connection, owner_id, account)
@@ -42,6 +46,7 @@ def ensure_owner(connection: Connection, account: Account) -> int:
 
 
 def set_account(connection: Connection, owner_id: int, account: Account) -> None:
+    """Updates an owner's key and name. Any other owner who has that name is retired."""
     same_name = select(owners.c.id).where(owners.c.name == account.name, ~owners.c.deleted)
     if (other := connection.scalar(same_name)) not in (None, owner_id):
         retire_owner(connection, other)
@@ -51,6 +56,7 @@ def set_account(connection: Connection, owner_id: int, account: Account) -> None
 
 
 def retire_owner(connection: Connection, owner_id: int) -> None:
+    """Marks the owner and their workspaces as deleted. Their home is kept, and is then detached."""
     connection.execute(update(owners).where(owners.c.id == owner_id).values(deleted=True))
     connection.execute(update(workspaces).where(workspaces.c.owner_id == owner_id).values(server=None))
 
@@ -88,7 +94,7 @@ def give_home(connection: Connection, home: str, user: str) -> str | None:
 
 
 def home_name(user: str) -> str:
-    """A valid volume and folder name that no other user name gives. A plain name stays as it is."""
+    """Returns a valid volume and folder name that no other user name gives. A plain name stays as it is."""
     if len(user) <= MAX_PLAIN_NAME and re.fullmatch(r"[a-z0-9]+([-_.][a-z0-9]+)*", user):
         return user
     letters = unicodedata.normalize("NFKD", user).encode("ascii", "ignore").decode().lower()

@@ -14,12 +14,17 @@ from .schema import grants, owners, usage
 
 
 class UsageLog:
+    """Stores and reads each owner's GPU time by day. Every call blocks."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._pruned_on = ""
 
     def add(self, spent: Sequence[tuple[Workspace, Seconds]], active_at: Mapping[str, float]) -> None:
-        """Also notes when each grant was last in use, and forgets what is past the retention."""
+        """Adds GPU time to today's totals.
+
+        It also notes when each grant was last in use, and deletes what is past the retention.
+        """
         now = time.time()
         with self._database.writing() as connection:
             for workspace, seconds in spent:
@@ -44,7 +49,11 @@ class UsageLog:
                 connection.execute(delete(grants).where(grants.c.released_at < oldest))
 
     def since(self, day: str, user: str | None = None, daily: bool = True) -> list[DayUse]:
-        """No Hub user's name has a slash, so a deleted user's hours are never taken for a namesake's."""
+        """Returns one user's or everyone's GPU time from that day on.
+
+        Unless `daily`, the days are added up. A deleted user appears as NAME/deleted. No Hub user's name has a slash,
+        so those hours are never taken for a new user's of the same name.
+        """
         sums = [func.sum(usage.c[name]).label(name) for name in Seconds._fields]
         query = (
             select(usage.c.owner_id, func.min(usage.c.day).label("day"), usage.c.groups, *sums)

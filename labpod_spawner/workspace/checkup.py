@@ -24,6 +24,7 @@ LIFETIME_S = 180
 
 
 def server(command: str) -> dict[str, Any]:
+    """Returns whether the server's command is missing or fails, and otherwise its version if it is JupyterHub's."""
     if shutil.which(command) is None:
         return {"missing": True}
     if os.path.basename(command) != "jupyterhub-singleuser":
@@ -49,7 +50,7 @@ def hub_problem(url: str) -> str | None:
 
 
 def gpus() -> dict[str, Any]:
-    """The memory of each device that CUDA sees."""
+    """Returns the memory of each device that CUDA sees, or the error if CUDA does not start."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -66,6 +67,7 @@ def gpus() -> dict[str, Any]:
 
 
 def main(port: str, command: str = "") -> None:
+    """Looks around once, and serves the result on the port until LIFETIME_S is over."""
     signal.alarm(LIFETIME_S)
     found: dict[str, Any] = {"gpus": gpus(), "shm_mb": shutil.disk_usage("/dev/shm").total // MB}
     if command:

@@ -30,7 +30,7 @@ def unlock(home: str) -> None:
 
 
 def is_foreign(home: str) -> bool:
-    """Whether the home, or something at its top, belongs to another user and cannot be written."""
+    """Returns whether the home, or something at its top, belongs to another user and cannot be written."""
     paths = [home]
     with suppress(OSError):
         paths += [os.path.join(home, name) for name in os.listdir(home) if name != "lost+found"]
@@ -45,12 +45,16 @@ def is_foreign(home: str) -> bool:
 
 
 def _is_mounted(path: str) -> bool:
-    """Whether something is mounted at the path or below it. os.path.ismount misses a folder of the same disk."""
+    """Returns whether something is mounted at the path or below it.
+
+    os.path.ismount misses a folder of the same disk.
+    """
     with open("/proc/self/mountinfo") as mounts:
         return any(f"{line.split()[4]}/".startswith(path.replace(" ", r"\040") + "/") for line in mounts)
 
 
 def is_full(home: str) -> bool:
+    """Returns whether the home's file system is out of space or out of inodes."""
     with suppress(OSError):
         disk = os.statvfs(home)
         return disk.f_bavail * disk.f_frsize < FULL_BELOW_BYTES or (disk.f_files > 0 and disk.f_favail == 0)
@@ -98,7 +102,10 @@ def _make_root_dir(home: str) -> None:
 
 
 def _leave_out_the_home(settings: dict[str, Any]) -> None:
-    """The file browser shows the home's hidden files, and a terminal sees its packages, to mend them."""
+    """Sets up safe mode, in which the server reads none of the home's settings.
+
+    The file browser shows the home's hidden files, and a terminal sees its packages, to mend them.
+    """
     for name in _IN_SAFE_MODE:
         os.environ[name] = f"{SCRATCH}/{name.lower()}"
     os.environ["JUPYTERHUB_ROOT_DIR"] = os.environ["HOME"]

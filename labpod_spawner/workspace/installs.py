@@ -10,6 +10,7 @@ from contextlib import suppress
 
 
 def keep_installs_in_home(home: str, *, safe_mode: bool) -> None:
+    """Makes pip and new conda environments install into the home, and makes Python look there."""
     if not safe_mode:
         os.environ["PATH"] = f"{home}/.local/bin:{os.environ.get('PATH', os.defpath)}"
     os.environ.setdefault("CONDA_ENVS_DIRS", f"{home}/.conda/envs")
@@ -38,6 +39,7 @@ class OutsideInstalls:
         self._at_the_start = _installed()
 
     def were_made(self) -> bool:
+        """Returns whether a package has been added to the image's environment since the start."""
         return bool(_installed() - self._at_the_start)
 
 

@@ -20,14 +20,20 @@ NO_HOME = "labpod: the home belongs to another user."
 
 
 def require_guard(folder: str) -> None:
-    """A loader that cannot use /etc/ld.so.preload, such as musl's, goes on without it."""
+    """Exits unless the guard is loaded in this process.
+
+    A loader that cannot use /etc/ld.so.preload, such as musl's, goes on without it.
+    """
     with open("/proc/self/maps") as maps:
         if f"{folder}/" not in maps.read():
             sys.exit(NO_GUARD)
 
 
 def require_cards(count: int) -> None:
-    """Some versions of Podman drop a device that they cannot resolve, and say nothing."""
+    """Exits unless the container has this many cards.
+
+    Some versions of Podman drop a device that they cannot resolve, and say nothing.
+    """
     # WSL has one node for all its cards.
     if len(glob.glob("/dev/nvidia[0-9]*")) < count and not os.path.exists("/dev/dxg"):
         sys.exit(NO_DEVICE)
@@ -44,6 +50,7 @@ def with_notebook_args(command: list[str]) -> list[str]:
 
 
 def main(command: list[str]) -> None:
+    """Runs the server's command under the supervisor, and exits with its code."""
     folder = os.environ["HOME"]
     safe_mode = bool(os.environ.pop("LABPOD_SAFE_MODE", None))
     report = Report(os.getuid(), os.getgid(), safe_mode=safe_mode)

@@ -14,6 +14,7 @@ _VARIABLES = {"PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER"}
 
 
 def main() -> None:
+    """Adds the home as the destination, if this process is a `pip install` that names none."""
     with open("/proc/self/cmdline", "rb") as file:
         words = os.fsdecode(file.read()).split("\0")[:-1]
     # Under `python -m`, sys.argv does not have the module's name yet.

@@ -12,7 +12,10 @@ _PSEUDO_TERMINALS = 136
 
 
 class Process(NamedTuple):
-    """`terminal` is the number of its pseudo-terminal. `holds` are those that hang up when it ends."""
+    """One process in the container.
+
+    `terminal` is the number of its pseudo-terminal. `holds` are those that hang up when it ends.
+    """
 
     pid: int
     parent: int
@@ -22,10 +25,12 @@ class Process(NamedTuple):
 
 
 def pids() -> set[int]:
+    """Returns the id of every process in the container, including zombies."""
     return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
 
 
 def living() -> dict[int, Process]:
+    """Returns the processes that have not ended, by pid."""
     found = {}
     for pid in pids():
         with suppress(OSError, ValueError):  # It has just ended.
@@ -35,6 +40,7 @@ def living() -> dict[int, Process]:
 
 
 def ancestors(pid: int, among: dict[int, Process]) -> list[int]:
+    """Returns the pids of the process's parent, that one's parent, and so on."""
     found: list[int] = []
     while pid in among and (pid := among[pid].parent) not in found:
         found.append(pid)
@@ -59,6 +65,7 @@ def _describe(pid: int) -> Process | None:
 
 
 def _masters(pid: int) -> set[int]:
+    """Returns the numbers of the pseudo-terminals whose master side the process has open."""
     found: set[int] = set()
     with suppress(PermissionError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):

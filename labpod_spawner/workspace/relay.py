@@ -33,6 +33,8 @@ def exempt_from_proxies() -> None:
 
 
 def start(listener: socket.socket, socket_path: str) -> None:
+    """Starts a thread that passes each connection to the listener on to the Hub's socket."""
+
     def accept() -> None:
         while True:
             with suppress(OSError, RuntimeError):

@@ -11,7 +11,10 @@ MAX_NAME_LENGTH = 80
 
 
 class Report:
-    """`from_home` names the settings and packages in the home that the server reads."""
+    """What the launcher tells the host about a workspace and its home.
+
+    `from_home` names the settings and packages in the home that the server reads.
+    """
 
     def __init__(self, uid: int, gid: int, *, safe_mode: bool = False) -> None:
         self.uid = uid

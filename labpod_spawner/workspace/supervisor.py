@@ -19,7 +19,10 @@ _WAKERS = {signal.SIGTERM, signal.SIGINT, signal.SIGCHLD}
 
 
 class Supervisor:
-    """Making one starts the server. Do so before any thread, since it forks."""
+    """Runs the server as a child process, and stops everything in order at the end.
+
+    Making one starts the server. Do so before any thread, since it forks.
+    """
 
     def __init__(self, program: str, command: list[str]) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _WAKERS)
@@ -33,7 +36,10 @@ class Supervisor:
         self._ranked: set[int] = set()
 
     def run(self, look_around: Callable[[], None], grace_s: float) -> int:
-        """Returns the server's exit code. `grace_s` is for what a server that ends by itself leaves running."""
+        """Waits until the server ends or is told to stop, and returns its exit code.
+
+        It calls `look_around` every few seconds. `grace_s` is for what a server that ends by itself leaves running.
+        """
         looked_at = -math.inf
         while True:
             if time.monotonic() - looked_at > LOOK_AROUND_EVERY_S:
@@ -51,7 +57,10 @@ class Supervisor:
                 return _exit_code(status)
 
     def _rank_for_oom_killer(self) -> None:
-        """Raises everyone else's score, since lowering the server's takes a capability. Children inherit theirs."""
+        """Makes the kernel kill any other process before the server when memory runs out.
+
+        It raises everyone else's score, since lowering the server's takes a capability. Children inherit theirs.
+        """
         others = processes.pids() - self._ours - {self._server}
         for pid in others - self._ranked:
             with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as score:

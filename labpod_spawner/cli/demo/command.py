@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Starts the engine and the Hub, and keeps them running until Ctrl-C."""
     folder: Path = options.dir.expanduser().resolve()
     if options.config and not options.config.is_file():
         raise CommandError(f"--config {options.config} is not a file.")
@@ -108,7 +109,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _devices_to_simulate(host: Path | None) -> list[Device] | None:
-    """None means real GPUs."""
+    """Returns the devices to simulate, or None to use the machine's real GPUs."""
     if host is None and GpuReader().inventory(0).cards:
         return None
     return read_host(host or LAB)
@@ -123,6 +124,7 @@ def _check_port(port: int) -> None:
 
 
 def _claim_folder(folder: Path, cleanup: ExitStack) -> None:
+    """Locks the folder, so that only one demo runs in it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = cleanup.enter_context((folder / "demo.lock").open("w"))
     try:
@@ -162,7 +164,10 @@ def _simulate(
 
 
 def _logins(folder: Path) -> Logins:
-    """Other people on this machine can reach loopback too, so the passwords are random."""
+    """Returns the folder's passwords and token, which the first run makes.
+
+    Other people on this machine can reach loopback too, so they are random.
+    """
     path = folder / "logins.json"
     if not path.exists():
         _write_private(path, asdict(Logins(*map(secrets.token_hex, (5, 16, 32)))))
@@ -179,6 +184,7 @@ def _write_private(path: Path, content: dict[str, Any]) -> None:
 def _serve(
     folder: Path, plan: Plan, engine: list[Supervised], environment: dict[str, str], cleanup: ExitStack
 ) -> None:
+    """Starts the Hub, prints how to log in, and then restarts any process that ends. It does not return."""
     _write_private(folder / hub_config.PLAN_FILE, asdict(plan))
     (folder / hub_config.URL_FILE).unlink(missing_ok=True)
     config = folder / "demo_hub_config.py"
@@ -208,6 +214,7 @@ def _serve(
 
 
 def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> str:
+    """Waits until our service answers through the proxy, and returns the hub's URL."""
     headers = {"Authorization": f"token {plan.logins.admin_token}"}
     deadline = time.monotonic() + READY_TIMEOUT_S
     while time.monotonic() < deadline:
@@ -224,7 +231,7 @@ def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> 
 
 
 def _stop_orphaned_proxy(folder: Path) -> None:
-    """A Hub that was killed leaves its proxy running."""
+    """Stops the proxy that a killed Hub has left running."""
     with suppress(OSError, ValueError):
         pid = int((folder / "jupyterhub-proxy.pid").read_text())
         if Path(f"/proc/{pid}/cwd").resolve() == folder:

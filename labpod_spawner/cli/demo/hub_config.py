@@ -24,6 +24,8 @@ _TOKEN_HOLDER = "demo-admin"
 
 @dataclass(frozen=True)
 class Logins:
+    """The demo's passwords, and its admin's API token."""
+
     password: str
     admin_password: str
     admin_token: str
@@ -31,7 +33,10 @@ class Logins:
 
 @dataclass(frozen=True)
 class Plan:
-    """`simulated_kind` is the CDI kind of the simulated GPUs, or None on real ones."""
+    """What the demo command tells its Hub, through PLAN_FILE.
+
+    `simulated_kind` is the CDI kind of the simulated GPUs, or None on real ones.
+    """
 
     port: int
     hub_port: int
@@ -49,6 +54,7 @@ class Plan:
 
 
 def configure(c: Config) -> None:
+    """Fills in the Hub's settings from PLAN_FILE and the extra settings, and writes the hub's URL to URL_FILE."""
     plan = TypeAdapter(Plan).validate_json(Path(PLAN_FILE).read_text())
     labpod_spawner.use_labpod(c, "kubernetes" if plan.kubeconfig else "podman")
     c.LabPod.gpu_modes = list(MODES)

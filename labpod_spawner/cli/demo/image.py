@@ -26,7 +26,10 @@ _SETTINGS = (
 
 
 def built_image(packages: Sequence[str] = ()) -> str:
-    """Builds it unless the store has it. Its tag names everything that goes into it."""
+    """Returns the name of the demo's image, and builds it unless the store has it.
+
+    Its tag is a hash of everything that goes into it.
+    """
     packages = packages or (f"jupyterhub=={version('jupyterhub')}", "jupyterlab>=4,<5")
     recipe = [repr((sys.version, packages, _SETTINGS)).encode()]
     recipe += [path.read_bytes() for path in (Path(rootfs.__file__), rootfs.NOTEBOOK)]
@@ -39,7 +42,10 @@ def built_image(packages: Sequence[str] = ()) -> str:
 
 
 def fetch_image(name: str) -> None:
-    """From the user's own Podman if that has it, and otherwise from its registry."""
+    """Puts an image into the shared store.
+
+    It comes from the user's own Podman if that has it, and otherwise from its registry.
+    """
     with _the_store() as store:
         if subprocess.run([store.program, "image", "exists", name], capture_output=True).returncode:
             print(f"Pulling {name}", flush=True)

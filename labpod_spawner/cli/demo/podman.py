@@ -21,7 +21,10 @@ OWN_CDI_DIR_SINCE = (5, 8)
 
 
 class PrivatePodman:
-    """It can run the images in `shared_store()`, so that each is fetched once for all folders."""
+    """Runs Podman with its settings and storage in one folder.
+
+    It can run the images in `shared_store()`, so that each is fetched once for all folders.
+    """
 
     def __init__(self, folder: Path, *, program: str = "podman", with_shared_images: bool = True) -> None:
         found = shutil.which(program)
@@ -47,6 +50,7 @@ class PrivatePodman:
 
     @property
     def service_command(self) -> list[str]:
+        """The command that serves this Podman's API at `url`."""
         return [self.program, "system", "service", "--time=0", self.url]
 
     @cached_property
@@ -56,10 +60,11 @@ class PrivatePodman:
 
     @property
     def cdi_dir(self) -> Path:
-        """Where this Podman finds a spec that we add."""
+        """The folder in which this Podman finds a CDI spec that we add."""
         return self.folder / "cdi" if self.version >= OWN_CDI_DIR_SINCE else SYSTEM_CDI_DIR
 
     def run(self, *arguments: str | Path, stdin: IO[bytes] | None = None) -> str:
+        """Runs a Podman command and returns its output. Raises CommandError if it fails."""
         done = self._run(*arguments, stdin=stdin)
         if done.returncode:
             raise CommandError(f"podman {arguments[0]} failed: {done.stderr.strip()}")
@@ -129,11 +134,12 @@ def _shared_folder() -> Path:
 
 
 def shared_store() -> PrivatePodman:
+    """Returns the Podman that keeps the images for all demo folders."""
     return PrivatePodman(_shared_folder(), with_shared_images=False)
 
 
 def _write_toml(path: Path, sections: dict[str, dict[str, Any]]) -> None:
-    """TOML writes text, and lists of text, as JSON does."""
+    """Writes a TOML file. TOML writes text, and lists of text, as JSON does."""
     lines = []
     for section, values in sections.items():
         lines.append(f"[{section}]")

@@ -27,7 +27,10 @@ _MODULES = (
 
 
 def has_kvm() -> bool:
-    """Some cloud machines have a /dev/kvm with no hardware beneath it, on which an ordinary kernel hangs."""
+    """Returns whether a guest can use KVM.
+
+    Some cloud machines have a /dev/kvm with no hardware beneath it, on which an ordinary kernel hangs.
+    """
     in_hardware = re.search(r"^flags.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.M)
     return bool(in_hardware) and os.access("/dev/kvm", os.R_OK | os.W_OK)
 

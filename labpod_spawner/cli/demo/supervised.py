@@ -15,7 +15,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Supervised:
-    """Writes NAME.pid and NAME.log in `folder`, and runs there."""
+    """A child process that can be started again.
+
+    Making one starts it. It runs in `folder`, and writes NAME.pid and NAME.log there.
+    """
 
     def __init__(
         self,
@@ -58,20 +61,24 @@ class Supervised:
         return self._process.poll() is None
 
     def last_output(self, lines: int = 12) -> str:
+        """Returns the last lines that it has written since its latest start."""
         with self.log.open("rb") as log:
             log.seek(self._log_offset)
             return "\n".join(log.read().decode(errors="replace").splitlines()[-lines:])
 
     def check(self) -> None:
+        """Raises CommandError, with its last output, if the process has ended."""
         if not self.running:
             raise CommandError(f"The {self.name} process stopped. It said:\n{self.last_output()}")
 
     def keep_running(self) -> None:
+        """Starts the process again if it has ended, but no sooner than RESTART_AFTER_S after its last start."""
         if not self.running and time.monotonic() - self._started_at > RESTART_AFTER_S:
             print(f"The {self.name} process ended, and is starting again. See {self.log}", flush=True)
             self._start()
 
     def stop(self) -> None:
+        """Stops the process and waits for it. After STOP_GRACE_S it is killed."""
         self._process.send_signal(self._stop_signal)
         try:
             self._process.wait(STOP_GRACE_S)

@@ -9,7 +9,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 @dataclass(frozen=True)
 class Finding:
-    """A failure or a warning has a `fix`."""
+    """The result of one check. A failure or a warning has a `fix`."""
 
     name: str
     status: Status

@@ -1,4 +1,4 @@
-"""`doctor --fit`: whether a class fits, and what would make it."""
+"""Answers `doctor --fit`: whether a class of people fits at once, and which settings would make room."""
 
 import json
 from typing import Any, cast
@@ -14,6 +14,7 @@ from ..errors import CommandError
 
 
 def parse_fit(count: str, size: str) -> tuple[int, Size]:
+    """Returns the number of people and the size that were typed, in either order."""
     if count.strip().lower() in SIZES:
         count, size = size, count
     try:
@@ -28,12 +29,14 @@ def parse_fit(count: str, size: str) -> tuple[int, Size]:
 
 
 def how_many(size: Size, found: Fit) -> str:
+    """Returns the sentence that says how many users fit, and what they get."""
     people = counted(found.count, f"{size.capitalize()} user")
     grants = f": {found.describe()}" if found.count else ""
     return f"{people} {'fits' if found.count == 1 else 'fit'} at once{grants}."
 
 
 def memory_note(found: Fit, defaults: Defaults) -> list[str]:
+    """Returns a warning if their RAM limits add up to more than the machine has, and otherwise no lines."""
     if found.memory_mb <= defaults.host_memory_mb:
         return []
     return [
@@ -43,12 +46,14 @@ def memory_note(found: Fit, defaults: Defaults) -> list[str]:
 
 
 def setting_line(name: str, value: Any) -> str:
+    """Returns the line of Python that sets this `c.LabPod` setting."""
     return f"c.LabPod.{name} = {value if value is None or isinstance(value, bool) else json.dumps(value)}"
 
 
 def answer(
     count: int, size: Size, inventory: Inventory, policy: Policy, defaults: Defaults
 ) -> dict[str, Any]:
+    """Returns the report on whether `count` people fit, with the settings that would fit more if they do not."""
     now = best = fit(size, inventory, policy, defaults)
     changes: dict[str, Any] = {}
     lines = [how_many(size, now)]

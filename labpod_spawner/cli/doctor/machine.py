@@ -21,6 +21,7 @@ SELINUX_MODE = Path("/sys/fs/selinux/enforce")
 
 
 def check_driver(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    """Checks that the driver and each card answer, and that the cards named in the settings exist."""
     if inventory.fault:
         fix = "Make `nvidia-smi` work. After a driver upgrade that takes a reboot."
         yield Finding("driver", "failed", f"{inventory.fault}.", fix)
@@ -58,7 +59,7 @@ def _check_cards(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _check_names(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
-    """Settings that name something which this machine does not have."""
+    """Warns of settings that name a card or a MIG profile which this machine does not have."""
     for entry in policy.exclude_gpus:
         if not any(names_device(entry, device) for _, device in inventory.devices()):
             cards = listed(f"{card.index} ({card.name})" for card in inventory.cards)
@@ -73,6 +74,7 @@ def _check_names(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
 
 
 def check_podman(engine: PodmanInfo) -> Iterator[Finding]:
+    """Checks Podman's version, and that it can limit memory, CPUs and processes."""
     version = ".".join(map(str, engine.version))
     named = f"Podman {version}, {'rootless' if engine.rootless_network else 'rootful'}"
     if engine.version < OLDEST_PODMAN:
@@ -93,6 +95,7 @@ def check_podman(engine: PodmanInfo) -> Iterator[Finding]:
 
 
 def check_cdi(pool: Pool, kind: str, specs: Sequence[cdi.Spec], engine: PodmanInfo) -> Iterator[Finding]:
+    """Checks that each card and slice that can be granted is in a CDI spec that Podman can use."""
     wanted = {
         **{card.uuid: f"card {card.index}" for card in pool.cards if card.healthy and not card.mig},
         **{piece.uuid: f"{piece.profile} on card {card.index}" for card, piece in pool.slices()},
@@ -111,6 +114,7 @@ def check_cdi(pool: Pool, kind: str, specs: Sequence[cdi.Spec], engine: PodmanIn
 
 
 def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[Finding]:
+    """Reports specs that name a missing file, or the same devices as another spec in their folder."""
     for spec in usable:
         files, names = spec.files or {}, [name for name in found if found[name] is spec]
         if gone := sorted({file for name in names for file in files[name] if not os.path.exists(file)}):
@@ -125,6 +129,7 @@ def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[F
 
 
 def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], engine: PodmanInfo) -> Finding:
+    """Returns the most likely reason why no usable spec has these devices."""
     if spec := next((spec for spec in reversed(specs) if spec.kind == kind), None):
         command = cdi.generate_command(spec.path)
         if newest := cdi.surely_too_new(spec, engine.version):
@@ -147,7 +152,10 @@ def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], e
 
 
 def check_selinux(container_label: str | None) -> Finding:
-    """`container_label` is what a container of ours ran as, if one ran."""
+    """Checks that SELinux does not block workspaces or the Hub.
+
+    `container_label` is what a container of ours ran as, if one ran.
+    """
     mode = None
     with suppress(OSError):
         mode = SELINUX_MODE.read_text().strip()

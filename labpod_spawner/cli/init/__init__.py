@@ -1,1 +1,1 @@
-"""`labpod-spawner init`."""
+"""The `labpod-spawner init` command, which writes the files of a new hub."""

@@ -1,4 +1,4 @@
-"""A self-signed certificate, so that no password crosses the network in the clear before there is a real one."""
+"""Makes a self-signed certificate, so that passwords are encrypted on the network before there is a real one."""
 
 from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address
@@ -13,7 +13,7 @@ VALID_DAYS = 825
 
 
 def self_signed(host: str) -> tuple[str, str]:
-    """The certificate and its key, as PEM."""
+    """Returns a new certificate for the host and for loopback, and its key, both as PEM."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(timezone.utc) - timedelta(days=1)
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, host[:64])])
     addresses = [x509.DNSName(host), x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))]

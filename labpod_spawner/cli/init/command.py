@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Writes the hub's settings, units and certificate, and prints the next steps."""
     folder, as_root = options.dir.expanduser().resolve(), os.geteuid() == 0
     home_root = options.home_root and options.home_root.expanduser().resolve()
     for flag, path in (("--dir", folder), ("--home-root", home_root)):
@@ -105,6 +106,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _admin(given: str | None, by_account: bool) -> str:
+    """Returns the first admin's name, or raises CommandError if it cannot be used."""
     name = typed.text(given or "") or os.environ.get("SUDO_USER") or _account(os.geteuid()) or "root"
     if name == "root" and not given:
         if by_account:
@@ -136,12 +138,13 @@ def _host_name() -> str:
 
 
 def _hub_path() -> str:
+    """Returns the PATH for the units: the folders of Python, the proxy and Node, and then the system's."""
     programs = filter(None, [sys.executable, find_program(PROXY), find_program("node")])
     return ":".join(dict.fromkeys([*map(os.path.dirname, programs), *SYSTEM_PATH.split(":")]))
 
 
 def _write_all(folder: Path, files: dict[str, str]) -> None:
-    """All of them or none."""
+    """Writes all of the files, or none of them. It overwrites nothing."""
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise CommandError(
             f"{folder} already has {listed(taken)}, so nothing was written. Choose another --dir."
@@ -161,6 +164,7 @@ def _write_all(folder: Path, files: dict[str, str]) -> None:
 
 
 def _capacity(inventory: Inventory, choices: Choices) -> list[str]:
+    """Returns the lines that say how many Light users fit with the proposed settings."""
     if not inventory.cards:
         return ["No NVIDIA GPU was found, so these settings offer CPU only."]
     # The timeout is text, such as "2h", and has no effect on how many fit.
@@ -172,6 +176,8 @@ def _capacity(inventory: Inventory, choices: Choices) -> list[str]:
 
 
 def _next_steps(choices: Choices, inventory: Inventory, *, as_root: bool) -> Iterator[str]:
+    """Yields the shell commands that the admin runs next."""
+
     def path(name: str) -> str:
         return shlex.quote(str(choices.folder / name))
 

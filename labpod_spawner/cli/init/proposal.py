@@ -1,4 +1,4 @@
-"""Settings that suit a lab on this machine, each with the reason that its admin will read."""
+"""Proposes settings that suit a lab on this machine, each with the reason that its admin will read."""
 
 from typing import Any, NamedTuple
 
@@ -15,12 +15,15 @@ MEDIUM_FRACTION = 0.5
 
 
 class Proposed(NamedTuple):
+    """One setting of `c.LabPod`, with its value and the comment to write above it."""
+
     name: str
     value: Any
     why: str
 
 
 def propose(inventory: Inventory) -> list[Proposed]:
+    """Returns the settings that suit these cards. The first is always `gpu_modes`."""
     pool = Pool(inventory, Policy())
     whole, shareable, slices = pool.whole_cards(), pool.shareable_cards(), pool.slices()
     can = {"none": True, "whole": whole, "shared": shareable, "mig": slices}

@@ -20,7 +20,10 @@ PODMAN_STORAGE = "/var/lib/containers/storage"
 
 @dataclass(frozen=True)
 class Choices:
-    """`passwords` are the users' and the admin's, or None for the machine's own accounts."""
+    """The values that go into the files.
+
+    `passwords` are the users' and the admin's, or None for the machine's own accounts.
+    """
 
     folder: Path
     admin: str
@@ -36,6 +39,7 @@ def _text(value: object) -> str:
 
 
 def labpod_settings(proposed: Sequence[Proposed], image: str) -> str:
+    """Returns the lines of Python that set the proposed settings and the image."""
     lines = [f"# {each.why}\n{setting_line(each.name, each.value)}" for each in proposed]
     return "\n".join(
         [*lines, "# Any image with jupyterhub-singleuser.", f"c.LabPodSpawner.image = {_text(image)}"]
@@ -43,6 +47,7 @@ def labpod_settings(proposed: Sequence[Proposed], image: str) -> str:
 
 
 def hub_config(choices: Choices) -> str:
+    """Returns the text of jupyterhub_config.py."""
     login = "# Everyone with an account on this machine logs in with it."
     if choices.passwords:
         login = f"""\
@@ -74,12 +79,12 @@ c.JupyterHub.allow_named_servers = True
 
 
 def _word(text: object) -> str:
-    """One argument, as systemd reads it."""
+    """Quotes text so that systemd reads it as one argument."""
     return _text(text).replace("%", "%%")
 
 
 def _service(folder: Path, search_path: str, command: str) -> str:
-    """The part that the Hub's unit and the proxy's have in common."""
+    """Returns the part that the Hub's unit and the proxy's have in common."""
     return f"""\
 # It keeps trying, since a disk or the network may come late.
 StartLimitIntervalSec=0
@@ -94,6 +99,7 @@ RestartSec=2"""
 
 
 def hub_unit(choices: Choices, python: str, search_path: str, *, as_root: bool, with_cdi: bool) -> str:
+    """Returns the systemd unit that runs the Hub."""
     systems = ["network-online.target", "remote-fs.target"] * as_root
     wanted = " ".join(["podman.socket", PROXY_UNIT, *systems, *[CDI_UNIT] * with_cdi])
     folders = [choices.folder, Path(python).parent, choices.home_root, as_root and PODMAN_STORAGE]
@@ -116,6 +122,7 @@ WantedBy={"multi-user.target" if as_root else "default.target"}
 
 
 def proxy_unit(folder: Path, python: str, search_path: str) -> str:
+    """Returns the systemd unit that runs the proxy."""
     programs = Path(python).parent
     return f"""\
 # In a unit of its own, the proxy keeps open notebooks connected through a restart of the Hub.
@@ -127,6 +134,7 @@ RequiresMountsFor={_word(folder)} {_word(programs)}
 
 
 def cdi_unit() -> str:
+    """Returns the systemd unit that writes the CDI spec at each boot."""
     return f"""\
 # The spec goes stale when the driver, the cards or the MIG layout change, so it is written at each boot.
 # After a change with no reboot: systemctl restart {CDI_UNIT}

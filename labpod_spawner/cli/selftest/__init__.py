@@ -1,1 +1,5 @@
-"""`labpod-spawner selftest`. The probes are programs of their own, which run under the guard."""
+"""The `labpod-spawner selftest` command.
+
+It may import only the standard library, nvidia-ml-py and our own code. The probes are programs of their own, which run
+under the guard.
+"""

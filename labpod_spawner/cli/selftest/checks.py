@@ -1,4 +1,4 @@
-"""What selftest proves. Each check returns whether it held and what it saw, or raises Skipped."""
+"""The checks that selftest runs. Each returns whether it passed and what it saw, or raises Skipped."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -23,16 +23,19 @@ TORCH_ALLOCATORS = {
 
 
 class Skipped(Exception):
-    pass
+    """Raised by a check that cannot prove anything on this machine. Its text says why."""
 
 
 class Checks:
+    """The checks of the VRAM cap and the compute share on the rig's card."""
+
     def __init__(self, rig: Rig, gpus: GpuReader, free_cards: Sequence[str]) -> None:
         self._rig, self._gpus, self._free_cards = rig, gpus, free_cards
         self._has = cache(self._finds_the_gpu)
         self._idle_mb = self._used_mb()
 
     def all(self) -> Iterator[tuple[str, Callable[[], Verdict]]]:
+        """Yields each check's name and the function that runs it."""
         yield "control: no guard, no cap", self._control
         for family in FAMILIES:
             yield f"cap: {family} memory", partial(self._cap, DRIVER_PROBE, family)
@@ -55,13 +58,17 @@ class Checks:
         return self._rig.cap_mb + 2 * MARGIN_MB
 
     def _control(self) -> Verdict:
+        """Checks that a process with no guard can take more than the cap. Otherwise the other checks prove nothing."""
         with self._rig.shares(100, guarded=False) as shares:
             probe = shares.start(0, DRIVER_PROBE, "fill", "linear", str(self._past_cap_mb))
             held_mb = probe.hear()["held_mb"]
         return held_mb > self._rig.cap_mb, f"got {mb(held_mb)}"
 
     def _cap(self, probe: str, what: str, **environment: str) -> Verdict:
-        """With a neighbour, so that launches are paced as well."""
+        """Checks that a probe gets memory up to the cap, and no more.
+
+        It has a neighbour, so that launches are paced as well.
+        """
         cap_mb = self._rig.cap_mb
         with self._rig.shares(50, 50) as shares:
             arguments = (probe, "fill", what, str(self._past_cap_mb))

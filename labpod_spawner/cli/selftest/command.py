@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Runs every check on one free card. Returns 1 if any failed, and otherwise 0."""
     began, gpus = time.monotonic(), GpuReader()
     card, *others = _free_cards(gpus, options.gpu, _granted_cards(options.state_dir))
     driver = driver_version()
@@ -87,6 +88,7 @@ def _granted_cards(state_dir: Path | None) -> set[str]:
 
 
 def _free_cards(gpus: GpuReader, wanted: str | None, granted: set[str]) -> list[Card]:
+    """Returns the cards that the test can use, or raises CommandError to say why there is none."""
     inventory = gpus.inventory(0)
     if not inventory.cards or inventory.fault:
         raise CommandError(f"{inventory.fault or 'No NVIDIA GPU was found'}. Check that nvidia-smi works.")
@@ -102,6 +104,7 @@ def _free_cards(gpus: GpuReader, wanted: str | None, granted: set[str]) -> list[
 
 
 def _obstacle(card: Card, granted: set[str]) -> str | None:
+    """Returns why the test cannot use this card, or None if it can."""
     processes = card.processes or ()
     unexplained_mb = (card.used_mb or 0) - sum(process.used_mb or 0 for process in processes)
     if not card.healthy:

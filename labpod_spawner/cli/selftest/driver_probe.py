@@ -46,10 +46,12 @@ again:
 
 
 class OutOfMemory(Exception):
-    pass
+    """Raised when the driver or the guard refuses an allocation."""
 
 
 class Gpu:
+    """The first CUDA device, with a current context and one stream."""
+
     def __init__(self) -> None:
         self.cuda = ctypes.CDLL("libcuda.so.1")
         self.call("cuInit", 0)
@@ -57,6 +59,7 @@ class Gpu:
         self.stream = self.make("cuStreamCreate", 1)
 
     def call(self, name: str, *arguments: Any) -> None:
+        """Calls a driver function. Raises OutOfMemory if it is refused memory, and exits on any other error."""
         result = getattr(self.cuda, name)(*arguments)
         if result == OUT_OF_MEMORY:
             raise OutOfMemory
@@ -64,11 +67,13 @@ class Gpu:
             sys.exit(f"{name} failed with CUDA error {result}")
 
     def make(self, name: str, *arguments: Any) -> c_uint64:
+        """Calls a driver function whose first argument receives a handle, and returns the handle."""
         handle = c_uint64()
         self.call(name, byref(handle), *arguments)
         return handle
 
     def graph_of(self, work: Callable[[], object]) -> c_uint64:
+        """Captures what `work` puts on the stream, and returns it as a graph that can be launched."""
         graph = c_uint64()
         self.call("cuStreamBeginCapture_v2", self.stream, 0)
         try:
@@ -78,6 +83,7 @@ class Gpu:
         return self.make("cuGraphInstantiateWithFlags", graph, c_uint64(0))
 
     def launcher(self, rounds: int) -> Callable[[], None]:
+        """Returns a function that launches the SPIN kernel for this many rounds."""
         kernel = self.make("cuModuleGetFunction", self.make("cuModuleLoadData", SPIN), b"spin")
         argument = c_uint64(rounds)
 
@@ -88,11 +94,15 @@ class Gpu:
         return launch
 
     def finish(self) -> None:
+        """Waits until all work on the stream is done."""
         self.call("cuStreamSynchronize", self.stream)
 
 
 def families(gpu: Gpu) -> dict[str, tuple[Callable[[], c_uint64], str]]:
-    """How to take STEP_MB in each way, and the call that gives it back."""
+    """Returns the ways to allocate memory.
+
+    Each has a function that takes STEP_MB, and the name of the call that frees it.
+    """
     size, row = c_size_t(STEP_MB * MB), c_size_t(8192)
     rows = c_size_t(size.value // row.value)
     on_device = struct.pack("iiii", 1, 0, 1, 0).ljust(32, b"\0")
@@ -116,6 +126,10 @@ def families(gpu: Gpu) -> dict[str, tuple[Callable[[], c_uint64], str]]:
 
 
 def fill(gpu: Gpu, family: str, most_mb: int) -> dict[str, Any]:
+    """Allocates until it is refused or has `most_mb`, and returns the figures.
+
+    After a refusal it frees one block and takes it again, to prove that freed memory can be used.
+    """
     take, give_back = families(gpu)[family]
     held: list[c_uint64] = []
     total = c_size_t()
@@ -131,6 +145,7 @@ def fill(gpu: Gpu, family: str, most_mb: int) -> dict[str, Any]:
 
 
 def calibrate(gpu: Gpu) -> float:
+    """Returns how many rounds of the kernel take one millisecond."""
     rounds = 1000
     while True:
         launch, took_ms = gpu.launcher(rounds), []
@@ -145,7 +160,10 @@ def calibrate(gpu: Gpu) -> float:
 
 
 def work(gpu: Gpu, rounds: int, queue: int, every_s: float, graph: bool) -> dict[str, Any]:
-    """Keeps `queue` launches under way, and launches no more often than `every_s`."""
+    """Launches kernels until the end time, and returns how many finished and the slowest one's time.
+
+    It keeps `queue` launches under way, and launches no more often than `every_s`.
+    """
     launch = gpu.launcher(rounds)
     if graph:
         replayed = gpu.graph_of(launch)
@@ -173,6 +191,7 @@ def work(gpu: Gpu, rounds: int, queue: int, every_s: float, graph: bool) -> dict
 
 
 def answer(value: object) -> None:
+    """Prints one line of JSON for the test to read."""
     print(json.dumps(value), flush=True)
 
 

@@ -18,6 +18,7 @@ STEP_MB = 64
 
 
 def has(name: str) -> bool:
+    """Returns whether the framework is installed and finds a GPU."""
     try:
         framework = import_module(name)
         return bool(framework.cuda.is_available() if name == "torch" else framework.devices("gpu"))
@@ -26,6 +27,7 @@ def has(name: str) -> bool:
 
 
 def allocator(name: str) -> Callable[[], object]:
+    """Returns a function that takes STEP_MB of GPU memory through the framework."""
     framework = import_module(name)
     if name == "torch":
         return lambda: framework.ones(STEP_MB * MB, dtype=framework.uint8, device="cuda")
@@ -33,6 +35,7 @@ def allocator(name: str) -> Callable[[], object]:
 
 
 def fill(take: Callable[[], object], held: list[object], most_mb: int) -> dict[str, int]:
+    """Adds blocks to `held` until it is refused or has `most_mb`. After a refusal it frees one and takes it again."""
     try:
         while len(held) * STEP_MB < most_mb:
             held.append(take())
@@ -45,6 +48,7 @@ def fill(take: Callable[[], object], held: list[object], most_mb: int) -> dict[s
 
 
 def graph_is_right(torch: Any) -> bool:
+    """Captures and replays a CUDA graph, and returns whether the result is right."""
     total, graph = torch.zeros(MB, device="cuda"), torch.cuda.CUDAGraph()
     # These launches leave the guard with events to ask about while the capture runs.
     for _ in range(100):
@@ -58,6 +62,7 @@ def graph_is_right(torch: Any) -> bool:
 
 
 def ranks_agree(torch: Any) -> bool:
+    """Adds up a number across two ranks with NCCL, and returns whether the sum is right."""
     rank = int(os.environ["LOCAL_RANK"])
     torch.cuda.set_device(rank)
     torch.distributed.init_process_group("nccl")
@@ -69,6 +74,7 @@ def ranks_agree(torch: Any) -> bool:
 
 
 def main(action: str, *arguments: str) -> None:
+    """Does one action, and prints its result as JSON."""
     held: list[object] = []
     result: object
     if action == "has":

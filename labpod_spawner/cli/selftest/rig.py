@@ -1,4 +1,4 @@
-"""Shares of one card for plain processes: the real guard and pacer, with no Podman and no Hub."""
+"""Runs plain processes in shares of one card, with the real guard and pacer but no Podman and no Hub."""
 
 import json
 import os
@@ -26,7 +26,7 @@ PUNCTUAL_S = 0.002
 
 
 class ProbeFailed(Exception):
-    pass
+    """Raised when a probe ends without an answer."""
 
 
 class Probe:
@@ -46,12 +46,15 @@ class Probe:
         self._deadline.start()
 
     def hurry(self) -> None:
+        """Gives the process real-time priority, if we are allowed to."""
         run_ahead_of_other_work(self._process.pid)
 
     def say(self, value: object) -> None:
+        """Sends one line of JSON to the process."""
         print(json.dumps(value), file=self._process.stdin, flush=True)
 
     def hear(self) -> Any:
+        """Waits for the next line of JSON and returns its value. Raises ProbeFailed if the process ends first."""
         for line in self._process.stdout or ():
             try:
                 return json.loads(line)
@@ -73,7 +76,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Load:
-    """What one workspace does. With `every_ms` it rests between launches."""
+    """The GPU work that one workspace does in a test. With `every_ms` it rests between launches."""
 
     percent: int
     kernel_ms: float = 2
@@ -85,14 +88,17 @@ class Load:
 
 @dataclass(frozen=True)
 class Done:
-    """`part` is of the whole run's time. `slowest_ms` is from a launch to its end."""
+    """The work that one load got done. `part` is of the whole run's time. `slowest_ms` is from a launch to its end."""
 
     part: float
     slowest_ms: float
 
 
 class Shares(ExitStack):
-    """While it is open, its workspaces take turns. Without `guarded` they are the control, and run bare."""
+    """Temporary shares of one card, which take turns until it is closed.
+
+    Without `guarded` they are the control, and run with no guard.
+    """
 
     def __init__(self, card: str, percents: Sequence[int], cap_mb: int, *, guarded: bool = True) -> None:
         super().__init__()
@@ -123,27 +129,35 @@ class Shares(ExitStack):
                 self.late_s += max(0, time.monotonic() - began - wait_s - PUNCTUAL_S)
 
     def start(self, index: int, *arguments: str, timeout_s: float = PROBE_TIMEOUT_S, **more: str) -> Probe:
+        """Starts a probe in the share at `index`. `more` are extra environment variables."""
         return self.enter_context(Probe(arguments, {**self.environments[index], **more}, timeout_s))
 
 
 class Rig:
+    """Makes shares of one card, each with the same cap, and runs loads in them."""
+
     def __init__(self, card: str, cap_mb: int) -> None:
         self.card, self.cap_mb = card, cap_mb
         # The part of the last run for which the pacer was late.
         self.late_part = 0.0
 
     def shares(self, *percents: int, guarded: bool = True) -> Shares:
+        """Returns new shares, one for each percentage. Use them in a `with` block."""
         return Shares(self.card, percents, self.cap_mb, guarded=guarded)
 
     @cached_property
     def rounds_per_ms(self) -> float:
+        """How many rounds of the probe's kernel take one millisecond on this card. It is measured once."""
         with self.shares(100, guarded=False) as shares:
             probe = shares.start(0, DRIVER_PROBE, "calibrate")
             probe.hurry()
             return float(probe.hear())
 
     def run(self, loads: Sequence[Load], length_s: float, *, guarded: bool = True) -> list[Done]:
-        """A load of no processes is an idle neighbour."""
+        """Runs the loads side by side, each in its own share, and returns what each got done.
+
+        A load of no processes is an idle neighbour.
+        """
         commands = [(DRIVER_PROBE, "work", work_argument(load, self.rounds_per_ms)) for load in loads]
         with self.shares(*(load.percent for load in loads), guarded=guarded) as shares:
             groups = [
@@ -159,6 +173,7 @@ class Rig:
 
 
 def work_argument(load: Load, rounds_per_ms: float) -> str:
+    """Returns the JSON argument of `driver_probe.py work` for this load."""
     rounds = round(load.kernel_ms * rounds_per_ms)
     return json.dumps(
         {"rounds": rounds, "queue": load.queue, "every_s": load.every_ms / 1000, "graph": load.graph}
@@ -166,6 +181,7 @@ def work_argument(load: Load, rounds_per_ms: float) -> str:
 
 
 def run_together(loads: Sequence[Load], groups: Sequence[Sequence[Probe]], length_s: float) -> list[Done]:
+    """Starts all probes at the same moment, and returns what each load's group of probes got done."""
     probes = [probe for group in groups for probe in group]
     for probe in probes:
         probe.hear()

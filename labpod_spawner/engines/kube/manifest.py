@@ -33,7 +33,10 @@ class Target:
 
 
 def target_for(grant: Grant, pool: Pool, nodes: Mapping[str, Node]) -> Target | None:
-    """Any card like the granted one, but none that is kept for someone ahead in the queue."""
+    """Returns where the grant's pod may go, or None if it has no GPU.
+
+    That is any card like the granted one, but none that is kept for someone ahead in the queue.
+    """
     if not grant.devices:
         return None
     meant, _ = pool.inventory.by_uuid[grant.devices[0]]
@@ -53,6 +56,7 @@ def target_for(grant: Grant, pool: Pool, nodes: Mapping[str, Node]) -> Target | 
 
 
 def resources(grant: Grant, hami: bool) -> dict[str, str]:
+    """Returns the GPU resource limits that a container needs for this grant."""
     if grant.mode == "none":
         return {}
     if grant.mig_profile:
@@ -69,7 +73,10 @@ def resources(grant: Grant, hami: bool) -> dict[str, str]:
 
 
 def fit_pod(pod: Any, record: GrantRecord, target: Target | None, hub: str) -> None:
-    """`pod` is a V1Pod whose affinity is a plain dict."""
+    """Changes the pod to have the grant's GPUs, annotations and /dev/shm, and to go to the target.
+
+    `pod` is a V1Pod whose affinity is a plain dict.
+    """
     container = pod.spec.containers[0]
     for kind in ("limits", "requests"):
         own = getattr(container.resources, kind) or {}
@@ -91,7 +98,10 @@ def fit_pod(pod: Any, record: GrantRecord, target: Target | None, hub: str) -> N
 
 
 def _set_environment(container: Any, grant: Grant) -> None:
-    """A pod's own NVIDIA_VISIBLE_DEVICES wins over the device plugin's, and without either an image's "all" does."""
+    """Sets the container's GPU variables for the grant's mode.
+
+    A pod's own NVIDIA_VISIBLE_DEVICES wins over the device plugin's, and without either an image's "all" does.
+    """
     container.env = [each for each in container.env if each.name != VISIBLE_DEVICES]
     added = {"none": {VISIBLE_DEVICES: "void"}, "shared": SHARE_ENVIRONMENT}.get(grant.mode, {})
     own = {each.name for each in container.env}
@@ -99,8 +109,10 @@ def _set_environment(container: Any, grant: Grant) -> None:
 
 
 def _aim(pod: Any, target: Target) -> None:
+    """Restricts the pod to the target's nodes and cards."""
     if target.hami:
-        # HAMi's webhook passes over a pod that names another scheduler.
+        # HAMi's webhook passes over a pod that names another scheduler:
+        # https://github.com/Project-HAMi/HAMi/blob/07d38c4c3db8/pkg/scheduler/webhook.go
         pod.spec.scheduler_name = None
         if target.avoid:
             pod.metadata.annotations[names.AVOID_CARDS] = ",".join(target.avoid)

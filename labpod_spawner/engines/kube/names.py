@@ -22,12 +22,15 @@ WEBHOOK = "hami.io/webhook"
 
 
 def slice_resource(profile: str) -> str:
-    """A resource's name cannot hold a plus."""
+    """Returns the Kubernetes resource for a MIG profile. A resource's name cannot hold a plus."""
     return MIG + profile.replace("+", ".")
 
 
 def slice_profile(resource: str) -> str | None:
-    """None for anything but an isolated slice: compute instances and time-sliced copies share their memory."""
+    """Returns the MIG profile that a resource names, or None if it is not an isolated slice.
+
+    Compute instances and time-sliced copies share their memory, so they are not isolated.
+    """
     found = re.fullmatch(rf"{re.escape(MIG)}(\d+g\.\d+gb)([.-].+)?", resource)
     if found is None or resource.endswith(".shared"):
         return None

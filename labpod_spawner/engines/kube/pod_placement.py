@@ -1,6 +1,6 @@
 """Puts every pod on a card, so that the rules in `core/` can see a cluster as they see a machine. No I/O.
 
-A grant's devices are only where we expected it to go. The scheduler decides, so each grant is seated again on
+A grant's devices are only where we expected it to go. The scheduler decides, so each grant is placed again on
 its pod's node. Which card of that node is a guess unless HAMi has said, but how many are left is exact.
 """
 
@@ -29,7 +29,7 @@ class _PlacedNode:
         self.cards, self.bound_pods = cards, bound_pods
         self.taken: dict[str, list[DeviceSlot]] = {}
         self.ours: dict[str, tuple[Pod, Sequence[DeviceSlot]]] = {}
-        self.strangers: dict[str, list[Process]] = {}
+        self.outside: dict[str, list[Process]] = {}
         # What is known goes before what is guessed.
         for pod, meant in sorted(bound_pods, key=lambda it: (not it[0].slots, it[1] is None, it[0].name)):
             slots = _take(self.taken, pod.slots) or [
@@ -42,25 +42,28 @@ class _PlacedNode:
                 continue
             for uuid, memory_mb, cores in slots:
                 name = f"Pod {pod.namespace}/{pod.name}"
-                stranger = Process(0, memory_mb or None, name=name, reserved_percent=cores)
-                self.strangers.setdefault(uuid, []).append(stranger)
+                process = Process(0, memory_mb or None, name=name, reserved_percent=cores)
+                self.outside.setdefault(uuid, []).append(process)
 
     @cached_property
-    def with_strangers(self) -> list[Card]:
-        return [_occupied(card, self.strangers) for card in self.cards]
+    def with_outside_pods(self) -> list[Card]:
+        return [_occupied(card, self.outside) for card in self.cards]
 
     def with_everyone(self, ours: Mapping[str, list[Process]]) -> list[Card]:
         everyone = {
-            uuid: [*self.strangers.get(uuid, ()), *ours.get(uuid, ())] for uuid in {*self.strangers, *ours}
+            uuid: [*self.outside.get(uuid, ()), *ours.get(uuid, ())] for uuid in {*self.outside, *ours}
         }
         return [
             card if ours.keys().isdisjoint(_uuids(card)) else _occupied(bare, everyone)
-            for bare, card in zip(self.cards, self.with_strangers, strict=True)
+            for bare, card in zip(self.cards, self.with_outside_pods, strict=True)
         ]
 
 
 class PodPlacement:
-    """A change is to one node or pod at a time, so it keeps the other nodes as they were last seated."""
+    """Works out which cards each pod is on.
+
+    A change is to one node or pod at a time, so it keeps its last result for the other nodes.
+    """
 
     def __init__(self) -> None:
         self._last: Mapping[str, _PlacedNode] = {}
@@ -68,7 +71,10 @@ class PodPlacement:
     def place_all(
         self, nodes: Mapping[str, Node], pods: Iterable[Pod], live: Sequence[GrantRecord], usage: Usage
     ) -> tuple[Inventory, list[GrantRecord]]:
-        """The cards, with other people's pods as outside processes, and the grants as they are really placed."""
+        """Returns the cards, and the grants as they are really placed.
+
+        Other people's pods appear on the cards as outside processes.
+        """
         grants = {record.id: record.grant for record in live if record.grant.devices}
         cards = {card.uuid: card for node in nodes.values() for card in node.cards}
         cards |= {piece.uuid: card for card in cards.values() for piece in card.slices}
@@ -97,7 +103,7 @@ class PodPlacement:
         occupied: list[Card] = []
         for name in sorted(nodes):
             node = placed[name]
-            occupied += node.with_everyone(processes[name]) if name in processes else node.with_strangers
+            occupied += node.with_everyone(processes[name]) if name in processes else node.with_outside_pods
         memory_mb = sum(node.memory_mb for node in nodes.values()) or None
         records = [replace(each, grant=moved[each.id]) if each.id in moved else each for each in live]
         return Inventory(tuple(occupied), host_memory_mb=memory_mb), records
@@ -128,14 +134,17 @@ class PodPlacement:
 
 
 def _take(taken: dict[str, list[DeviceSlot]], slots: Sequence[DeviceSlot]) -> Sequence[DeviceSlot]:
-    """Each list is replaced, since a `_PlacedNode` may own it."""
+    """Marks the slots as taken, and returns them. Each list is replaced, since a `_PlacedNode` may own it."""
     for slot in slots:
         taken[slot.uuid] = [*taken.get(slot.uuid, ()), slot]
     return slots
 
 
 def _find(cards: Sequence[Card], taken: _Taken, ask: Ask, preferred: Sequence[str]) -> list[DeviceSlot]:
-    """As many as there is room for, the fullest cards first."""
+    """Returns slots for as many of the asked devices as there is room for.
+
+    The preferred cards come first, and then the fullest.
+    """
     if ask.profile:
         slices = (piece for card in cards for piece in card.slices if piece.profile == ask.profile)
         slots = [DeviceSlot(piece.uuid, piece.memory_mb, 100) for piece in slices if piece.uuid not in taken]
@@ -156,6 +165,7 @@ def _slot_on(card: Card, there: Sequence[DeviceSlot], ask: Ask) -> DeviceSlot | 
 
 
 def ask_of(grant: Grant) -> Ask:
+    """Returns what the pod of this grant asks the scheduler for."""
     if grant.mode == "shared":
         return Ask(1, grant.vram_limit_mb, cores=grant.compute_percent or 0)
     return Ask(len(grant.devices), cores=100, profile=grant.mig_profile)
@@ -168,7 +178,10 @@ def _uuids(card: Card) -> list[str]:
 def _expected(
     taken: _Taken, grant: Grant, cards: Mapping[str, Card], nodes: Mapping[str, Node]
 ) -> list[DeviceSlot]:
-    """For a grant whose pod has no node yet. Another's pod may have been put where it was meant to go."""
+    """Returns the slots that a grant will probably get, while its pod has no node yet.
+
+    Another's pod may have been put where it was meant to go.
+    """
     ask, meant = ask_of(grant), cards.get(grant.devices[0])
     if meant is None:
         return []
@@ -181,7 +194,7 @@ def _expected(
 
 
 def is_like(card: Card, other: Card) -> bool:
-    """Whether the same request gives the same grant on both."""
+    """Returns whether the same request gives the same grant on both cards."""
 
     def kind(it: Card) -> object:
         return it.name, it.memory_mb, it.mig, bool(it.max_shares)

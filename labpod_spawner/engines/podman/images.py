@@ -32,6 +32,8 @@ _BUILT_IN = ("NB_USER", "NB_UID", "NB_GID", "JUPYTER_PORT")
 
 @dataclass(frozen=True)
 class Image:
+    """An image's name, and the user, commands and environment that it was built with."""
+
     name: str
     user: str = ""
     entrypoint: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ class Image:
 
     @property
     def runs_as_root(self) -> bool:
+        """Whether the image names root as its user, or names no user."""
         return self.user.partition(":")[0] in ("", "0", "root")
 
     @property

@@ -29,6 +29,8 @@ _ATTRIBUTES = struct.Struct("I8sI12s")
 
 
 class QuotaUse(NamedTuple):
+    """How much a folder holds, and its quota."""
+
     used_mb: int
     limit_mb: int
 
@@ -72,7 +74,7 @@ def set_quota(folder: Path, limit_mb: int | None) -> None:
 
 
 def quota_use(folder: Path) -> QuotaUse | None:
-    """None if the folder has no quota of ours."""
+    """Returns the folder's use and limit, or None if it has no quota of ours."""
     with suppress(OSError), _opened(folder) as top:
         if _project_of(top) == _project_for(folder):
             limit_kb, _, used_bytes, _ = _control(top, _GET_QUOTA, _project_for(folder))
@@ -81,13 +83,19 @@ def quota_use(folder: Path) -> QuotaUse | None:
 
 
 def _project_for(folder: Path) -> int:
-    """Needs no file of numbers, and lies far above those that admins choose."""
+    """Returns the folder's project number, which is a hash of its path.
+
+    So it needs no file of numbers, and it lies far above those that admins choose.
+    """
     return 2**30 + int.from_bytes(hashlib.sha256(bytes(folder)).digest()[:4], "big") % 2**30
 
 
 @contextmanager
 def _opened(path: Path | str, inside: int | None = None) -> Iterator[int]:
-    """A home's owner can make anything inside it a link or a pipe."""
+    """Opens a path and yields its descriptor.
+
+    Below `inside` it follows no link and never blocks, since a home's owner can make anything there a link or a pipe.
+    """
     flags = 0 if inside is None else os.O_NOFOLLOW | os.O_NONBLOCK
     descriptor = os.open(path, os.O_RDONLY | flags, dir_fd=inside)
     try:
@@ -97,6 +105,7 @@ def _opened(path: Path | str, inside: int | None = None) -> Iterator[int]:
 
 
 def _join_all_below(top: int, project: int) -> None:
+    """Puts every file and folder below `top` on the same file system into the project."""
     device = os.fstat(top).st_dev
     with suppress(RecursionError):
         for _, folders, files, parent in os.fwalk(dir_fd=top):

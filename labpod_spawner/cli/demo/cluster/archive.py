@@ -1,4 +1,4 @@
-"""An image of one layer, as the archive that `ctr images import` reads."""
+"""Writes an image of one layer, as the archive that `ctr images import` reads."""
 
 import hashlib
 import io
@@ -10,6 +10,7 @@ from typing import Any
 
 
 def write_image(path: Path, name: str, config: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+    """Writes an image archive to `path`. Its one layer has these files, all of them executable."""
     layer = _tar(files)
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
     documents = {

@@ -1,4 +1,4 @@
-"""etcd, the apiserver and the scheduler, with the example's RBAC. They touch nothing outside their folder."""
+"""Runs etcd, the apiserver and the scheduler, with the example's RBAC. They touch nothing outside their folder."""
 
 import json
 import os
@@ -21,6 +21,8 @@ READY_TIMEOUT_S = 180
 
 
 class ControlPlane:
+    """The processes of the private cluster. Making one starts them, and `cleanup` stops them."""
+
     def __init__(self, folder: Path, port: int, cleanup: ExitStack) -> None:
         self.folder, self.cleanup = folder, cleanup
         self.admin_kubeconfig, self.hub_kubeconfig = folder / "admin.kubeconfig", folder / "hub.kubeconfig"
@@ -31,12 +33,14 @@ class ControlPlane:
             self.supervise(name, command)
 
     def supervise(self, name: str, command: Sequence[str]) -> Supervised:
+        """Starts one more process of the cluster, and returns it."""
         # etcd's log is all the state that there is, and the others would wait a minute for their watchers.
         self.processes.append(Supervised(name, command, self._environment, self.folder, gently=False))
         self.cleanup.callback(self.processes[-1].stop)
         return self.processes[-1]
 
     def has_node_within(self, timeout_s: float, guest: Supervised) -> bool:
+        """Waits for the node to register. Returns False if the time runs out or its virtual machine stops."""
         deadline = time.monotonic() + timeout_s
         while self._kubectl("get", "node", NODE).returncode:
             if time.monotonic() > deadline or not guest.running:
@@ -58,10 +62,11 @@ class ControlPlane:
             )
 
     def apply(self, manifest: object) -> None:
+        """Applies a manifest, and tries again until the apiserver accepts it."""
         self._until_it_works("apply", "--filename=-", text=json.dumps(manifest))
 
     def _pause(self, but: Supervised | None = None) -> None:
-        """Raises if a part of the cluster has stopped."""
+        """Waits for a second. Raises if a part of the cluster has stopped."""
         for process in self.processes:
             if process is not but:
                 process.check()

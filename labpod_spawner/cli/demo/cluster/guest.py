@@ -1,4 +1,7 @@
-"""Chooses the guest that the cluster's node runs in. Each kind has the machine's files as its root, read-only."""
+"""Chooses the virtual machine, or guest, that the cluster's node runs in.
+
+Each kind has the machine's files as its root, read-only.
+"""
 
 import os
 import shutil
@@ -21,7 +24,10 @@ TRIAL_BOOT_S = 60
 
 @cache
 def uses_qemu() -> bool:
-    """User-mode Linux is several times quicker than emulation, but it panics on a processor with AMX."""
+    """Returns whether the guest runs in QEMU, and not in User-mode Linux.
+
+    User-mode Linux is several times quicker than emulation, but it panics on a processor with AMX.
+    """
     return qemu.has_kvm() or not _user_mode_linux_boots()
 
 

@@ -15,7 +15,10 @@ _CLONE_NEWNET = 0x40000000
 
 
 def enter_own_network(ports: Sequence[int]) -> None:
-    """For this thread and all that it starts. Each port outside leads to the same port inside."""
+    """Moves this thread, and all that it starts, into a new network namespace.
+
+    Each of the ports outside leads to the same port inside.
+    """
     listeners = {port: socket.create_server(("127.0.0.1", port)) for port in ports}
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
         raise OSError(f"A network namespace cannot be made: {os.strerror(ctypes.get_errno())}")

@@ -1,4 +1,4 @@
-"""The cluster's node. It is a guest, since a kubelet changes the kernel that it runs on."""
+"""Starts the cluster's node. It is a virtual machine, since a kubelet changes the kernel that it runs on."""
 
 import json
 import shlex
@@ -23,6 +23,7 @@ EMULATED_BOOT_WITHIN_S = 400
 
 
 def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
+    """Boots the node with the workspaces' image, and waits for it to register. It tries up to BOOTS times."""
     folder = plane.folder
     (folder / "cni").mkdir(exist_ok=True)
     for name, text in settings.node_files(cni_dir()).items():
@@ -54,7 +55,7 @@ def start_node(plane: ControlPlane, podman: PrivatePodman, image: str) -> None:
 
 
 def _make_disk(disk: Path) -> None:
-    """The homes are on it, so a second run keeps it."""
+    """Makes the node's disk, unless it exists. The homes are on it, so a second run keeps it."""
     if not disk.exists():
         new = disk.with_suffix(".new")
         with new.open("wb") as file:

@@ -18,16 +18,20 @@ CNI_DIRS = ("/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")
 
 
 def cluster_path() -> str:
-    """scripts/demo installs Kubernetes beside the Python environment's own programs."""
+    """Returns the PATH for the cluster's programs.
+
+    scripts/demo installs Kubernetes beside the Python environment's own programs.
+    """
     return f"{sys.prefix}/kubernetes/bin:{search_path()}:/usr/sbin:/sbin"
 
 
 def cni_dir() -> str:
-    """Empty if there is none."""
+    """Returns the folder of the CNI plugins, or an empty string if there is none."""
     return next((each for each in CNI_DIRS if os.path.exists(f"{each}/bridge")), "")
 
 
 def check_requirements() -> None:
+    """Raises CommandError if something that the cluster needs is missing, or if we are not root."""
     missing = [name for name in PROGRAMS if not shutil.which(name, path=cluster_path())]
     missing += ["the CNI plugins"] * (not cni_dir()) + ["KubeSpawner"] * (not find_spec("kubespawner"))
     if missing:

@@ -13,11 +13,12 @@ NODE, NAMESPACE = "demo-node", "labpod"
 CABLE, HOST_IP, NODE_IP, POD_NETWORK = "node", "10.231.0.1", "10.231.0.2", "10.232.0.0/24"
 HUB_ACCOUNT = f"system:serviceaccount:{NAMESPACE}:hub"
 PAUSE_IMAGE = "localhost/labpod-pause:1"
-# HAMi's default number of tenants on a card.
+# HAMi's default number of shares on a card.
 SLOTS = 10
 
 
 def kubeconfig(port: int, certificate: Path, token: str, host: str = "127.0.0.1") -> str:
+    """Returns the text of a kubeconfig that logs in to the cluster with this token."""
     cluster = {
         "server": f"https://{host}:{port}",
         "certificate-authority": str(certificate),
@@ -38,7 +39,7 @@ def kubeconfig(port: int, certificate: Path, token: str, host: str = "127.0.0.1"
 
 
 def commands(port: int) -> dict[str, list[str]]:
-    """They run in the cluster's folder."""
+    """Returns the command line of each part of the control plane, by name. They run in the cluster's folder."""
     return {
         "etcd": ["etcd", "--data-dir=etcd", "--log-level=warn"],
         "apiserver": [
@@ -72,7 +73,10 @@ def commands(port: int) -> dict[str, list[str]]:
 
 
 def node_files(cni_dir: str) -> dict[str, str]:
-    """The guest has the cluster's folder at /run/node."""
+    """Returns the settings of the kubelet, CNI and containerd, by file name.
+
+    The guest has the cluster's folder at /run/node.
+    """
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -119,7 +123,7 @@ path = "/run/opt"
 
 
 def gpu_node(devices: Sequence[Device]) -> dict[str, Any]:
-    """A patch that declares the cards as HAMi would, and the slices as NVIDIA's device plugin would.
+    """Returns a patch that declares the cards as HAMi would, and the slices as NVIDIA's device plugin would.
 
     HAMi's scheduler counts memory and cores for each card. Here they are the node's, so the plain one counts them.
     """
