@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Replaces this process with the proxy. It does not return."""
     # These import the Hub, which takes seconds that the other commands need not wait for.
     from jupyterhub.proxy import ConfigurableHTTPProxy
 
@@ -24,9 +25,8 @@ def run(options: argparse.Namespace) -> int:
     hub = load(options.config).hub
     hub.init_hub()
     proxy = ConfigurableHTTPProxy(parent=hub, app=hub)
-    if not (
-        token := proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")
-    ):
+    token = proxy.config.ConfigurableHTTPProxy.get("auth_token") or os.getenv("CONFIGPROXY_AUTH_TOKEN")
+    if not token:
         raise CommandError("Set CONFIGPROXY_AUTH_TOKEN to one secret, here and for the Hub.")
     if not (program := find_program(proxy.command[0])):
         raise CommandError(f"{proxy.command[0]} is not on the PATH. Run `npm install -g {PROXY}`.")
@@ -44,6 +44,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _address(prefix: str, url: str) -> list[str]:
+    """Returns the proxy's flags for listening at this URL."""
     parts = urlsplit(url)
     if parts.scheme.endswith("+unix"):
         return [f"{prefix}socket", unquote(parts.netloc)]

@@ -6,17 +6,17 @@ It runs on the image's own Python, 3.8 or newer, so it uses only the standard li
 from __future__ import annotations
 
 import ctypes
+import http.client
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import urllib.error
-import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
+from urllib.parse import urlsplit
 
 MB = 2**20
 # If doctor is killed, its container ends by itself.
@@ -24,6 +24,7 @@ LIFETIME_S = 180
 
 
 def server(command: str) -> dict[str, Any]:
+    """Returns whether the server's command is missing or fails, and otherwise its version if it is JupyterHub's."""
     if shutil.which(command) is None:
         return {"missing": True}
     if os.path.basename(command) != "jupyterhub-singleuser":
@@ -35,15 +36,21 @@ def server(command: str) -> dict[str, Any]:
 
 
 def hub_problem(url: str) -> str | None:
+    """Returns why the Hub's API does not answer at this URL, or None if it does."""
     try:
-        with urllib.request.urlopen(url, timeout=5) as answer:
+        parts = urlsplit(url)
+        connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        with closing(connect(parts.netloc, timeout=5)) as connection:
+            connection.request("GET", parts.path)
+            if (answer := connection.getresponse()).status != 200:
+                return answer.reason
             return None if "version" in json.load(answer) else "something else answers there"
-    except (OSError, ValueError) as error:
-        return str(getattr(error, "reason", error))
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        return str(error)
 
 
 def gpus() -> dict[str, Any]:
-    """The memory of each device that CUDA sees."""
+    """Returns the memory of each device that CUDA sees, or the error if CUDA does not start."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -60,6 +67,7 @@ def gpus() -> dict[str, Any]:
 
 
 def main(port: str, command: str = "") -> None:
+    """Looks around once, and serves the result on the port until LIFETIME_S is over."""
     signal.alarm(LIFETIME_S)
     found: dict[str, Any] = {"gpus": gpus(), "shm_mb": shutil.disk_usage("/dev/shm").total // MB}
     if command:

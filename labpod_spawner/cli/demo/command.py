@@ -9,13 +9,15 @@ import signal
 import socket
 import sys
 import time
-import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from jupyterhub.utils import random_port
+from pydantic import TypeAdapter
 
 from ...gpu.reader import GpuReader
 from ...simulator.hostfile import Device, read_host
@@ -50,14 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image", type=flags.image, metavar="NAME", help="use this image instead of building one"
     )
-    parser.add_argument(
-        "--kubernetes",
-        action="store_true",
-        help="run it on a private cluster of one node",
-    )
+    parser.add_argument("--kubernetes", action="store_true", help="run it on a private cluster of one node")
 
 
 def run(options: argparse.Namespace) -> int:
+    """Starts the engine and the Hub, and keeps them running until Ctrl-C."""
     folder: Path = options.dir.expanduser().resolve()
     if options.config and not options.config.is_file():
         raise CommandError(f"--config {options.config} is not a file.")
@@ -110,7 +109,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _devices_to_simulate(host: Path | None) -> list[Device] | None:
-    """None means real GPUs."""
+    """Returns the devices to simulate, or None to use the machine's real GPUs."""
     if host is None and GpuReader().inventory(0).cards:
         return None
     return read_host(host or LAB)
@@ -125,6 +124,7 @@ def _check_port(port: int) -> None:
 
 
 def _claim_folder(folder: Path, cleanup: ExitStack) -> None:
+    """Locks the folder, so that only one demo runs in it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = cleanup.enter_context((folder / "demo.lock").open("w"))
     try:
@@ -164,11 +164,14 @@ def _simulate(
 
 
 def _logins(folder: Path) -> Logins:
-    """Other people on this machine can reach loopback too, so the passwords are random."""
+    """Returns the folder's passwords and token, which the first run makes.
+
+    Other people on this machine can reach loopback too, so they are random.
+    """
     path = folder / "logins.json"
     if not path.exists():
         _write_private(path, asdict(Logins(*map(secrets.token_hex, (5, 16, 32)))))
-    return Logins(**json.loads(path.read_text()))
+    return TypeAdapter(Logins).validate_json(path.read_text())
 
 
 def _write_private(path: Path, content: dict[str, Any]) -> None:
@@ -181,6 +184,7 @@ def _write_private(path: Path, content: dict[str, Any]) -> None:
 def _serve(
     folder: Path, plan: Plan, engine: list[Supervised], environment: dict[str, str], cleanup: ExitStack
 ) -> None:
+    """Starts the Hub, prints how to log in, and then restarts any process that ends. It does not return."""
     _write_private(folder / hub_config.PLAN_FILE, asdict(plan))
     (folder / hub_config.URL_FILE).unlink(missing_ok=True)
     config = folder / "demo_hub_config.py"
@@ -190,16 +194,8 @@ def _serve(
     cleanup.callback(hub.stop)
 
     url = _wait_until_ready(folder, plan, [*engine, hub])
-    _write_private(
-        folder / "demo.json",
-        {
-            "url": url,
-            "podman_url": plan.podman_url,
-            "kubeconfig": plan.kubeconfig,
-            "image": plan.image,
-            **asdict(plan.logins),
-        },
-    )
+    ready = {"url": url, "podman_url": plan.podman_url, "kubeconfig": plan.kubeconfig, "image": plan.image}
+    _write_private(folder / "demo.json", ready | asdict(plan.logins))
     then = f"run {rootfs.NOTEBOOK.name}, and watch {url}/hub/home"
     if plan.kubeconfig:
         then = f"and see its pod with: kubectl --kubeconfig {plan.kubeconfig} describe pods"
@@ -218,22 +214,24 @@ def _serve(
 
 
 def _wait_until_ready(folder: Path, plan: Plan, processes: list[Supervised]) -> str:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.addheaders = [("Authorization", f"token {plan.logins.admin_token}")]
+    """Waits until our service answers through the proxy, and returns the hub's URL."""
+    headers = {"Authorization": f"token {plan.logins.admin_token}"}
     deadline = time.monotonic() + READY_TIMEOUT_S
     while time.monotonic() < deadline:
         for process in processes:
             process.check()
-        with suppress(OSError, ValueError):
-            url = (folder / hub_config.URL_FILE).read_text()
-            direct.open(f"{url}/services/labpod/api/workspaces", timeout=5).close()
-            return url
+        with suppress(OSError, ValueError, HTTPException):
+            url = urlsplit((folder / hub_config.URL_FILE).read_text())
+            with closing(HTTPConnection(url.netloc, timeout=5)) as connection:
+                connection.request("GET", f"{url.path}/services/labpod/api/workspaces", headers=headers)
+                if connection.getresponse().status == 200:
+                    return url.geturl()
         time.sleep(0.1)
     raise CommandError(f"The hub did not answer within {READY_TIMEOUT_S} s. See {folder / 'hub.log'}")
 
 
 def _stop_orphaned_proxy(folder: Path) -> None:
-    """A Hub that was killed leaves its proxy running."""
+    """Stops the proxy that a killed Hub has left running."""
     with suppress(OSError, ValueError):
         pid = int((folder / "jupyterhub-proxy.pid").read_text())
         if Path(f"/proc/{pid}/cwd").resolve() == folder:

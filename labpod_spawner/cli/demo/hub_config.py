@@ -1,12 +1,12 @@
 """The demo Hub's settings. This runs inside the Hub, at each of its starts."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jupyterhub.roles import get_default_roles
 from jupyterhub.utils import random_port
+from pydantic import TypeAdapter
 from traitlets.config import Config
 
 import labpod_spawner
@@ -24,6 +24,8 @@ _TOKEN_HOLDER = "demo-admin"
 
 @dataclass(frozen=True)
 class Logins:
+    """The demo's passwords, and its admin's API token."""
+
     password: str
     admin_password: str
     admin_token: str
@@ -31,7 +33,10 @@ class Logins:
 
 @dataclass(frozen=True)
 class Plan:
-    """`simulated_kind` is the CDI kind of the simulated GPUs, or None on real ones."""
+    """What the demo command tells its Hub, through PLAN_FILE.
+
+    `simulated_kind` is the CDI kind of the simulated GPUs, or None on real ones.
+    """
 
     port: int
     hub_port: int
@@ -49,8 +54,8 @@ class Plan:
 
 
 def configure(c: Config) -> None:
-    fields = json.loads(Path(PLAN_FILE).read_text())
-    plan = Plan(**{**fields, "logins": Logins(**fields["logins"])})
+    """Fills in the Hub's settings from PLAN_FILE and the extra settings, and writes the hub's URL to URL_FILE."""
+    plan = TypeAdapter(Plan).validate_json(Path(PLAN_FILE).read_text())
     labpod_spawner.use_labpod(c, "kubernetes" if plan.kubeconfig else "podman")
     c.LabPod.gpu_modes = list(MODES)
 

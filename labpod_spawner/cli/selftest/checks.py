@@ -1,4 +1,4 @@
-"""What selftest proves. Each check returns whether it held and what it saw, or raises Skipped."""
+"""The checks that selftest runs. Each returns whether it passed and what it saw, or raises Skipped."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -23,30 +23,29 @@ TORCH_ALLOCATORS = {
 
 
 class Skipped(Exception):
-    pass
+    """Raised by a check that cannot prove anything on this machine. Its text says why."""
 
 
 class Checks:
+    """The checks of the VRAM cap and the compute share on the rig's card."""
+
     def __init__(self, rig: Rig, gpus: GpuReader, free_cards: Sequence[str]) -> None:
         self._rig, self._gpus, self._free_cards = rig, gpus, free_cards
         self._has = cache(self._finds_the_gpu)
         self._idle_mb = self._used_mb()
 
     def all(self) -> Iterator[tuple[str, Callable[[], Verdict]]]:
+        """Yields each check's name and the function that runs it."""
         yield "control: no guard, no cap", self._control
         for family in FAMILIES:
             yield f"cap: {family} memory", partial(self._cap, DRIVER_PROBE, family)
         yield "share: 30/70, long kernels against short", partial(self._share, Load(30, 20), Load(70, 1))
-        yield (
-            "share: 30/70, graphs in 3 processes",
-            partial(self._share, Load(30, processes=3, graph=True), Load(70)),
-        )
+        graphs = Load(30, processes=3, graph=True)
+        yield "share: 30/70, graphs in 3 processes", partial(self._share, graphs, Load(70))
         yield "share: idle neighbour", self._idle_neighbour
         for name, setting in TORCH_ALLOCATORS.items():
-            yield (
-                f"PyTorch cap: {name}",
-                partial(self._framework_cap, "torch", PYTORCH_CUDA_ALLOC_CONF=setting),
-            )
+            check = partial(self._framework_cap, "torch", PYTORCH_CUDA_ALLOC_CONF=setting)
+            yield f"PyTorch cap: {name}", check
         yield "PyTorch: CUDA graphs", self._torch_graph
         yield "PyTorch: NCCL on two cards", self._nccl
         yield "JAX cap", partial(self._framework_cap, "jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
@@ -59,14 +58,17 @@ class Checks:
         return self._rig.cap_mb + 2 * MARGIN_MB
 
     def _control(self) -> Verdict:
+        """Checks that a process with no guard can take more than the cap. Otherwise the other checks prove nothing."""
         with self._rig.shares(100, guarded=False) as shares:
-            held_mb = shares.start(0, DRIVER_PROBE, "fill", "linear", str(self._past_cap_mb)).hear()[
-                "held_mb"
-            ]
+            probe = shares.start(0, DRIVER_PROBE, "fill", "linear", str(self._past_cap_mb))
+            held_mb = probe.hear()["held_mb"]
         return held_mb > self._rig.cap_mb, f"got {mb(held_mb)}"
 
     def _cap(self, probe: str, what: str, **environment: str) -> Verdict:
-        """With a neighbour, so that launches are paced as well."""
+        """Checks that a probe gets memory up to the cap, and no more.
+
+        It has a neighbour, so that launches are paced as well.
+        """
         cap_mb = self._rig.cap_mb
         with self._rig.shares(50, 50) as shares:
             arguments = (probe, "fill", what, str(self._past_cap_mb))
@@ -122,16 +124,8 @@ class Checks:
         self._need("torch")
         if len(self._free_cards) < 2:
             raise Skipped("it needs two free cards")
-        torchrun = (
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            "--nproc-per-node=2",
-            FRAMEWORK_PROBE,
-            "ranks",
-        )
-        with Probe(
-            torchrun, {"CUDA_VISIBLE_DEVICES": ",".join(self._free_cards[:2])}, PROBE_TIMEOUT_S
-        ) as probe:
+        torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
+        environment = {"CUDA_VISIBLE_DEVICES": ",".join(self._free_cards[:2])}
+        with Probe((*torchrun, FRAMEWORK_PROBE, "ranks"), environment, PROBE_TIMEOUT_S) as probe:
             right = bool(probe.hear() and probe.hear())
         return right, f"two ranks got the {'right' if right else 'wrong'} sum"

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from ...core.inventory import Card
@@ -11,7 +13,6 @@ from ...core.policy import names_device
 from ...core.wording import mb, quoted
 from ...gpu.nvml import driver_version
 from ...gpu.reader import GpuReader
-from ...store.table import AllocationTable
 from ..errors import CommandError
 from .checks import Checks, Skipped, Verdict
 from .rig import ProbeFailed, Rig
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Runs every check on one free card. Returns 1 if any failed, and otherwise 0."""
     began, gpus = time.monotonic(), GpuReader()
     card, *others = _free_cards(gpus, options.gpu, _granted_cards(options.state_dir))
     driver = driver_version()
@@ -48,17 +50,12 @@ def run(options: argparse.Namespace) -> int:
         say(f"{status:8}{name}: {detail}")
     statuses = [result["status"] for result in results]
     ok, seconds = "failed" not in statuses, round(time.monotonic() - began, 1)
-    say(
-        ", ".join(f"{statuses.count(each)} {each}" for each in ("passed", "failed", "skipped"))
-        + f" in {seconds} s"
-    )
+    counts = ", ".join(f"{statuses.count(each)} {each}" for each in ("passed", "failed", "skipped"))
+    say(f"{counts} in {seconds} s")
     if options.json:
         gpu = {"uuid": card.uuid, "name": card.name}
-        print(
-            json.dumps(
-                {"ok": ok, "gpu": gpu, "driver": driver, "seconds": seconds, "checks": results}, indent=2
-            )
-        )
+        report = {"ok": ok, "gpu": gpu, "driver": driver, "seconds": seconds, "checks": results}
+        print(json.dumps(report, indent=2))
     return 0 if ok else 1
 
 
@@ -73,15 +70,25 @@ def _outcome(check: Callable[[], Verdict]) -> tuple[str, str]:
 
 
 def _granted_cards(state_dir: Path | None) -> set[str]:
+    """Returns the cards of all live grants. It does not use `store/`, which needs SQLAlchemy."""
     table = (state_dir or Path("labpod-state")) / "allocations.sqlite"
-    if table.exists():
-        return {uuid for record in AllocationTable(table).live() for uuid in record.grant.cards}
-    if state_dir:
-        raise CommandError(f"--state-dir {state_dir} has no allocation table.")
-    return set()
+    if not table.exists():
+        if state_dir:
+            raise CommandError(f"--state-dir {state_dir} has no allocation table.")
+        return set()
+    try:
+        with closing(sqlite3.connect(f"{table.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+            rows = connection.execute("SELECT granted FROM grants WHERE released_at IS NULL").fetchall()
+        return {uuid for (granted,) in rows for uuid in json.loads(granted)["cards"]}
+    except (sqlite3.Error, ValueError, KeyError, TypeError) as error:
+        raise CommandError(
+            f"{table} cannot be read ({error}), so it is not known which cards are granted. "
+            "Run this as the Hub's user. If that fails too, run `labpod-spawner doctor`."
+        ) from None
 
 
 def _free_cards(gpus: GpuReader, wanted: str | None, granted: set[str]) -> list[Card]:
+    """Returns the cards that the test can use, or raises CommandError to say why there is none."""
     inventory = gpus.inventory(0)
     if not inventory.cards or inventory.fault:
         raise CommandError(f"{inventory.fault or 'No NVIDIA GPU was found'}. Check that nvidia-smi works.")
@@ -97,6 +104,7 @@ def _free_cards(gpus: GpuReader, wanted: str | None, granted: set[str]) -> list[
 
 
 def _obstacle(card: Card, granted: set[str]) -> str | None:
+    """Returns why the test cannot use this card, or None if it can."""
     processes = card.processes or ()
     unexplained_mb = (card.used_mb or 0) - sum(process.used_mb or 0 for process in processes)
     if not card.healthy:
