@@ -1,24 +1,24 @@
 """Share one machine's GPUs on JupyterHub. These four names are the whole Python interface."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .engines.choice import use_labpod
     from .engines.kube.spawner import LabPodKubeSpawner as LabPodKubeSpawner
     from .engines.podman.spawner import LabPodSpawner
     from .hub.settings import LabPod
-    from .hub.setup import use_labpod
 
+# LabPodKubeSpawner is left out, so that `import *` works without the extra.
 __all__ = ["LabPod", "LabPodSpawner", "use_labpod"]
+_MODULES = {"LabPod": ".hub.settings", "use_labpod": ".engines.choice"}
+_ENGINES = {"LabPodSpawner": "podman", "LabPodKubeSpawner": "kubernetes"}
 
 
 def __getattr__(name: str) -> Any:
-    """Importing the Hub takes seconds, and the service and the commands do without it."""
-    if name == "LabPodKubeSpawner":  # Not in __all__, so that `import *` works without the extra.
-        if find_spec("kubespawner") is None:
-            raise ImportError("The kubernetes engine needs KubeSpawner. Install labpod-spawner[kubernetes].")
-        return import_module(".engines.kube.spawner", __name__).LabPodKubeSpawner
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".hub.setup", __name__), name)
+    """Imports a name at its first use. Importing the Hub takes seconds, and the service and commands do without it."""
+    if name in _ENGINES:
+        return import_module(".engines.choice", __name__).spawner_class_of(_ENGINES[name])
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,9 +9,11 @@ from ..core.resources import HomeUse
 from ..core.wording import gb, quoted
 from ..engines.podman.disks import measured
 from ..engines.podman.engine import PodmanEngine
+from ..engines.podman.host import PodmanHost
+from ..store.table import AllocationTable
 from . import flags
 from .errors import CommandError
-from .status import printable, published_in
+from .status import printable, settings_in
 
 SUMMARY = "List the homes with their owners and sizes, or give a deleted user's home to a user."
 
@@ -28,33 +30,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..engines.podman.__main__ import machine_of
-
-    published = published_in(options.state_dir)
-    if published.cluster:
+    """Prints the homes, or gives one away."""
+    settings = settings_in(options.state_dir)
+    if settings.cluster:
         raise CommandError("On Kubernetes, homes are volume claims. List them with `kubectl get pvc`.")
-    machine = machine_of(published)
+    engine = PodmanEngine(settings)
+    host = engine.host
+    table = settings.allocator(engine).table
     if options.give:
-        said = _give(machine, *options.give)
+        said = _give(host, table, *options.give)
         print(json.dumps({"ok": True, "message": said}) if options.json else printable(said))
         return 0
-    homes = sorted(
-        (measured(machine, home) for home in machine.table.homes()), key=lambda home: -(home.used_mb or 0)
-    )
+    homes = sorted((measured(host, home) for home in table.homes()), key=lambda home: -(home.used_mb or 0))
     if options.json:
-        print(json.dumps({"homes": [_model(machine, home) for home in homes]}, indent=2))
+        print(json.dumps({"homes": [_model(host, home) for home in homes]}, indent=2))
         return 0
     print(f"{'HOME':24} {'OWNER':24} {'SIZE':>18}  FOLDER")
     for home in homes:
         owner = f"nobody (was {home.user})" if home.is_detached else home.user
         size = "unknown" if home.used_mb is None else gb(home.used_mb)
         size += f" of {gb(home.limit_mb)}" if home.limit_mb else ""
-        print(printable(f"{home.name:24} {owner:24} {size:>18}  {_model(machine, home)['folder'] or ''}"))
+        print(printable(f"{home.name:24} {owner:24} {size:>18}  {_model(host, home)['folder'] or ''}"))
     return 0
 
 
-def _model(machine: PodmanEngine, home: HomeUse) -> dict[str, object]:
-    folder = machine.home_places.folder(home.name, home.user)
+def _model(host: PodmanHost, home: HomeUse) -> dict[str, object]:
+    folder = host.home_places.folder(home.name, home.user)
     return {
         "home": home.name,
         "user": None if home.is_detached else home.user,
@@ -65,8 +66,8 @@ def _model(machine: PodmanEngine, home: HomeUse) -> dict[str, object]:
     }
 
 
-def _give(machine: PodmanEngine, home: str, user: str) -> str:
-    if machine.host_users and not machine.home_root:
+def _give(host: PodmanHost, table: AllocationTable, home: str, user: str) -> str:
+    if host.settings.host_users and not host.settings.home_root:
         raise CommandError(
             "With c.LabPodSpawner.host_users and no home_root, each home is its Unix account's."
         )
@@ -76,10 +77,10 @@ def _give(machine: PodmanEngine, home: str, user: str) -> str:
         raise CommandError(f"HOME and USER must each be {allowed}.") from None
     if not user or "/" in user:
         raise CommandError(f"{quoted(user)} cannot be a Hub user's name.")
-    known = {each.user for each in machine.table.homes()}
+    known = {each.user for each in table.homes()}
     user = user if user in known else user.lower()  # As the Hub does at each login.
     try:
-        left = machine.table.give_home(home, user)
+        left = table.give_home(home, user)
     except Refused as refusal:
         raise CommandError(str(refusal)) from None
     said = f"{user} gets the home {home} at their next start."

@@ -4,11 +4,15 @@ import argparse
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..core.overview import CardView, card_views, in_line
 from ..core.status import WorkspaceStatus
 from ..core.wording import duration, mb
 from ..hub.service_settings import FILE, ServiceSettings
+from ..scheduling.engine import Engine
+from ..scheduling.idleness import Idleness
+from ..scheduling.sampler import Sampler
 from ..service.models import gpu_models, workspace_model
 from ..service.workspaces import WorkspaceService
 from . import flags
@@ -22,31 +26,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def published_in(state_dir: Path) -> ServiceSettings:
+def settings_in(state_dir: Path) -> ServiceSettings:
+    """Returns the settings that the hub's service last ran with."""
     if not (state_dir / FILE).exists():
         raise CommandError(
             f"No hub has run with {state_dir}. Run this in the Hub's folder, or give --state-dir."
         )
-    return ServiceSettings.from_json((state_dir / FILE).read_text())
+    return ServiceSettings.model_validate_json((state_dir / FILE).read_bytes())
 
 
 def printable(line: str) -> str:
-    """A name or a command may hold escape codes."""
+    """Replaces what a terminal would act on. A name or a command may hold escape codes."""
     return "".join(char if char.isprintable() else "?" for char in line)
 
 
+def _engine_for(settings: ServiceSettings) -> Engine[Any]:
+    if settings.cluster:
+        from ..engines.kube.engine import KubeEngine
+
+        return KubeEngine(settings)
+    from ..engines.podman.engine import PodmanEngine
+
+    return PodmanEngine(settings)
+
+
 def run(options: argparse.Namespace) -> int:
-    published = published_in(options.state_dir)
-    if published.cluster:
-        from ..engines.kube.__main__ import cluster_of
-
-        desk = WorkspaceService(cluster_of(published))
-    else:
-        from ..engines.podman.__main__ import machine_of
-
-        desk = WorkspaceService(machine_of(published))
-    pool, workspaces = desk.pool(), desk.workspaces()
-    cards = card_views(pool, workspaces, desk.drained())
+    """Prints the cards and the queue."""
+    settings = settings_in(options.state_dir)
+    allocator = settings.allocator(_engine_for(settings))
+    service = WorkspaceService(allocator, Sampler(allocator), Idleness(allocator.engine))
+    pool = service.pool()
+    workspaces = service.workspaces()
+    cards = card_views(pool, workspaces, service.drained())
     if options.json:
         gpus = [
             {

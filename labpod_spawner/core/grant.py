@@ -19,6 +19,8 @@ THREAD_VARIABLES = (
     "JULIA_CPU_THREADS",
     "PYTHON_CPU_COUNT",
 )
+# Both reserve nearly all the VRAM they can see at start-up, which would fill the usage bar.
+SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 @dataclass(frozen=True)

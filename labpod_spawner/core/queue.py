@@ -23,13 +23,14 @@ from .request import Request
 class Waiter:
     """One ticket's request, with its owner's policy.
 
-    `instead_of` is what its workspace holds meanwhile, and would give up.
+    `instead_of` is what its workspace holds meanwhile, and would give up. `defaults` are its own, if it has any.
     """
 
     user: str
     request: Request
     policy: Policy
     instead_of: UserGrant | None = None
+    defaults: Defaults | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ def plan(
     taken = list(held)
     for waiter in waiters:
         others = [each for each in taken if each is not waiter.instead_of]
-        turn = _turn(waiter, Pool.of(inventory, waiter.policy, others, waiter.user), defaults)
+        turn = _turn(
+            waiter, Pool.of(inventory, waiter.policy, others, waiter.user), waiter.defaults or defaults
+        )
         taken += filter(None, [turn.kept])
         yield turn
 

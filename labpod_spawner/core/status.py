@@ -3,20 +3,16 @@
 Clocks are left out of comparisons, so that two statuses differ only if an open page must be drawn again.
 """
 
-from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 from .errors import SAFE_MODE_OFFER
-from .grant import Defaults, Grant, Limits
+from .grant import Grant, Limits
 from .inventory import Inventory, Process
-from .policy import Policy
-from .pool import Pool
 from .request import Request
 from .resources import HomeUse, ResourceUse
 from .resources import Notice as Notice
-from .usage import DayUse
 from .wording import duration
 
 WorkspaceState = Literal["stopped", "queued", "starting", "running", "stopping"]
@@ -116,7 +112,7 @@ class GpuUse:
 
 @dataclass(frozen=True)
 class WorkspaceStatus(GpuUse):
-    """All that pages and routes show of a workspace. `waiting` marks a saved request that did not fit at its last start."""
+    """All that pages and routes show of a workspace. `waiting` marks a request that did not fit at its last start."""
 
     user: str
     server: str

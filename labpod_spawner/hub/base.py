@@ -1,49 +1,119 @@
-"""What the spawners share beyond the form: their place in the allocation table, and their access to the service."""
+"""The spawner that both engines' spawners extend. It hands JupyterHub's calls to the lifecycle, on other threads."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+import asyncio
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
 from jupyterhub import orm
 from sqlalchemy.orm import object_session
 from traitlets import default
-from traitlets.config import Config
+from traitlets.config import Config, LoggingConfigurable
 
+from ..core.errors import StartFailed, Unavailable
 from ..core.grant import Defaults
 from ..core.offers import Offers
-from ..store.records import Account
-from . import accounts
-from .compat import mend_the_hub
-from .links import ACCESS_SCOPE
+from ..core.request import Request
+from ..scheduling.engine import Start
+from ..store.records import Account, GrantRecord
+from . import accounts, admin_panel, compat
+from .links import ACCESS_SCOPE, workspace_path
 from .options import OptionsMixin
 from .runtime import Runtime
+from .service_settings import ServiceSettings
 from .settings import LabPod
+
+BOOT_TIMEOUT_S = 120
+S = TypeVar("S", bound="BaseSpawner")
+
+
+@cache
+def mend_the_hub() -> None:
+    """Installs our changes to the Hub's own handlers. A second call does nothing."""
+    admin_panel.mend()
+    compat.before_each_stop(lambda spawner, by_owner: setattr(spawner, "_stopped_by_owner", by_owner))
 
 
 class BaseSpawner(OptionsMixin):
-    """An engine also supplies `_make_runtime`, `_published` and `_service_module`."""
+    """Starts, polls and stops a workspace on any engine. An engine's spawner fills in the first group of methods."""
 
-    _service_module: str
+    # The module whose `__main__` runs the service on this engine.
+    _service_module: ClassVar[str]
+    # Advice for settings that another spawner has and this one lacks, by their name.
+    _instead: ClassVar[Mapping[str, str]] = {}
+    _stopped_by_owner = False
 
-    @classmethod
-    def _for_settings(cls, config: Config) -> "BaseSpawner":
-        """One with no user, which checks the settings and can tell them."""
-        return cls(config=config)
+    def _make_runtime(self) -> Runtime:
+        """Opens the engine, once for the whole Hub."""
+        raise NotImplementedError
+
+    def _engine_settings(self) -> dict[str, Any]:
+        """Returns the engine's own fields of `ServiceSettings`."""
+        raise NotImplementedError
+
+    def _spec(self) -> Any:
+        """Returns what the engine needs besides the grant to make this start's container."""
+        raise NotImplementedError
+
+    async def _url_of(self, record: GrantRecord) -> str | None:
+        """Returns the address at which the proxy reaches a running grant's server."""
+        raise NotImplementedError
+
+    def _grace_s(self, *, by_owner: bool, now: bool = False) -> int:
+        """Returns the time from SIGTERM to SIGKILL at a stop."""
+        raise NotImplementedError
+
+    def _reporter(self) -> Callable[[int, str], object]:
+        """Returns what a start calls, from its thread, with its progress."""
+        return lambda percent, message: None
+
+    def _check_settings(self) -> None:
+        """Raises TraitError for a setting with which this engine cannot work."""
 
     def _settings_without_effect(self) -> Iterator[str]:
         """Says which of the admin's settings do nothing on this engine, each with what to do instead."""
         yield from ()
 
-    def _make_runtime(self, settings: LabPod) -> Runtime:
-        raise NotImplementedError
+    # Settings
 
-    def _published(self) -> dict[str, Any]:
-        """The engine's own fields of `ServiceSettings`."""
-        raise NotImplementedError
+    @classmethod
+    def _engine_class(cls) -> "type[BaseSpawner]":
+        """Returns our own class that this one is, or that an admin's subclass extends."""
+        return next(each for each in cls.__mro__ if "_service_module" in vars(each))
+
+    @classmethod
+    def _for_settings(cls: type[S], config: Config) -> S:
+        """Returns a spawner with no user, which can tell the settings. A subclass's constructor may need a user."""
+        spawner = cls.__new__(cls)
+        LoggingConfigurable.__init__(spawner, config=config)
+        spawner._check_settings()
+        return spawner
+
+    def _service_settings(self, **fields: Any) -> ServiceSettings:
+        """Returns the settings of the whole hub, whichever user's spawner this is."""
+        shared, settings = self._for_settings(self.config), LabPod(config=self.config)
+        try:
+            defaults = shared._defaults()
+        except (AttributeError, TypeError):  # A subclass works one of them out from the user.
+            defaults = self._engine_class()._for_settings(self.config)._defaults()
+        return ServiceSettings(
+            policy=settings.policy(),
+            defaults=defaults,
+            state_dir=Path(settings.state_dir),
+            notice_webhook=settings.notice_webhook,
+            **{**shared._engine_settings(), **fields},
+        )
 
     @default("poll_interval")
     def _default_poll_interval(self) -> int:
         return 5
+
+    @default("http_timeout")
+    def _default_http_timeout(self) -> int:
+        return BOOT_TIMEOUT_S
 
     @default("server_token_scopes")
     def _default_server_token_scopes(self) -> Any:
@@ -52,6 +122,8 @@ class BaseSpawner(OptionsMixin):
             *orm.Role.find(object_session(spawner.orm_spawner), "server").scopes,
             ACCESS_SCOPE,
         ]
+
+    # The table
 
     @cached_property
     def _runtime(self) -> Any:
@@ -67,16 +139,92 @@ class BaseSpawner(OptionsMixin):
     async def _offers(self, defaults: Defaults) -> Offers:
         runtime: Runtime = self._runtime
         account, server = self._workspace
-        return await runtime.run(lambda: runtime.allocator.line().offers_for(account, server, defaults))
+        return await runtime.run(lambda: runtime.allocator.current().offers_for(account, server, defaults))
 
     async def _last_message(self) -> str | None:
         runtime: Runtime = self._runtime
-        workspace = await runtime.run(runtime.allocator.table.workspace, *self._workspace)
+        workspace = await runtime.run(runtime.table.workspace, *self._workspace)
         return workspace.message if workspace and not workspace.waiting else None
 
     async def rename(self, old_name: str, new_name: str) -> None:
-        account, _ = self._workspace
-        await self._runtime.run(self._runtime.allocator.table.rename_server, account, old_name, new_name)
+        """Moves a named server's saved request to its new name."""
+        await self._runtime.run(self._runtime.table.rename_server, self._workspace[0], old_name, new_name)
 
     async def delete_forever(self) -> None:
-        await self._runtime.run(self._runtime.allocator.table.rename_server, *self._workspace, None)
+        """Forgets a deleted server's saved request and ticket. The home stays."""
+        await self._runtime.run(self._runtime.table.rename_server, *self._workspace, None)
+
+    # Start, poll and stop
+
+    @cached_property
+    def _abort(self) -> threading.Event:
+        """Ends the start that is under way. A cancel does not, since the Hub also cancels when it shuts down."""
+        return threading.Event()
+
+    async def _start_workspace(self, request: Request) -> str:
+        runtime: Runtime = self._runtime
+        await runtime.renames_recorded()
+        await runtime.prepare(self.hub.bind_url)
+        start = Start(
+            *self._workspace,
+            request,
+            self._defaults(),
+            self._spec(),
+            grace_s=self._grace_s(by_owner=True),
+            report=self._reporter(),
+            abort=self._abort,
+        )
+        try:
+            record = await runtime.run(runtime.lifecycle.start, start)
+        except asyncio.CancelledError:
+            # The Hub's own timeout tells the user nothing, and can end a failed start that is still cleaning up.
+            if start.failure:
+                raise start.failure from None
+            raise
+        if url := await self._url_of(record):
+            return url
+        raise StartFailed("Your server ended just after it started.")
+
+    async def _poll_workspace(self) -> int | None:
+        runtime: Runtime = self._runtime
+        try:
+            if self.pending == "check":  # The Hub has just started, and servers are waiting to reach it.
+                await runtime.prepare(self.hub.bind_url)
+            is_running = runtime.reconciler.is_running
+            return (
+                None
+                if await runtime.run(is_running, *self._workspace, self.poll_interval, self._abort)
+                else 0
+            )
+        except Unavailable as error:
+            # Any other answer would make the Hub forget a server that may be running well.
+            self.log.warning(
+                "Cannot check on %s. %s", workspace_path(self.user.name, self.name), error.detail
+            )
+            return None
+
+    async def get_url(self) -> str:
+        """Returns the server's address. After a start that a restart cut short, the Hub does not have it."""
+        runtime: Runtime = self._runtime
+        with suppress(Unavailable):
+            record = await runtime.run(runtime.table.record_of, *self._workspace)
+            if record and record.location and (url := await self._url_of(record)):
+                return url
+        return str(self.server.url)
+
+    async def stop(self, now: bool = False) -> None:
+        """Stops the workspace and releases its grant. During an outage, the service does that later."""
+        self._abort.set()
+        grace_s = self._grace_s(by_owner=self._stopped_by_owner, now=now)
+        try:
+            await self._runtime.run(self._runtime.lifecycle.stop, *self._workspace, grace_s)
+        except Unavailable as error:
+            name = workspace_path(self.user.name, self.name)
+            self.log.error("%s's grant will be released later. %s", name, error.detail)
+
+    def clear_state(self) -> None:
+        """Forgets the last start. The Hub calls this before each start, and after each stop."""
+        super().clear_state()  # type: ignore[no-untyped-call]
+        self._abort.set()
+        self._abort = threading.Event()
+        self._stopped_by_owner = False

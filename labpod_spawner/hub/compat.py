@@ -1,105 +1,165 @@
-"""Mends three faults of JupyterHub 6.1.1's admin panel, and tells a spawner who asked for its stop.
+"""Every name of JupyterHub's and KubeSpawner's that we use and that is not their public interface.
 
-Each is a wrapper around the Hub's own method, and does no harm on a Hub that no longer has the fault.
+Each has its reason and a link here, and a test in `tests/hub/test_compat.py` that fails when it changes.
+Imports are inside the functions, since the service and the Podman engine must not pay for what they do not use.
 """
 
 import asyncio
-from contextlib import suppress
-from functools import cache, wraps
+import os
+from collections.abc import Callable
 from typing import Any
 
-from jupyterhub.apihandlers.users import UserAPIHandler
-from jupyterhub.handlers.base import BaseHandler
-from jupyterhub.scopes import needs_scope
-from jupyterhub.utils import url_path_join
-from tornado.web import HTTPError
+from traitlets.config import Config
 
-from ..core.wording import listed
-
-_PENDING_EVERY_S = 0.1
+# JupyterHub
 
 
-@cache
-def mend_the_hub() -> None:
-    """Call it before the Hub serves. A second call does nothing."""
-    _mend_editing()
-    _mend_deleting()
-    _note_who_stops()
+def hub_templates() -> str:
+    """Returns the folder of the Hub's own templates, which our pages extend.
+
+    The public `JupyterHub.data_files_path` would have the service import the whole Hub.
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/_data.py
+    """
+    from jupyterhub._data import DATA_FILES_PATH
+
+    return os.path.join(DATA_FILES_PATH, "templates")
 
 
-def _mend_editing() -> None:
-    hubs_own = UserAPIHandler.patch
-    read_body = UserAPIHandler.get_json_body
+def spawn_task(spawner: Any) -> "asyncio.Future[Any] | None":
+    """Returns the Hub's task for a start, which also cleans up after a failure. `pending` cannot be awaited.
 
-    def without_unchanged_name(handler: Any) -> Any:
-        # The panel sends the name with every edit, and `patch` stores None for one that has not changed:
-        # https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
-        body = read_body(handler)  # type: ignore[no-untyped-call]
-        if (
-            handler.request.method == "PATCH"
-            and isinstance(body, dict)
-            and body.get("name") == handler.path_args[0]
-        ):
-            del body["name"]
-        return body
-
-    @needs_scope("admin:users")  # type: ignore[untyped-decorator]
-    async def patch(self: Any, user_name: str) -> None:
-        user, body = self.find_user(user_name), self.get_json_body()
-        if user and isinstance(body, dict) and "name" in body and (active := _active_servers(user)):
-            # A running server knows its owner by the old name, and would let nobody in.
-            names = listed(name or "the default one" for name in active)
-            raise HTTPError(400, "%s", f"Stop {user_name}'s servers before the rename: {names}.")
-        await hubs_own(self, user_name)
-        if user.name != user_name:
-            # `User` works out its URL once, and each spawner copies its route and OAuth client from that:
-            # https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/user.py
-            user.base_url = user.prefix = url_path_join(self.base_url, "user", user.escaped_name) + "/"
-            for name in set(user.spawners) - set(_active_servers(user)):
-                del user.spawners[name]
-
-    UserAPIHandler.get_json_body = without_unchanged_name  # type: ignore[method-assign]
-    UserAPIHandler.patch = patch  # type: ignore[method-assign]
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/handlers/base.py (`spawn_single_user`)
+    """
+    task: asyncio.Future[Any] | None = spawner._spawn_future
+    return task
 
 
-def _mend_deleting() -> None:
-    hubs_own = UserAPIHandler.delete
+def is_being_started(spawner: Any) -> bool:
+    """Tells whether `User.spawn` is running its hooks or `start`. `pending` is set only for a start by a request.
 
-    @needs_scope("delete:users")  # type: ignore[untyped-decorator]
-    async def delete(self: Any, user_name: str) -> None:
-        # `delete` stops only the default server, and then fails on any other that is active:
-        # https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
-        user = self.find_user(user_name)
-        if user and user.name != self.current_user.name:
-            await asyncio.gather(*(_stop(self, user, name) for name in _active_servers(user)))
-        await hubs_own(self, user_name)
-
-    UserAPIHandler.delete = delete  # type: ignore[method-assign]
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/user.py (`spawn`)
+    """
+    return bool(spawner._start_pending)
 
 
-def _active_servers(user: Any) -> list[str]:
-    return [name for name, spawner in user.spawners.items() if spawner.active]
+def is_being_stopped(spawner: Any) -> bool:
+    """Tells whether `User.stop` is running. After a failed start, `pending` may still say "spawn".
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/user.py (`stop`)
+    """
+    return bool(spawner._stop_pending)
 
 
-async def _stop(handler: Any, user: Any, name: str) -> None:
-    """Returns once the server has stopped, whether it was starting, running or stopping."""
-    spawner = user.spawners[name]
-    if spawner.pending == "spawn" and spawner._spawn_future:
-        spawner._spawn_future.cancel()
-    while spawner.pending:  # noqa: ASYNC110 (the Hub has no one future for all that can be pending)
-        await asyncio.sleep(_PENDING_EVERY_S)
-    if spawner.active:
-        with suppress(KeyError):
-            await (await handler.stop_single_user(user, name))
+def has_answered(handler: Any) -> bool:
+    """Tells whether a request has had its answer, as one for a slow start has. Tornado offers no way to ask.
+
+    https://github.com/tornadoweb/tornado/blob/v6.5.0/tornado/web.py (`RequestHandler.finish`)
+    """
+    return bool(handler._finished)
 
 
-def _note_who_stops() -> None:
+def once_configured(hub: Any, complete: Callable[[Config], None]) -> None:
+    """Calls `complete` with the config file's final form, before the Hub applies it. The Hub has no such hook.
+
+    Of several calls, the last counts.
+    https://github.com/ipython/traitlets/blob/v5.14.3/traitlets/config/application.py (`load_config_file`)
+    """
+
+    def complete_then_update(config: Config) -> None:
+        del hub.update_config
+        complete(config)
+        hub.update_config(config)
+
+    hub.update_config = complete_then_update
+
+
+def is_serving(hub: Any) -> bool:
+    """Tells whether the Hub has loaded its users and servers, and listens.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/app.py (`start`)
+    """
+    return hub.http_server is not None
+
+
+def poll_service_every(hub: Any, name: str, every_s: int) -> None:
+    """Makes the Hub notice a dead service sooner. By itself it looks every 30 s, and it has no setting for that.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/services/service.py (`Service.start`)
+    """
+    process = getattr(hub.tornado_settings["services"].get(name), "spawner", None)
+    if process is not None and process.poll_interval != every_s:
+        process.poll_interval = every_s
+        process.start_polling()
+
+
+def add_api_route(pattern: str, handler: type) -> None:
+    """Adds a route to the Hub's API, before the Hub is set up. `extra_handlers` is deprecated, and logs a warning.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/app.py (`init_handlers`)
+    """
+    from jupyterhub.apihandlers import default_handlers
+
+    default_handlers.append((pattern, handler))
+
+
+def before_each_stop(note: Callable[[Any, bool], None]) -> None:
+    """Calls `note` with a spawner and whether its owner asked, which `Spawner.stop` is not told.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/handlers/base.py (`stop_single_user`)
+    """
+    from jupyterhub.handlers.base import BaseHandler
+
     hubs_own = BaseHandler.stop_single_user
 
-    @wraps(hubs_own)
     async def stop_single_user(self: Any, user: Any, server_name: str = "") -> Any:
         if spawner := user.spawners.get(server_name):
-            spawner._stopped_by_owner = self.current_user is user
+            note(spawner, self.current_user is user)
         return await hubs_own(self, user, server_name)  # type: ignore[no-untyped-call]
 
     BaseHandler.stop_single_user = stop_single_user  # type: ignore[method-assign]
+
+
+class KubeSpawnerInternals:
+    """A mixin that goes before KubeSpawner, with all that we use or change of its private methods.
+
+    https://github.com/jupyterhub/kubespawner/blob/7.1.0/kubespawner/spawner.py
+    """
+
+    # False while KubeSpawner may itself delete the pod and make it again, as after a request that timed out.
+    pod_is_made = True
+
+    async def _make_create_pod_request(self, *arguments: Any) -> bool:
+        self.pod_is_made = False
+        self.pod_is_made = bool(await super()._make_create_pod_request(*arguments))  # type: ignore[misc]
+        return self.pod_is_made
+
+    async def _start_reflector(self: Any, *arguments: Any, **options: Any) -> Any:
+        """Returns a reflector that has loaded and still watches, or raises.
+
+        All spawners share them. KubeSpawner would go on using one that has failed or given up, as if there were no
+        pods, and would wait for ever for one whose first caller was cancelled.
+        """
+        its_own = super()._start_reflector  # type: ignore[misc]
+
+        def is_watching(reflector: Any) -> bool:
+            return reflector.watch_task is not None and not reflector.watch_task.done()
+
+        while True:
+            for key, each in list(self.reflectors.items()):
+                if each.first_load_future.done() and not is_watching(each):
+                    del self.reflectors[key]
+            if is_watching(reflector := await asyncio.shield(its_own(*arguments, **options))):
+                return reflector
+
+    async def watched_pod(self: Any) -> Any:
+        """Returns the pod of this spawner's name as KubeSpawner sees it, or None. It begins the watch if need be."""
+        return (await self._start_watching_pods()).pods.get(f"{self.namespace}/{self.pod_name}")
+
+    def url_of_pod(self: Any, pod: Any) -> str:
+        """Returns a running pod's URL, after `get_pod_url`, `pod_connect_ip` and `services_enabled`."""
+        return str(self._get_pod_url(pod))
+
+    def listed_tolerations(self: Any) -> list[dict[str, Any]]:
+        """Returns `tolerations` as the pod gets them, whether the setting is a list or a dict."""
+        found = self._sorted_dict_values(self.tolerations)
+        return [each if isinstance(each, dict) else each.to_dict() for each in found]

@@ -3,10 +3,12 @@
 from jupyterhub.spawner import SpawnException
 from markupsafe import Markup
 
-from ..core.errors import SAFE_MODE_OFFER, Busy, StartFailed
+from ..core.errors import SAFE_MODE_OFFER, Busy, LabPodError
 
 
 class NotStarted(SpawnException):
+    """A start's failure, whose message the Hub shows."""
+
     def __init__(self, message: str, *, reason: str, status_code: int, log_message: str = "") -> None:
         SpawnException.__init__(
             self, message, reason=reason, status_code=status_code, log_message=log_message
@@ -14,10 +16,10 @@ class NotStarted(SpawnException):
         self.jupyterhub_message = message
 
 
-class BrokenHome(NotStarted):
-    """The failure offers a start in safe mode, and `safe_url` makes one."""
+class SafeModeOffered(NotStarted):
+    """A failure that offers a start in safe mode, and `safe_url` makes one."""
 
-    def __init__(self, error: StartFailed, safe_url: str) -> None:
+    def __init__(self, error: LabPodError, safe_url: str) -> None:
         super().__init__(str(error), reason="start_failed", status_code=500, log_message=error.detail)
         before, offer, after = str(error).partition(SAFE_MODE_OFFER)
         self.jupyterhub_html_message = Markup(

@@ -1,7 +1,6 @@
 """The form, the saved request and the errors of a start, for any engine."""
 
 import asyncio
-import logging
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -12,12 +11,13 @@ from jupyterhub.utils import maybe_future
 from sqlalchemy.orm import object_session
 from traitlets import default, observe
 
-from ..core.errors import SAFE_MODE_OFFER, Busy, LabPodError, Refused, StartFailed
+from ..core.errors import BrokenHome, Busy, LabPodError, NoRoom, Refused, StartFailed, Unavailable
 from ..core.grant import Defaults
 from ..core.offers import Offers
 from ..core.request import OPTION_NAMES, SAFE_MODE, Request, option_name, parse_request, split_safe_mode
-from . import own_fields
-from .errors import BrokenHome, NotStarted, Saved
+from . import compat, own_fields
+from .defaults import defaults_of
+from .errors import NotStarted, SafeModeOffered, Saved
 from .form import chosen_options, draw_form, options_from_fields
 from .links import detail_url, safe_start_url
 from .settings import LabPod
@@ -29,11 +29,10 @@ _submitted: ContextVar[tuple["OptionsMixin", dict[str, Any]] | None] = ContextVa
 _from_own_reader: ContextVar[set[str] | None] = ContextVar("from_own_reader", default=None)
 
 CLEAN_UP_WITHIN_S = 60
-_UNHEARD = logging.Logger("unheard", logging.CRITICAL)
 
 
 class OptionsMixin(Spawner):
-    """An engine supplies `_offers`, `_defaults`, `_start_workspace` and `_poll_workspace`."""
+    """Draws the form, reads a start's options, and words its failures for the Hub. `BaseSpawner` does the rest."""
 
     _in_start = False
     _has_safe_mode = False
@@ -51,6 +50,7 @@ class OptionsMixin(Spawner):
         return None
 
     def _defaults(self) -> Defaults:
+        """Returns the image and the limits for a request that chooses none."""
         raise NotImplementedError
 
     async def _start_workspace(self, request: Request) -> str:
@@ -61,14 +61,16 @@ class OptionsMixin(Spawner):
         raise NotImplementedError
 
     async def poll(self) -> int | None:
-        """A request that has waited `slow_spawn_timeout` for a start polls it. If the Hub is still cleaning up after
+        """Returns None while the workspace runs, or while that cannot be known.
+
+        A request that has waited `slow_spawn_timeout` for a start polls it. If the Hub is still cleaning up after
         that start's failure, an answer now would give the request a bare 500 or a 201, and not the reason.
         """
-        status, spawn = await self._poll_workspace(), self._spawn_future
-        is_failing = (
-            spawn and not spawn.done() and not self._in_start and (status is not None or self._stop_pending)
-        )
-        if not is_failing or spawn is asyncio.current_task():
+        status = await self._poll_workspace()
+        spawn = compat.spawn_task(self)
+        has_ended = status is not None or compat.is_being_stopped(self)
+        is_failing = spawn and not spawn.done() and not self._in_start and has_ended
+        if not (spawn and is_failing) or spawn is asyncio.current_task():
             return status
         ended, _ = await asyncio.wait([spawn], timeout=CLEAN_UP_WITHIN_S)
         return await self._poll_workspace() if ended else None
@@ -147,18 +149,15 @@ class OptionsMixin(Spawner):
             offers = await spawner._offers(await spawner._defaults_for_groups())
             # After a refusal, the Hub shows its own message above the form.
             message = None if submitted else await spawner._last_message()
-        except StartFailed as error:
+        except LabPodError as error:
             raise self._failure(error) from None
         saved = spawner.orm_spawner.user_options or {}
         return draw_form(offers, saved, submitted, has_safe_mode=self._has_safe_mode, last_message=message)
 
     async def _defaults_for_groups(self) -> Defaults:
-        """The Hub applies `group_overrides` only at a start, and they must not stick to this spawner."""
-        if not self.group_overrides:
-            return self._defaults()
-        twin = type(self)(config=self.config, user=self.user, orm_spawner=self.orm_spawner, log=_UNHEARD)
-        await twin.apply_group_overrides()
-        return twin._defaults()
+        if self.group_overrides:
+            return await defaults_of(self.user, self.name, self.user_options)
+        return self._defaults()
 
     # The start
 
@@ -171,7 +170,7 @@ class OptionsMixin(Spawner):
     async def apply_group_overrides(self) -> None:
         """The Hub calls this just before its hooks. A start by a link or from the queue keeps their saved options."""
         await super().apply_group_overrides()  # type: ignore[no-untyped-call]
-        if not self._start_pending:
+        if not compat.is_being_started(self):
             return
         # The Hub has saved them whole, and a hook may fail before `start()` saves them again.
         if _as_saved(self.user_options) != self.user_options:
@@ -194,21 +193,21 @@ class OptionsMixin(Spawner):
         return parse_request(ours, [*[SAFE_MODE] * self._has_safe_mode, *sorted(own_names)]), own
 
     async def start(self) -> str:
-        """Every way to start ends here, so this is where a request is checked."""
+        """Checks the request, and starts the workspace. Every way to start ends here."""
         self._in_start = True
         try:
             request, own = await self._read_options()
             self._save_options({**request.to_options(), **own})
             return await self._start_workspace(request)
+        except (StartFailed, NoRoom, Unavailable) as error:
+            raise self._failure(error) from None
         except Refused as refusal:
             self._save_options(self._options_before)
             raise NotStarted(str(refusal), reason="request_refused", status_code=400) from None
         except Busy as busy:
             url = detail_url(self._base_url, self.user.name, self.name)
-            still_waiting = isinstance(self.handler, SpawnHandler) and not self.handler._finished
+            still_waiting = isinstance(self.handler, SpawnHandler) and not compat.has_answered(self.handler)
             raise Saved(busy, url, redirect=still_waiting) from None
-        except LabPodError as error:
-            raise self._failure(error) from None
         finally:
             self._in_start = False
 
@@ -227,10 +226,9 @@ class OptionsMixin(Spawner):
             session.commit()
 
     def _failure(self, error: LabPodError) -> NotStarted:
-        if isinstance(error, StartFailed) and SAFE_MODE_OFFER in str(error):
-            return BrokenHome(error, safe_start_url(self._base_url, self.user.name, self.name))
-        detail = error.detail if isinstance(error, StartFailed) else ""
-        return NotStarted(str(error), reason="start_failed", status_code=500, log_message=detail)
+        if isinstance(error, BrokenHome):
+            return SafeModeOffered(error, safe_start_url(self._base_url, self.user.name, self.name))
+        return NotStarted(str(error), reason="start_failed", status_code=500, log_message=error.detail)
 
 
 def _as_saved(options: Mapping[str, Any] | None) -> dict[str, Any]:

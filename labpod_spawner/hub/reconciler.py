@@ -1,9 +1,9 @@
-"""The upkeep that only the Hub can do, since only it knows which servers it has."""
+"""The upkeep that only the Hub can do, since only it knows its servers, its groups and its spawners' settings."""
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,39 +11,48 @@ from typing import Any
 from jupyterhub import orm
 from tornado.ioloop import PeriodicCallback
 
-from ..core.errors import StartFailed
-from ..store.records import Account, GrantRecord
+from ..core.errors import Unavailable
+from ..store.records import Account, GrantRecord, Ticket
+from . import compat
 from .accounts import account_of
+from .defaults import defaults_of
 from .links import SERVICE_NAME
 from .runtime import Runtime
 
-KEEP_EVERY_S = 2
+LOOK_EVERY_S = 2
 SERVICE_POLL_S = 1
+# A function's answer may change with nothing that we can see.
+DEFAULTS_LAST_S = 60
 
 log = logging.getLogger(__name__)
 
 
 class HubReconciler:
+    """Tells the table of changes in the Hub, and releases the grants that the Hub has no server for."""
+
     def __init__(self, hub: Any, runtime: Callable[[], Runtime]) -> None:
-        self._hub, self._runtime = hub, cache(runtime)
+        self._hub = hub
+        self._runtime = cache(runtime)
         self._releasing: dict[str, asyncio.Task[None]] = {}
+        self._asked_at: dict[object, float] = {}
 
     def start(self) -> None:
-        PeriodicCallback(self._keep, KEEP_EVERY_S * 1000).start()
+        """Begins to look, on the Hub's event loop."""
+        PeriodicCallback(self._look, LOOK_EVERY_S * 1000).start()
 
-    async def _keep(self) -> None:
-        if self._hub.http_server is None:  # It is still starting.
+    async def _look(self) -> None:
+        if not compat.is_serving(self._hub):
             return
-        self._watch_the_service()
+        compat.poll_service_every(self._hub, SERVICE_NAME, SERVICE_POLL_S)
         runtime = self._runtime()
         try:
             await runtime.prepare(self._hub.hub.bind_url)
             await runtime.renames_recorded()
-            live, tickets = await runtime.run(runtime.allocator.table.snapshot)
-            await self._follow_groups(
-                {each.workspace.account for each in live} | {each.workspace.account for each in tickets}
-            )
-        except StartFailed:
+            live, tickets = await runtime.run(runtime.table.snapshot)
+            everyones: list[GrantRecord | Ticket] = [*live, *tickets]
+            await self._follow_groups({each.workspace.account for each in everyones})
+            await self._follow_defaults(tickets)
+        except Unavailable:
             return  # The service logs why.
         # The Hub has a server from before its grant until after it. So this must be read second.
         known = self._servers() if live else set()
@@ -51,21 +60,37 @@ class HubReconciler:
             forgotten = (record.workspace.account.key, record.workspace.server) not in known
             if forgotten and record.id not in self._releasing:
                 self._releasing[record.id] = asyncio.create_task(self._release(record))
-        with suppress(StartFailed):
-            await runtime.remove_strays()
 
     async def _follow_groups(self, accounts: set[Account]) -> None:
-        """The service reads each waiter's and holder's groups from the table."""
+        """Stores each waiter's and holder's groups, which the service reads from the table."""
         if not accounts:
             return
+        runtime = self._runtime()
         groups: dict[str, list[str]] = {}
         for user, group in self._hub.db.query(orm.User.name, orm.Group.name).join(orm.User.groups):
             groups.setdefault(user, []).append(group)
         for account in accounts:
             if (now := tuple(sorted(groups.get(account.name, ())))) != account.groups:
-                await self._runtime().run(
-                    self._runtime().allocator.table.set_groups, replace(account, groups=now)
-                )
+                await runtime.run(runtime.table.set_groups, replace(account, groups=now))
+
+    async def _follow_defaults(self, tickets: Sequence[Ticket]) -> None:
+        """Stores what each waiter's start would get, after a restart, a change of groups, or a while."""
+        runtime, now = self._runtime(), time.monotonic()
+        self._asked_at = {key: when for key, when in self._asked_at.items() if now - when < DEFAULTS_LAST_S}
+        for ticket in tickets:
+            account, server = ticket.workspace.account, ticket.workspace.server or ""
+            key = account, server, ticket.joined_at
+            if key in self._asked_at or (user := self._hub.users.get(account.name)) is None:
+                continue
+            self._asked_at[key] = now
+            try:
+                defaults = runtime.allocator.unless_usual(await defaults_of(user, server, ticket.options))
+            except Exception as error:  # The admin's own code. The start will fail, and say so.
+                log.warning("Cannot work out %r's limits: %s", account.name, getattr(error, "detail", error))
+                continue
+            if defaults != ticket.defaults:
+                await runtime.run(lambda: runtime.table.tickets.change(ticket, defaults=defaults))  # noqa: B023
+            await asyncio.sleep(0)
 
     def _servers(self) -> set[tuple[str, str | None]]:
         rows = (
@@ -78,15 +103,8 @@ class HubReconciler:
     async def _release(self, record: GrantRecord) -> None:
         runtime = self._runtime()
         try:
-            await runtime.release_forgotten(record)
-        except StartFailed as error:
+            await runtime.run(runtime.lifecycle.release_forgotten, record)
+        except Unavailable as error:
             log.warning("%r's grant will be released later. %s", record.workspace.account.name, error.detail)
         finally:
             del self._releasing[record.id]
-
-    def _watch_the_service(self) -> None:
-        """The Hub starts a dead service again, but by itself looks only every 30 s, and has no setting for that."""
-        process = getattr(self._hub.tornado_settings["services"].get(SERVICE_NAME), "spawner", None)
-        if process is not None and process.poll_interval != SERVICE_POLL_S:
-            process.poll_interval = SERVICE_POLL_S
-            process.start_polling()

@@ -5,13 +5,15 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ClassVar, TypeVar
 
-from ..core.errors import StartFailed
+from ..core.errors import Unavailable
 from ..scheduling.allocator import Allocator
+from ..scheduling.lifecycle import Lifecycle
+from ..scheduling.reconciler import Reconciler
 from ..store.database import BUSY_TIMEOUT_S, TableError
-from ..store.records import Account, GrantRecord
+from ..store.records import Account
 from .settings import LabPod
 
 RETRY_AFTER_S = 2
@@ -21,40 +23,58 @@ log = logging.getLogger(__name__)
 
 
 class Runtime:
+    """The Hub's way to the table and the engine."""
+
     _by_state_dir: ClassVar[dict[str, "Runtime"]] = {}
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
-        # A start holds its thread until the server answers, so no form or poll may queue behind one.
-        self._threads = ThreadPoolExecutor(512, "labpod")
+        self.table = allocator.table
+        self.lifecycle = Lifecycle(allocator)
+        self.reconciler = Reconciler(allocator)
         self._in_order = ThreadPoolExecutor(1, "labpod-accounts")
 
     @classmethod
     def of(cls, spawner: Any) -> "Runtime":
-        settings = LabPod(config=spawner.config)
-        if settings.state_dir not in cls._by_state_dir:
-            cls._by_state_dir[settings.state_dir] = spawner._make_runtime(settings)
-        return cls._by_state_dir[settings.state_dir]
+        """Returns the one runtime of the spawner's hub."""
+        state_dir = LabPod(config=spawner.config).state_dir
+        if state_dir not in cls._by_state_dir:
+            cls._by_state_dir[state_dir] = spawner._make_runtime()
+        return cls._by_state_dir[state_dir]
 
     async def run(self, blocking: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.wrap_future(self._threads.submit(blocking, *arguments))
+        """Runs a blocking call on a thread of its own, so that no form or poll queues behind a start.
+
+        The Hub's exit does not wait for it. The next Hub finishes or ends a start that was under way.
+        """
+        result: Future[T] = Future()
+        result.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                result.set_result(blocking(*arguments))
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=work, name=f"labpod-{blocking.__name__}", daemon=True).start()
+        return await asyncio.wrap_future(result)
 
     def rename_user(self, account: Account, new_name: str | None) -> None:
+        """Records a rename, or with None a deletion. It returns at once."""
+
         def rename() -> None:
             # Giving up could hand a deleted user's home to the next user of that name.
             while threading.main_thread().is_alive():
                 try:
-                    return self.allocator.table.rename_user(account, new_name)
-                except StartFailed as error:
-                    log.error(
-                        "Cannot record yet that %r was renamed or deleted. %s", account.name, error.detail
-                    )
+                    return self.table.rename_user(account, new_name)
+                except Unavailable as error:
+                    log.error("Cannot record %r's rename or deletion yet. %s", account.name, error.detail)
                     time.sleep(RETRY_AFTER_S)
 
         self._in_order.submit(rename)
 
     async def renames_recorded(self) -> None:
-        """Until then, a new user could be mistaken for the last one of that name."""
+        """Waits for the renames so far. Until then, a new user could be mistaken for the last one of that name."""
         try:
             await asyncio.wait_for(asyncio.wrap_future(self._in_order.submit(lambda: None)), BUSY_TIMEOUT_S)
         except asyncio.TimeoutError:
@@ -62,10 +82,3 @@ class Runtime:
 
     async def prepare(self, hub_bind_url: str) -> None:
         """Makes whatever running workspaces need of the Hub's process."""
-
-    async def remove_strays(self) -> None:
-        """Whatever runs with no grant, unless the service sees to that."""
-
-    async def release_forgotten(self, record: GrantRecord) -> None:
-        """The Hub has no server for this grant."""
-        raise NotImplementedError

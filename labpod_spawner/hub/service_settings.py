@@ -1,56 +1,62 @@
-"""The settings as the Hub hands them to its service: validated once, then plain JSON."""
+"""The settings from which the Hub, its service and the commands each open the same engine and table."""
 
-import json
-from dataclasses import asdict, dataclass, field
+import os
+from pathlib import Path
 from typing import Any
 
-from ..core.frozen import from_json
+from pydantic import BaseModel
+
 from ..core.grant import Defaults
 from ..core.policy import Policy
+from ..scheduling.allocator import Allocator
+from ..scheduling.engine import Engine
 
 VARIABLE = "LABPOD_SETTINGS"
 # In the state folder, for the commands.
 FILE = "settings.json"
+# Below a user in the Hub's API. The service asks there for the limits that a start would get.
+DEFAULTS_PATH = "/labpod-defaults"
 
 
-@dataclass(frozen=True)
-class ClusterSettings:
-    """`connection` is the arguments of KubeSpawner's `load_config`."""
+class ClusterSettings(BaseModel, frozen=True):
+    """What the Kubernetes engine needs of KubeSpawner's settings. `connection` is the arguments of `load_config`."""
 
     namespace: str
     node_selector: dict[str, str]
     connection: dict[str, Any]
-    tolerations: list[dict[str, Any]] = field(default_factory=list)
+    tolerations: list[dict[str, Any]] = []
+    delete_stopped_pods: bool = True
+    start_timeout_s: float = 900
+    scheduling_timeout_s: float = 30
 
 
-@dataclass(frozen=True)
-class ServiceSettings:
-    """On Kubernetes it has a `cluster`, and no `podman_url`."""
+class ServiceSettings(BaseModel, frozen=True):
+    """The checked settings, as plain values. On Kubernetes it has a `cluster`, and no `podman_url`."""
 
     policy: Policy
     defaults: Defaults
-    state_dir: str
+    state_dir: Path
     podman_url: str = ""
     cluster: ClusterSettings | None = None
     prometheus_url: str | None = None
-    home_root: str | None = None
+    home_root: Path | None = None
     host_users: bool = False
     notice_webhook: str | None = None
     template_paths: tuple[str, ...] = ()
-    template_vars: dict[str, Any] = field(default_factory=dict)
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
+    template_vars: dict[str, Any] = {}
 
     @classmethod
-    def from_json(cls, text: str) -> "ServiceSettings":
-        values = json.loads(text)
-        return from_json(
-            cls,
-            {
-                **values,
-                "policy": from_json(Policy, values["policy"]),
-                "defaults": Defaults(**values["defaults"]),
-                "cluster": values.get("cluster") and ClusterSettings(**values["cluster"]),
-            },
-        )
+    def from_environment(cls) -> "ServiceSettings":
+        """Returns what the Hub handed to the service's process."""
+        return cls.model_validate_json(os.environ[VARIABLE])
+
+    def save_for_commands(self) -> None:
+        """Writes the file that `status` and `homes` read. It leaves out the addresses, which may hold a secret."""
+        self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        new = self.state_dir / f"{FILE}.new"
+        new.write_text(self.model_dump_json(exclude={"notice_webhook", "prometheus_url"}), encoding="utf-8")
+        new.replace(self.state_dir / FILE)
+
+    def allocator(self, engine: Engine[Any]) -> Allocator:
+        """Joins an engine with this hub's table and policy."""
+        return Allocator(self.state_dir, engine, self.policy, self.defaults)

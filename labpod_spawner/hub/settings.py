@@ -5,15 +5,17 @@ from dataclasses import fields
 from ipaddress import ip_address
 from typing import Any
 
+from pydantic import TypeAdapter
 from traitlets import TraitError
 from traitlets.config import Configurable
 
 from ..core import typed
-from ..core.frozen import from_json
 from ..core.policy import GROUP_LIMITS, Policy
 from ..core.request import MIN_CPUS, MIN_MEMORY_GB, MIN_SHARE_MB, MODES
 from ..core.wording import listed, quoted, suggestion
 from .traits import Setting, host_path, image_name, list_of, matching, optional
+
+_POLICY = TypeAdapter(Policy)
 
 
 def _count(value: Any) -> int:
@@ -68,6 +70,8 @@ def _group_policies(value: Any) -> dict[str, dict[str, Any]]:
 
 
 class LabPod(Configurable):
+    """The settings that hold on any engine: the policy, the queue, reclaim and the service."""
+
     gpu_modes = Setting(
         list_of(lambda value: typed.one_of(value, MODES), may_be_empty=False),
         list(Policy.gpu_modes),
@@ -189,4 +193,5 @@ class LabPod(Configurable):
     service_port = Setting(_port, 0, help="The service's port. With 0 it takes any free one.")
 
     def policy(self) -> Policy:
-        return from_json(Policy, {field.name: getattr(self, field.name) for field in fields(Policy)})
+        """Returns the settings that the rules in `core/` follow."""
+        return _POLICY.validate_python({field.name: getattr(self, field.name) for field in fields(Policy)})

@@ -1,11 +1,12 @@
-"""`use_labpod(c)`. It adds to what the admin configured, and replaces none of it."""
+"""Sets a Hub up for one of our spawners. It adds to what the admin configured, and replaces none of it."""
 
 import json
 import logging
 import os
 import sys
-from importlib import import_module
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
 from jupyterhub.app import JupyterHub
 from jupyterhub.utils import random_port
@@ -13,21 +14,16 @@ from traitlets import TraitError
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
-from ..core import typed
-from ..core.wording import quoted
-from ..engines.podman.spawner import LabPodSpawner
-from . import accounts
-from . import service_settings as published
-from .base import BaseSpawner
-from .compat import mend_the_hub
+from . import accounts, compat
+from .base import BaseSpawner, S, mend_the_hub
+from .defaults import DefaultsHandler
 from .links import ACCESS_SCOPE, SERVICE_NAME
 from .reconciler import HubReconciler
 from .runtime import Runtime
+from .service_settings import DEFAULTS_PATH, VARIABLE
 from .settings import LabPod
 from .templates import TEMPLATES
 from .traits import check_names
-
-S = TypeVar("S", bound=BaseSpawner)
 
 # To start a waiter, stop an idle workspace, and tell the Hub which are busy.
 SERVICE_ROLE = {
@@ -50,60 +46,63 @@ INHERITED = (
 log = logging.getLogger(__name__)
 
 
-def use_labpod(c: Config, engine: str = "podman") -> None:
-    """Set up the spawner, the service, roles and templates. Settings may come before or after this call.
-
-    `engine` is "podman" or "kubernetes".
-    """
-    c.JupyterHub.spawner_class = spawner_class = _spawner_class(engine)
+def set_up(c: Config, engine_class: type[BaseSpawner]) -> None:
+    """Makes the Hub use this spawner, or the admin's subclass of it, with the service, roles and templates."""
+    given = c.JupyterHub.get("spawner_class")
+    subclass = as_subclass(given, engine_class)
+    c.JupyterHub.spawner_class = subclass or engine_class
+    # Zero to JupyterHub always names KubeSpawner.
+    if given and not (subclass or "KubeSpawner" in str(given)):
+        log.warning("c.JupyterHub.spawner_class is replaced: %s is no %s.", given, engine_class.__name__)
     if not JupyterHub.initialized():
-        _complete(c, spawner_class)
+        _complete(c, engine_class)
         return
-
-    # The config file is still being run. The Hub passes its final form to update_config.
+    # The config file is still being run.
     hub = JupyterHub.instance()
-    update_config = hub.update_config
 
-    def complete_then_update(config: Config) -> None:
-        del hub.update_config
-        _join_log(hub.log)
-        spawner = _complete(config, spawner_class)
-        update_config(config)
+    def complete(config: Config) -> None:
+        logging.getLogger("labpod_spawner").parent = hub.log
+        spawner = _complete(config, engine_class)
         HubReconciler(hub, lambda: Runtime.of(spawner)).start()
 
-    if "update_config" not in vars(hub):
-        hub.update_config = complete_then_update  # type: ignore[method-assign]
+    compat.once_configured(hub, complete)
 
 
-def _spawner_class(engine: str) -> type[BaseSpawner]:
-    try:
-        if typed.one_of(engine, ("podman", "kubernetes")) == "podman":
-            return LabPodSpawner
-    except ValueError as allowed:
-        raise TraitError(f"use_labpod's engine cannot be {quoted(engine)}. It must be {allowed}.") from None
-    found: type[BaseSpawner] = import_module("labpod_spawner").LabPodKubeSpawner
-    return found
+def as_subclass(given: object, base: type[S]) -> type[S] | None:
+    """Returns the class that a value of `c.JupyterHub.spawner_class` names, if it extends `base`."""
+    with suppress(TraitError):
+        found = JupyterHub.spawner_class.validate(None, given)
+        return found if issubclass(found, base) else None
+    return None
 
 
 def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
-    """Raises TraitError for a wrong setting, which stops the Hub before it has written anything."""
-    check_names(config, LabPod, spawner_class)
-    for other in {"LabPodSpawner", "LabPodKubeSpawner"} - {spawner_class.__name__}:
+    """Returns the settings, and a spawner with no user. A wrong one raises TraitError, before anything is written."""
+    ours = spawner_class._engine_class().__name__
+    known = {
+        "LabPod": LabPod.class_trait_names(config=True),
+        ours: spawner_class.class_trait_names(config=True),
+    }
+    check_names(config, known, spawner_class._instead)
+    for other in {"LabPodSpawner", "LabPodKubeSpawner"} - {ours}:
         if config.get(other):
-            log.warning("c.%s does nothing with this engine. Use c.%s.", other, spawner_class.__name__)
+            log.warning("c.%s does nothing with this engine. Use c.%s.", other, ours)
     if config.JupyterHub.get("internal_ssl") is True:
         raise TraitError(
             "c.JupyterHub.internal_ssl must be False: labpod-spawner's service and its way to the workspaces "
             "use plain HTTP. For HTTPS to browsers, set c.JupyterHub.ssl_cert and ssl_key."
         )
-    return LabPod(config=config), cast(S, spawner_class._for_settings(config))
+    return LabPod(config=config), spawner_class._for_settings(config)
 
 
-def _complete(config: Config, spawner_class: type[BaseSpawner]) -> BaseSpawner:
-    settings, spawner = checked(config, spawner_class)
+def _complete(config: Config, engine_class: type[BaseSpawner]) -> BaseSpawner:
+    settings, spawner = checked(
+        config, as_subclass(config.JupyterHub.spawner_class, BaseSpawner) or engine_class
+    )
     for remark in spawner._settings_without_effect():
         log.warning("%s", remark)
     mend_the_hub()
+    _add_route()
     hub = config.JupyterHub
     if not isinstance(hub.get("cleanup_servers"), bool):
         hub.cleanup_servers = False
@@ -117,6 +116,11 @@ def _complete(config: Config, spawner_class: type[BaseSpawner]) -> BaseSpawner:
     return spawner
 
 
+@cache
+def _add_route() -> None:
+    compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
+
+
 def _value(section: Config, name: str, empty: Any) -> Any:
     """`c.JupyterHub.services.append(...)` leaves a promise of a list, not a list."""
     value = section.get(name, empty)
@@ -124,12 +128,7 @@ def _value(section: Config, name: str, empty: Any) -> Any:
 
 
 def _service(settings: LabPod, spawner: BaseSpawner, hub: Config) -> dict[str, Any]:
-    shared = published.ServiceSettings(
-        policy=settings.policy(),
-        defaults=spawner._defaults(),
-        notice_webhook=settings.notice_webhook,
-        state_dir=settings.state_dir,
-        **spawner._published(),
+    shared = spawner._service_settings(
         template_paths=tuple(os.path.abspath(path) for path in hub.template_paths),
         template_vars={
             name: value for name, value in _value(hub, "template_vars", {}).items() if _is_plain(value)
@@ -141,7 +140,7 @@ def _service(settings: LabPod, spawner: BaseSpawner, hub: Config) -> dict[str, A
         "name": SERVICE_NAME,
         "url": f"http://{host}:{settings.service_port or random_port()}",
         "command": [sys.executable, "-m", spawner._service_module],
-        "environment": {**inherited, published.VARIABLE: shared.to_json()},
+        "environment": {**inherited, VARIABLE: shared.model_dump_json()},
         "oauth_no_confirm": True,
         # After this the Hub gives up and exits. Its own 30 s is too little for a machine that is busy or just booting.
         "timeout": 300,
@@ -168,7 +167,3 @@ def _add_roles(hub: Config) -> None:
         own_user_role["scopes"] = sorted({*own_user_role["scopes"], ACCESS_SCOPE})
     else:
         hub.extra_user_scopes = {*_value(hub, "extra_user_scopes", set()), ACCESS_SCOPE}
-
-
-def _join_log(hub_log: Any) -> None:
-    logging.getLogger("labpod_spawner").parent = hub_log

@@ -4,17 +4,16 @@ import math
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from traitlets import TraitError, TraitType
-from traitlets.config import Config, Configurable
+from traitlets.config import Config
 
 from ..core import typed
 from ..core.paths import USERNAME, fixed_part
 from ..core.wording import listed, quoted, suggestion
-from ..engines.podman.docker_settings import INSTEAD
 
 T = TypeVar("T")
 MIN_MEMORY_BYTES = 64 * 2**20
@@ -169,9 +168,11 @@ def _without_kilobytes(value: str) -> str:
     return f"{int(kilobytes[1]) // 1024}M" if kilobytes else value
 
 
-def check_names(config: Config, *owners: type[Configurable]) -> None:
-    """traitlets only warns of a misspelt setting. A cap that is ignored is worse than a Hub that stops."""
-    known = {owner.__name__: owner.class_trait_names(config=True) for owner in owners}
+def check_names(config: Config, known: Mapping[str, Collection[str]], advice: Mapping[str, str]) -> None:
+    """Refuses a misspelt setting, of which traitlets only warns. A cap that is ignored is worse than a Hub that stops.
+
+    `known` has each section's settings, and `advice` says what to do instead of some others.
+    """
     for section in config:
         meant = next((name for name in known if name.lower() == section.lower()), None)
         if meant not in (None, section):
@@ -183,8 +184,8 @@ def check_names(config: Config, *owners: type[Configurable]) -> None:
                 continue
             home = next((f" It belongs to c.{other}." for other in known if name in known[other]), None)
             choices = f" The settings are {listed(sorted(names))}." if len(names) < 30 else ""
-            instead = f" {INSTEAD[name]}" if section == "LabPodSpawner" and name in INSTEAD else None
-            hint = home or instead or suggestion(name, names) or choices
+            instead = f" {advice[name]}" if section != "LabPod" and name in advice else None
+            hint = home or instead or suggestion(name, list(names)) or choices
             problems.append(f"c.{section} has no setting {name}.{hint}")
     if problems:
         raise TraitError(" ".join(problems))

@@ -32,7 +32,9 @@ class Dispatcher:
         return [
             each
             for ticket, turn in allocations.turns
-            for each in self._see_to(ticket, turn, running.get(ticket.workspace.id), allocations.inventory, now)
+            for each in self._see_to(
+                ticket, turn, running.get(ticket.workspace.id), allocations.inventory, now
+            )
         ]
 
     def _see_to(
@@ -62,7 +64,7 @@ class Dispatcher:
         elif now - ticket.ready_at > policy.queue_hold:
             tickets.leave(
                 workspace,
-                f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in allocations.",
+                f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in line.",
             )
         return []
 

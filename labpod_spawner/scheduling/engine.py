@@ -23,7 +23,7 @@ class Container:
     """A container or a pod, as its engine last saw it.
 
     It `is_alive` while it runs, or will run with no further step of ours. It has a `location` while it runs,
-    and an `exit_code` once it has run and ended.
+    and an `exit_code` once it has run and ended. `details` are for its own engine.
     """
 
     id: str
@@ -31,6 +31,7 @@ class Container:
     is_alive: bool
     exit_code: int | None = None
     location: ContainerLocation | None = None
+    details: Any = field(default=None, repr=False)
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Start(Generic[Spec]):
     spec: Spec
     grace_s: int = 0
     has_server: bool = True
-    report: Callable[[int, str], None] = lambda percent, message: None
+    report: Callable[[int, str], object] = lambda percent, message: None
     when_up: Callable[[GrantRecord], None] = lambda record: None
     abort: threading.Event = field(default_factory=threading.Event)
     failure: LabPodError | None = None

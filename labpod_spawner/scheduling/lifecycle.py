@@ -183,9 +183,10 @@ class Lifecycle:
             container = self._engine.find(record) if record.state in ("starting", "running") else None
             if not (container and container.is_alive):
                 why = None if record.state == "releasing" else self._engine.explain_end(record, container)
-            elif record.state == "running" or resume_until is None:
-                return
-            elif (why := self._resume(record, container, resume_until)) is None:
+            elif record.state == "starting" and resume_until:
+                if (why := self._resume(record, container, resume_until)) is None:
+                    return
+            else:
                 return
             name = record.workspace.account.name
             log.warning("Releasing %r's grant. %s", name, why or "Its stop was cut short.")

@@ -56,8 +56,7 @@ class Reconciler:
 
     def is_running(self, account: Account, server: str, max_age_s: float, abort: threading.Event) -> bool:
         """Answers one of the Hub's polls. All polls within `max_age_s` share one call to the engine."""
-        workspace = self._table.workspace(account, server)
-        if not (record := workspace and self._table.record_for(workspace)):
+        if not (record := self._table.record_of(account, server)):
             return False
         if record.state == "running":
             container = self._list(max_age_s).get(record.id)

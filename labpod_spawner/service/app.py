@@ -12,9 +12,9 @@ from ..hub import compat
 from ..hub.links import service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
-from .workspaces import WorkspaceService
 from . import api, pages, reports
 from .change_feed import ChangeFeed
+from .workspaces import WorkspaceService
 
 NAMES = r"([^/]+)(?:/([^/]*))?"
 WORKSPACE = "workspaces/" + NAMES

@@ -14,15 +14,15 @@ from jupyterhub.services.auth import HubOAuthenticated
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
-from .workspaces import WorkspaceService
 from ..core.errors import Refused, Unavailable
-from ..core.pool import Pool
 from ..core.grant import Defaults
+from ..core.pool import Pool
 from ..core.request import Request, parse_request
-from ..hub.service_settings import DEFAULTS_PATH
 from ..core.status import WorkspaceStatus
+from ..hub.service_settings import DEFAULTS_PATH
 from .change_feed import Subscriber
 from .hub_api import HubApi
+from .workspaces import WorkspaceService
 
 T = TypeVar("T")
 EVENT_STREAM = "text/event-stream"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from .workspaces import WorkspaceService
 from ..core.status import WorkspaceStatus
+from .workspaces import WorkspaceService
 
 LOOK_EVERY_S = 1
 # With no change, only the clocks move.

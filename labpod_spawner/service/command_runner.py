@@ -1,7 +1,6 @@
 """Runs the dispatcher's and the reclaimer's commands. None waits for another, and none runs twice at once."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone

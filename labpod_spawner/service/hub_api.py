@@ -23,7 +23,9 @@ class Answer:
         """Whether the same start may work in a moment. For a server that is active, the Hub gives only text:
         https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
         """
-        return self.status in (409, 429, 503) or "pending" in self.message or "already running" in self.message
+        return (
+            self.status in (409, 429, 503) or "pending" in self.message or "already running" in self.message
+        )
 
     @property
     def message(self) -> str:

@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    open_engine: Callable[[ServiceSettings], E], engine_loops: Callable[[E, Allocator, Sampler], Iterable[Loop]]
+    open_engine: Callable[[ServiceSettings], E],
+    engine_loops: Callable[[E, Allocator, Sampler], Iterable[Loop]],
 ) -> None:
     """Serves until the Hub ends. The engine's loops must call the sampler's `sample` and `add_resources`."""
     logging.basicConfig(format="[%(levelname)1.1s %(asctime)s labpod] %(message)s", level=logging.INFO)
@@ -61,7 +62,9 @@ async def _serve(
     auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     idleness = Idleness(allocator.engine)
-    app = make_app(WorkspaceService(allocator, sampler, idleness), settings, os.environ["JUPYTERHUB_BASE_URL"])
+    app = make_app(
+        WorkspaceService(allocator, sampler, idleness), settings, os.environ["JUPYTERHUB_BASE_URL"]
+    )
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     hub = HubApi(auth.api_url, auth.api_token)
     runner = HubCommandRunner(hub, settings.notice_webhook, allocator.table.tickets.give_up)

@@ -13,7 +13,15 @@ from ..core.grant import Defaults
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
 from ..core.resources import HomeUse, Notice, ResourceUse, disk_notices
-from ..core.status import Activity, DeviceUse, GpuUse, QueuePlace, WorkspaceState, WorkspaceStatus, ready_notice
+from ..core.status import (
+    Activity,
+    DeviceUse,
+    GpuUse,
+    QueuePlace,
+    WorkspaceState,
+    WorkspaceStatus,
+    ready_notice,
+)
 from ..scheduling.allocator import Allocator
 from ..scheduling.idleness import Idleness
 from ..scheduling.sampler import Sampler, Snapshot
@@ -56,7 +64,9 @@ class WorkspaceService:
     def pool_for(self, user: str, server: str) -> Pool:
         """Returns what the queue leaves for that workspace."""
         workspace, _ = self._find(user, server)
-        return self._allocator.current().pool_for(workspace.account if workspace else Account("", user), server)
+        return self._allocator.current().pool_for(
+            workspace.account if workspace else Account("", user), server
+        )
 
     def homes(self) -> list[HomeUse]:
         """Returns the homes whose size is known, the largest first."""
@@ -69,7 +79,9 @@ class WorkspaceService:
             raise Refused("There is no such card. Give its UUID.")
         self._allocator.engine.drain(card, drained)
 
-    def check_possible(self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults) -> None:
+    def check_possible(
+        self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults
+    ) -> None:
         """Raises Refused if waiting could not help. `user` is the Hub's model of them."""
         _, record = self._find(user["name"], server)
         if record and (record.grant.devices or not request.wants_gpu):
@@ -129,11 +141,17 @@ class WorkspaceService:
                 status = self._in_queue(status, *places[workspace.id], now)
             use = status.resources
             home = snapshot.homes.get(workspace.home)
-            notices = *status.notices, *use.notices, *disk_notices(home, snapshot.homes_disk, use.home_is_full)
+            notices = (
+                *status.notices,
+                *use.notices,
+                *disk_notices(home, snapshot.homes_disk, use.home_is_full),
+            )
             found.append(replace(status, home=home, notices=notices))
         return found
 
-    def _in_queue(self, status: WorkspaceStatus, position: int, ticket: Ticket, now: float) -> WorkspaceStatus:
+    def _in_queue(
+        self, status: WorkspaceStatus, position: int, ticket: Ticket, now: float
+    ) -> WorkspaceStatus:
         place = QueuePlace(position, parse_request(ticket.options), now - ticket.joined_at)
         status = replace(status, place=place)
         if status.state == "stopped":

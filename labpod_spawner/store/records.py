@@ -75,7 +75,7 @@ class ContainerLocation:
 
 @dataclass(frozen=True)
 class GrantRecord:
-    """A grant's row: whose it is and what state it is in. `from_queue` marks a start from the queue until its owner uses it."""
+    """A grant's row, with its owner and state. `from_queue` marks a start from the queue until its owner uses it."""
 
     id: str
     workspace: Workspace

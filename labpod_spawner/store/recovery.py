@@ -1,6 +1,5 @@
 """Puts back what a lost table held: who owns which home from a copy, and each grant from its container."""
 
-import json
 import logging
 import os
 from pathlib import Path

@@ -1,14 +1,12 @@
 """Reads and writes single rows, inside someone else's transaction."""
 
 import secrets
-from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
 
-from ..core.grant import Grant, Limits
 from .owners import find_owner
-from .records import Account, ContainerLocation, GrantRecord, Workspace
+from .records import Account, GrantRecord, Workspace
 from .schema import grants, owners, workspaces
 
 WORKSPACES = select(workspaces, owners.c.account, owners.c.name, owners.c.home, owners.c.groups).join_from(

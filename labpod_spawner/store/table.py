@@ -3,7 +3,6 @@
 import time
 import uuid
 from collections.abc import Callable, Collection
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +146,11 @@ class AllocationTable:
 
     def record_for(self, workspace: Workspace) -> GrantRecord | None:
         return next((record for record in self.live() if record.workspace.id == workspace.id), None)
+
+    def record_of(self, account: Account, server: str) -> GrantRecord | None:
+        """Returns the live grant of one of a user's servers."""
+        workspace = self.workspace(account, server)
+        return self.record_for(workspace) if workspace else None
 
     def record(self, grant_id: str) -> GrantRecord | None:
         """A grant in any state, released too."""

@@ -25,7 +25,10 @@ _TICKETS = WORKSPACES.join(tickets).add_columns(
 def read_tickets(connection: Connection) -> list[Ticket]:
     """Oldest first. That of a deleted user or server does not count."""
     rows = connection.execute(_TICKETS.where(workspaces.c.server.is_not(None)).order_by(tickets.c.id))
-    return [Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at, row.defaults) for row in rows]
+    return [
+        Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at, row.defaults)
+        for row in rows
+    ]
 
 
 def has_ticket(waiting: Iterable[Ticket], workspace: Workspace, options: object) -> bool:

@@ -16,13 +16,13 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
+from labpod_spawner.scheduling.watch import Watch
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.engines.podman.client import PodmanRefused
 from labpod_spawner.engines.podman.engine import PodmanEngine
-from labpod_spawner.scheduling.watch import Watch
 from labpod_spawner.simulator.hostfile import read_host
 
 from .gate import Gate

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ...core.errors import StartFailed
+from ...core.errors import LabPodError, Unavailable
 from ...core.pool import Pool
 from ...engines.podman.client import Podman
 from ...gpu import cdi
@@ -73,7 +73,7 @@ def _fit(options: argparse.Namespace) -> int:
 def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
     # These import the Hub, which takes seconds that the other commands need not wait for.
     from .config import Unusable, check_proxy, check_settings, load
-    from .trials import Trials, machine_for
+    from .trials import Trials, opened
 
     try:
         settings = load(config)
@@ -85,23 +85,21 @@ def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
     policy, inventory = settings.labpod.policy(), GpuReader().inventory(0)
     yield from check_driver(inventory, policy)
     try:
-        engine = Podman(settings.spawner.podman_url).engine()
-    except StartFailed as error:
+        info = Podman(settings.spawner.podman_url).info()
+    except Unavailable as error:
         yield Finding("podman", "failed", "It does not answer, so no container was tried.", error.detail)
         return
-    yield from check_podman(engine)
-    pool, specs = (
-        Pool(inventory, replace(policy, mig_profiles=None)),
-        cdi.read_specs([*cdi.SPEC_DIRS, *cdi_dirs]),
-    )
-    yield from check_cdi(pool, settings.spawner.cdi_kind, specs, engine)
+    yield from check_podman(info)
+    pool = Pool(inventory, replace(policy, mig_profiles=None))
+    specs = cdi.read_specs([*cdi.SPEC_DIRS, *cdi_dirs])
+    yield from check_cdi(pool, settings.spawner.cdi_kind, specs, info)
     try:
-        with machine_for(settings) as machine:
-            trials = Trials(settings, machine, lambda line: print(line, file=sys.stderr, flush=True))
+        with opened(settings) as (allocator, host):
+            trials = Trials(settings, allocator, host, lambda line: print(line, file=sys.stderr, flush=True))
             yield from trials.run(with_gpus=not inventory.fault)
             yield check_selinux(trials.container_label)
-            yield from check_storage(machine, settings.spawner._plain_launch())
-            yield from check_mounts([machine.home_places.root, Path(engine.storage_dir)], settings.path)
-    except (CommandError, StartFailed) as error:
-        fix = error.detail if isinstance(error, StartFailed) else str(error)
+            yield from check_storage(host, settings.spawner._plain_launch())
+            yield from check_mounts([host.home_places.root, Path(info.storage_dir)], settings.path)
+    except (CommandError, LabPodError) as error:
+        fix = error.detail if isinstance(error, LabPodError) else str(error)
         yield Finding("table", "failed", "The containers could not all be tried.", fix)

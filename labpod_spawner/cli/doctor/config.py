@@ -1,6 +1,5 @@
 """Reads `jupyterhub_config.py` as the Hub would, and checks it."""
 
-import logging
 import os
 import traceback
 from collections.abc import Iterator
@@ -9,21 +8,22 @@ from pathlib import Path
 
 from jupyterhub.app import JupyterHub
 from traitlets import TraitError
-from traitlets.config import Config
+from traitlets.config import Config, Configurable
 from traitlets.config.loader import PyFileConfigLoader
 
 from ...core.wording import suggestion
 from ...engines.podman.docker_settings import INSTEAD
 from ...engines.podman.spawner import LabPodSpawner
+from ...hub.base import BaseSpawner
+from ...hub.defaults import UNHEARD
 from ...hub.own_fields import replaces_the_picker
 from ...hub.settings import LabPod
-from ...hub.setup import checked
+from ...hub.setup import as_subclass, checked
 from ..errors import CommandError
 from ..programs import find_program
 from .finding import Finding, remark
 
 NAME = "settings"
-_UNHEARD = logging.Logger("unheard", logging.CRITICAL)
 
 
 class Unusable(CommandError):
@@ -41,7 +41,7 @@ class Settings:
 
 
 def load(path: Path) -> Settings:
-    """It moves to the file's folder, where the Hub is taken to run, since `state_dir` may be relative."""
+    """Reads the file. It moves to the file's folder, as the Hub does, since `state_dir` may be relative."""
     path = path.expanduser().absolute()
     if not path.is_file():
         raise Unusable(
@@ -51,18 +51,18 @@ def load(path: Path) -> Settings:
     os.chdir(path.parent)
     try:
         config = PyFileConfigLoader(path.name, path=str(path.parent)).load_config()
-        spawner_class = config.JupyterHub.get("spawner_class")
-        if getattr(spawner_class, "__name__", None) == "LabPodKubeSpawner":
-            fix = "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong."
-            raise Unusable("doctor checks only the Podman engine.", fix)
-        if not (isinstance(spawner_class, type) and issubclass(spawner_class, LabPodSpawner)):
+        given = config.JupyterHub.get("spawner_class")
+        if (spawner_class := as_subclass(given, LabPodSpawner)) is None:
+            if as_subclass(given, BaseSpawner):
+                fix = "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong."
+                raise Unusable("doctor checks only the Podman engine.", fix)
             raise Unusable(
-                f"{path} does not use labpod-spawner: its spawner is {spawner_class or 'the default one'}.",
+                f"{path} does not use labpod-spawner: its spawner is {given or 'the default one'}.",
                 "Add `from labpod_spawner import use_labpod` and `use_labpod(c)`, and remove any "
                 "c.JupyterHub.spawner_class of your own.",
             )
-        labpod, spawner = checked(config, LabPodSpawner)
-        return Settings(path, JupyterHub(config=config, log=_UNHEARD), labpod, spawner)
+        labpod, spawner = checked(config, spawner_class)
+        return Settings(path, JupyterHub(config=config, log=UNHEARD), labpod, spawner)
     except Unusable:
         raise
     except TraitError as error:
@@ -82,7 +82,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
 def _misspelt(settings: Settings) -> Iterator[Finding]:
     """The Hub only logs these, and goes on without them."""
     config, authenticator = settings.hub.config, settings.hub.authenticator_class
-    owners = {"JupyterHub": JupyterHub, "Spawner": LabPodSpawner}
+    owners: dict[str, type[Configurable]] = {"JupyterHub": JupyterHub, "Spawner": type(settings.spawner)}
     owners |= dict.fromkeys(("Authenticator", authenticator.__name__), authenticator)
     for section, owner in owners.items():
         names = owner.class_trait_names(config=True)
@@ -110,7 +110,7 @@ def _ignored(settings: Settings) -> Iterator[Finding]:
 
 def _login(settings: Settings) -> Iterator[Finding]:
     try:
-        authenticator = settings.hub.authenticator_class(parent=settings.hub, log=_UNHEARD)
+        authenticator = settings.hub.authenticator_class(parent=settings.hub, log=UNHEARD)
     except (TraitError, ValueError) as error:
         yield Finding(NAME, "failed", str(error), f"Correct it in {settings.path}.")
         return

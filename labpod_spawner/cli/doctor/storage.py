@@ -8,33 +8,30 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...core.wording import gb
-from ...engines.podman.disks import check_disks
-from ...engines.podman.engine import PodmanEngine
+from ...engines.podman.disks import low_disks
+from ...engines.podman.host import PodmanHost
 from ...engines.podman.quotas import why_no_quota
 from ...engines.podman.spec import LaunchSettings
 from ..init.texts import HUB_UNIT
 from .finding import Finding, remark
 
 
-def check_storage(machine: PodmanEngine, launch: LaunchSettings) -> Iterator[Finding]:
-    check_disks(machine)
-    yield from (remark("disk", warning) for warning in machine.warnings)
+def check_storage(host: PodmanHost, launch: LaunchSettings) -> Iterator[Finding]:
+    """Checks that the disks have room, and that the quotas which are set can be applied."""
+    yield from (remark("disk", warning) for warning in low_disks(host))
     if launch.home_quota_mb:
-        if problem := why_no_quota(machine.home_places.root):
+        if problem := why_no_quota(host.home_places.root):
             yield Finding("quota", "failed", "c.LabPodSpawner.home_quota cannot be applied.", problem)
         else:
             yield Finding("quota", "passed", f"Each home is limited to {gb(launch.home_quota_mb)}.")
     # The default is no promise, since most storage cannot keep it.
-    if (
-        launch.layer_quota_mb not in (None, LaunchSettings.layer_quota_mb)
-        and not machine.engine.can_limit_layers
-    ):
-        fix = f"Use rootful Podman, with {machine.engine.storage_dir} on XFS that is mounted with prjquota."
+    if launch.layer_quota_mb not in (None, LaunchSettings.layer_quota_mb) and not host.info.can_limit_layers:
+        fix = f"Use rootful Podman, with {host.info.storage_dir} on XFS that is mounted with prjquota."
         yield Finding("quota", "failed", "c.LabPodSpawner.layer_quota cannot be applied.", fix)
 
 
 def check_mounts(folders: Sequence[Path], config: Path) -> Iterator[Finding]:
-    """A Hub that starts before the homes' disk is mounted would give people empty homes."""
+    """Checks that the Hub's unit waits for these folders' mounts. Otherwise people could get empty homes."""
     if not shutil.which("systemctl") or os.geteuid() != 0:
         return
     command = ["systemctl", "show", HUB_UNIT, "--property=WorkingDirectory,RequiresMountsFor"]

@@ -4,19 +4,19 @@ import http.client
 import json
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import StartFailed
 from ...core.request import Request
-from ...engines.podman.engine import PodmanEngine
 from ...engines.podman.kit import replace_file
 from ...engines.podman.spec import LaunchSettings
-from ...scheduling.lifecycle import Start
-from ...scheduling.stop import stop_workspace
-from ...store.records import Account, ContainerLocation, GrantRecord
+from ...scheduling.allocator import Allocator
+from ...scheduling.engine import Start
+from ...scheduling.lifecycle import Lifecycle
+from ...scheduling.server import JupyterServer
+from ...store.records import Account, GrantRecord
 from ...workspace import checkup
 
 # No Hub user's name has a slash.
@@ -26,28 +26,28 @@ PROGRAM = "/run/labpod-checkup.py"
 
 @dataclass(frozen=True)
 class Trial:
-    """`found` is what `host/checkup.py` saw inside."""
+    """A container that was tried. `found` is what `workspace/checkup.py` saw inside."""
 
     record: GrantRecord
     found: dict[str, Any]
 
 
 def try_out(
-    machine: PodmanEngine,
+    allocator: Allocator,
     request: Request,
     launch: LaunchSettings,
     *,
     with_server: bool,
     report: Callable[[int, str], None],
 ) -> Trial:
-    """Raises what a start does. With `with_server` it also looks at the server's program and the way to the Hub."""
+    """Starts and stops one container, or raises what a start does. `with_server` also checks the server's program."""
     trials = []
 
-    def ask(record: GrantRecord, location: ContainerLocation) -> None:
+    def ask(record: GrantRecord) -> None:
+        assert record.location
         try:
-            with closing(http.client.HTTPConnection("127.0.0.1", location.port, timeout=10)) as connection:
-                connection.request("GET", "/")
-                trials.append(Trial(record, json.load(connection.getresponse())))
+            with JupyterServer(record.location.port).get("", timeout_s=10) as response:
+                trials.append(Trial(record, json.load(response)))
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise StartFailed(f"The container gave no report: {error}") from error
 
@@ -62,9 +62,12 @@ def try_out(
             as_host_user=False,
             home_lasts=False,
         )
+        lifecycle = Lifecycle(allocator)
         try:
-            Start(machine, DOCTOR, "", request, machine.defaults, launch, report, when_up=ask).run()
+            lifecycle.start(
+                Start(DOCTOR, "", request, allocator.defaults, launch, report=report, when_up=ask)
+            )
         finally:
-            stop_workspace(machine, DOCTOR, "")
-            machine.table.rename_server(DOCTOR, "", None)
+            lifecycle.stop(DOCTOR, "")
+            allocator.table.rename_server(DOCTOR, "", None)
     return trials[-1]

@@ -7,16 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import Busy, Refused, StartFailed
+from ...core.errors import Busy, LabPodError, Refused, StartFailed, Unavailable
 from ...core.policy import Policy
 from ...core.request import MODES, Mode, Request
 from ...core.typed import version_numbers
 from ...core.wording import counted, mb
 from ...engines.podman import kit
 from ...engines.podman.client import Podman
-from ...engines.podman.engine import PodmanEngine
+from ...engines.podman.engine import DOWNLOAD_PERCENTS, PodmanEngine
+from ...engines.podman.failures import GuardFailed
+from ...engines.podman.host import PodmanHost
 from ...gpu import cdi
 from ...scheduling import labels
+from ...scheduling.allocator import Allocator
 from ..errors import CommandError
 from .config import Settings
 from .finding import Finding, remark
@@ -26,8 +29,8 @@ OLDEST_HUB = 5
 
 
 @contextmanager
-def machine_for(settings: Settings) -> Iterator[PodmanEngine]:
-    """On the Hub's own table if it has one. Otherwise nothing is left behind, least of all a folder of root's."""
+def opened(settings: Settings) -> Iterator[tuple[Allocator, PodmanHost]]:
+    """Opens the Hub's own table if it has one. Otherwise nothing is left behind, least of all a folder of root's."""
     state_dir, spawner = Path(settings.labpod.state_dir), settings.spawner
     if state_dir.exists() and state_dir.stat().st_uid != os.geteuid():
         raise CommandError(
@@ -51,40 +54,43 @@ def machine_for(settings: Settings) -> Iterator[PodmanEngine]:
             images=(*policy.images, *everyones.images),
         )
         # The image is tried on CPU even where users may not start that way.
-        machine = PodmanEngine(
-            folder,
-            spawner.podman_url,
-            replace(uncapped, gpu_modes=("none", *uncapped.gpu_modes)),
-            spawner._defaults(),
-            home_root=spawner.home_root,
-            host_users=spawner.host_users,
-        )
-        if not kit.hub_listens(machine.kit_dir):
-            machine.kit_dir = Path(scratch, "kit")
-            kit.write_kit(machine.kit_dir)
-        yield machine
+        uncapped = replace(uncapped, gpu_modes=("none", *uncapped.gpu_modes))
+        shared = spawner._service_settings().model_copy(update={"state_dir": folder, "policy": uncapped})
+        engine = PodmanEngine(shared)
+        if not kit.hub_listens(engine.host.kit_dir):
+            engine.host.kit_dir = Path(scratch, "kit")
+            kit.write_kit(engine.host.kit_dir)
+        yield shared.allocator(engine), engine.host
 
 
 class Trials:
-    def __init__(self, settings: Settings, machine: PodmanEngine, say: Callable[[str], None]) -> None:
-        self._settings, self._machine, self._say = settings, machine, say
-        self._hub_runs = kit.hub_listens(machine.kit_dir)
+    """Tries each image and each mode in a container of its own."""
+
+    def __init__(
+        self, settings: Settings, allocator: Allocator, host: PodmanHost, say: Callable[[str], None]
+    ) -> None:
+        self._settings = settings
+        self._allocator = allocator
+        self._podman = host.podman
+        self._say = say
+        self._hub_runs = kit.hub_listens(host.kit_dir)
         address = (settings.spawner.hub_connect_url or "http://hub").removesuffix("/")
         self._hub_url = f"{'/'.join(address.split('/')[:3])}{settings.hub.hub_prefix}api"
         self.container_label: str | None = None
 
     def run(self, *, with_gpus: bool) -> Iterator[Finding]:
-        default = self._machine.defaults.image
+        """Yields what each trial showed."""
+        default = self._allocator.defaults.image
         usable = False
-        for image in dict.fromkeys([default, *self._machine.policy.images]):
+        for image in dict.fromkeys([default, *self._allocator.policy.images]):
             try:
                 trial = self._try(Request(gpu_mode="none", image=image), with_server=True)
-            except StartFailed as error:
+            except (StartFailed, Unavailable) as error:
                 yield _failed("image", f"{image} did not start.", error)
                 continue
             launch = self._settings.spawner._plain_launch()
             yield _judge_image(image, launch.command[0], trial)
-            if found := self._machine.podman.image(image):
+            if found := self._podman.image(image):
                 yield from (
                     remark("image", text) for text in found.unused_parts(launch.command, launch.capabilities)
                 )
@@ -93,7 +99,7 @@ class Trials:
                 yield self._judge_hub(trial)
                 yield _judge_mode(trial)
         for mode in MODES[1:]:
-            if mode in self._machine.policy.gpu_modes:
+            if mode in self._allocator.policy.gpu_modes:
                 if usable and with_gpus:
                     yield from self._check_mode(mode)
                 else:
@@ -101,7 +107,7 @@ class Trials:
 
     def _try(self, request: Request, *, with_server: bool = False) -> Trial:
         def report(percent: int, message: str) -> None:
-            if message.startswith("Downloading"):
+            if percent in DOWNLOAD_PERCENTS:
                 self._say(message)
 
         environment = {"JUPYTERHUB_API_URL": self._hub_url} if self._hub_runs else {}
@@ -111,7 +117,7 @@ class Trials:
             if isinstance(value, str)
         }
         launch = replace(self._settings.spawner._plain_launch(), environment={**fixed, **environment})
-        return try_out(self._machine, request, launch, with_server=with_server, report=report)
+        return try_out(self._allocator, request, launch, with_server=with_server, report=report)
 
     def _judge_hub(self, trial: Trial) -> Finding:
         own_url = self._settings.spawner.hub_connect_url
@@ -134,26 +140,25 @@ class Trials:
     def _check_mode(self, mode: Mode) -> Iterator[Finding]:
         name, profile = f"mode {mode}", None
         if mode == "mig":
-            pool = self._machine.line().as_it_is()
+            pool = self._allocator.current().as_it_is()
             by_freedom = sorted(pool.slices(), key=lambda pair: not pool.slice_is_free(*pair))
             profile = next((piece.profile for _, piece in by_freedom), None)
         try:
             trial = self._try(Request(gpu_mode=mode, mig_profile=profile))
         except Busy:
             yield Finding(name, "skipped", "No device is free for it now.")
+        except (StartFailed, Unavailable) as error:
+            part = "guard" if isinstance(error, GuardFailed) else name
+            yield _failed(part, f"A {mode} workspace did not start.", error)
         except Refused:
             yield Finding(name, "skipped", "This machine has no device for it.")
-        except StartFailed as error:
-            yield _failed(
-                "guard" if "guard" in str(error) else name, f"A {mode} workspace did not start.", error
-            )
         else:
             yield (finding := _judge_mode(trial))
             if mode == "shared" and finding.status == "passed":
                 yield _judge_guard(trial)
 
 
-def _failed(name: str, what: str, error: StartFailed) -> Finding:
+def _failed(name: str, what: str, error: LabPodError) -> Finding:
     return Finding(name, "failed", what, error.detail)
 
 

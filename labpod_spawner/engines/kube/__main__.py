@@ -1,44 +1,38 @@
-"""The service on Kubernetes: with the loops that read Prometheus and follow each workspace's use."""
+"""The service on Kubernetes, with the loops that read Prometheus and sample each workspace's use."""
 
-import os
-from pathlib import Path
-
-from ...hub.service_settings import VARIABLE, ServiceSettings
-from ...scheduling.sampler import Tracker
+from ...core.resources import ResourceUse
+from ...scheduling.allocator import Allocator
+from ...scheduling.sampler import Sampler
+from ...service.loops import Loop
 from ...service.process import run
 from .engine import KubeEngine
 from .metrics import Usage, read_usage
 
 MEASURE_EVERY_S = 5
-TRACK_EVERY_S = 1
+SAMPLE_EVERY_S = 1
 
 
-def cluster_of(published: ServiceSettings) -> KubeEngine:
-    assert published.cluster
-    return KubeEngine(Path(published.state_dir), published.cluster, published.policy, published.defaults)
-
-
-def main() -> None:
-    published = ServiceSettings.from_json(os.environ[VARIABLE])
-    cluster = cluster_of(published)
-    tracker = Tracker(cluster)
+def loops(engine: KubeEngine, allocator: Allocator, sampler: Sampler) -> list[Loop]:
+    """Returns the loops that this engine adds to the service."""
 
     def measure() -> None:
         usage = Usage()
         try:
-            if published.prometheus_url:
-                usage = read_usage(published.prometheus_url, cluster.namespace)
+            if engine.prometheus_url:
+                usage = read_usage(engine.prometheus_url, engine.cluster.namespace)
         finally:
-            cluster.usage = usage
+            engine.usage = usage
+            pods = {each.id: each.location.container_id for each in allocator.table.live() if each.location}
+            sampler.add_resources(
+                {name: ResourceUse(cpus=usage.cores.get(pod)) for name, pod in pods.items()}
+            )
 
-    def track() -> None:
-        cluster.warnings = tuple(cluster.watch.problems.values())
-        line = cluster.line()
-        tracker.see({record.id: record for record in line.live if record.grant.devices}, line.inventory)
-        tracker.step({})
+    def sample() -> None:
+        sampler.warn("cluster", engine.watch.problems.values())
+        sampler.sample({})
 
-    run(cluster, published, [(measure, MEASURE_EVERY_S), (track, TRACK_EVERY_S)])
+    return [Loop("prometheus", measure, MEASURE_EVERY_S), Loop("gpus", sample, SAMPLE_EVERY_S)]
 
 
 if __name__ == "__main__":
-    main()
+    run(KubeEngine, loops)

@@ -1,84 +1,194 @@
-"""A cluster as a venue: the table, the watched nodes and pods, and Prometheus."""
+"""The engine for a cluster. KubeSpawner makes each pod, and this follows, explains and deletes it."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
-from ...core.errors import Refused
-from ...core.grant import Defaults
-from ...core.policy import Policy
-from ...core.request import Request
-from ...hub.service_settings import ClusterSettings
-from ...scheduling import labels
-from ...scheduling.allocations import AllocationSnapshot
-from ...scheduling.allocator import Allocator
-from ...scheduling.server import Server
-from ...store.records import ContainerLocation, GrantRecord, Ticket
+from kubernetes_asyncio.client import ApiException
+
+from ...core.errors import Cancelled, Refused, StartFailed
+from ...core.inventory import Inventory
+from ...core.pool import Pool
+from ...hub.service_settings import ServiceSettings
+from ...scheduling.engine import Container, Engine, Start
+from ...scheduling.labels import GRANT, HUB, hub_id
+from ...scheduling.server import JupyterServer
+from ...store.records import ContainerLocation, GrantRecord
+from . import failures
+from .api import UNREACHABLE, ClusterApi, not_answering
+from .manifest import Target, target_for
 from .metrics import Usage
-from .objects import Pod
+from .objects import environment_of, read_container
 from .pod_placement import PodPlacement
 from .watch import State, Watch
 
+LOOK_EVERY_S = 0.1
+PROBE_EVERY_S = 0.2
+# A pod on a node that is down never goes away.
+GONE_WITHIN_S = 30
 
-class KubeEngine(Allocator):
-    """A grant's `ContainerLocation` has its pod's name as the container's id."""
 
-    def __init__(
-        self, state_dir: Path, settings: ClusterSettings, policy: Policy, defaults: Defaults
-    ) -> None:
-        super().__init__(state_dir, policy, defaults)
-        self.namespace = settings.namespace
-        self.watch = Watch(settings)
+@dataclass
+class PodLaunch:
+    """How one spawner makes its pod. `make` begins that, and its future has the server's URL once the pod runs.
+
+    `is_made` is false while the pod may still be deleted and made again. `events` gives the pod's events so far.
+    `deadline` is on the monotonic clock.
+    """
+
+    start_timeout_s: float
+    scheduling_timeout_s: float
+    boot_timeout_s: float = 0
+    make: Callable[[GrantRecord, Target | None], Future[str]] | None = None
+    is_made: Callable[[], bool] = lambda: True
+    events: Callable[[], Sequence[Any]] = tuple
+    deadline: float = math.inf
+    url: str = ""
+
+
+class KubeEngine(Engine[PodLaunch]):
+    """A container's id is its pod's name, and its `details` are the pod as the apiserver sent it."""
+
+    def __init__(self, settings: ServiceSettings) -> None:
+        assert settings.cluster
+        self.cluster = settings.cluster
+        self.prometheus_url = settings.prometheus_url
+        self.hub = hub_id(settings.state_dir)
         self.usage = Usage()
+        self._api = ClusterApi(self.cluster)
+        self.watch = Watch(self._api, self.cluster, self._read_ours)
         self._placement = PodPlacement()
 
-    def survey(self, live: Sequence[GrantRecord], to_start: Request | None = None) -> tuple[State, Usage]:
+    def _read_ours(self, pod: Any) -> Container | None:
+        metadata = pod["metadata"]
+        annotations = metadata.get("annotations", {})
+        is_ours = (metadata["namespace"], annotations.get(HUB)) == (self.cluster.namespace, self.hub)
+        return read_container(pod) if is_ours and GRANT in annotations else None
+
+    def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> tuple[State, Usage]:
         return self.watch.state(), self.usage
 
-    def line_of(
-        self, survey: tuple[State, Usage], live: Sequence[GrantRecord], tickets: Sequence[Ticket]
-    ) -> AllocationSnapshot:
-        state, usage = survey
-        inventory, placed = self._placement.place_all(state.nodes, state.pods.values(), live, usage)
-        return AllocationSnapshot(self.policy, self.defaults, inventory, placed, tickets)
+    def place(
+        self, devices: tuple[State, Usage], live: Sequence[GrantRecord]
+    ) -> tuple[Inventory, Sequence[GrantRecord]]:
+        state, usage = devices
+        return self._placement.place_all(state.nodes, state.pods.values(), live, usage)
 
-    def our_pods(self) -> list[Pod]:
-        pods = self.watch.state().pods.values()
-        return [
-            pod for pod in pods if (pod.namespace, pod.labels.get(labels.HUB)) == (self.namespace, self.hub)
-        ]
-
-    def stray_pods(self) -> list[Pod]:
-        """Those whose grant is released. A start that was given up may have made its pod all the same."""
-        pods, live = self.our_pods(), {record.id for record in self.table.live()}
-        return [
-            pod
-            for pod in pods
-            if (grant_id := pod.labels[labels.GRANT]) not in live
-            and (record := self.table.record(grant_id))
-            and record.state == "released"
-        ]
-
-    def _grants_in_containers(self) -> list[GrantRecord]:
-        return [record for pod in self.our_pods() if (record := labels.record_in(pod.labels, _place(pod)))]
-
-    def server_of(self, location: ContainerLocation) -> Server:
-        pod = self.watch.state().pods.get(f"{self.namespace}/{location.container_id}")
-        # With no address it cannot be asked, which never counts as idle.
-        return (
-            Server.of(location.port, dict(pod.environment), pod.ip) if pod and pod.ip else Server(0, "/", "")
-        )
-
-    def cores_used(self, location: ContainerLocation) -> float | None:
-        return self.usage.cores.get(location.container_id)
-
-    def drained(self) -> Mapping[str, str]:
+    def out_of_service(self) -> Mapping[str, str]:
         return {}
 
     def drain(self, card: str, drained: bool) -> None:
         raise Refused("On Kubernetes, take a node out of service with `kubectl cordon`.")
 
+    def create(
+        self, record: GrantRecord, pool: Pool, start: Start[PodLaunch], confirm: Callable[[], None]
+    ) -> ContainerLocation:
+        launch = start.spec
+        assert launch.make
+        target = target_for(record.grant, pool, self.watch.state().nodes)
+        confirm()
+        making = launch.make(record, target)
 
-def _place(pod: Pod) -> ContainerLocation | None:
-    port = urlsplit(pod.environment.get("JUPYTERHUB_SERVICE_URL", "")).port
-    return ContainerLocation(pod.name, 0, port or 0) if pod.ip else None
+        def is_done() -> object:
+            # A Hub that shuts down cancels it. The next one goes on with the pod.
+            return making.done() and not making.cancelled() and making.result()
+
+        try:
+            location = self._follow(record, launch, start.abort, is_done)
+        except ApiException as error:
+            raise failures.not_created(error) from error
+        except UNREACHABLE as error:
+            raise not_answering(str(error)) from error
+        finally:
+            making.cancel()
+        launch.url = making.result()
+        return location
+
+    def wait_for_server(self, record: GrantRecord, start: Start[PodLaunch]) -> ContainerLocation:
+        launch = start.spec
+        url = urlsplit(launch.url)
+        server = JupyterServer(url.port or 80, self.server_of(record).path, host=url.hostname or "")
+        deadline = time.monotonic() + launch.boot_timeout_s
+
+        def answers() -> bool:
+            if time.monotonic() > deadline:
+                raise failures.no_answer(launch.url, launch.boot_timeout_s)
+            return server.answers()
+
+        return self._follow(record, launch, start.abort, answers, PROBE_EVERY_S)
+
+    def resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> ContainerLocation:
+        # The Hub would wait only for an answer, and not for a node or an image.
+        launch = PodLaunch(self.cluster.start_timeout_s, self.cluster.scheduling_timeout_s)
+        return self._follow(record, launch, abort, lambda: True)
+
+    def _follow(
+        self,
+        record: GrantRecord,
+        launch: PodLaunch,
+        abort: threading.Event,
+        is_done: Callable[[], object],
+        every_s: float = LOOK_EVERY_S,
+    ) -> ContainerLocation:
+        """Returns once the pod runs and `is_done`. Raises as soon as the pod shows why it never will."""
+        placeable_at = time.monotonic()
+        deadline = min(launch.deadline, placeable_at + launch.start_timeout_s)
+        was_there = record.location is not None
+        while True:
+            container = self.watch.workspaces().get(record.id)
+            pod = container.details if container else None
+            if failure := pod and (failures.crashed(pod) or failures.stuck(pod)):
+                raise failure
+            if was_there and not pod and launch.is_made():
+                raise StartFailed(failures.DELETED)
+            was_there = bool(pod) and launch.is_made()
+            if is_done() and container and container.location:
+                return container.location
+            now = time.monotonic()
+            refusal = pod and failures.unplaced(pod)
+            placeable_at = placeable_at if refusal else now
+            if now - placeable_at > launch.scheduling_timeout_s or now > deadline:
+                raise refusal or failures.too_slow(launch.start_timeout_s, launch.events())
+            if abort.wait(every_s):
+                raise Cancelled
+
+    def containers(self) -> dict[str, Container]:
+        return {grant_id: each for grant_id, each in self.watch.workspaces().items() if each.is_alive}
+
+    def find(self, record: GrantRecord) -> Container | None:
+        # The watch may not have heard of it yet.
+        if found := self.watch.workspaces().get(record.id):
+            return found
+        ours = filter(None, map(self._read_ours, self._api.list_pods()))
+        return next((each for each in ours if each.labels[GRANT] == record.id), None)
+
+    def server_of(self, record: GrantRecord) -> JupyterServer:
+        container = self.watch.workspaces().get(record.id)
+        # With no address it cannot be asked, which never counts as idle.
+        if not (container and container.location):
+            return JupyterServer(0)
+        pod = container.details
+        return JupyterServer.of(container.location.port, environment_of(pod), pod["status"]["podIP"])
+
+    def explain_end(self, record: GrantRecord, container: Container | None) -> str:
+        return failures.why_it_ended(record, container)
+
+    def terminate(self, container: Container, grace_s: int | None) -> None:
+        """Deletes the pod. One that lingers still counts against its node, as anyone's pod does."""
+        pod = container.details
+        if pod["metadata"].get("deletionTimestamp"):
+            return
+        self._api.delete_pod(pod, grace_s)
+        own_s = pod["spec"].get("terminationGracePeriodSeconds", 0)
+        deadline = time.monotonic() + (own_s if grace_s is None else grace_s) + GONE_WITHIN_S
+        while container.labels[GRANT] in self.watch.workspaces() and time.monotonic() < deadline:
+            time.sleep(LOOK_EVERY_S)
+
+    def remove(self, record: GrantRecord, container: Container | None) -> None:
+        if container and not container.is_alive and self.cluster.delete_stopped_pods:
+            self.terminate(container, 0)

@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from ...core.errors import NoRoom, StartFailed
+from ...scheduling.engine import Container
+from ...scheduling.messages import ended_with, stopped_while_starting, with_last_output
 from ...store.records import GrantRecord
-from ..podman.failures import ended_with, stopped_while_starting, with_last_output
+from .objects import environment_of, server_ending
 
 DELETED = "Its pod was deleted outside the Hub."
 _HOPELESS = (
@@ -19,8 +21,8 @@ _HOPELESS = (
 )
 
 
-def unplaced(pod: Any) -> StartFailed | None:
-    """A volume that is still being made is no refusal."""
+def unplaced(pod: Any) -> NoRoom | StartFailed | None:
+    """Returns why the scheduler refuses the pod, if it does. A volume that is still being made is no refusal."""
     for condition in pod.get("status", {}).get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             said = condition.get("message") or condition.get("reason", "")
@@ -33,17 +35,15 @@ def unplaced(pod: Any) -> StartFailed | None:
 
 
 def crashed(pod: Any) -> StartFailed | None:
-    server = pod["spec"]["containers"][0]
-    for status in pod.get("status", {}).get("containerStatuses", ()):
-        ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
-        if ended and status["name"] == server["name"]:
-            environment = {each["name"]: each.get("value", "") for each in server.get("env", ())}
-            output = ended.get("message", "").strip()
-            return with_last_output(stopped_while_starting(ended["exitCode"]), output, environment)
-    return None
+    """Returns the server's last output, if it has ended."""
+    if not (ended := server_ending(pod)):
+        return None
+    what = stopped_while_starting(ended["exitCode"])
+    return StartFailed(with_last_output(what, ended.get("message", "").strip(), environment_of(pod)))
 
 
 def stuck(pod: Any) -> StartFailed | None:
+    """Returns why the kubelet will not run the pod, if waiting cannot help."""
     status = pod.get("status", {})
     first = status.get("initContainerStatuses", [])
     states = [each["state"].get("waiting", {}) for each in (*first, *status.get("containerStatuses", ()))]
@@ -59,26 +59,39 @@ def stuck(pod: Any) -> StartFailed | None:
     return None
 
 
-def too_slow(timeout_s: int, events: Sequence[Any]) -> StartFailed:
-    """A volume or a network that cannot be set up shows only in the pod's events."""
+def too_slow(timeout_s: float, events: Sequence[Any]) -> StartFailed:
+    """Explains a timeout. A volume or a network that cannot be set up shows only in the pod's events."""
     telling = [each for each in events if each["type"] == "Warning"] or events
     return StartFailed(
-        f"Kubernetes did not start your workspace within {timeout_s} s. Try again, or tell your admin."
+        f"Kubernetes did not start your workspace within {timeout_s:g} s. Try again, or tell your admin."
         + (f" It last said: {telling[-1]['message']}" if telling else "")
     )
 
 
+def no_answer(url: str, timeout_s: float) -> StartFailed:
+    """Explains a pod that runs, and whose server does not answer."""
+    return StartFailed(
+        f"Your server did not answer within {timeout_s:g} s. Please tell your admin.",
+        f"No server answers at {url}. Check the pod's log, and the network policy between it and the Hub.",
+    )
+
+
 def not_created(error: Any) -> StartFailed:
-    """A quota or an admission rule, whose words the user needs."""
+    """Passes on the words of the quota or the admission rule that refused the pod."""
     said = str(error.reason)
     with suppress(ValueError, KeyError, TypeError):
         said = json.loads(error.body)["message"]
     return StartFailed(f"Kubernetes refused your workspace. Please tell your admin. It said: {said}")
 
 
-def why_it_ended(record: GrantRecord, exit_code: int, pod: Any) -> str:
+def why_it_ended(record: GrantRecord, container: Container | None) -> str:
+    """Explains a pod that is gone or has ended, for a grant that was starting or running."""
+    pod = container.details if container else None
+    if record.state != "running":
+        failure = pod and (crashed(pod) or stuck(pod))
+        return str(failure or "The Hub restarted during its start. Please start it again.")
     if pod and (said := pod.get("status", {}).get("message")):
         return str(said)
-    if pod is None or pod["metadata"].get("deletionTimestamp"):
+    if not (container and pod) or pod["metadata"].get("deletionTimestamp"):
         return DELETED
-    return ended_with(record, exit_code)
+    return ended_with(record, 1 if container.exit_code is None else container.exit_code)

@@ -6,11 +6,10 @@ from typing import Any
 
 from kubernetes_asyncio.client import V1EmptyDirVolumeSource, V1EnvVar, V1Volume, V1VolumeMount
 
-from ...core.grant import Grant
+from ...core.grant import SHARE_ENVIRONMENT, Grant
 from ...core.pool import Pool
 from ...scheduling.labels import labels_for
 from ...store.records import GrantRecord
-from ..podman.spec import SHARE_ENVIRONMENT
 from . import names
 from .objects import Node
 from .pod_placement import is_like

@@ -1,17 +1,19 @@
 """What workspaces use, from HAMi's, dcgm-exporter's and the kubelet's metrics in Prometheus. No source is None."""
 
+import asyncio
 import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-import requests
+import aiohttp
 
-from ...core.errors import StartFailed
+from ...core.errors import Unavailable
 from ...core.grant import Grant
 
-TIMEOUT_S = 10
+TIMEOUT = aiohttp.ClientTimeout(total=10)
 # What each metric tells, and what to divide it by. HAMi's older names come second. Its "ratio" is in percent.
 _HAMI = {
     "hami_vgpu_memory_used_bytes": ("used_mb", 2**20),
@@ -49,6 +51,7 @@ class Usage:
 
 
 def read_usage(url: str, namespace: str) -> Usage:
+    """Asks Prometheus about the namespace's pods."""
     quoted, wanted = json.dumps(namespace), "|".join([*_HAMI, *_DCGM])
     figures: dict[tuple[str, str, str], dict[str, int]] = defaultdict(dict)
     # Joined with `or`, series that differ only in their name would count as one.
@@ -68,14 +71,18 @@ def _first(tags: Mapping[str, str], labels: tuple[str, ...]) -> str:
 
 
 def _query(url: str, query: str) -> list[tuple[dict[str, str], float]]:
+    async def ask() -> Any:
+        address = f"{url.rstrip('/')}/api/v1/query"
+        async with aiohttp.request("GET", address, params={"query": query}, timeout=TIMEOUT) as answer:
+            answer.raise_for_status()
+            return await answer.json()
+
     try:
-        answer = requests.get(f"{url.rstrip('/')}/api/v1/query", {"query": query}, timeout=TIMEOUT_S)
-        answer.raise_for_status()
-        found = [(each["metric"], float(each["value"][1])) for each in answer.json()["data"]["result"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        found = [(each["metric"], float(each["value"][1])) for each in asyncio.run(ask())["data"]["result"]]
+    except (aiohttp.ClientError, asyncio.TimeoutError, ValueError, KeyError, TypeError) as error:
         # Not its text, which may hold the address's password.
-        status = getattr(getattr(error, "response", None), "status_code", "")
-        raise StartFailed(
+        status = getattr(error, "status", "")
+        raise Unavailable(
             f"Prometheus gave no answer ({f'{type(error).__name__} {status}'.strip()}), so VRAM use is unknown. "
             "Check c.LabPodKubeSpawner.prometheus_url, and the Hub's network policy."
         ) from None

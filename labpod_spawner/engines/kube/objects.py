@@ -10,9 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from ...core.inventory import Card, Slice
 from ...scheduling import labels
+from ...scheduling.engine import Container
+from ...store.records import ContainerLocation
 from . import names
 
 # More of one resource on a node than this is no count of real devices.
@@ -26,7 +29,7 @@ _UNITS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15} 
 
 @dataclass(frozen=True)
 class Node:
-    """`hostname` is the label by which a pod can name it."""
+    """A node that has GPUs. `hostname` is the label by which a pod can name it."""
 
     name: str
     hostname: str
@@ -54,7 +57,7 @@ class DeviceSlot(NamedTuple):
 
 @dataclass(frozen=True)
 class Pod:
-    """`slots` are known only where HAMi has recorded them. The fields after it are for workspaces' pods."""
+    """What a pod takes of its node. `slots` are known where HAMi has recorded them. Only a workspace has `labels`."""
 
     namespace: str
     name: str
@@ -62,19 +65,16 @@ class Pod:
     asks: tuple[Ask, ...]
     slots: tuple[DeviceSlot, ...]
     labels: Mapping[str, str] = field(default_factory=dict)
-    uid: str = ""
-    ip: str | None = None
-    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def quantity(text: object) -> int:
-    """The apiserver writes 8000 as 8k, and 8192 as it was given, perhaps as 8Ki."""
+    """Reads a resource's amount. The apiserver writes 8000 as 8k, and 8192 as it was given, perhaps as 8Ki."""
     found = re.fullmatch(r"(\d{1,30}(?:\.\d+)?(?:[eE]\d{1,2})?)([A-Za-z]*)", str(text))
     return int(float(found[1]) * _UNITS[found[2]]) if found and found[2] in _UNITS else 0
 
 
 def read_node(raw: Any, selector: Mapping[str, str], tolerations: Sequence[Any] = ()) -> Node | None:
-    """None if no workspace could get a GPU there."""
+    """Returns a node with its cards, or None if no workspace could get a GPU there."""
     metadata, status = raw["metadata"], raw.get("status", {})
     name, its_labels, has = metadata["name"], metadata.get("labels", {}), status.get("allocatable", {})
     if not selector.items() <= its_labels.items():
@@ -163,7 +163,7 @@ def _slices(node: str, its_labels: Mapping[str, str], has: Mapping[str, str]) ->
 
 
 def read_pod(raw: Any) -> Pod | None:
-    """None if it holds no GPU and is no workspace."""
+    """Returns what a pod takes, or None if it holds no GPU and is no workspace."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     annotations, first = metadata.get("annotations", {}), spec.get("initContainers", [])
     running = [*spec["containers"], *(each for each in first if each.get("restartPolicy") == "Always")]
@@ -177,12 +177,34 @@ def read_pod(raw: Any) -> Pod | None:
         return None
     found = re.findall(r"([^,:;]+),[^,:;]*,(\d{1,9}),(\d{1,9})", annotations.get(names.ALLOCATED, ""))
     slots = tuple(DeviceSlot(uuid, int(memory_mb), int(cores)) for uuid, memory_mb, cores in found)
-    where = metadata["namespace"], metadata["name"], spec.get("nodeName")
-    if not is_workspace:
-        return Pod(*where, asks, slots)
-    variables = {each["name"]: each.get("value", "") for each in spec["containers"][0].get("env", ())}
-    ours = {key: value for key, value in annotations.items() if key.startswith("labpod.")}
-    return Pod(*where, asks, slots, ours, metadata.get("uid", ""), status.get("podIP"), variables)
+    ours = {labels.GRANT: annotations[labels.GRANT]} if is_workspace else {}
+    return Pod(metadata["namespace"], metadata["name"], spec.get("nodeName"), asks, slots, ours)
+
+
+def read_container(raw: Any) -> Container:
+    """Returns a workspace's pod as the lifecycle sees it. The server is its first container."""
+    metadata, status = raw["metadata"], raw.get("status", {})
+    ended = server_ending(raw)
+    is_alive = not ended and status.get("phase") not in ("Succeeded", "Failed")
+    location = None
+    if is_alive and status.get("phase") == "Running" and status.get("podIP"):
+        port = urlsplit(environment_of(raw).get("JUPYTERHUB_SERVICE_URL", "")).port
+        location = ContainerLocation(metadata["name"], 0, port or 0)
+    exit_code = ended["exitCode"] if ended else None
+    return Container(metadata["name"], metadata["annotations"], is_alive, exit_code, location, raw)
+
+
+def server_ending(raw: Any) -> Any:
+    """Returns how a pod's first container ended, or None if it has not."""
+    for status in raw.get("status", {}).get("containerStatuses", ()):
+        if status["name"] == raw["spec"]["containers"][0]["name"]:
+            return status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
+    return None
+
+
+def environment_of(raw: Any) -> dict[str, str]:
+    """Returns the variables that are written out in a pod's first container."""
+    return {each["name"]: each.get("value", "") for each in raw["spec"]["containers"][0].get("env", ())}
 
 
 def _asks(container: Any) -> Iterator[Ask]:

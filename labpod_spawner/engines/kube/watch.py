@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from kubernetes_asyncio.client import ApiClient, CoreV1Api
-from kubespawner.clients import load_config
-
-from ...core.errors import StartFailed
 from ...hub.service_settings import ClusterSettings
+from ...scheduling.engine import Container
+from ...scheduling.labels import GRANT
+from .api import ClusterApi, not_answering
 from .objects import Node, Pod, read_node, read_pod
 
 FIRST_LIST_WITHIN_S = 10
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Pods are by NAMESPACE/NAME."""
+    """The nodes with GPUs, and the pods that hold any or are workspaces. Pods are by NAMESPACE/NAME."""
 
     nodes: Mapping[str, Node]
     pods: Mapping[str, Pod]
@@ -42,51 +41,68 @@ class _Expired(Exception):
 
 
 class Watch:
-    """While the apiserver is down it keeps what it last saw."""
+    """Follows the nodes and the pods from its first use on. While the apiserver is down it keeps what it last saw."""
 
-    def __init__(self, settings: ClusterSettings) -> None:
-        self._connection = settings.connection
-        self._read_node = partial(
-            read_node, selector=settings.node_selector, tolerations=settings.tolerations
-        )
+    def __init__(
+        self, api: ClusterApi, settings: ClusterSettings, read_ours: Callable[[Any], Container | None]
+    ) -> None:
+        self._api = api
+        # For each kind of object, the collections that are read from it.
+        self._readers: dict[str, dict[str, Callable[[Any], Any]]] = {
+            "nodes": {
+                "nodes": partial(read_node, selector=settings.node_selector, tolerations=settings.tolerations)
+            },
+            "pods": {"pods": read_pod, "ours": read_ours},
+        }
         self._changed = threading.Condition()
         self._known: dict[str, dict[str, Any]] = {}
         self._state: State | None = None
-        self._thread: threading.Thread | None = None
+        self._workspaces: dict[str, Container] | None = None
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._run()), name="labpod-watch", daemon=True
+        )
         self.problems: dict[str, str] = {}
 
     def state(self) -> State:
-        """The same object for as long as nothing that matters changes."""
+        """Returns the same object for as long as nothing changes that matters to capacity."""
         with self._changed:
-            if self._thread is None:
-                self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), daemon=True)
-                self._thread.start()
-            if not self._changed.wait_for(
-                lambda: len(self._known) == 2 or self.problems, FIRST_LIST_WITHIN_S
-            ) or (len(self._known) < 2):
-                detail = (
-                    " ".join(self.problems.values()) or "The apiserver has not listed its nodes and pods yet."
-                )
-                raise StartFailed("Kubernetes is not answering. Please tell your admin.", detail)
+            self._wait_for_first_lists()
             self._state = self._state or State(dict(self._known["nodes"]), dict(self._known["pods"]))
             return self._state
 
+    def workspaces(self) -> Mapping[str, Container]:
+        """Returns this hub's pods by their grant's id, with those that have ended."""
+        with self._changed:
+            self._wait_for_first_lists()
+            if self._workspaces is None:
+                self._workspaces = {each.labels[GRANT]: each for each in self._known["ours"].values()}
+            return self._workspaces
+
+    def _wait_for_first_lists(self) -> None:
+        def has_both() -> bool:
+            return self._readers.keys() <= self._known.keys()
+
+        if self._thread.ident is None:
+            self._thread.start()
+        self._changed.wait_for(lambda: has_both() or self.problems, FIRST_LIST_WITHIN_S)
+        if not has_both():
+            said = " ".join(self.problems.values())
+            raise not_answering(said or "The apiserver has not listed its nodes and pods yet.")
+
     async def _run(self) -> None:
         await asyncio.gather(
-            self._follow("nodes", lambda api: api.list_node, self._read_node),
-            self._follow("pods", lambda api: api.list_pod_for_all_namespaces, read_pod),
+            self._follow("nodes", "list_node"), self._follow("pods", "list_pod_for_all_namespaces")
         )
 
-    async def _follow(self, kind: str, method_of: Callable[[Any], Any], read: Callable[[Any], Any]) -> None:
+    async def _follow(self, kind: str, method_name: str) -> None:
         while True:
             try:
-                load_config(**self._connection)
-                async with ApiClient() as client:
-                    method = partial(method_of(CoreV1Api(client)), _preload_content=False)
-                    version = await self._list(kind, method, read)
+                async with self._api.connected() as api:
+                    method = partial(getattr(api, method_name), _preload_content=False)
+                    version = await self._list(kind, method)
                     self.problems = {key: said for key, said in self.problems.items() if key != kind}
                     while True:
-                        version = await self._watch(kind, method, read, version)
+                        version = await self._watch(kind, method, version)
             except _Expired:
                 pass
             except Exception as error:
@@ -99,21 +115,23 @@ class Watch:
                     self._changed.notify_all()
             await asyncio.sleep(RETRY_AFTER_S)
 
-    async def _list(self, kind: str, method: Any, read: Callable[[Any], Any]) -> str:
-        found: dict[str, Any] = {}
+    async def _list(self, kind: str, method: Any) -> str:
+        found: dict[str, dict[str, Any]] = {name: {} for name in self._readers[kind]}
         more = ""
         while True:
             async with await method(limit=PAGE_SIZE, _continue=more, _request_timeout=30) as response:
                 page = await _checked(response).json()
-            found |= {_key(raw): value for raw in page["items"] if (value := read(raw))}
+            for name, read in self._readers[kind].items():
+                found[name] |= {_key(raw): value for raw in page["items"] if (value := read(raw))}
             if not (more := page["metadata"].get("continue")):
                 break
         with self._changed:
-            self._known[kind], self._state = found, None
+            self._known |= found
+            self._state = self._workspaces = None
             self._changed.notify_all()
         return str(page["metadata"]["resourceVersion"])
 
-    async def _watch(self, kind: str, method: Any, read: Callable[[Any], Any], version: str) -> str:
+    async def _watch(self, kind: str, method: Any, version: str) -> str:
         options = {"watch": True, "allow_watch_bookmarks": True, "timeout_seconds": WATCH_FOR_S}
         async with await method(
             resource_version=version, _request_timeout=WATCH_FOR_S + 10, **options
@@ -127,15 +145,19 @@ class Watch:
                     raw = event["object"]
                     version = raw["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
-                        self._note(kind, _key(raw), None if event["type"] == "DELETED" else read(raw))
+                        for name, read in self._readers[kind].items():
+                            self._note(name, _key(raw), None if event["type"] == "DELETED" else read(raw))
         return version
 
-    def _note(self, kind: str, key: str, value: object) -> None:
+    def _note(self, name: str, key: str, value: object) -> None:
         with self._changed:
-            known = self._known[kind]
+            known = self._known[name]
             if known.get(key) != value:
                 known.pop(key) if value is None else known.update({key: value})
-                self._state = None
+                if name == "ours":
+                    self._workspaces = None
+                else:
+                    self._state = None
 
 
 def _key(raw: Any) -> str:

@@ -2,15 +2,17 @@
 
 import threading
 import time
+from collections.abc import Sized
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from ...core.errors import LabPodError, StartFailed
+from ...core.errors import Cancelled, StartFailed
 from ...gpu.processes import exists
+from ...scheduling.engine import Container
+from ...scheduling.messages import stopped_while_starting
 from ...store.records import ContainerLocation, GrantRecord
 from . import failures, probe
-from .engine import PodmanEngine
-from .images import Image
+from .host import PodmanHost
 from .spec import LaunchSettings
 
 PROBE_EVERY_S = 0.025
@@ -21,26 +23,22 @@ UNREACHABLE_AFTER_S = 3
 LAST_OUTPUT_WITHIN_S = 2
 
 
-class Cancelled(LabPodError):
-    def __init__(self) -> None:
-        super().__init__("Its start was cancelled.")
-
-
 @dataclass(frozen=True)
 class Boot:
-    machine: PodmanEngine
+    """One container, from its start until its server answers."""
+
+    host: PodmanHost
     record: GrantRecord
     launch: LaunchSettings
-    image: Image
     container_id: str
 
-    def wait(self, location: ContainerLocation, abort: threading.Event) -> None:
-        """The Hub's own probe backs off, and would add about a second."""
+    def wait(self, location: ContainerLocation, abort: threading.Event, booting: Sized) -> None:
+        """Returns once the server answers. The Hub's own probe backs off, and would add about a second."""
         prefix = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path
         inner_port = self.launch.port
         began_at = inspected_at = heard_at = closed_at = time.monotonic()
-        while not probe.server_answers(location.port, prefix, location.pid, inner_port):
-            slower = _slowdown(len(self.machine.booting), time.monotonic() - began_at)
+        while not probe.server_answers(location, prefix, inner_port):
+            slower = _slowdown(len(booting), time.monotonic() - began_at)
             if abort.wait(PROBE_EVERY_S * slower):
                 raise Cancelled
             now = time.monotonic()
@@ -57,16 +55,18 @@ class Boot:
                     self._check_how_it_listens(location)
                 if now - heard_at > UNREACHABLE_AFTER_S * slower:
                     raise failures.unreachable(location.port)
-                container = self.machine.podman.inspect(self.container_id)
-                if not (container and container.running):
-                    raise self.ended(container.exit_code if container else None)
+                container = self.host.podman.inspect(self.container_id)
+                if not (container and container.is_alive):
+                    raise self.ended(container)
 
-    def ended(self, exit_code: int | None) -> StartFailed:
+    def ended(self, container: Container | None) -> StartFailed:
+        """Explains why the container has ended already."""
+        exit_code = container.exit_code if container else None
         # On a busy machine, Podman can know of the exit before the last output is in the log.
         deadline = time.monotonic() + LAST_OUTPUT_WITHIN_S
-        while not self.machine.podman.last_output(self.container_id) and time.monotonic() < deadline:
+        while not self.host.podman.last_output(self.container_id) and time.monotonic() < deadline:
             time.sleep(INSPECT_EVERY_S)
-        return self._failed(failures.stopped_while_starting(exit_code), exit_code)
+        return self._failed(stopped_while_starting(exit_code), exit_code)
 
     def _check_how_it_listens(self, location: ContainerLocation) -> None:
         if probe.listens_only_on_loopback(location.pid, self.launch.port):
@@ -75,17 +75,19 @@ class Boot:
             raise self._failed("speaks HTTPS, and the Hub needs plain HTTP from it")
 
     def _failed(self, what: str, exit_code: int | None = None) -> StartFailed:
-        machine = self.machine
         ending = failures.Ending(
             what,
             exit_code,
-            machine.podman.last_output(self.container_id),
-            machine.report_of(self.record),
-            machine.ownership_fix(self.record),
+            self.host.podman.last_output(self.container_id),
+            self.host.report_of(self.record),
+            self.host.ownership_fix(self.record),
         )
-        return failures.server_failed(self.record, self.launch, self.image, ending)
+        return failures.server_failed(self.record, self.launch, ending)
 
 
 def _slowdown(booting: int, waited_s: float) -> float:
-    """Servers that boot together want every core, and probes take turns with the Hub's event loop."""
+    """Returns how much less often to probe.
+
+    Servers that boot together want every core, and probes take turns with the Hub's event loop.
+    """
     return min(MOST_SLOWDOWN, 1 + (booting - 1) / 2 * max(1, waited_s / LONG_BOOT_S))

@@ -15,8 +15,11 @@ from podman.errors import APIError, ImageNotFound, NotFound
 from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
 
-from ...core.errors import StartFailed
+from ...core.errors import Unavailable
 from ...core.typed import version_numbers
+from ...gpu.processes import uptime_s
+from ...scheduling.engine import Container
+from ...store.records import ContainerLocation
 from .images import Image
 from .quotas import enforcing_file_system
 
@@ -25,7 +28,9 @@ LOG_LINES = 20
 _JSON = {"content-type": "application/json"}
 
 
-class PodmanDown(StartFailed):
+class PodmanDown(Unavailable):
+    """Podman did not answer."""
+
     def __init__(self, url: str) -> None:
         super().__init__(
             "Podman, which runs the workspaces, is not answering. Please tell your admin.",
@@ -34,7 +39,7 @@ class PodmanDown(StartFailed):
         )
 
 
-class PodmanRefused(StartFailed):
+class PodmanRefused(Unavailable):
     """Podman answered with an error. `detail` holds its words."""
 
     def __init__(self, said: str) -> None:
@@ -42,20 +47,8 @@ class PodmanRefused(StartFailed):
 
 
 @dataclass(frozen=True)
-class Container:
-    """`exit_code` is None until it has run and ended."""
-
-    id: str
-    labels: Mapping[str, str]
-    running: bool
-    exit_code: int | None
-    pid: int
-    port: int | None
-
-
-@dataclass(frozen=True)
 class PodmanInfo:
-    """`rootless_network` is the program that connects each container, or None if Podman is rootful."""
+    """What Podman says of itself. `rootless_network` is what connects each container, or None if it is rootful."""
 
     cgroup_controllers: tuple[str, ...]
     rootless_network: str | None
@@ -65,11 +58,15 @@ class PodmanInfo:
 
     @property
     def can_limit_layers(self) -> bool:
-        """https://github.com/containers/storage/blob/main/docs/containers-storage.conf.5.md#quotas"""
+        """Whether a container's writable layer can have a size.
+
+        https://github.com/containers/storage/blob/main/docs/containers-storage.conf.5.md#quotas
+        """
         return not self.rootless_network and enforcing_file_system(Path(self.storage_dir)) == "xfs"
 
 
 def default_url() -> str:
+    """Returns the socket that Podman usually has for this user."""
     runtime_dir = (
         "/run" if os.geteuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
     )
@@ -77,7 +74,7 @@ def default_url() -> str:
 
 
 class Podman:
-    """Blocking and thread-safe."""
+    """Calls Podman's API. Methods block, and any thread may use them."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -98,7 +95,8 @@ class Podman:
         except (OSError, HTTPException, HTTPError) as error:  # The last two, if it dies in mid-answer.
             raise PodmanDown(self.url) from error
 
-    def engine(self) -> PodmanInfo:
+    def info(self) -> PodmanInfo:
+        """Asks Podman about itself."""
         with self._asking():
             info = self._client.info()
         host = info["host"]
@@ -112,23 +110,25 @@ class Podman:
         )
 
     def create_network(self, name: str, labels: Mapping[str, str]) -> None:
-        """Its containers reach the outside, and no container on another network like it."""
+        """Makes a network whose containers reach the outside, and no container on another network like it."""
         with self._asking():
             self._client.networks.create(
                 name, dns_enabled=False, labels=dict(labels), options={"isolate": "true"}
             )
 
-    def networks(self, label: str, value: str) -> dict[str, Mapping[str, str]]:
-        """Their labels, by name."""
+    def networks(self, label: str, value: str) -> list[Mapping[str, str]]:
+        """Returns the labels of each network that has this one."""
         with self._asking():
             listed = self._client.networks.list(filters={"label": f"{label}={value}"})
-        return {each.attrs["name"]: each.attrs["labels"] for each in listed}
+        return [each.attrs["labels"] for each in listed]
 
     def remove_network(self, name: str) -> None:
+        """Removes a network, if it exists."""
         with self._asking(), suppress(NotFound):
             self._client.networks.remove(name, force=True)
 
     def image(self, name: str) -> Image | None:
+        """Returns an image, or None if it is not on this machine."""
         with self._asking():
             # Asked about a missing image, Podman 4.3 answers 500.
             if not self._client.images.exists(name):
@@ -163,24 +163,26 @@ class Podman:
                 yield sum(layers.values())
 
     def containers(self, label: str, value: str | None) -> list[Container]:
-        """A value of None is any."""
+        """Lists the containers with this label. A value of None is any."""
         wanted = label if value is None else f"{label}={value}"
         with self._asking():
             listed = self._client.containers.list(all=True, filters=[f"label={wanted}"])
         return [_from_list(each.attrs) for each in listed]
 
     def inspect(self, container_id: str) -> Container | None:
+        """Returns a container, or None if there is none."""
         with self._asking(), suppress(NotFound):
             return _from_inspect(self._client.containers.get(container_id).attrs)
         return None
 
     def environment(self, container_id: str) -> dict[str, str]:
+        """Returns a container's variables, or none if it is gone."""
         with self._asking(), suppress(NotFound):
             return _variables(self._client.containers.get(container_id).attrs["Config"]["Env"])
         return {}
 
     def create(self, spec: Mapping[str, Any]) -> str:
-        """`spec` has podman-py's keyword arguments, and perhaps the API's own `storage_opts`."""
+        """Returns a new container's id. `spec` has podman-py's keyword arguments, and perhaps `storage_opts`."""
         arguments = dict(spec)
         # podman-py drops `storage_opt`, so its `create` is done here in two steps:
         # https://github.com/containers/podman-py/blob/main/podman/domain/containers_create.py
@@ -195,10 +197,12 @@ class Podman:
             return str(response.json()["Id"])
 
     def start(self, container_id: str) -> None:
+        """Starts a container that was created."""
         with self._asking():
             self._handle(container_id).start()
 
     def kill_inside(self, container_id: str, inner_pid: int) -> None:
+        """Kills one of a container's processes, by the pid that it has in there."""
         command = ["python3", "-I", "-S", "-c", f"import os; os.kill({inner_pid}, 9)"]
         with self._asking():
             exit_code, output = self._handle(container_id).exec_run(command)
@@ -206,28 +210,30 @@ class Podman:
             raise PodmanRefused(f"Ending process {inner_pid} failed: {output!r}")
 
     def last_output(self, container_id: str) -> str:
+        """Returns the end of a container's log."""
         with self._asking(), suppress(NotFound):
             frames: Any = self._handle(container_id).logs(tail=LOG_LINES)
             return b"".join(frames).decode(errors="replace").strip()
         return ""
 
-    def remove(self, container: Container, grace_s: int | None = None) -> None:
-        """SIGTERM, then SIGKILL after `grace_s`, or else after the container's own time. Named volumes stay."""
-        if container.running:
-            # A container that is paused, or whose last stop was cut short, refuses.
-            with suppress(PodmanRefused), self._asking():
-                if grace_s is None:
-                    grace_s = self._client.containers.get(container.id).attrs["Config"]["StopTimeout"]
-                # podman-py's `stop` gives up at 1.5 times the grace, which a busy Podman can pass.
-                self._client.api.post(
-                    f"/containers/{container.id}/stop",
-                    params={"timeout": grace_s},
-                    timeout=grace_s + CALL_TIMEOUT_S,
-                ).raise_for_status()
-        self.discard(container.id)
+    def stop(self, container_id: str, grace_s: int | None) -> None:
+        """Sends SIGTERM, then SIGKILL after `grace_s`, or else after the container's own time."""
+        # A container that is paused, or whose last stop was cut short, refuses.
+        with suppress(PodmanRefused), self._asking():
+            if grace_s is None:
+                grace_s = self._client.containers.get(container_id).attrs["Config"]["StopTimeout"]
+            # podman-py's `stop` gives up at 1.5 times the grace, which a busy Podman can pass.
+            self._client.api.post(
+                f"/containers/{container_id}/stop",
+                params={"timeout": grace_s},
+                timeout=grace_s + CALL_TIMEOUT_S,
+            ).raise_for_status()
 
     def discard(self, name_or_id: str) -> None:
-        """By name, this also finds the files of a container whose create was cut short, which no list shows."""
+        """Removes a container, and keeps its named volumes.
+
+        By name, this also finds the files of a container whose create was cut short, which no list shows.
+        """
         with self._asking(), suppress(NotFound):
             self._client.containers.remove(name_or_id, force=True, v=True)
 
@@ -241,14 +247,12 @@ def _variables(pairs: list[str] | None) -> dict[str, str]:
 
 
 def _container(attrs: Any, labels: Any, status: str, state: Any, port: Any) -> Container:
-    return Container(
-        id=attrs["Id"],
-        labels=labels or {},
-        running=status in ("running", "paused", "stopping"),
-        exit_code=state["ExitCode"] if status in ("exited", "stopped") else None,
-        pid=state["Pid"],
-        port=int(port) if port else None,
-    )
+    is_alive = status in ("running", "paused", "stopping")
+    exit_code = state["ExitCode"] if status in ("exited", "stopped") else None
+    location = None
+    if is_alive and port:
+        location = ContainerLocation(attrs["Id"], state["Pid"], int(port), ready_uptime_s=uptime_s())
+    return Container(attrs["Id"], labels or {}, is_alive, exit_code, location)
 
 
 def _from_list(attrs: Any) -> Container:

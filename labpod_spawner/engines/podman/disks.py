@@ -9,13 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import StartFailed
+from ...core.errors import Unavailable
 from ...core.resources import Disk, HomeUse
-from ...core.wording import gb
-from .engine import PodmanEngine
+from ...core.wording import MB, gb
+from ...scheduling.sampler import Sampler
+from ...store.table import AllocationTable
 from .homes import measure_mb
+from .host import PodmanHost
 from .quotas import quota_use
-from .spec import MB
 
 CHECK_DISKS_EVERY_S = 5
 MEASURE_HOMES_EVERY_S = 2
@@ -29,12 +30,19 @@ UNUSED_AGAIN_S = 6 * 3600
 MEASURE_FOR_S = 0.05
 
 
-def check_disks(machine: PodmanEngine) -> None:
-    folders = {"the allocation table": machine.state_dir}
-    with suppress(StartFailed):
-        folders["Podman's images and volumes"] = Path(machine.engine.storage_dir)
-        folders["the homes"] = machine.home_places.root
-        machine.homes_disk = _disk_of(machine.home_places.root)
+def check_disks(host: PodmanHost, sampler: Sampler) -> None:
+    """Hands the sampler the room on the homes' disk, and the warnings."""
+    sampler.warn("disks", low_disks(host))
+    with suppress(Unavailable):
+        sampler.update(homes_disk=_disk_of(host.home_places.root))
+
+
+def low_disks(host: PodmanHost) -> list[str]:
+    """Returns a warning for each of our disks that is nearly full."""
+    folders = {"the allocation table": host.settings.state_dir}
+    with suppress(Unavailable):
+        folders["Podman's images and volumes"] = Path(host.info.storage_dir)
+        folders["the homes"] = host.home_places.root
     low: dict[int, str] = {}
     for what, folder in folders.items():
         if (disk := _disk_of(folder)) and disk.free_mb < min(LOW_PART * disk.total_mb, LOW_MB):
@@ -43,7 +51,7 @@ def check_disks(machine: PodmanEngine) -> None:
                 "When it is full, nobody can save. Free some space: `labpod-spawner homes` lists the largest "
                 "homes, and `podman image prune` may help."
             )
-    machine.warn("disks", low.values())
+    return list(low.values())
 
 
 def _disk_of(folder: Path) -> Disk | None:
@@ -53,43 +61,43 @@ def _disk_of(folder: Path) -> Disk | None:
     return None
 
 
-def measured(machine: PodmanEngine, home: HomeUse) -> HomeUse:
+def measured(host: PodmanHost, home: HomeUse) -> HomeUse:
     """Returns the home with its size. A quota knows that at once, and otherwise every file is looked at."""
-    folder = machine.home_places.folder(home.name, home.user)
+    folder = host.home_places.folder(home.name, home.user)
     if folder is None:
         return home
     if quota := quota_use(folder):
         return replace(home, used_mb=quota.used_mb, limit_mb=quota.limit_mb)
-    return replace(
-        home, used_mb=measure_mb(folder, rootless=bool(machine.engine.rootless_network)), limit_mb=None
-    )
+    return replace(home, used_mb=measure_mb(folder, rootless=bool(host.info.rootless_network)), limit_mb=None)
 
 
 class HomeMonitor:
-    """It has a thread of its own, and pages read only what it last found."""
+    """Measures a few homes at each look, and hands the sampler all that is known."""
 
-    def __init__(self, machine: PodmanEngine) -> None:
-        self._machine = machine
+    def __init__(self, host: PodmanHost, table: AllocationTable, sampler: Sampler) -> None:
+        self._host = host
+        self._table = table
+        self._sampler = sampler
         # When each was measured, and how long that took.
         self._timings: dict[str, tuple[float, float]] = {}
         self._changed: set[str] = set()
 
     def look(self) -> None:
-        machine = self._machine
-        self._changed |= {record.workspace.home for record in machine.table.live()}
+        """Measures the homes that are due, for a short time."""
+        self._changed |= {record.workspace.home for record in self._table.live()}
         homes = {}
-        for home in machine.table.homes():
-            known = machine.homes.get(home.name, home)
+        for home in self._table.homes():
+            known = self._sampler.latest.homes.get(home.name, home)
             homes[home.name] = replace(home, used_mb=known.used_mb, limit_mb=known.limit_mb)
         began = time.monotonic()
         for name in self._due(homes):
             measuring_at = time.monotonic()
-            homes[name] = measured(machine, homes[name])
+            homes[name] = measured(self._host, homes[name])
             self._timings[name] = measuring_at, time.monotonic() - measuring_at
             self._changed.discard(name)
             if time.monotonic() - began > MEASURE_FOR_S:
                 break
-        machine.homes = homes
+        self._sampler.update(homes=homes)
 
     def _due(self, homes: dict[str, HomeUse]) -> Iterator[str]:
         """Those in use come first, and among them the one that has waited longest."""

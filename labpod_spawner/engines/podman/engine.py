@@ -1,167 +1,185 @@
-"""This machine's parts, joined: the table, Podman and the cards."""
+"""The engine for one machine: Podman runs the containers, and NVML reports the cards."""
 
-import logging
+import math
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+from urllib.parse import urlsplit
 
-from ...core.grant import Defaults, Limits
+from ...core.errors import Cancelled, StartFailed
 from ...core.inventory import Inventory
-from ...core.policy import Policy
-from ...core.request import Request
-from ...gpu.faults import Faults
-from ...gpu.processes import Attribution
+from ...core.pool import Pool
+from ...core.wording import MB, gb
+from ...gpu.faults import DRAINED, Faults
+from ...gpu.processes import Attribution, exists, restarted_since, uptime_s
 from ...gpu.reader import GpuReader
-from ...scheduling import labels
-from ...scheduling.allocations import AllocationSnapshot
-from ...scheduling.allocator import Allocator
-from ...scheduling.server import CpuMeter, Server
-from ...store.locks import WorkspaceLocks
-from ...store.records import ContainerLocation, GrantRecord, Ticket
-from ...workspace.report import Report
-from .client import Container, Podman, PodmanInfo
-from .homes import HomePlaces, chown_command
+from ...hub.service_settings import ServiceSettings
+from ...scheduling.engine import Container, Engine, Start
+from ...scheduling.labels import GRANT, HUB
+from ...scheduling.messages import ended_with
+from ...scheduling.server import JupyterServer
+from ...store.records import ContainerLocation, GrantRecord
+from . import failures
+from .boot import Boot
+from .client import PodmanRefused
+from .host import PodmanHost
+from .host_setup import limit_home, prepare_host
+from .images import Image
+from .probe import server_answers
+from .spec import LaunchSettings, container_spec, name_for, own_network
 
-# Pages may show figures this old. A start always reads afresh.
-PAGE_MAX_AGE_S = 0.6
+PULL_REPORT_EVERY_S = 2
+DOWNLOAD_PERCENTS = range(10, 30)
+RESUME_WITHIN_S = 4
+CUT_SHORT = "The Hub or Podman stopped while it was starting. Please start it again."
 
-log = logging.getLogger(__name__)
 
+class PodmanEngine(Engine[LaunchSettings]):
+    """Gives each grant a container, a network of its own, and the guard's files if it is a share."""
 
-class PodmanEngine(Allocator):
-    def __init__(
-        self,
-        state_dir: Path,
-        podman_url: str,
-        policy: Policy,
-        defaults: Defaults,
-        *,
-        home_root: str | None = None,
-        host_users: bool = False,
-    ) -> None:
-        super().__init__(state_dir, policy, defaults)
-        self.home_root = Path(home_root) if home_root else None
-        self.host_users = host_users
-        self.report_dir = state_dir / "reports"
-        self.kit_dir = state_dir / "kit"
-        self.guard_dir = state_dir / "guard"
-        self.claims = WorkspaceLocks(state_dir / "claims")
-        self.podman = Podman(podman_url)
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.host = PodmanHost(settings)
+        self.podman = self.host.podman
         self.gpus = GpuReader()
-        self.faults = Faults(state_dir / "faults")
-        self._cpu = CpuMeter()
+        self.faults = Faults(settings.state_dir / "faults")
         self._attribution = Attribution()
         self._attributed: tuple[object, Inventory] = None, Inventory()
         # The grants whose servers this process is waiting for.
-        self.booting: set[str] = set()
-        self._logged: set[str] = set()
-        self._warnings: dict[str, tuple[str, ...]] = {}
+        self._booting: set[str] = set()
 
-    def warn_once(self, text: str) -> None:
-        if text not in self._logged:
-            self._logged.add(text)
-            log.warning("%s", text)
-
-    def warn(self, topic: str, texts: Iterable[str]) -> None:
-        """Replaces what admins' pages say on a topic. It is logged when there is more than before."""
-        now = tuple(dict.fromkeys(texts))
-        if len(now) > len(self._warnings.get(topic, ())):
-            log.warning("%s", " ".join(now))
-        self._warnings = warnings = {**self._warnings, topic: now}
-        self.warnings = tuple(text for each in warnings.values() for text in each)
-
-    @cached_property
-    def home_places(self) -> HomePlaces:
-        return HomePlaces(self.home_root, self.host_users, Path(self.engine.volume_dir))
-
-    def report_of(self, record: GrantRecord) -> Report | None:
-        return Report.read(str(self.report_dir / record.id))
-
-    def ownership_fix(self, record: GrantRecord) -> str | None:
-        """Tells the admin how to mend a home that its workspace found to be someone else's."""
-        report, workspace = self.report_of(record), record.workspace
-        folder = self.home_places.folder(workspace.home, workspace.account.name)
-        if not (report and report.home_is_foreign and folder):
-            return None
-        command = chown_command(folder, report.uid, report.gid, rootless=bool(self.engine.rootless_network))
-        return f"Files in {workspace.account.name}'s home do not belong to the workspace's user. Run `{command}`."
-
-    def grants_with_files(self) -> set[str]:
-        return {path.name for folder in (self.guard_dir, self.report_dir) for path in folder.glob("*")}
-
-    def remove_files(self, grant_id: str) -> None:
-        shutil.rmtree(self.guard_dir / grant_id, ignore_errors=True)
-        with suppress(OSError):
-            (self.report_dir / grant_id).unlink()
-
-    def containers(self) -> dict[str, Container]:
-        """This hub's containers, by the id of their grant."""
-        found = self.podman.containers(labels.HUB, self.hub)
-        return {container.labels.get(labels.GRANT, container.id): container for container in found}
-
-    def _grants_in_containers(self) -> list[GrantRecord]:
-        return list(filter(None, map(labels.record_of, self.containers().values())))
-
-    def container_of(self, record: GrantRecord) -> Container | None:
-        return next(iter(self.podman.containers(labels.GRANT, record.id)), None)
-
-    def unapplied_limits(self, limits: Limits) -> tuple[str, ...]:
-        """Podman drops a limit without a word where it has no cgroup controller for it."""
-        wanted = ["memory", "cpu", "pids"] if limits.cpus else ["memory", "pids"]
-        unapplied = tuple(name for name in wanted if name not in self.engine.cgroup_controllers)
-        if unapplied:
-            log.warning(
-                "This host cannot apply a workspace's %s limit: Podman has no cgroup controller for it. "
-                "Use rootful Podman, or cgroup v2 with these controllers delegated to the Hub's user.",
-                " or ".join(unapplied),
-            )
-        return unapplied
-
-    @cached_property
-    def engine(self) -> PodmanInfo:
-        return self.podman.engine()
-
-    def inventory(self, live: Sequence[GrantRecord], max_age_s: float = PAGE_MAX_AGE_S) -> Inventory:
-        """The same object for as long as nothing changes."""
-        sources = self.gpus.inventory(max_age_s), self.faults.reasons(), live
+    def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> Inventory:
+        if max_age_s == math.inf:
+            return self.gpus.latest
+        read, out = self.gpus.inventory(max_age_s), self.faults.reasons()
         before, inventory = self._attributed
-        if sources != before:
-            read, out, _ = sources
+        if (read, out, live) != before:
             cards = (replace(card, healthy=False) if card.uuid in out else card for card in read.cards)
-            location = [(record.location, record.id) for record in live if record.location]
+            located = [(record.location, record.id) for record in live if record.location]
             inventory = self._attribution.apply(
                 replace(read, cards=tuple(cards)),
-                by_container={place.container_id: grant_id for place, grant_id in location},
-                by_pid={place.pid: grant_id for place, grant_id in location},
+                by_container={location.container_id: grant_id for location, grant_id in located},
+                by_pid={location.pid: grant_id for location, grant_id in located},
             )
-            self._attributed = sources, inventory
+            self._attributed = (read, out, live), inventory
         return inventory
 
-    def survey(self, live: Sequence[GrantRecord], to_start: Request | None = None) -> Inventory:
-        if to_start is None:
-            return self.inventory(live)
-        # A CPU workspace starts even while the driver hangs.
-        return self.inventory(live, max_age_s=0) if to_start.wants_gpu else self.gpus.latest
-
-    def line_of(
-        self, survey: Inventory, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
-    ) -> AllocationSnapshot:
-        return AllocationSnapshot(self.policy, self.defaults, survey, live, tickets)
-
-    def server_of(self, location: ContainerLocation) -> Server:
-        return Server.of(location.port, self.podman.environment(location.container_id))
-
-    def cores_used(self, location: ContainerLocation) -> float | None:
-        return self._cpu.cores_used(location.pid)
-
-    def drained(self) -> Mapping[str, str]:
+    def out_of_service(self) -> Mapping[str, str]:
         return self.faults.reasons()
 
     def drain(self, card: str, drained: bool) -> None:
         if drained:
-            self.faults.record(card, "Drained", until_reboot=False)
+            self.faults.record(card, DRAINED)
         else:
             self.faults.clear(card)
+
+    def prepare(self, start: Start[LaunchSettings]) -> LaunchSettings:
+        name = start.request.image or start.defaults.image
+        return replace(start.spec, image=self.podman.image(name) or self._pull(name, start))
+
+    def _pull(self, name: str, start: Start[LaunchSettings]) -> Image:
+        start.report(10, f"Downloading {name}. No GPU is held meanwhile.")
+        reported_at = time.monotonic()
+        try:
+            for fetched in self.podman.pull(name):
+                if start.abort.is_set():
+                    raise Cancelled
+                if fetched and time.monotonic() - reported_at > PULL_REPORT_EVERY_S:
+                    reported_at = time.monotonic()
+                    start.report(15, f"Downloading {name}: {gb(fetched // MB)} so far")
+        except PodmanRefused as error:
+            raise failures.pull_failed(name, error) from error
+        return self.podman.image(name) or Image(name)
+
+    def create(
+        self, record: GrantRecord, pool: Pool, start: Start[LaunchSettings], confirm: Callable[[], None]
+    ) -> ContainerLocation:
+        limits, launch = record.limits, start.spec
+        setup = prepare_host(self.host, record, launch)
+        try:
+            start.report(
+                40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
+            )
+            if not (launch.network or setup.rootless_network):
+                self.podman.create_network(own_network(record.id), {HUB: setup.hub, GRANT: record.id})
+            container_id = self.podman.create(container_spec(record, launch, setup))
+            # Only now does a new home's volume exist.
+            limit_home(self.host, record, launch)
+            confirm()
+            start.report(55, "Starting the container")
+            self.podman.start(container_id)
+        except PodmanRefused as error:
+            raise failures.container_failed(record, error) from error
+        container = self.podman.inspect(container_id)
+        if not (container and container.location):
+            raise Boot(self.host, record, launch, container_id).ended(container)
+        return replace(container.location, unapplied_limits=setup.unapplied_limits, ready_uptime_s=None)
+
+    def wait_for_server(self, record: GrantRecord, start: Start[LaunchSettings]) -> ContainerLocation:
+        location = record.location
+        assert location
+        self._booting.add(record.id)
+        try:
+            Boot(self.host, record, start.spec, location.container_id).wait(
+                location, start.abort, self._booting
+            )
+        finally:
+            self._booting.discard(record.id)
+        return replace(location, ready_uptime_s=uptime_s())
+
+    def resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> ContainerLocation:
+        deadline = time.monotonic() + RESUME_WITHIN_S
+        url = urlsplit(self.podman.environment(container.id).get("JUPYTERHUB_SERVICE_URL", "/"))
+        while (location := container.location) and time.monotonic() < deadline:
+            if server_answers(location, url.path, url.port or LaunchSettings.port):
+                unapplied = self.host.unapplied_limits(record.limits)
+                return replace(location, unapplied_limits=unapplied, ready_uptime_s=uptime_s())
+            time.sleep(0.1)
+        raise StartFailed(CUT_SHORT)
+
+    def containers(self) -> dict[str, Container]:
+        found = self.podman.containers(HUB, self.host.hub)
+        return {container.labels.get(GRANT, container.id): container for container in found}
+
+    def find(self, record: GrantRecord) -> Container | None:
+        return next(iter(self.podman.containers(GRANT, record.id)), None)
+
+    def seems_alive(self, location: ContainerLocation) -> bool:
+        return exists(location.pid)
+
+    def server_of(self, record: GrantRecord) -> JupyterServer:
+        assert record.location
+        return JupyterServer.of(record.location.port, self.podman.environment(record.location.container_id))
+
+    def explain_end(self, record: GrantRecord, container: Container | None) -> str:
+        if restarted_since(record.leased_at):
+            return "It stopped because the machine restarted. Your files are as you last saved them."
+        if record.state != "running":
+            return CUT_SHORT
+        if container is None:
+            return "Its container was removed outside the Hub."
+        if container.exit_code is None:
+            return "Its container stopped, most likely because the machine restarted."
+        return ended_with(record, container.exit_code)
+
+    def terminate(self, container: Container, grace_s: int | None) -> None:
+        self.podman.stop(container.id, grace_s)
+
+    def remove(self, record: GrantRecord, container: Container | None) -> None:
+        self.podman.discard(container.id if container else name_for(record))
+        if container and self.podman.inspect(container.id):
+            raise PodmanRefused(f"Container {container.id[:12]} is still there after its removal.")
+        self.remove_parts(record.id)
+
+    def grants_with_parts(self) -> set[str]:
+        files = [path for folder in (self.host.guard_dir, self.host.report_dir) for path in folder.glob("*")]
+        networks = self.podman.networks(HUB, self.host.hub)
+        return {path.name for path in files} | {labels[GRANT] for labels in networks if GRANT in labels}
+
+    def remove_parts(self, grant_id: str) -> None:
+        self.podman.remove_network(own_network(grant_id))
+        shutil.rmtree(self.host.guard_dir / grant_id, ignore_errors=True)
+        with suppress(OSError):
+            (self.host.report_dir / grant_id).unlink()

@@ -1,26 +1,22 @@
 """Says why a start failed or a server ended: to the user in plain words, and to the admin with the fix."""
 
 import re
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from shlex import join
 
-from ...core.errors import SAFE_MODE_OFFER, StartFailed
-from ...core.wording import gb, listed
+from ...core.errors import SAFE_MODE_OFFER, BrokenHome, StartFailed, WorthAnotherTry
+from ...core.wording import listed
 from ...gpu import cdi
+from ...scheduling.messages import MAX_OUTPUT_CHARS, SIGKILL_EXIT, safe_to_show, with_last_output
 from ...store.records import GrantRecord
 from ...workspace.launch import NO_DEVICE, NO_GUARD, NO_HOME
 from ...workspace.report import Report
 from .client import PodmanRefused
-from .images import Image
 from .spec import LaunchSettings
 
-MAX_OUTPUT_CHARS = 2000
-SIGKILL_EXIT = 137
 
-
-class WorthAnotherTry(StartFailed):
-    """The fault was this container's, such as its port or its mount, so a new one may well work."""
+class GuardFailed(StartFailed):
+    """A share's guard could not be set up or loaded. The other modes may still work."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Ending:
 
 
 def unreachable(port: int) -> WorthAnotherTry:
-    """A Podman that was killed can leave firewall rules behind."""
+    """Explains a server that listens and gets no connection. A killed Podman can leave firewall rules behind."""
     return WorthAnotherTry(
         "Your server started, but the Hub cannot reach it. Please tell your admin.",
         f"Connections to 127.0.0.1:{port} do not arrive in the container. Check the firewall, run "
@@ -44,6 +40,7 @@ def unreachable(port: int) -> WorthAnotherTry:
 
 
 def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
+    """Explains a download that failed."""
     fix = f"Check the image's name, or run `podman pull {image}`."
     if re.search(
         r"(?i)unauthorized|authentication required|denied:|invalid username|forbidden", error.detail
@@ -60,6 +57,7 @@ def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
 
 
 def container_failed(record: GrantRecord, error: PodmanRefused) -> StartFailed:
+    """Explains why Podman would not create or start a container."""
     # Podman picks a free port at the create and binds it only at the start, so two starts can pick the same.
     if "address already in use" in error.detail.lower():
         return WorthAnotherTry(str(error), error.detail)
@@ -75,7 +73,7 @@ def container_failed(record: GrantRecord, error: PodmanRefused) -> StartFailed:
             f"{error.detail}. Boot with cgroup v2 alone. Or install runc, put "
             '`runtime = "runc"` under `[engine]` in /etc/containers/containers.conf, and restart Podman.',
         )
-    return error
+    return StartFailed(str(error), error.detail)
 
 
 def _gpu_not_attached(said: str) -> StartFailed:
@@ -87,29 +85,15 @@ def _gpu_not_attached(said: str) -> StartFailed:
     )
 
 
-def stopped_while_starting(exit_code: int | None) -> str:
-    return "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
-
-
-def ended_with(record: GrantRecord, exit_code: int) -> str:
-    if exit_code == SIGKILL_EXIT:
-        return (
-            f"It was killed, most likely for passing its {gb(record.limits.memory_mb)} memory limit. "
-            "Files in /dev/shm count towards that limit."
-        )
-    if exit_code == 0:
-        return "Its server shut down."
-    return f"Its server ended with exit code {exit_code}."
-
-
-def server_failed(record: GrantRecord, launch: LaunchSettings, image: Image, ending: Ending) -> StartFailed:
-    output = ending.output
+def server_failed(record: GrantRecord, launch: LaunchSettings, ending: Ending) -> StartFailed:
+    """Explains why a container's server did not come up: the GPU, the guard, the image or the home."""
+    output, image = ending.output, launch.image
     if NO_DEVICE in output:
         return _gpu_not_attached("Podman started the container without the granted device's node")
     # Without a library that the guard needs, the loader stops every program before the launcher can say so.
     loader_failed = re.search(r"libguard\.so|while loading shared libraries: lib(dl|pthread)\.", output)
     if record.grant.mode == "shared" and (NO_GUARD in output or loader_failed):
-        return StartFailed(
+        return GuardFailed(
             f"The image {image.name} cannot load the guard that holds a shared GPU to its limits. "
             "Choose a whole GPU or a MIG slice, and please tell your admin.",
             f"{image.name} did not load /etc/ld.so.preload. A shared GPU needs an image with glibc 2.17 or newer, "
@@ -120,18 +104,18 @@ def server_failed(record: GrantRecord, launch: LaunchSettings, image: Image, end
             "Your home belongs to another user, so your server cannot open it. Please tell your admin.",
             ending.ownership_fix or "",
         )
-    if failure := _image_failed(launch, image, ending):
+    if failure := _image_failed(launch, ending):
         return failure
-    hint = ""
-    if ending.report and ending.report.from_home:
-        hint = f"The cause may be in your home: {listed(ending.report.from_home)}. {SAFE_MODE_OFFER} "
-    failure = with_last_output(ending.what, output, launch.environment, hint)
-    return (
-        StartFailed(str(failure), f"{failure}\n{ending.ownership_fix}") if ending.ownership_fix else failure
-    )
+    suspects = ending.report.from_home if ending.report else ()
+    hint = f"The cause may be in your home: {listed(suspects)}. {SAFE_MODE_OFFER} " if suspects else ""
+    message = with_last_output(ending.what, output, launch.environment, hint)
+    detail = f"{message}\n{ending.ownership_fix}" if ending.ownership_fix else ""
+    return (BrokenHome if suspects else StartFailed)(message, detail)
 
 
-def _image_failed(launch: LaunchSettings, image: Image, ending: Ending) -> StartFailed | None:
+def _image_failed(launch: LaunchSettings, ending: Ending) -> StartFailed | None:
+    image = launch.image
+
     def lacking(what: str, fix: str) -> StartFailed:
         return StartFailed(
             f"The image {image.name} {what}, so it cannot be a workspace. Please tell your admin.", fix
@@ -153,27 +137,10 @@ def _image_failed(launch: LaunchSettings, image: Image, ending: Ending) -> Start
         return lacking("has no " + " and no ".join(dict.fromkeys([server, "python3"])), install)
     if not image.entrypoint or ending.exit_code == SIGKILL_EXIT:
         return None
-    said = _without(_secrets(launch.environment), ending.output)[-MAX_OUTPUT_CHARS:]
+    said = safe_to_show(ending.output, launch.environment)
     return lacking(
         f"has an entrypoint, {join(image.entrypoint)}, that "
         + (f"cannot be run ({not_run[1].strip()})" if not_run else "did not start the server"),
         f"{image.name}'s entrypoint, {join(image.entrypoint)}, must exist, be executable, have Unix line ends, need no "
         f'root, and end in `exec "$@"`. Mend it, or add `ENTRYPOINT []` to the Containerfile. It said: {said}',
     )
-
-
-def with_last_output(what: str, output: str, environment: Mapping[str, str], hint: str = "") -> StartFailed:
-    output = _without(_secrets(environment), output)[-MAX_OUTPUT_CHARS:]
-    return StartFailed(
-        f"Your server {what}. {hint}" + (f"Its last output:\n{output}" if output else "It printed nothing.")
-    )
-
-
-def _secrets(environment: Mapping[str, str]) -> list[str]:
-    return [value for name, value in environment.items() if re.search("TOKEN|SECRET|PASSWORD", name)]
-
-
-def _without(secrets: Iterable[str], output: str) -> str:
-    for secret in filter(None, secrets):
-        output = output.replace(secret, "[hidden]")
-    return re.sub(r"\x1b\[[0-9;]*m", "", output)

@@ -1,4 +1,4 @@
-"""Compares NVML with the grants twice a second: for the guard, the watchdog and the detail page."""
+"""Has the sampler read the cards twice a second, and acts on it: for the guard, the watchdog and lost cards."""
 
 import logging
 import time
@@ -6,19 +6,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ...core.inventory import Inventory, Process
-from ...core.status import Refusal
+from ...core.policy import names_device
+from ...core.status import GpuUse, Refusal
 from ...core.watchdog import Usage, Watchdog
-from ...core.wording import mb, moment
+from ...core.wording import MB, mb, moment
 from ...gpu import cdi
 from ...gpu.processes import kill_in_container, started_at_uptime_s
 from ...gpu.xids import Xid
 from ...guard.files import GuardFiles, Ledger
 from ...guard.measure import record_overheads
 from ...guard.pacer import PacedShare, Pacer
-from ...scheduling.sampler import Tracker
+from ...scheduling.allocator import Allocator
+from ...scheduling.sampler import Sampler
 from ...store.records import ContainerLocation, GrantRecord
 from .engine import PodmanEngine
-from .spec import MB
 
 MONITOR_EVERY_S = 0.5
 STARVED_FOR_S = 5
@@ -26,48 +27,64 @@ STARVED_FOR_S = 5
 log = logging.getLogger(__name__)
 
 
-class Monitor:
-    def __init__(self, machine: PodmanEngine, pacer: Pacer) -> None:
-        self._machine, self._pacer = machine, pacer
+class GpuMonitor:
+    """Keeps the pacer's shares current, ends what passes its cap, and tells owners of faults."""
+
+    def __init__(self, engine: PodmanEngine, allocator: Allocator, sampler: Sampler, pacer: Pacer) -> None:
+        self._engine = engine
+        self._table = allocator.table
+        self._sampler = sampler
+        self._pacer = pacer
+        self._unchecked_exclusions = allocator.policy.exclude_gpus
         self._shares: dict[str, PacedShare] = {}
-        self._tracker = Tracker(machine)
         self._watchdog = Watchdog()
         self._beyond_reach: set[str] = set()
         self._lost: set[str] = set()
         # What the last look saw. Most looks see the same again.
         self._records: list[GrantRecord] | None = None
-        self._inventory = Inventory()
-        self._ledgers: dict[str, Ledger] = {}
+        self._allocations: object = None
+        self._measured: dict[str, tuple[Ledger, GpuUse]] = {}
 
     def look(self) -> None:
-        records = self._machine.table.live()
+        """Takes one sample, and acts on it."""
+        self._check_exclusions()
+        records = self._table.live()
         live = {record.id: record for record in records if record.grant.devices}
         if records is not self._records:
-            self._follow_tenants(live)
+            self._follow_shares(live)
+            self._records = records
         ledgers = {name: share.files.read() for name, share in self._shares.items()}
-        inventory = self._machine.inventory(records, max_age_s=0) if live else Inventory()
-        before, now_s = self._tracker.statuses, time.monotonic()
-        if records is not self._records or inventory is not self._inventory:
-            self._report_lost_devices(live, inventory)
-            self._tracker.see(live, inventory)
-        statuses, self._records, self._inventory = self._tracker.statuses, records, inventory
-        self._tracker.step({name: _refusal(each, now_s) for name, each in ledgers.items() if each.refused_ns})
+        now_s = time.monotonic()
+        snapshot = self._sampler.sample(
+            {name: _refusal(it, now_s) for name, it in ledgers.items() if it.refused_ns}
+        )
+        if snapshot.allocations and snapshot.allocations is not self._allocations:
+            self._allocations = snapshot.allocations
+            self._report_lost_devices(live, snapshot.allocations.inventory)
 
-        usages = {}
+        usages, measured = {}, {}
         for name, share in self._shares.items():
-            used_mb, processes = statuses[name].vram_used_mb, statuses[name].processes or ()
-            if used_mb is not None:
-                if ledgers[name] is not self._ledgers.get(name) or statuses[name] is not before.get(name):
+            if (use := snapshot.gpu_use.get(name)) and use.vram_used_mb is not None:
+                measured[name] = ledgers[name], use
+                if measured[name] != self._measured.get(name):
                     by_pid = {
-                        each.inner_pid: each.used_mb for each in processes if each.inner_pid and each.used_mb
+                        it.inner_pid: it.used_mb for it in use.processes or () if it.inner_pid and it.used_mb
                     }
                     record_overheads(share.files, ledgers[name], by_pid)
                 starved = abs(now_s - ledgers[name].starved_ns / 1e9) < STARVED_FOR_S
-                usages[name] = Usage(share.card, live[name].grant.vram_limit_mb or 0, used_mb, starved)
-        self._ledgers = ledgers
+                usages[name] = Usage(
+                    share.card, live[name].grant.vram_limit_mb or 0, use.vram_used_mb, starved
+                )
+        self._measured = measured
         self._beyond_reach &= {name for name, usage in usages.items() if usage.excess_mb > 0}
         for name in self._watchdog.offenders(usages, now_s):
-            self._end_largest(live[name], statuses[name].processes or [], usages[name])
+            self._end_largest(live[name], snapshot.gpu_use[name].processes or [], usages[name])
+
+    def _check_exclusions(self) -> None:
+        for entry in self._unchecked_exclusions:
+            if not any(names_device(entry, device) for _, device in self._engine.gpus.inventory(1).devices()):
+                log.warning("c.LabPod.exclude_gpus has %r, which matches no card or slice here.", entry)
+        self._unchecked_exclusions = ()
 
     def _report_lost_devices(self, live: dict[str, GrantRecord], inventory: Inventory) -> None:
         if inventory.fault:  # With no answer from the driver, nothing is known of any one card.
@@ -90,7 +107,7 @@ class Monitor:
             )
         self._lost = lost
 
-    def _follow_tenants(self, live: dict[str, GrantRecord]) -> None:
+    def _follow_shares(self, live: dict[str, GrantRecord]) -> None:
         shares = {}
         for name, record in live.items():
             grant = record.grant
@@ -99,7 +116,7 @@ class Monitor:
                     shares[name] = self._shares.get(name) or PacedShare(
                         name,
                         grant.cards[0],
-                        GuardFiles(self._machine.guard_dir / name),
+                        GuardFiles(self._engine.host.guard_dir / name),
                         grant.compute_percent,
                     )
         self._shares = shares
@@ -128,21 +145,22 @@ class Monitor:
             return kill_in_container(process.pid, location.container_id, location.pid)
         except OSError:  # A Hub that is not root cannot signal into a rootful container.
             if process.inner_pid:
-                self._machine.podman.kill_inside(location.container_id, process.inner_pid)
+                self._engine.podman.kill_inside(location.container_id, process.inner_pid)
             return process.inner_pid is not None
 
     def report_faults(self, xids: Sequence[Xid]) -> None:
+        """Logs each fault, tells the owners on that card, and takes a failing card out of service."""
         for xid in xids:
             cause = "a program on it made an error" if xid.by_a_program else "the card itself may be failing"
             log.warning("%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, cause)
             if not xid.by_a_program:
-                path = self._machine.faults.record(xid.card, f"Xid {xid.code}")
+                path = self._engine.faults.record(xid.card, f"Xid {xid.code}")
                 log.error(
                     "%s is granted to nobody until a reboot, or until you put it back on the GPUs page or delete %s",
                     xid.card,
                     path,
                 )
-            for record in self._machine.table.live():
+            for record in self._table.live():
                 # A program's fault stays within its own slice, and NVML names only the card.
                 if xid.card in record.grant.cards and not (xid.by_a_program and record.grant.mode == "mig"):
                     self._tell(
@@ -154,11 +172,11 @@ class Monitor:
     def _tell(self, record: GrantRecord, what: str) -> None:
         message = f"At {moment(time.time())} {what}"
         log.warning("Told %r: %r", record.workspace.account.name, message)
-        self._machine.table.tell(record.workspace, message)
+        self._table.tell(record.workspace, message)
 
 
 def _is_of_the_server(process: Process, location: ContainerLocation) -> bool:
-    """Whatever ran before the server first answered. Unlike a name, that cannot be put on later."""
+    """Tells whether it ran before the server first answered. Unlike a name, that cannot be put on later."""
     return (
         location.ready_uptime_s is None or (started_at_uptime_s(process.pid) or 0) < location.ready_uptime_s
     )

@@ -5,28 +5,28 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import StartFailed
 from ...core.paths import USERNAME, for_user
 from ...guard.files import create_files
 from ...store.records import GrantRecord
 from . import quotas
-from .engine import PodmanEngine
+from .failures import GuardFailed
 from .homes import HomePlaces, prepare_home, volume_name
-from .images import Image, unused_variables
+from .host import PodmanHost
+from .images import unused_variables
 from .spec import HostSetup, LaunchSettings
 from .timezone import local_zone
 
 
-def prepare_host(
-    machine: PodmanEngine, record: GrantRecord, launch: LaunchSettings, image: Image
-) -> HostSetup:
-    engine, name = machine.engine, record.workspace.home
-    rootless = bool(engine.rootless_network)
+def prepare_host(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) -> HostSetup:
+    """Makes the home and the grant's files, and returns what the container's spec needs of this machine."""
+    name = record.workspace.home
+    image = launch.image
+    rootless = bool(host.info.rootless_network)
     for remark in (
         *unused_variables(launch.environment, launch.capabilities),
         *image.unused_parts(launch.command, launch.capabilities),
     ):
-        machine.warn_once(remark)
+        host.warn_once(remark)
     teams = [for_user(source, name) for source in launch.team_mounts]
     home = prepare_home(record.workspace, launch.home_root, teams, launch.as_host_user, rootless)
     if image.runs_as_root and not (home.user or launch.capabilities):
@@ -37,28 +37,28 @@ def prepare_host(
         if image.notebook_user and not stays_root:
             home = replace(home, user=image.notebook_user)
         elif launch.home_lasts and not home.folder:
-            home = replace(home, is_new=machine.podman.make_roots_volume(volume_name(name)))
+            home = replace(home, is_new=host.podman.make_roots_volume(volume_name(name)))
     for source in launch.data_mounts:
         if USERNAME in source:
             # As Docker does. If this fails, Podman names the missing folder.
             with suppress(OSError):
                 os.makedirs(for_user(source, name), exist_ok=True)
     return HostSetup(
-        hub=machine.hub,
-        kit_dir=machine.kit_dir,
-        unapplied_limits=machine.unapplied_limits(record.limits),
+        hub=host.hub,
+        kit_dir=host.kit_dir,
+        unapplied_limits=host.unapplied_limits(record.limits),
         home=home,
-        guard_dir=_make_guard_files(machine, record),
-        rootless_network=engine.rootless_network,
-        report_file=_make_report_file(machine, record),
+        guard_dir=_make_guard_files(host, record),
+        rootless_network=host.info.rootless_network,
+        report_file=_make_report_file(host, record),
         timezone=local_zone(),
-        can_limit_layer=engine.can_limit_layers,
+        can_limit_layer=host.info.can_limit_layers,
     )
 
 
-def limit_home(machine: PodmanEngine, record: GrantRecord, launch: LaunchSettings) -> None:
+def limit_home(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) -> None:
     """Applies the quota, or lifts an earlier one. A home that cannot have one is still used."""
-    places = HomePlaces(launch.home_root, launch.as_host_user, Path(machine.engine.volume_dir))
+    places = HomePlaces(launch.home_root, launch.as_host_user, Path(host.info.volume_dir))
     folder = places.folder(record.workspace.home, record.workspace.account.name)
     if folder is None or not launch.home_lasts:
         return
@@ -69,28 +69,28 @@ def limit_home(machine: PodmanEngine, record: GrantRecord, launch: LaunchSetting
     except OSError as error:
         problem = f"Setting it on {folder} failed: {error}. It needs Linux 5.14 or newer."
     if problem and launch.home_quota_mb:
-        machine.warn_once(f"c.LabPodSpawner.home_quota is not applied. {problem}")
+        host.warn_once(f"c.LabPodSpawner.home_quota is not applied. {problem}")
 
 
-def _make_report_file(machine: PodmanEngine, record: GrantRecord) -> Path | None:
+def _make_report_file(host: PodmanHost, record: GrantRecord) -> Path | None:
     """A workspace runs without one if the disk is full."""
     with suppress(OSError):
-        machine.report_dir.mkdir(mode=0o700, exist_ok=True)
-        path = machine.report_dir / record.id
+        host.report_dir.mkdir(mode=0o700, exist_ok=True)
+        path = host.report_dir / record.id
         path.touch()
         path.chmod(0o666)
         return path
     return None
 
 
-def _make_guard_files(machine: PodmanEngine, record: GrantRecord) -> Path | None:
+def _make_guard_files(host: PodmanHost, record: GrantRecord) -> Path | None:
     if record.grant.mode != "shared":
         return None
-    folder = machine.guard_dir / record.id
+    folder = host.guard_dir / record.id
     try:
         create_files(folder, record.grant.vram_limit_mb or 0)
     except OSError as error:
-        raise StartFailed(
+        raise GuardFailed(
             "The guard for your shared GPU could not be set up. Please tell your admin.",
             f"{error}. Check that c.LabPod.state_dir has room, and reinstall labpod-spawner if its "
             "library is missing. It runs on x86-64 and aarch64.",

@@ -1,47 +1,26 @@
 """Whether a workspace's server is up, and if it listens and is not, why."""
 
-import http.client
 import socket
 import ssl
-from collections.abc import Callable
-from contextlib import closing
 
 from ...gpu.processes import read_proc
+from ...scheduling.server import JupyterServer
+from ...store.records import ContainerLocation
 
 _LISTENING = "0A"
 _LOOPBACK = ("0100007F", "00000000000000000000000001000000")
 TIMEOUT_S = 1
 
 
-def answers(
-    port: int, prefix: str, *, host: str = "127.0.0.1", arrived: Callable[[], bool] = lambda: True
-) -> bool:
-    """Whether a server has pages under that prefix. `arrived` is asked while the connection is still open.
-
-    Podman's port accepts connections before the server does, and another server on it would answer 404.
-    """
-    # A server that is not Jupyter has no api.
-    for path in (f"{prefix}api", prefix):
-        try:
-            with closing(http.client.HTTPConnection(host, port, timeout=TIMEOUT_S)) as connection:
-                connection.request("GET", path)
-                with connection.getresponse() as response:
-                    if response.status != http.HTTPStatus.NOT_FOUND:
-                        return response.status < 500 and arrived()
-        except (OSError, http.client.HTTPException):
-            break
-    return False
-
-
-def server_answers(port: int, prefix: str, first_pid: int, inner_port: int) -> bool:
-    """Whether the answer on this published port comes from that container, and not from whatever took the port."""
+def server_answers(location: ContainerLocation, prefix: str, inner_port: int) -> bool:
+    """Tells whether the published port's answer comes from that container, and not from whatever took the port."""
 
     def arrived() -> bool:
         # With hidepid, a Hub that is not root cannot tell.
-        states = {state for _, state in _sockets(first_pid, inner_port)}
-        return bool(states - {_LISTENING}) or not read_proc(first_pid, "net/tcp")
+        states = {state for _, state in _sockets(location.pid, inner_port)}
+        return bool(states - {_LISTENING}) or not read_proc(location.pid, "net/tcp")
 
-    return answers(port, prefix, arrived=arrived)
+    return JupyterServer(location.port, prefix).answers(arrived)
 
 
 def listens_and_is_unheard(first_pid: int, inner_port: int) -> tuple[bool, bool]:
@@ -51,11 +30,13 @@ def listens_and_is_unheard(first_pid: int, inner_port: int) -> tuple[bool, bool]
 
 
 def listens_only_on_loopback(first_pid: int, inner_port: int) -> bool:
+    """Tells whether a container listens on the port, and only where nothing outside can reach it."""
     addresses = {address for address, state in _sockets(first_pid, inner_port) if state == _LISTENING}
     return bool(addresses) and addresses <= set(_LOOPBACK)
 
 
 def speaks_tls(port: int) -> bool:
+    """Tells whether the server on a published port expects TLS."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE

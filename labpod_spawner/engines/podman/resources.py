@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from ...core import resources
 from ...core.resources import Notice, ResourceUse
-from ...scheduling.server import CpuMeter
-from ...store.records import ContainerLocation, GrantRecord
+from ...scheduling.sampler import Sampler
+from ...store.records import GrantRecord
+from ...store.table import AllocationTable
 from .cgroups import Cgroup
-from .engine import PodmanEngine
+from .host import PodmanHost
 
-MEASURE_EVERY_S = 2
+MEASURE_EVERY_S = 3
 # With more workspaces than this, it slows down in proportion.
 FEW_WORKSPACES = 16
 # A finer figure would have every open page drawn again at each look.
@@ -26,48 +27,56 @@ class _Followed:
     memory_kills: int = 0
     refused_forks: int = 0
     events: dict[str, Notice] = field(default_factory=dict)
+    cpu_s: float | None = None
+    read_at: float = 0
+
+    def cpus_used(self) -> float | None:
+        """Returns the average since the last call."""
+        before_s, before_at = self.cpu_s, self.read_at
+        self.cpu_s, self.read_at = self.cgroup.cpu_seconds(), time.monotonic()
+        if before_s is None or self.cpu_s is None:
+            return None
+        return abs(self.cpu_s - before_s) / (self.read_at - before_at)
 
 
 class ResourceMonitor:
-    def __init__(self, machine: PodmanEngine) -> None:
-        self._machine = machine
-        self._cpu = CpuMeter()
+    """Reads each container's cgroup and report, and hands the figures to the sampler."""
+
+    def __init__(self, host: PodmanHost, table: AllocationTable, sampler: Sampler) -> None:
+        self._host = host
+        self._table = table
+        self._sampler = sampler
         self._followed: dict[str, _Followed] = {}
         self._due_at = 0.0
 
     def look(self) -> None:
+        """Measures every running workspace, if that is due."""
         if time.monotonic() < self._due_at:
             return
-        machine = self._machine
-        running = [
-            (each, each.location)
-            for each in machine.table.live()
-            if each.state == "running" and each.location
-        ]
+        running = [each for each in self._table.live() if each.state == "running" and each.location]
         self._due_at = time.monotonic() + MEASURE_EVERY_S * (len(running) / FEW_WORKSPACES - 1)
         self._followed = {
-            record.id: self._followed.get(record.id) or _Followed(Cgroup.of(location.pid))
-            for record, location in running
+            each.id: self._followed.get(each.id) or _Followed(Cgroup.of(each.location.pid))
+            for each in running
+            if each.location
         }
-        machine.resources = {record.id: self._measure(record, location) for record, location in running}
-        foreign = [
-            each for each, _ in running if resources.FOREIGN_HOME in machine.resources[each.id].notices
-        ]
-        machine.warn("ownership", filter(None, map(machine.ownership_fix, foreign)))
+        measured = {record.id: self._measure(record) for record in running}
+        self._sampler.add_resources(measured)
+        foreign = [each for each in running if resources.FOREIGN_HOME in measured[each.id].notices]
+        self._sampler.warn("ownership", filter(None, map(self._host.ownership_fix, foreign)))
 
-    def _measure(self, record: GrantRecord, location: ContainerLocation) -> ResourceUse:
+    def _measure(self, record: GrantRecord) -> ResourceUse:
         followed = self._followed[record.id]
         self._note_events(record, followed)
         notices = list(followed.events.values())
-        if report := self._machine.report_of(record):
+        if report := self._host.report_of(record):
             notices += [resources.SAFE_MODE] * report.safe_mode
             notices += [resources.FOREIGN_HOME] * report.home_is_foreign
             notices += [resources.INSTALLED_OUTSIDE_HOME] * report.installed_outside_home
         memory_mb = followed.cgroup.memory_used_mb()
-        cpus = self._cpu.cores_used(location.pid)
         return ResourceUse(
             None if memory_mb is None else memory_mb - memory_mb % MEMORY_STEP_MB,
-            None if cpus is None else round(cpus, 1),
+            followed.cpus_used(),
             bool(report and report.home_is_full),
             tuple(notices),
         )

@@ -1,35 +1,33 @@
-"""The Podman engine's part of the runtime: the poll's shared list, and the kit that workspaces mount."""
+"""The Podman engine's part of the Hub's process: the kit that workspaces mount, and their way to the Hub."""
 
 import asyncio
 
-from ...core.errors import StartFailed
+from ...core.errors import Unavailable
 from ...hub.runtime import Runtime
-from ...scheduling.reconciler import release_forgotten
-from ...scheduling.watch import Watch
-from ...store.records import GrantRecord
+from ...hub.service_settings import ServiceSettings
 from . import kit
 from .engine import PodmanEngine
 
 
-class MachineRuntime(Runtime):
-    def __init__(self, machine: PodmanEngine) -> None:
-        super().__init__(machine)
-        self.machine, self.watch = machine, Watch(machine)
+class PodmanRuntime(Runtime):
+    """Also keeps the kit whole, and relays its socket to the Hub."""
+
+    def __init__(self, settings: ServiceSettings) -> None:
+        engine = PodmanEngine(settings)
+        super().__init__(settings.allocator(engine))
+        self.host = engine.host
         self._relay: asyncio.AbstractServer | None = None
         self._opening = asyncio.Lock()
 
-    async def release_forgotten(self, record: GrantRecord) -> None:
-        await self.run(release_forgotten, self.machine, record)
-
     async def prepare(self, hub_bind_url: str) -> None:
         async with self._opening:
-            folder = self.machine.kit_dir
+            folder = self.host.kit_dir
             if self._relay is None or not await self.run(kit.is_whole, folder):
                 try:
                     await self.run(kit.write_kit, folder)
                     self._relay = await kit.relay_to(await self.run(kit.listen, folder), hub_bind_url)
                 except OSError as error:
-                    raise StartFailed(
+                    raise Unavailable(
                         "The Hub cannot write its own files. Please tell your admin.",
                         f"{error}. The Hub must be able to write to c.LabPod.state_dir.",
                     ) from error

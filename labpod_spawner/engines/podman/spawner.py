@@ -1,4 +1,4 @@
-"""`LabPodSpawner`: JupyterHub's calls, handed to `lifecycle/` on other threads."""
+"""`LabPodSpawner`: the Podman engine's settings, and what they say about one container."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -7,28 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from traitlets import TraitError, default
-from traitlets.config import Config
 
 from ...core import typed
 from ...core.errors import StartFailed
 from ...core.grant import Defaults
 from ...core.request import Request
-from ...core.wording import quoted
+from ...core.wording import MB, quoted
 from ...gpu.processes import host_memory_mb
 from ...hub import traits
 from ...hub.base import BaseSpawner
 from ...hub.links import ACCESS_SCOPE
 from ...hub.progress import Progress
-from ...hub.settings import LabPod
 from ...hub.traits import Setting, optional, or_function
-from ...scheduling.lifecycle import Start
-from ...scheduling.stop import stop_workspace
+from ...store.records import GrantRecord
 from . import docker_settings
 from .client import default_url
-from .engine import PodmanEngine
 from .images import unused_variables
-from .machine_runtime import MachineRuntime
-from .spec import LAYER_QUOTA_MB, MB, LaunchSettings
+from .runtime import PodmanRuntime
+from .spec import LAYER_QUOTA_MB, LaunchSettings
 
 ANSWER_AGAIN_S = 3
 _LIMITS: dict[str, Callable[[Any], Any]] = {
@@ -124,10 +120,9 @@ class LabPodSpawner(BaseSpawner):
     )
 
     _service_module = "labpod_spawner.engines.podman"
-    _runtime: MachineRuntime
+    _instead = docker_settings.INSTEAD
+    _runtime: PodmanRuntime
     _has_safe_mode = True
-    # `compat` sets this.
-    _stopped_by_owner = False
 
     @default("ip")
     def _default_ip(self) -> str:
@@ -143,10 +138,6 @@ class LabPodSpawner(BaseSpawner):
         """Long enough for a large download. Each step has a shorter deadline for making no progress."""
         return 3600
 
-    @default("http_timeout")
-    def _default_http_timeout(self) -> int:
-        return int(LaunchSettings.boot_timeout_s)
-
     @default("oauth_client_allowed_scopes")
     def _default_oauth_client_allowed_scopes(self) -> list[str]:
         """For the status bar item in JupyterLab."""
@@ -157,16 +148,13 @@ class LabPodSpawner(BaseSpawner):
         self._boot_timeout_s: int | None = None
         self._progress = Progress()
 
-    @classmethod
-    def _for_settings(cls, config: Config) -> "LabPodSpawner":
-        spawner = cls(config=config)
-        if spawner.ip not in ("", "*", "0.0.0.0", "::") or not spawner.port:
+    def _check_settings(self) -> None:
+        if self.ip not in ("", "*", "0.0.0.0", "::") or not self.port:
             raise TraitError(
-                f"c.Spawner.ip and port cannot be {spawner.ip!r} and {spawner.port}. Remove them: they apply inside "
+                f"c.Spawner.ip and port cannot be {self.ip!r} and {self.port}. Remove them: they apply inside "
                 "the container, where the server must listen on every address and a fixed port. Podman publishes "
                 "it on this machine's loopback alone."
             )
-        return spawner
 
     def _settings_without_effect(self) -> Iterator[str]:
         yield from docker_settings.settings_without_effect(self.config, type(self))
@@ -177,21 +165,10 @@ class LabPodSpawner(BaseSpawner):
                 "Remove it: one user's broken home could otherwise stop the Hub."
             )
 
-    def _make_runtime(self, settings: LabPod) -> MachineRuntime:
-        # The Hub's own, whichever user's spawner comes first.
-        shared = self._for_settings(self.config) if self.user else self
-        return MachineRuntime(
-            PodmanEngine(
-                Path(settings.state_dir),
-                self.podman_url,
-                settings.policy(),
-                shared._defaults(),
-                home_root=shared.home_root,
-                host_users=shared.host_users,
-            )
-        )
+    def _make_runtime(self) -> PodmanRuntime:
+        return PodmanRuntime(self._service_settings(podman_url=self.podman_url))
 
-    def _published(self) -> dict[str, Any]:
+    def _engine_settings(self) -> dict[str, Any]:
         return {"podman_url": self.podman_url, "home_root": self.home_root, "host_users": self.host_users}
 
     def _defaults(self) -> Defaults:
@@ -201,7 +178,7 @@ class LabPodSpawner(BaseSpawner):
         )
 
     def _limit(self, name: str) -> Any:
-        """A function has no value without a user."""
+        """Returns `mem_limit` or `cpu_limit`. A function has no value without a user."""
         value = getattr(self, name)
         if not callable(value):
             return value
@@ -222,7 +199,7 @@ class LabPodSpawner(BaseSpawner):
             ) from error
 
     def _plain_launch(self) -> LaunchSettings:
-        """The part that is the same for every user."""
+        """Returns the part of a container's settings that is the same for every user."""
         return LaunchSettings(
             command=[*(self.cmd or ["jupyterhub-singleuser"])],
             environment={},
@@ -245,12 +222,14 @@ class LabPodSpawner(BaseSpawner):
             systems_grace_s=self._grace_s(by_owner=False),
         )
 
-    def _grace_s(self, *, by_owner: bool) -> int:
+    def _grace_s(self, *, by_owner: bool, now: bool = False) -> int:
         if self.stop_grace is None:
             return LaunchSettings.owners_grace_s if by_owner else LaunchSettings.systems_grace_s
         return self.stop_grace
 
-    def _launch(self) -> LaunchSettings:
+    def _spec(self) -> LaunchSettings:
+        for remark in docker_settings.set_by_hooks(self):
+            self._runtime.host.warn_once(remark)
         plain = self._plain_launch()
         # The container gets the limit that it was granted.
         environment = {**self.get_env(), "CPU_LIMIT": None}
@@ -266,63 +245,27 @@ class LabPodSpawner(BaseSpawner):
             },
         )
 
+    def _reporter(self) -> Callable[[int, str], object]:
+        loop, progress = asyncio.get_running_loop(), self._progress
+        return lambda percent, message: loop.call_soon_threadsafe(progress.add, percent, message)
+
+    async def _url_of(self, record: GrantRecord) -> str | None:
+        return f"http://127.0.0.1:{record.location.port}" if record.location else None
+
     async def _start_workspace(self, request: Request) -> str:
-        runtime, progress, loop = self._runtime, self._progress, asyncio.get_running_loop()
-
-        def report(percent: int, message: str) -> None:
-            loop.call_soon_threadsafe(progress.add, percent, message)
-
-        for remark in docker_settings.set_by_hooks(self):
-            runtime.machine.warn_once(remark)
-        await runtime.renames_recorded()
-        await runtime.prepare(self.hub.bind_url)
-        start = Start(runtime.machine, *self._workspace, request, self._defaults(), self._launch(), report)
-        try:
-            location = await runtime.run(start.run)
-        except asyncio.CancelledError:
-            # The thread cleans up by itself. A cancel that waited for it would leave the server marked ready.
-            start.abort.set()
-            raise
+        url = await super()._start_workspace(request)
         # The Hub now asks the server too. If it has died since it answered us, nobody should wait minutes.
-        self._boot_timeout_s, self.http_timeout = self.http_timeout, ANSWER_AGAIN_S
-        return _url(location.port)
+        self._boot_timeout_s = self.http_timeout
+        self.http_timeout = ANSWER_AGAIN_S
+        return url
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
+        """Yields the steps of the start, for the page that waits for it."""
         async for event in self._progress.follow():
             yield event
 
-    async def _poll_workspace(self) -> int | None:
-        runtime = self._runtime
-        try:
-            if self._check_pending:  # The Hub has just started, and servers are waiting to reach it.
-                await runtime.prepare(self.hub.bind_url)
-            running = await runtime.run(runtime.watch.is_running, *self._workspace, self.poll_interval)
-        except StartFailed as error:
-            # Any other answer would make the Hub forget a server that may be running well.
-            self.log.warning("Cannot check on %s. %s", self._log_name, error.detail)
-            return None
-        return None if running else 0
-
-    async def get_url(self) -> str:
-        try:
-            location = await self._runtime.run(self._runtime.watch.place, *self._workspace)
-        except StartFailed:
-            location = None
-        return _url(location.port) if location else str(self.server.url)
-
-    async def stop(self, now: bool = False) -> None:
-        grace_s = self._grace_s(by_owner=self._stopped_by_owner)
-        try:
-            await self._runtime.run(stop_workspace, self._runtime.machine, *self._workspace, grace_s)
-        except StartFailed as error:
-            self.log.error("%s's grant will be released later. %s", self._log_name, error.detail)
-
     def clear_state(self) -> None:
-        super().clear_state()  # type: ignore[no-untyped-call]
+        super().clear_state()
         self._progress = Progress()
-        self._stopped_by_owner = False
-        self.http_timeout, self._boot_timeout_s = self._boot_timeout_s or self.http_timeout, None
-
-
-def _url(port: int) -> str:
-    return f"http://127.0.0.1:{port}"
+        self.http_timeout = self._boot_timeout_s or self.http_timeout
+        self._boot_timeout_s = None

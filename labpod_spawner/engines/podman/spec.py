@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...core.grant import SHARE_ENVIRONMENT
 from ...core.paths import for_user
+from ...core.wording import MB
+from ...guard.files import GUARD_PATH
 from ...scheduling.labels import labels_for
 from ...store.records import GrantRecord
 from ...workspace import report
@@ -13,22 +16,17 @@ from ...workspace.home import SCRATCH
 from .homes import Home, volume_name
 from .images import Image
 
-MB = 1024 * 1024
 CPU_PERIOD_US = 100_000
 KIT_PATH = "/run/labpod"
-GUARD_PATH = "/run/labpod-guard"
 SCRATCH_MB = 64
 LOG_MB = 16
 LAYER_QUOTA_MB = 50 * 1024
 CPU_SHARES = 1024
 
-# Both reserve nearly all the VRAM they can see at start-up, which would fill the usage bar.
-SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-
 
 @dataclass(frozen=True)
 class LaunchSettings:
-    """What the admin's spawner settings say about one container."""
+    """What the admin's spawner settings say about one container. The engine fills in `image`."""
 
     command: Sequence[str]
     environment: Mapping[str, str]
@@ -52,6 +50,7 @@ class LaunchSettings:
     owners_grace_s: int = 10
     systems_grace_s: int = 60
     safe_mode: bool = False
+    image: Image = field(default_factory=lambda: Image(""))
 
 
 @dataclass(frozen=True)
@@ -70,17 +69,17 @@ class HostSetup:
 
 
 def name_for(record: GrantRecord) -> str:
+    """Returns the name of a grant's container."""
     return f"labpod-{record.workspace.home}-{record.id[:8]}"
 
 
-def own_network(record: GrantRecord) -> str:
-    return f"labpod-{record.id}"
+def own_network(grant_id: str) -> str:
+    """Returns the name of a grant's network."""
+    return f"labpod-{grant_id}"
 
 
-def container_spec(
-    record: GrantRecord, launch: LaunchSettings, image: Image, setup: HostSetup
-) -> dict[str, Any]:
-    """The argument of `Podman.create`."""
+def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup) -> dict[str, Any]:
+    """Returns the argument of `Podman.create`."""
     home = record.workspace.home
     home_path = for_user(launch.home_path, home)
 
@@ -122,7 +121,7 @@ def container_spec(
         "image": record.limits.image,
         # The image's entrypoint stays: docker-stacks images set up conda there.
         "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
-        "environment": _environment(record, launch, image, setup),
+        "environment": _environment(record, launch, setup),
         "labels": labels_for(record, setup.hub),
         "working_dir": home_path,
         "mounts": mounts,
@@ -155,10 +154,11 @@ def _network(record: GrantRecord, launch: LaunchSettings, setup: HostSetup) -> d
     """Containers on one bridge could reach each other. Rootless ones each have a private stack anyway."""
     if setup.rootless_network and not launch.network:
         return {"network_mode": setup.rootless_network}
-    return {"network_mode": "bridge", "networks": {launch.network or own_network(record): {}}}
+    return {"network_mode": "bridge", "networks": {launch.network or own_network(record.id): {}}}
 
 
 def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool = False) -> dict[str, Any]:
+    """Returns one bind mount, as podman-py takes it."""
     return {"type": "bind", "source": str(source), "target": target, "read_only": read_only, "chown": chown}
 
 
@@ -166,15 +166,13 @@ def _tmpfs(target: str, **options: str) -> dict[str, Any]:
     return {"type": "tmpfs", "source": "tmpfs", "target": target, "mode": "1777", **options}
 
 
-def _environment(
-    record: GrantRecord, launch: LaunchSettings, image: Image, setup: HostSetup
-) -> dict[str, str]:
+def _environment(record: GrantRecord, launch: LaunchSettings, setup: HostSetup) -> dict[str, str]:
     limits = record.limits
     return {
         "HOME": for_user(launch.home_path, record.workspace.home),
         # A server cannot start without writing here, and a home can be full.
         "JUPYTER_RUNTIME_DIR": f"{SCRATCH}/runtime",
-        **limits.thread_defaults(image.environment),
+        **limits.thread_defaults(launch.image.environment),
         # Their tini would warn that it is not the first process.
         "TINI_SUBREAPER": "1",
         **(SHARE_ENVIRONMENT if record.grant.mode == "shared" else {}),

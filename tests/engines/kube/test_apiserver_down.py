@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from aiohttp import ClientError
 from kubespawner.clients import load_config
+from labpod_spawner.engines.kube.following import FollowingSpawner
 
 from labpod_spawner.cli.demo.cluster.settings import kubeconfig
 from labpod_spawner.cli.init.certificate import self_signed
-from labpod_spawner.engines.kube.following import FollowingSpawner
 
 
 @pytest.fixture

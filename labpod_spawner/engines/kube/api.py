@@ -1,0 +1,63 @@
+"""Calls the apiserver. KubeSpawner's own client belongs to the Hub's event loop, and the service has none."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiohttp import ClientError
+from kubernetes_asyncio.client import ApiClient, ApiException, CoreV1Api
+from kubespawner.clients import load_config
+
+from ...core.errors import Unavailable
+from ...hub.service_settings import ClusterSettings
+
+CALL_TIMEOUT_S = 10
+UNREACHABLE = (ApiException, ClientError, asyncio.TimeoutError)
+
+
+def not_answering(detail: str) -> Unavailable:
+    """Returns the failure for an apiserver that is down, or that refuses the Hub."""
+    return Unavailable("Kubernetes is not answering. Please tell your admin.", detail)
+
+
+class ClusterApi:
+    """Lists and deletes pods in the hub's namespace. Methods block, and give objects as plain JSON."""
+
+    def __init__(self, settings: ClusterSettings) -> None:
+        self._settings = settings
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Any]:
+        """Yields a client for the running event loop."""
+        load_config(**self._settings.connection)
+        async with ApiClient() as client:
+            yield CoreV1Api(client)
+
+    def list_pods(self) -> list[Any]:
+        """Returns the namespace's pods as they are now."""
+        return list(self._call("list_namespaced_pod", ())["items"])
+
+    def delete_pod(self, pod: Any, grace_s: int | None) -> None:
+        """Deletes this pod if it is still there, and never a newer one of the same name."""
+        metadata = pod["metadata"]
+        body = {"preconditions": {"uid": metadata["uid"]}, "gracePeriodSeconds": grace_s}
+        self._call("delete_namespaced_pod", (404, 409), name=metadata["name"], body=body)
+
+    def _call(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> Any:
+        async def call() -> Any:
+            options = {"_preload_content": False, "_request_timeout": CALL_TIMEOUT_S}
+            async with (
+                self.connected() as api,
+                await getattr(api, method)(
+                    namespace=self._settings.namespace, **arguments, **options
+                ) as response,
+            ):
+                if response.status not in also_good:
+                    response.raise_for_status()
+                return await response.json()
+
+        try:
+            return asyncio.run(call())
+        except UNREACHABLE as error:
+            raise not_answering(f"{method} failed: {str(error) or type(error).__name__}") from error

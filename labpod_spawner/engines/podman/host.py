@@ -1,0 +1,69 @@
+"""The parts of this machine that the Podman engine works with: Podman itself, and our folders."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+
+from ...core.grant import Limits
+from ...hub.service_settings import ServiceSettings
+from ...scheduling.labels import hub_id
+from ...store.records import GrantRecord
+from ...workspace.report import Report
+from .client import Podman, PodmanInfo
+from .homes import HomePlaces, chown_command
+
+log = logging.getLogger(__name__)
+
+
+class PodmanHost:
+    """Knows where a hub's things are on this machine, and what its Podman can do. Making one touches nothing."""
+
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.settings = settings
+        self.hub = hub_id(settings.state_dir)
+        self.report_dir = settings.state_dir / "reports"
+        self.kit_dir = settings.state_dir / "kit"
+        self.guard_dir = settings.state_dir / "guard"
+        self.podman = Podman(settings.podman_url)
+        self._logged: set[str] = set()
+
+    @cached_property
+    def info(self) -> PodmanInfo:
+        """What Podman says of itself."""
+        return self.podman.info()
+
+    @cached_property
+    def home_places(self) -> HomePlaces:
+        """Where the homes are."""
+        return HomePlaces(self.settings.home_root, self.settings.host_users, Path(self.info.volume_dir))
+
+    def warn_once(self, text: str) -> None:
+        """Logs a warning, unless this process has already."""
+        if text not in self._logged:
+            self._logged.add(text)
+            log.warning("%s", text)
+
+    def report_of(self, record: GrantRecord) -> Report | None:
+        """Returns what the launcher in a grant's container has found, if it has run."""
+        return Report.read(str(self.report_dir / record.id))
+
+    def ownership_fix(self, record: GrantRecord) -> str | None:
+        """Tells the admin how to mend a home that its workspace found to be someone else's."""
+        report, workspace = self.report_of(record), record.workspace
+        folder = self.home_places.folder(workspace.home, workspace.account.name)
+        if not (report and report.home_is_foreign and folder):
+            return None
+        command = chown_command(folder, report.uid, report.gid, rootless=bool(self.info.rootless_network))
+        return f"Files in {workspace.account.name}'s home do not belong to the workspace's user. Run `{command}`."
+
+    def unapplied_limits(self, limits: Limits) -> tuple[str, ...]:
+        """Returns the limits that Podman would drop without a word, for lack of a cgroup controller."""
+        wanted = ["memory", "cpu", "pids"] if limits.cpus else ["memory", "pids"]
+        unapplied = tuple(name for name in wanted if name not in self.info.cgroup_controllers)
+        if unapplied:
+            log.warning(
+                "This host cannot apply a workspace's %s limit: Podman has no cgroup controller for it. "
+                "Use rootful Podman, or cgroup v2 with these controllers delegated to the Hub's user.",
+                " or ".join(unapplied),
+            )
+        return unapplied
