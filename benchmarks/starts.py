@@ -17,8 +17,8 @@ from pathlib import Path
 from jupyterhub.utils import random_port
 from podman import PodmanClient
 
-from labpod_spawner.engines.podman.probe import answers
 from labpod_spawner.engines.podman.spec import bind
+from labpod_spawner.scheduling.server import JupyterServer
 from tests.stack.gate import Gate
 from tests.stack.harness import PROGRAMS, TINY_SERVER, Demo, PlainHub
 
@@ -94,7 +94,7 @@ def bare_start(ours, hub_api_url, command=("jupyterhub-singleuser",)):
             ports={"8888/tcp": ("127.0.0.1", port)},
         )
         container.start()
-        while not answers(port, "/user/bare/"):
+        while not JupyterServer(port, "/user/bare/").answers():
             assert time.monotonic() - began < 60, b"".join(container.logs())
             time.sleep(0.005)
         took_s = time.monotonic() - began

@@ -76,6 +76,11 @@ def as_subclass(given: object, base: type[S]) -> type[S] | None:
     return None
 
 
+def has_our_service(config: Config) -> bool:
+    """Tells whether `use_labpod` has set this config up."""
+    return any(each.get("name") == SERVICE_NAME for each in _value(config.JupyterHub, "services", []))
+
+
 def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
     """Returns the settings, and a spawner with no user. A wrong one raises TraitError, before anything is written."""
     ours = spawner_class._engine_class().__name__

@@ -103,7 +103,7 @@ def test_each_limit_is_applied_or_else_reported(hub):
     reported = hub.request("GET", "/services/labpod/workspaces/sharer").text.count("Not applied by this host")
     assert reported == applied.count(False)
     assert ("This host cannot apply" in hub.log) == (False in applied)
-    podman, cgroups = check_podman(Podman(hub.podman.url).engine())
+    podman, cgroups = check_podman(Podman(hub.podman.url).info())
     assert (podman.status, cgroups.status) == ("passed", "failed" if False in applied else "passed")
 
 

@@ -143,7 +143,7 @@ def test_a_hold_that_is_not_taken_passes_to_the_next(hub):
     wait_for(lambda: hub.webhook.kinds_for(user))
     # The hour passes.
     ticket = hub.table.tickets.all()[0]
-    hub.table.tickets.mark_ready(ticket, ticket.ready_at - 3600)
+    hub.table.tickets.change(ticket, ready_at=ticket.ready_at - 3600)
     wait_until_running(hub, behind)
     assert "went to the next in line" in hub.workspace(user)["message"]
     assert (hub.container(user), hub.webhook.kinds_for(user)) == (container, ["ready"])

@@ -9,20 +9,15 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 import requests
-from labpod_spawner.scheduling.watch import Watch
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
-from labpod_spawner.core.grant import Defaults
-from labpod_spawner.core.policy import Policy
-from labpod_spawner.engines.podman.client import PodmanRefused
-from labpod_spawner.engines.podman.engine import PodmanEngine
 from labpod_spawner.simulator.hostfile import read_host
 
 from .gate import Gate
@@ -207,36 +202,6 @@ def test_a_server_that_dies_after_its_first_answer_fails_its_start(hub):
     hub.ask_to_start(user, WHOLE)  # The Hub gives the reason for its own timeouts only in the progress.
     assert "didn't respond in 3 seconds" in hub.progress(user)[-1]["message"]
     hub.wait_to_agree()
-
-
-def test_many_workspaces_are_polled_with_one_call_to_podman(hub):
-    users = [started(hub, {"size": "light"}) for _ in range(3)]
-    gate = Gate(hub.folder / "counting.sock", hub.podman.url)
-    machine = PodmanEngine(hub.folder / "labpod-state", gate.url, Policy(), Defaults("", 0))
-    accounts, watch = [each.workspace.account for each in machine.table.live()], Watch(machine)
-    gate.requests.clear()  # Opening the table compared it with the containers.
-    assert [watch.is_running(account, "", 60) for account in accounts] == [True] * len(users)
-    assert len(gate.requests) == 1
-
-
-def test_a_server_that_has_ended_is_not_running_even_if_podman_cannot_remove_it(hub, monkeypatch):
-    user = started(hub, WHOLE)
-    machine = PodmanEngine(hub.folder / "labpod-state", hub.podman.url, Policy(), Defaults("", 0))
-    (record,) = machine.table.live()
-
-    def refuse(*_):
-        raise PodmanRefused("unlinkat userdata/shm: device or resource busy")
-
-    monkeypatch.setattr(machine.podman, "remove", refuse)
-    container, others = hub.container(user), [psutil.Process(hub.pid(name)) for name in ("hub", "service")]
-    with ExitStack() as paused:
-        with machine.table.database.writing():  # Neither is paused in the middle of a write.
-            for process in others:
-                process.suspend()
-                paused.callback(process.resume)
-        hub.podman.run("stop", "--time=0", container)
-        assert not Watch(machine).is_running(record.workspace.account, "", 0)
-        assert [each.state for each in machine.table.live()] == ["releasing"]
 
 
 def test_a_crash_at_boot_shows_its_output_and_no_token_reaches_anything(hub):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from labpod_spawner.core.grant import Grant, Limits
-from labpod_spawner.engines.podman.client import Container
+from labpod_spawner.core.grant import Defaults, Grant, Limits
+from labpod_spawner.scheduling.engine import Container
 from labpod_spawner.scheduling.labels import record_of
 from labpod_spawner.store import database
 from labpod_spawner.store.records import Account, ContainerLocation
@@ -48,7 +48,13 @@ def test_a_stored_table_opens_whole(folder, tmp_path):
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_stored_labels_and_owners_rebuild_a_table(folder, tmp_path):
     shutil.copy(folder / "owners.json", tmp_path)
-    container = Container("c" * 64, json.loads((folder / "labels.json").read_text()), True, None, 4321, 40001)
+    container = Container(
+        "c" * 64,
+        json.loads((folder / "labels.json").read_text()),
+        True,
+        None,
+        ContainerLocation("c" * 64, 4321, 40001),
+    )
     table = AllocationTable(tmp_path / "allocations.sqlite", lambda: [record_of(container)])
     (held,) = table.live()
     assert (held.workspace.home, held.workspace.server, held.grant, held.limits) == (
@@ -81,3 +87,9 @@ def test_stored_tickets_groups_and_usage_open_whole(folder, tmp_path):
     assert [(day.user, day.groups, day.seconds) for day in table.usage.since("")] == [
         ("ann", ("vision",), (900, 450, 0))
     ]
+
+
+@pytest.mark.parametrize(("name", "defaults"), [("0002", None), ("0003", Defaults("lab", 65536, 4096, 2))])
+def test_a_stored_ticket_has_its_own_limits_or_follows_the_hubs(name, defaults, tmp_path):
+    (ticket,) = stored_table(FORMATS[0].with_name(name), tmp_path / "allocations.sqlite").tickets.all()
+    assert ticket.defaults == defaults

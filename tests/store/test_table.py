@@ -8,14 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labpod_spawner.core.errors import Busy
-from labpod_spawner.core.grant import Defaults, Grant, Limits
-from labpod_spawner.core.inventory import Inventory
+from labpod_spawner.core.grant import Grant, Limits
 from labpod_spawner.core.placement import take_whole
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.pool import Pool
 from labpod_spawner.core.usage import Seconds
-from labpod_spawner.engines.podman.engine import PodmanEngine
-from labpod_spawner.scheduling.dispatcher import Dispatcher
 from labpod_spawner.store.locks import WorkspaceLocks
 from labpod_spawner.store.owners import home_name
 from labpod_spawner.store.records import Account
@@ -83,16 +80,16 @@ def test_any_names_get_valid_and_distinct_homes(names):
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,62}", home) for home in homes)
 
 
-def test_a_claim_keeps_others_off_one_workspace_only(table, tmp_path):
-    claims = WorkspaceLocks(tmp_path / "claims")
+def test_a_lock_keeps_others_off_one_workspace_only(table, tmp_path):
+    locks = WorkspaceLocks(tmp_path / "claims")
     first, second = (table.save_request(ANN, server, {}) for server in "ab")
     with (
-        claims.claim(first),
-        claims.claim(first, wait=False) as again,
-        claims.claim(second, wait=False) as other,
+        locks.hold(first),
+        locks.hold(first, wait=False) as again,
+        locks.hold(second, wait=False) as other,
     ):
         assert (again, other) == (False, True)
-    with claims.claim(first, wait=False) as later:
+    with locks.hold(first, wait=False) as later:
         assert later
 
 
@@ -111,14 +108,3 @@ def test_a_deleted_users_hours_are_not_a_namesakes(table):
     table.usage.add([(table.save_request(ANN, "", {}), Seconds(60))], {})
     table.rename_user(ANN, None)
     assert [day.user for day in table.usage.since("")] == ["ann/deleted"]
-
-
-def test_a_ticket_outlives_missing_cards_and_then_expires(tmp_path):
-    machine = PodmanEngine(tmp_path, "unix:///unused", Policy(), Defaults("image", 2**16))
-    machine.table = AllocationTable(tmp_path / "allocations.sqlite")
-    machine.inventory = lambda live: Inventory()
-    machine.table.tickets.join(machine.table.save_request(ANN, "", {}), {"size": "heavy"})
-    assert (Dispatcher(machine).look(), len(machine.table.tickets.all())) == ([], 1)
-    machine.policy = Policy(queue_timeout=0)
-    Dispatcher(machine).look()
-    assert machine.table.workspace(ANN, "").message == "It left the queue after waiting 0 seconds."

@@ -14,6 +14,8 @@ from labpod_spawner.core.resources import Disk, HomeUse, disk_notices
 from labpod_spawner.engines.podman import cgroups, probe
 from labpod_spawner.engines.podman.images import Image, unused_variables
 from labpod_spawner.hub.own_fields import replaces_the_picker, with_the_pickers_choice
+from labpod_spawner.scheduling.server import JupyterServer
+from labpod_spawner.store.records import ContainerLocation
 from labpod_spawner.workspace import pip_hook, relay
 from labpod_spawner.workspace.report import Report
 
@@ -50,14 +52,14 @@ def serve():
 )
 def test_a_server_is_up_only_if_it_has_pages_under_its_own_prefix(serve, monkeypatch, statuses, is_up):
     monkeypatch.setattr(probe, "TIMEOUT_S", 60)
-    assert probe.answers(serve(statuses), "/user/ann/") == is_up
+    assert JupyterServer(serve(statuses), "/user/ann/").answers() == is_up
 
 
 def test_an_answer_that_did_not_come_from_the_containers_port_does_not_count(serve, monkeypatch):
     monkeypatch.setattr(probe, "TIMEOUT_S", 60)
     stranger, own = serve({"/api": 200}), serve({"/api": 200})
-    assert not probe.server_answers(stranger, "/", os.getpid(), own)
-    assert probe.server_answers(own, "/", os.getpid(), own)
+    assert not probe.server_answers(ContainerLocation("", os.getpid(), stranger), "/", own)
+    assert probe.server_answers(ContainerLocation("", os.getpid(), own), "/", own)
 
 
 @pytest.mark.parametrize(
@@ -148,10 +150,10 @@ def test_cgroup_v2s_figures_leave_out_the_cache_of_files(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    group = cgroups.Cgroup({"": tmp_path})
+    group = cgroups.Cgroup(0, {"": tmp_path})
     assert (group.memory_used_mb(), group.memory_kills(), group.cpu_seconds()) == (120, 2, 1.5)
     assert (group.refused_forks(), group.pids_limit()) == (4, None)
-    assert cgroups.Cgroup({}).memory_used_mb() is None
+    assert cgroups.Cgroup(0, {}).memory_used_mb() is None
 
 
 def test_start_up_variables_that_cannot_work_are_named_and_an_images_own_defaults_are_not():

@@ -18,7 +18,7 @@ from ...hub.base import BaseSpawner
 from ...hub.defaults import UNHEARD
 from ...hub.own_fields import replaces_the_picker
 from ...hub.settings import LabPod
-from ...hub.setup import as_subclass, checked
+from ...hub.setup import as_subclass, checked, has_our_service
 from ..errors import CommandError
 from ..programs import find_program
 from .finding import Finding, remark
@@ -52,10 +52,11 @@ def load(path: Path) -> Settings:
     try:
         config = PyFileConfigLoader(path.name, path=str(path.parent)).load_config()
         given = config.JupyterHub.get("spawner_class")
-        if (spawner_class := as_subclass(given, LabPodSpawner)) is None:
-            if as_subclass(given, BaseSpawner):
-                fix = "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong."
-                raise Unusable("doctor checks only the Podman engine.", fix)
+        spawner_class = as_subclass(given, LabPodSpawner)
+        if spawner_class is None and as_subclass(given, BaseSpawner):
+            fix = "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong."
+            raise Unusable("doctor checks only the Podman engine.", fix)
+        if spawner_class is None or (isinstance(given, str) and not has_our_service(config)):
             raise Unusable(
                 f"{path} does not use labpod-spawner: its spawner is {given or 'the default one'}.",
                 "Add `from labpod_spawner import use_labpod` and `use_labpod(c)`, and remove any "

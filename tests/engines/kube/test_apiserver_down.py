@@ -5,7 +5,14 @@ import asyncio
 import pytest
 from aiohttp import ClientError
 from kubespawner.clients import load_config
-from labpod_spawner.engines.kube.following import FollowingSpawner
+from kubespawner.spawner import KubeSpawner
+
+from labpod_spawner.hub.compat import KubeSpawnerInternals
+
+
+class MendedSpawner(KubeSpawnerInternals, KubeSpawner):
+    pass
+
 
 from labpod_spawner.cli.demo.cluster.settings import kubeconfig
 from labpod_spawner.cli.init.certificate import self_signed
@@ -26,9 +33,9 @@ async def spawner(tmp_path, monkeypatch):
             "kubernetes_asyncio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", str(tmp_path / "config")
         )
         monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-        monkeypatch.setattr(FollowingSpawner, "reflectors", {})
+        monkeypatch.setattr(MendedSpawner, "reflectors", {})
         load_config.cache_clear()
-        yield FollowingSpawner(
+        yield MendedSpawner(
             _mock=True,
             namespace="any",
             k8s_api_host=f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}",
