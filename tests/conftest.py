@@ -11,7 +11,7 @@ from labpod_spawner.simulator.machine import SimulatedMachine
 
 from .stack.harness import PROGRAMS
 
-pytest.register_assert_rewrite("tests.stack.cases")
+pytest.register_assert_rewrite("tests.stack.cases", "tests.engines.contract")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,5 +1,6 @@
 """Our Jinja templates. Everything that they are given is escaped."""
 
+import math
 import re
 from collections.abc import Sequence
 from importlib.resources import files
@@ -49,5 +50,6 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
         mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
     )
     jinja.filters.update(outline=history.outline, with_times=_with_times, headline=_headline)
+    jinja.tests.update(infinite=math.isinf)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

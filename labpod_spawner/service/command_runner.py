@@ -39,7 +39,7 @@ class HubCommandRunner:
         user, server = command.workspace.account.name, command.workspace.server or ""
         try:
             if command.action == "start":
-                await self._start(command, user, server)
+                await self._start_server(command, user, server)
             elif command.action == "stop":
                 await self._hub.server("DELETE", user, server)
             elif command.action == "report activity":
@@ -54,7 +54,7 @@ class HubCommandRunner:
             log.warning("Could not %s for %r: %s", command.action, user, type(error).__name__)
             await asyncio.sleep(1)
 
-    async def _start(self, command: HubCommand, user: str, server: str) -> None:
+    async def _start_server(self, command: HubCommand, user: str, server: str) -> None:
         found = await self._hub.server("GET", user, server)
         # Starting a named server that was deleted would make it again.
         if found.status == 404 and (server or not (await self._hub.user("GET", user)).ok):

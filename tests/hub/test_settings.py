@@ -2,10 +2,18 @@ import json
 import re
 
 import pytest
-from traitlets import TraitError
+from traitlets import TraitError, Unicode, default
 from traitlets.config import Config
 
 from labpod_spawner import LabPod, LabPodSpawner, use_labpod
+from labpod_spawner.core.admission import admit
+from labpod_spawner.core.grant import Defaults
+from labpod_spawner.core.offers import make_offers
+from labpod_spawner.core.pool import Pool
+from labpod_spawner.core.request import parse_request
+from labpod_spawner.hub.form import draw_form
+
+from ..hosts import host
 
 
 def configured(**sections):
@@ -90,3 +98,57 @@ def test_a_hubs_own_services_roles_and_templates_stay():
 def test_the_service_gets_the_settings_as_plain_json():
     (service,) = configured(LabPod={"max_gpu_count": "2"}).JupyterHub.services
     assert json.loads(service["environment"]["LABPOD_SETTINGS"])["policy"]["max_gpu_count"] == 2
+
+
+class Mine(LabPodSpawner):
+    flavour = Unicode(config=True)
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.greeting = f"Hello, {self.user.name}"
+
+    @default("cpu_limit")
+    def _default_cpu_limit(self):
+        return 3
+
+
+class ByUser(LabPodSpawner):
+    @default("image")
+    def _default_image(self):
+        return f"localhost/{self.user.name}"
+
+
+def published(c):
+    (service,) = c.JupyterHub.services
+    return json.loads(service["environment"]["LABPOD_SETTINGS"])
+
+
+@pytest.mark.parametrize("given", [Mine, f"{__name__}.Mine"])
+def test_a_subclass_is_kept_with_its_own_settings_and_a_second_call_is_harmless(given):
+    c = configured(JupyterHub={"spawner_class": given}, LabPodSpawner={"flavour": "mint"})
+    roles = list(c.JupyterHub.load_roles)
+    use_labpod(c)
+    assert (c.JupyterHub.spawner_class, published(c)["defaults"]["cpus"]) == (Mine, 3)
+    assert c.JupyterHub.load_roles == roles
+
+
+def test_a_subclass_may_work_a_default_out_from_the_user():
+    c = configured(JupyterHub={"spawner_class": ByUser})
+    assert (c.JupyterHub.spawner_class, published(c)["defaults"]["image"]) == (ByUser, LabPodSpawner().image)
+
+
+@pytest.mark.parametrize("given", ["simple", "no_such.Spawner"])
+def test_another_spawner_is_replaced_with_a_warning(given, caplog):
+    assert configured(JupyterHub={"spawner_class": given}).JupyterHub.spawner_class is LabPodSpawner
+    assert f"{given} is no LabPodSpawner" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "option"), [("max_memory_gb", "memory_gb"), ("max_cpus", "cpus")])
+@pytest.mark.parametrize("groups", [["staff"], ["staff", "students"]])
+def test_a_group_with_no_limit_keeps_the_choice(name, option, groups):
+    policy = LabPod(**{name: 8}, group_policies={"staff": {name: None}, "students": {name: 4}}).policy()
+    pool, defaults = Pool(host("lab"), policy.for_groups(groups)), Defaults("image", 2**16)
+    _, limits = admit(parse_request({"gpu_mode": "none", option: 500}), pool, defaults)
+    assert {"memory_gb": limits.memory_mb / 1024, "cpus": limits.cpus}[option] == 500
+    form = draw_form(make_offers(pool, defaults), {}, None)
+    assert (f'name="{option}"' in form, re.search(r"\binf\b", form)) == (True, None)

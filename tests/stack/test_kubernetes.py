@@ -14,10 +14,12 @@ from playwright.sync_api import expect
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 
+from ..engines.contract import EngineContract
 from . import cases, harness
 from .cases import whole
 from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN
+from .kube_rig import kube_rig
 from .test_browser import START, choose, wait_for_lab
 
 # The node may be emulated. And after an outage, the scheduler and the kubelet each back off for up to a minute.
@@ -48,6 +50,16 @@ def hub(cluster):
 
 
 class TestOnKubernetes(cases.OptionsAndPolicy):
+    pass
+
+
+@pytest.fixture
+def rig(hub, monkeypatch):
+    with kube_rig(hub, monkeypatch) as rig:
+        yield rig
+
+
+class TestContractOnKubernetes(EngineContract):
     pass
 
 

@@ -135,20 +135,6 @@ def test_a_cpu_workspace_keeps_its_place_and_restarts_only_when_asked(hub, log_i
     wait_for(lambda: len(hub.workspace(user)["devices"]) == 3)
 
 
-def test_a_hold_that_is_not_taken_passes_to_the_next(hub):
-    user, behind = holder_of(hub, CPU), hub.add_user()
-    container = hub.container(user)
-    hub.join_queue(user, whole(3))
-    hub.join_queue(behind, whole())
-    wait_for(lambda: hub.webhook.kinds_for(user))
-    # The hour passes.
-    ticket = hub.table.tickets.all()[0]
-    hub.table.tickets.change(ticket, ready_at=ticket.ready_at - 3600)
-    wait_until_running(hub, behind)
-    assert "went to the next in line" in hub.workspace(user)["message"]
-    assert (hub.container(user), hub.webhook.kinds_for(user)) == (container, ["ready"])
-
-
 def test_a_direct_start_cannot_jump_the_line_and_what_fits_elsewhere_goes_at_once(hub):
     holder, first, second = holder_of(hub, whole()), hub.add_user(), hub.add_user()
     assert hub.join_queue(first, whole(3), "big")["queue_position"] == 1

@@ -142,14 +142,6 @@ def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
     assert "its lease of 4 seconds ended" in hub.workspace(user)["message"]
 
 
-def test_a_start_from_the_queue_that_was_used_is_remembered_as_opened(hub):
-    user = hub.add_user()
-    hub.join_queue(user, whole())
-    wait_until_running(hub, user)
-    hub.request("POST", f"/services/labpod/api/keep/{user}")
-    wait_for(lambda: [record.from_queue for record in hub.table.live()] == [False])
-
-
 def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_ready(hub, log_in):
     absent, present = hub.add_user(), hub.add_user()
     hub.join_queue(absent, whole(3))

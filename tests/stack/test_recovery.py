@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -103,8 +104,15 @@ def started(hub, options, name=None):
     return user
 
 
-@pytest.mark.parametrize("victim", ["hub", "service", "podman"])
-@pytest.mark.parametrize("step", [*START_STEPS, *STOP_STEPS])
+# The service takes no part in a start or a stop, so one step of each is enough for it.
+@pytest.mark.parametrize(
+    ("victim", "step"),
+    [
+        *product(["hub", "podman"], [*START_STEPS, *STOP_STEPS]),
+        ("service", "created"),
+        ("service", "stopped"),
+    ],
+)
 def test_a_kill_at_each_step_leaks_nothing_and_spares_the_neighbour(hub, victim, step):
     neighbour, user = started(hub, SHARE), hub.add_user()
     before = hub.inspect(neighbour)["State"]["Pid"]

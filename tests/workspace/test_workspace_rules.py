@@ -51,12 +51,12 @@ def serve():
     ],
 )
 def test_a_server_is_up_only_if_it_has_pages_under_its_own_prefix(serve, monkeypatch, statuses, is_up):
-    monkeypatch.setattr(probe, "TIMEOUT_S", 60)
+    monkeypatch.setattr("labpod_spawner.scheduling.server.PROBE_TIMEOUT_S", 60)
     assert JupyterServer(serve(statuses), "/user/ann/").answers() == is_up
 
 
 def test_an_answer_that_did_not_come_from_the_containers_port_does_not_count(serve, monkeypatch):
-    monkeypatch.setattr(probe, "TIMEOUT_S", 60)
+    monkeypatch.setattr("labpod_spawner.scheduling.server.PROBE_TIMEOUT_S", 60)
     stranger, own = serve({"/api": 200}), serve({"/api": 200})
     assert not probe.server_answers(ContainerLocation("", os.getpid(), stranger), "/", own)
     assert probe.server_answers(ContainerLocation("", os.getpid(), own), "/", own)

@@ -86,7 +86,7 @@ class Trials:
             try:
                 trial = self._try(Request(gpu_mode="none", image=image), with_server=True)
             except (StartFailed, Unavailable) as error:
-                yield _failed("image", f"{image} did not start.", error)
+                yield _not_started("image", f"{image} did not start.", error)
                 continue
             launch = self._settings.spawner._plain_launch()
             yield _judge_image(image, launch.command[0], trial)
@@ -149,7 +149,7 @@ class Trials:
             yield Finding(name, "skipped", "No device is free for it now.")
         except (StartFailed, Unavailable) as error:
             part = "guard" if isinstance(error, GuardFailed) else name
-            yield _failed(part, f"A {mode} workspace did not start.", error)
+            yield _not_started(part, f"A {mode} workspace did not start.", error)
         except Refused:
             yield Finding(name, "skipped", "This machine has no device for it.")
         else:
@@ -158,7 +158,7 @@ class Trials:
                 yield _judge_guard(trial)
 
 
-def _failed(name: str, what: str, error: LabPodError) -> Finding:
+def _not_started(name: str, what: str, error: LabPodError) -> Finding:
     return Finding(name, "failed", what, error.detail)
 
 

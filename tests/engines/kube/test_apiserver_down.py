@@ -7,15 +7,13 @@ from aiohttp import ClientError
 from kubespawner.clients import load_config
 from kubespawner.spawner import KubeSpawner
 
+from labpod_spawner.cli.demo.cluster.settings import kubeconfig
+from labpod_spawner.cli.init.certificate import self_signed
 from labpod_spawner.hub.compat import KubeSpawnerInternals
 
 
 class MendedSpawner(KubeSpawnerInternals, KubeSpawner):
     pass
-
-
-from labpod_spawner.cli.demo.cluster.settings import kubeconfig
-from labpod_spawner.cli.init.certificate import self_signed
 
 
 @pytest.fixture

@@ -1,0 +1,136 @@
+"""Each private name in `hub/compat.py` still means what we take it to mean. A failure here says what to look at."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+from jupyterhub import apihandlers
+from jupyterhub.app import JupyterHub
+from jupyterhub.auth import Authenticator
+from jupyterhub.handlers.base import BaseHandler
+from jupyterhub.services.service import Service
+from jupyterhub.spawner import Spawner
+from jupyterhub.user import User
+from kubespawner.reflector import ResourceReflector
+from kubespawner.spawner import KubeSpawner
+from tornado.web import RequestHandler
+from traitlets.config import Config, LoggingConfigurable
+
+import labpod_spawner
+from labpod_spawner.hub import compat
+
+PACKAGE = Path(labpod_spawner.__file__).parent
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "must_have"),
+    [
+        (
+            "spawn_task",
+            BaseHandler.spawn_single_user,
+            "spawner._spawn_future = maybe_future(finish_user_spawn())",
+        ),
+        ("is_being_started", User.spawn, r"spawner._start_pending = True.*spawner.apply_group_overrides()"),
+        ("is_being_stopped", User.stop, "spawner._stop_pending = True.*spawner.poll()"),
+        ("has_answered", RequestHandler.finish, "self._finished = True"),
+        ("is_serving", JupyterHub.start, "self.http_server = "),
+        ("poll_service_every", JupyterHub.init_tornado_settings, "['services'] = self._service_map"),
+        (
+            "poll_service_every",
+            Service.start,
+            "self.spawner = _ServiceSpawner(.*self.spawner.start_polling()",
+        ),
+        ("poll_service_every", Spawner.start_polling, "self.stop_polling().*self.poll_interval"),
+        (
+            "before_each_stop",
+            BaseHandler.stop_single_user,
+            "def stop_single_user(self, user, server_name=.*):",
+        ),
+        ("KubeSpawnerInternals", KubeSpawner._start, "self._make_create_pod_request, pod"),
+        ("KubeSpawnerInternals", KubeSpawner._make_create_pod_request, "return True.*await self.stop(True)"),
+        ("KubeSpawnerInternals", KubeSpawner._start_watching_pods, "return await self._start_reflector("),
+        ("KubeSpawnerInternals", KubeSpawner._start_reflector, "reflectors[key] = .*first_load_future"),
+        ("KubeSpawnerInternals", ResourceReflector.start, "self.watch_task = "),
+        ("KubeSpawnerInternals", KubeSpawner.poll, '{self.namespace}/{self.pod_name}".*.pods.get(ref_key'),
+    ],
+)
+def test_their_source_still_does_what_we_rely_on(ours, theirs, must_have):
+    """`.*` in `must_have` stands for any text."""
+    pattern = ".*".join(map(re.escape, must_have.split(".*")))
+    assert re.search(pattern, inspect.getsource(theirs), re.S), (
+        f"Check compat.{getattr(compat, ours).__name__}"
+    )
+
+
+def test_the_hubs_templates_are_found():
+    assert Path(compat.hub_templates(), "page.html").is_file()
+
+
+def test_a_hub_that_has_not_started_is_not_serving():
+    assert not compat.is_serving(JupyterHub())
+
+
+def test_the_config_is_completed_once_after_its_file_has_run(tmp_path):
+    (tmp_path / "hub_config.py").write_text("c.JupyterHub.base_url = '/lab/'")
+    hub, seen = JupyterHub(), []
+
+    def complete(config):
+        seen.append(config.JupyterHub.base_url)
+        config.JupyterHub.cleanup_servers = False
+
+    compat.once_configured(hub, pytest.fail)
+    compat.once_configured(hub, complete)
+    hub.load_config_file(str(tmp_path / "hub_config.py"))
+    hub.update_config(Config())
+    assert (seen, hub.cleanup_servers) == (["/lab/"], False)
+
+
+def test_an_added_route_is_among_the_hubs(monkeypatch):
+    monkeypatch.setattr(apihandlers, "default_handlers", [])
+    compat.add_api_route("/api/trial", RequestHandler)
+    hub = JupyterHub()
+    hub.authenticator = Authenticator()
+    hub.init_handlers()
+    assert ("/hub/api/trial", RequestHandler) in hub.handlers
+
+
+def test_kubespawner_gives_a_pods_url_and_its_tolerations():
+    class Mended(compat.KubeSpawnerInternals, KubeSpawner):
+        pass
+
+    spawner = Mended.__new__(Mended)
+    LoggingConfigurable.__init__(spawner, tolerations={"b": {"key": "second"}, "a": {"key": "first"}})
+    port = {"name": "notebook-port", "containerPort": 8888}
+    pod = {"status": {"podIP": "fd00::1"}, "spec": {"containers": [{"name": "notebook", "ports": [port]}]}}
+    assert spawner.url_of_pod(pod) == "http://[fd00::1]:8888"
+    assert spawner.listed_tolerations() == [{"key": "first"}, {"key": "second"}]
+
+
+def private_names(tree):
+    """Those that the code uses, and those that it defines or assigns."""
+    used, own = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            (own if isinstance(node.ctx, ast.Store) else used).add(node.attr)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            own.add(node.name)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            used |= {*node.module.split("."), *(each.name for each in node.names)}
+    return {name for name in used | own if re.fullmatch(r"_[a-z].*", name)}
+
+
+def test_no_other_file_names_anything_private_of_theirs():
+    classes = (Spawner, KubeSpawner, User, JupyterHub, BaseHandler, RequestHandler)
+    theirs = {"_data"}.union(*(private_names(ast.parse(inspect.getsource(each))) for each in classes))
+    assert {"_spawn_future", "_get_pod_url", "_finished"} <= theirs
+    found = {
+        (path.name, name)
+        for room in ("hub", "service", "engines/*/spawner.py", "cli/doctor")
+        for top in PACKAGE.glob(room)
+        for path in ([top] if top.is_file() else top.glob("*.py"))
+        if path.name != "compat.py"
+        for name in private_names(ast.parse(path.read_text())) & theirs
+    }
+    assert found == set()

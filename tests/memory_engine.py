@@ -1,0 +1,160 @@
+"""An engine that keeps its containers in a dict. Like the real ones, it passes `engines/contract.py`."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from labpod_spawner.core.errors import Cancelled, StartFailed, Unavailable
+from labpod_spawner.core.inventory import Inventory, Process
+from labpod_spawner.scheduling.engine import Container, Engine
+from labpod_spawner.scheduling.labels import GRANT, HUB, labels_for
+from labpod_spawner.scheduling.messages import ended_with, stopped_while_starting, with_last_output
+from labpod_spawner.store.records import ContainerLocation
+
+CUT_SHORT = "Its start was cut short."
+
+
+@dataclass
+class Machine:
+    """What outlives our processes. Everything is by the grant's id, but `mounted` and `drained`."""
+
+    inventory: Inventory
+    containers: dict = field(default_factory=dict)
+    parts: set = field(default_factory=set)
+    servers: dict = field(default_factory=dict)
+    computing: set = field(default_factory=set)
+    graces_s: dict = field(default_factory=dict)
+    # The home and the account's key, of every container that has ever run.
+    mounted: set = field(default_factory=set)
+    drained: dict = field(default_factory=dict)
+    is_down: bool = False
+
+    def end(self, grant_id, exit_code):
+        container = self.containers[grant_id]
+        self.containers[grant_id] = replace(container, is_alive=False, exit_code=exit_code, location=None)
+
+    def alive(self):
+        return [each for each in self.containers.values() if each.is_alive]
+
+
+@dataclass
+class Server:
+    """`behaviour` is "works", "crash" or "mute". With a `used_at` of None it does not say when it was used."""
+
+    machine: Machine
+    grant_id: str
+    behaviour: str
+    used_at: float | None = 0
+
+    def answers(self):
+        return self.behaviour == "works"
+
+    def last_used(self, now):
+        return self.used_at
+
+    @contextmanager
+    def get(self, path):
+        if path == "quit":
+            self.machine.end(self.grant_id, 0)
+        yield
+
+
+class MemoryEngine(Engine):
+    """A start's spec is its server's behaviour. `at_step` is called before and after each change, with its name."""
+
+    def __init__(self, machine, hub="ours", at_step=lambda name: None):
+        self.machine, self.hub, self.at_step = machine, hub, at_step
+
+    def _step(self, name):
+        self.at_step(name)
+        if self.machine.is_down:
+            raise Unavailable("The engine is not answering.")
+
+    def read_devices(self, live, max_age_s):
+        def with_processes(card):
+            there = [each.id for each in live if card.uuid in each.grant.devices]
+            busy = self.machine.computing
+            processes = tuple(Process(1, 100, grant_id=it, busy_percent=50 * (it in busy)) for it in there)
+            return replace(card, processes=processes, healthy=card.uuid not in self.machine.drained)
+
+        return Inventory(tuple(map(with_processes, self.machine.inventory.cards)))
+
+    def out_of_service(self):
+        return dict(self.machine.drained)
+
+    def drain(self, card, drained):
+        self.machine.drained.update({card: "Drained"}) if drained else self.machine.drained.pop(card, None)
+
+    def create(self, record, pool, start, confirm):
+        machine, name = self.machine, record.id
+        self._step("before parts")
+        machine.parts.add(name)
+        self._step("before create")
+        machine.containers[name] = made = Container(name, labels_for(record, self.hub), is_alive=False)
+        self._step("created")
+        confirm()
+        self._step("confirmed")
+        if name not in machine.containers:
+            raise StartFailed("Its container was removed before it ran.")
+        machine.containers[name] = running = replace(
+            made, is_alive=True, location=ContainerLocation(name, 1, 1)
+        )
+        machine.servers[name] = Server(machine, name, start.spec)
+        machine.mounted.add((record.workspace.home, start.account.key))
+        self._step("started")
+        return running.location
+
+    def wait_for_server(self, record, start):
+        self._step("booting")
+        if start.abort.is_set():
+            raise Cancelled
+        if start.spec == "crash" and record.id in self.machine.containers:
+            self.machine.end(record.id, 1)
+        container = self.machine.containers.get(record.id)
+        if not (container and container.is_alive):
+            raise StartFailed(with_last_output(stopped_while_starting(1), "No module named 'broken'", {}))
+        if start.spec == "mute":
+            raise StartFailed("Your server did not answer.")
+        return container.location
+
+    def resume(self, record, container, abort):
+        self._step("resume")
+        if not self.machine.servers[record.id].answers():
+            raise StartFailed(CUT_SHORT)
+        return container.location
+
+    def containers(self):
+        self._step("list")
+        return {name: each for name, each in self.machine.containers.items() if each.labels[HUB] == self.hub}
+
+    def find(self, record):
+        self._step("find")
+        return self.machine.containers.get(record.id)
+
+    def server_of(self, record):
+        return self.machine.servers[record.id]
+
+    def explain_end(self, record, container):
+        if record.state != "running":
+            return CUT_SHORT
+        return ended_with(record, container.exit_code) if container else "Its container was removed."
+
+    def terminate(self, container, grace_s):
+        self._step("before terminate")
+        self.machine.graces_s[container.id] = grace_s
+        if container.labels[GRANT] in self.machine.containers:
+            self.machine.end(container.id, 143)
+        self._step("terminated")
+
+    def remove(self, record, container):
+        self._step("before remove")
+        self.machine.containers.pop(record.id, None)
+        self.remove_parts(record.id)
+
+    def grants_with_parts(self):
+        self._step("list parts")
+        return set(self.machine.parts)
+
+    def remove_parts(self, grant_id):
+        self._step("before removing parts")
+        self.machine.parts.discard(grant_id)
+        self._step("removed")

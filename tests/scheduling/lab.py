@@ -1,0 +1,250 @@
+"""The Hub and the service around the real scheduling code, on the in-memory engine, with a clock that tests move."""
+
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+from labpod_spawner.core.errors import Busy, LabPodError, Unavailable
+from labpod_spawner.core.grant import Defaults
+from labpod_spawner.core.policy import Policy
+from labpod_spawner.core.request import MODES, parse_request
+from labpod_spawner.core.resources import ResourceUse
+from labpod_spawner.scheduling.allocator import Allocator
+from labpod_spawner.scheduling.dispatcher import Dispatcher
+from labpod_spawner.scheduling.engine import Start
+from labpod_spawner.scheduling.idleness import Idleness
+from labpod_spawner.scheduling.lifecycle import Lifecycle
+from labpod_spawner.scheduling.reclaimer import Reclaimer
+from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S, Reconciler
+from labpod_spawner.scheduling.sampler import Sampler
+from labpod_spawner.service.workspaces import WorkspaceService
+from labpod_spawner.store.records import Account
+
+from ..hosts import host
+from ..memory_engine import Machine, MemoryEngine
+
+DEFAULTS = Defaults("image", host_memory_mb=64 * 1024, memory_mb=1024)
+CPU, SHARE, SLICE = {"gpu_mode": "none"}, {"gpu_mode": "shared"}, {"size": "light"}
+POLL_S = 5
+
+
+def whole(count=1):
+    return {"gpu_mode": "whole", "gpu_count": count}
+
+
+class Clock:
+    """Stands in for the `time` module."""
+
+    strftime = time.strftime
+
+    def __init__(self):
+        self.now = 1.8e9
+
+    def time(self):
+        return self.now
+
+    monotonic = time
+
+    def install(self, monkeypatch):
+        for name, module in list(sys.modules.items()):
+            is_ours = name.startswith(
+                ("labpod_spawner.scheduling.", "labpod_spawner.store.", "labpod_spawner.service.")
+            )
+            if is_ours and hasattr(module, "time"):
+                monkeypatch.setattr(module, "time", self)
+
+
+class Crash(BaseException):
+    """The process is gone. So are its `except` and `finally` blocks: each step that they try raises this again."""
+
+
+class Process:
+    """The Hub's or the service's own objects. A step is a call to the engine, or a write to the table."""
+
+    def __init__(self, lab):
+        self.lab, self.is_dead, self._is_opening = lab, False, False
+        self.allocator = Allocator(
+            lab.folder, MemoryEngine(lab.machine, at_step=self._step), lab.policy, DEFAULTS
+        )
+        self.table = self.allocator.table
+        self.lifecycle, self.reconciler = Lifecycle(self.allocator), Reconciler(self.allocator)
+        self.sampler, idleness = Sampler(self.allocator), Idleness(self.allocator.engine)
+        self.dispatcher, self.reclaimer = (
+            Dispatcher(self.allocator),
+            Reclaimer(self.allocator, self.sampler, idleness),
+        )
+        self.routes = WorkspaceService(self.allocator, self.sampler, idleness)
+        database = self.table.database
+        writing, on_open = database.writing, database._on_open
+        database.writing = lambda: self._step("write") or writing()
+        database._on_open = lambda connection: self._open(on_open, connection)
+
+    def _open(self, on_open, connection):
+        """Nothing else can happen meanwhile, since this holds the lock of every process."""
+        self._is_opening = True
+        try:
+            on_open(connection)
+        finally:
+            self._is_opening = False
+
+    def _step(self, name):
+        if not (self.is_dead or self._is_opening):
+            self.lab.at_step(self, name)
+        if self.is_dead:
+            raise Crash
+
+
+class Lab:
+    """Makes the calls that JupyterHub, the spawner and the service's loops make, in one thread."""
+
+    def __init__(self, folder, clock, **policy):
+        self.folder, self.clock, self.policy = folder, clock, Policy(gpu_modes=MODES, **policy)
+        self.machine = Machine(host("lab"))
+        self.accounts, self.own_defaults, self.cpus_used = {}, {}, {}
+        # The users whose servers the Hub has in its database, and what the webhook was sent.
+        self.servers, self.notices = set(), []
+        self.at_step, self.steps, self._keys = self._note_step, [], iter(range(10**6))
+        self.hub, self.service = Process(self), Process(self)
+        self.table = Allocator(folder, MemoryEngine(self.machine), self.policy, DEFAULTS).table
+
+    def close(self):
+        for table in (self.table, self.hub.table, self.service.table):
+            table.database.close()
+
+    def _note_step(self, process, name):
+        self.steps.append(name)
+
+    @contextmanager
+    def at(self, number, happen):
+        """Calls `happen` with the process, at the step of that number from now."""
+        count = iter(range(10**6))
+
+        def at_step(process, name):
+            if next(count) == number:
+                self.at_step = self._note_step
+                happen(process)
+
+        self.at_step = at_step
+        try:
+            with suppress(Crash):
+                yield
+        finally:
+            self.at_step = self._note_step
+        if self.service.is_dead:
+            self.service.table.database.close()
+            self.service = Process(self)
+        if self.hub.is_dead:
+            self.restart_hub()
+
+    def account(self, user, groups=()):
+        if user not in self.accounts:
+            self.accounts[user] = Account(f"key-{next(self._keys)}", user, groups)
+        return self.accounts[user]
+
+    def start(self, user, options, behaviour="works", **fields):
+        self.servers.add(user)
+        defaults = self.own_defaults.get(user, DEFAULTS)
+        try:
+            return self.hub.lifecycle.start(
+                Start(self.account(user), "", parse_request(options), defaults, behaviour, **fields)
+            )
+        except LabPodError:
+            self.stop(user)
+            raise
+
+    def poll(self, user):
+        try:
+            return self.hub.reconciler.is_running(self.account(user), "", POLL_S, threading.Event())
+        except Unavailable:
+            return True
+
+    def stop(self, user, grace_s=10):
+        if self.poll(user):
+            with suppress(Unavailable):
+                self.hub.lifecycle.stop(self.account(user), "", grace_s)
+        self.servers.discard(user)
+
+    def join_queue(self, user, options):
+        self.clock.now += 0.001
+        model = {"name": user, "groups": self.account(user).groups}
+        self.service.routes.join_queue(
+            model, "", parse_request(options), self.own_defaults.get(user, DEFAULTS)
+        )
+
+    def restart_hub(self):
+        self.hub.table.database.close()
+        self.hub = Process(self)
+        self._poll_all()
+
+    def _poll_all(self):
+        for user in sorted(self.servers):
+            if not self.poll(user):
+                self.stop(user)
+
+    def tick(self, seconds=LIST_AT_LEAST_EVERY_S):
+        """Lets the time pass, and then runs each of the service's and the Hub's loops once."""
+        self.clock.now += seconds
+        service = self.service
+        for step in (
+            service.reconciler.look,
+            self._poll_all,
+            self._release_forgotten,
+            self._measure,
+            lambda: self._carry_out(service.reclaimer.look()),
+            lambda: self._carry_out(service.dispatcher.look()),
+        ):
+            with suppress(Unavailable):
+                step()
+
+    def wait(self, seconds, every_s=60):
+        for _ in range(int(seconds // every_s)):
+            self.tick(every_s)
+
+    def _release_forgotten(self):
+        known = {self.accounts[user].key for user in self.servers}
+        for record in self.hub.table.live():
+            if record.workspace.account.key not in known:
+                self.hub.lifecycle.release_forgotten(record)
+
+    def _measure(self):
+        self.service.sampler.sample({})
+        used = {
+            each.id: self.cpus_used.get(each.workspace.account.name, 0) for each in self.service.table.live()
+        }
+        self.service.sampler.add_resources({name: ResourceUse(cpus=cpus) for name, cpus in used.items()})
+
+    def _carry_out(self, commands):
+        for command in commands:
+            user = command.workspace.account.name
+            if command.action == "notify":
+                self.notices.append((user, command.details["kind"]))
+            elif command.action == "stop":
+                self.stop(user, grace_s=60)
+            elif command.action == "start" and user not in self.servers:
+                try:
+                    self.start(user, command.details)
+                except Busy:
+                    pass
+                except LabPodError:
+                    self.service.table.tickets.give_up(command.workspace, "It could not start.")
+
+    def status(self, user):
+        (found,) = self.service.routes.workspaces([user])
+        return found
+
+    def running(self):
+        return sorted(each.workspace.account.name for each in self.table.live() if each.state == "running")
+
+    def waiting(self):
+        return [each.workspace.account.name for each in self.table.tickets.all()]
+
+    def holds_nothing(self):
+        return not (self.table.live() or self.machine.containers or self.machine.parts)
+
+    def agrees(self):
+        """Whether the Hub, the table and the machine have the same workspaces, all running, and nothing else."""
+        live = {each.id for each in self.table.live()}
+        same_containers = live == set(self.machine.containers) == {each.id for each in self.machine.alive()}
+        is_settled = self.running() == sorted(self.servers) and len(live) == len(self.servers)
+        return is_settled and same_containers and self.machine.parts == live

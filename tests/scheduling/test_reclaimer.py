@@ -1,0 +1,104 @@
+"""Idle cards, leases, usage, and the figures that they are judged by."""
+
+import pytest
+
+from labpod_spawner.core.errors import Refused
+
+from .lab import CPU, whole
+
+HOUR = 3600
+
+
+def test_an_idle_card_is_warned_of_and_then_taken_back(make_lab):
+    lab = make_lab(idle_gpu_timeout=HOUR)
+    record = lab.start("ann", whole())
+    lab.start("on-cpu", CPU)
+    lab.wait(45 * 60)
+    assert lab.notices == []
+    lab.wait(15 * 60)
+    assert (lab.notices, [each.kind for each in lab.status("ann").notices]) == ([("ann", "idle")], ["idle"])
+    lab.wait(60)
+    assert (lab.running(), lab.machine.graces_s) == (["on-cpu"], {record.id: 60})
+    assert "its GPU was idle for 1 hour" in lab.status("ann").message
+
+
+@pytest.mark.parametrize("sign", ["gpu", "cpu", "no cpu figure", "kernel", "silent server", "owner"])
+def test_any_one_sign_of_use_keeps_a_card(make_lab, sign):
+    lab = make_lab(idle_gpu_timeout=600)
+    record = lab.start("ann", whole())
+    server = lab.machine.servers[record.id]
+    show = {
+        "gpu": lambda: lab.machine.computing.add(record.id),
+        "cpu": lambda: lab.cpus_used.update(ann=0.5),
+        "no cpu figure": lambda: lab.cpus_used.update(ann=None),
+        "kernel": lambda: setattr(server, "used_at", lab.clock.now),
+        "silent server": lambda: setattr(server, "used_at", None),
+        "owner": lambda: lab.service.routes.keep("ann", "", renew=False),
+    }[sign]
+    for _ in range(20):
+        show()
+        lab.tick(60)
+    assert (lab.running(), lab.notices) == (["ann"], [])
+
+
+def test_time_in_which_nothing_was_measured_counts_as_use(make_lab):
+    lab = make_lab(idle_gpu_timeout=600)
+    lab.start("ann", whole())
+    lab.tick()
+    for _ in range(20):
+        lab.clock.now += 60
+        assert "stop" not in [each.action for each in lab.service.reclaimer.look()]
+    assert lab.status("ann").notices == ()
+
+
+def test_a_card_that_nobody_waits_for_may_stay_idle(make_lab):
+    lab = make_lab(idle_gpu_timeout=600, idle_only_when_waiting=True)
+    lab.start("ann", whole(3))
+    lab.wait(HOUR, every_s=600)
+    lab.join_queue("bob", whole())
+    lab.wait(300)
+    assert (lab.running(), lab.notices) == (["ann"], [("ann", "idle")])
+    lab.tick(60)
+    assert lab.running() == ["bob"]
+
+
+def test_a_lease_ends_even_in_use_and_is_renewed_only_while_nobody_waits(make_lab):
+    lab = make_lab(max_lease=HOUR)
+    lab.machine.computing.add(lab.start("ann", whole(3)).id)
+    lab.wait(50 * 60, every_s=600)
+    lab.service.routes.keep("ann", "", renew=True)
+    lab.join_queue("bob", whole())
+    lab.wait(40 * 60, every_s=600)
+    assert (lab.running(), lab.status("ann").notices) == (["ann"], ())
+    with pytest.raises(Refused, match="Someone is waiting"):
+        lab.service.routes.keep("ann", "", renew=True)
+    lab.wait(30 * 60, every_s=300)
+    assert (lab.running(), "its lease of 1 hour ended" in lab.status("ann").message) == (["bob"], True)
+
+
+@pytest.mark.parametrize(("is_opened", "runs"), [(False, ["bob"]), (True, ["ann"])])
+def test_a_start_from_the_queue_yields_only_if_nobody_opened_it(lab, is_opened, runs):
+    lab.join_queue("ann", whole(3))
+    lab.wait(120)
+    if is_opened:
+        lab.service.routes.keep("ann", "", renew=False)
+    lab.join_queue("bob", whole())
+    lab.wait(lab.policy.unopened_timeout + 300)
+    assert (lab.running(), [each.from_queue for each in lab.table.live()]) == (runs, [not is_opened])
+
+
+def test_usage_counts_what_was_granted_and_what_was_used(lab):
+    lab.machine.computing.add(lab.start("ann", whole(2)).id)
+    lab.wait(HOUR, every_s=600)
+    (day,) = lab.table.usage.since("")
+    assert (day.user, day.seconds) == ("ann", (2 * HOUR, HOUR, 0))
+
+
+def test_a_snapshot_never_changes_and_pages_read_the_latest(lab):
+    record = lab.start("ann", whole())
+    lab.tick()
+    before = lab.service.sampler.latest
+    lab.machine.computing.add(record.id)
+    lab.tick()
+    assert before.gpu_use[record.id].busy_percent == 0
+    assert lab.service.sampler.latest.gpu_use[record.id].busy_percent == lab.status("ann").busy_percent == 50
