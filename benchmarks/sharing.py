@@ -29,7 +29,7 @@ CONTENDED = {
     "30/70, waiting for each 1 ms kernel": [Load(30, 1, queue=1), Load(70, 1, queue=1)],
 }
 UNCONTENDED = {
-    "10% as the sole tenant": (98, [Load(10)]),
+    "10% alone on the card": (98, [Load(10)]),
     "10% with an idle neighbour": (98, [Load(10), Load(90, processes=0)]),
     "10% beside a neighbour that uses 5% in 1 ms kernels": (
         90,
@@ -87,7 +87,7 @@ def call_costs(rig, folder):
             said = subprocess.check_output(program, env={**os.environ, **one.environments[0]})
         rounds[guarded].append(list(map(float, said.split())))
     for column, (name, most_ns) in enumerate(
-        {"A sole tenant's launch": 15, "An allocation and free": 500}.items()
+        {"A launch, alone on the card": 15, "An allocation and free": 500}.items()
     ):
         guarded, control = (statistics.median(each[column] for each in rounds[key]) for key in (True, False))
         added = guarded - control
