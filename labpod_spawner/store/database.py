@@ -48,7 +48,7 @@ class TableError(Unavailable):
 class Database:
     """`on_open` runs in the transaction that opens each new or replaced file, before anything else can use it."""
 
-    def __init__(self, path: Path, on_open: Callable[[Connection], None] = lambda connection: None) -> None:
+    def __init__(self, path: Path, on_open: Callable[[Connection], None]) -> None:
         self.path = path
         self._on_open = on_open
         self._engine = create_engine(
@@ -66,28 +66,23 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._explaining():
-            self._open()
-            with self._transaction("BEGIN") as connection:
-                yield connection
+        with self._opened(), self._transaction("BEGIN") as connection:
+            yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         if not self._one_writer.acquire(timeout=BUSY_TIMEOUT_S):
             raise TableError(f"{self.path} stayed locked for {BUSY_TIMEOUT_S} s.")
         try:
-            with self._explaining():
-                self._open()
-                # IMMEDIATE takes the write lock before the first read, so what was read still holds at commit.
-                with self._transaction("BEGIN IMMEDIATE") as connection:
-                    yield connection
+            # IMMEDIATE takes the write lock before the first read, so what was read still holds at commit.
+            with self._opened(), self._transaction("BEGIN IMMEDIATE") as connection:
+                yield connection
         finally:
             self._one_writer.release()
 
     def remembered(self, key: Hashable, read: Callable[[Connection], T]) -> T:
         """What `read` gives. Until the next commit it is the very same object, which nobody may change."""
-        with self._explaining():
-            self._open()
+        with self._opened():
             with self._remembering:
                 self._lookout = self._lookout or self._connect()
                 ((version,),) = self._lookout.execute("PRAGMA data_version")
@@ -108,8 +103,10 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _opened(self) -> Iterator[None]:
+        """Opens the file if need be, and turns any failure to use it into a TableError."""
         try:
+            self._open()
             yield
         except (DBAPIError, sqlite3.Error, OSError) as error:
             said = str(getattr(error, "orig", error))
@@ -185,13 +182,11 @@ class Database:
                 old.rename(f"{kept}{suffix}")
             old.unlink(missing_ok=True)
         self.path.touch(0o600)
-        with closing(self._connect()) as connection:
-            connection.execute("PRAGMA journal_mode=WAL")
 
     def _upgrade(self) -> None:
         known = _known_formats()
         with closing(self._connect()) as plain:
-            plain.execute("PRAGMA journal_mode=WAL")  # A restored backup may not be in this mode.
+            plain.execute("PRAGMA journal_mode=WAL")  # A new file or a restored backup is not in this mode.
         with self._transaction("BEGIN IMMEDIATE") as connection:
             version = MigrationContext.configure(connection).get_current_revision()
             if version is not None and version not in known:
@@ -213,6 +208,5 @@ def _alembic_config(connection: Connection | None = None) -> Config:
 
 @cache
 def _known_formats() -> frozenset[str]:
-    return frozenset(
-        each.revision for each in ScriptDirectory.from_config(_alembic_config()).walk_revisions()
-    )
+    migrations = ScriptDirectory.from_config(_alembic_config())
+    return frozenset(each.revision for each in migrations.walk_revisions())

@@ -22,17 +22,14 @@ class WorkspaceLocks:
     @contextmanager
     def hold(self, workspace: Workspace, *, wait: bool = True) -> Iterator[bool]:
         """Takes the workspace's lock. Yields False if `wait` is off and someone else has it."""
+        # Not by its id, which changes if the table is made again.
+        name = hashlib.sha256(repr((workspace.home, workspace.server)).encode()).digest()
+        byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, int.from_bytes(name[:7], "big"), 1, 0)
         # These locks belong to the open file and not to the process, so they also keep threads apart.
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            # Not by its id, which changes if the table is made again.
-            name = hashlib.sha256(repr((workspace.home, workspace.server)).encode()).digest()
-            byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, int.from_bytes(name[:7], "big"), 1, 0)
+        with open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
             try:
-                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, byte)
+                fcntl.fcntl(file, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, byte)
                 is_ours = True
             except BlockingIOError:
                 is_ours = False
             yield is_ours
-        finally:
-            os.close(descriptor)

@@ -5,6 +5,7 @@ import itertools
 import re
 import unicodedata
 import uuid
+from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
@@ -18,46 +19,49 @@ MAX_PLAIN_NAME = 40
 GIVEN_BY_NAME = "given:"
 
 
+def owner_with(connection: Connection, **columns: Any) -> int | None:
+    """Returns the id of the owner whose columns have these values, or None."""
+    found: int | None = connection.scalar(select(owners.c.id).filter_by(**columns))
+    return found
+
+
+def update_owner(connection: Connection, owner_id: int, **values: Any) -> None:
+    """Sets columns of one owner's row."""
+    connection.execute(update(owners).filter_by(id=owner_id).values(values))
+
+
 def find_owner(connection: Connection, account: Account) -> int | None:
     """Returns the id of the account's owner row, or None.
 
     It looks by key and then by name, because a wiped Hub database gives everyone a new key.
     """
-    for match in (owners.c.account == account.key, owners.c.name == account.name):
-        found: int | None = connection.scalar(select(owners.c.id).where(match, ~owners.c.deleted))
-        if found is not None:
-            return found
-    return None
+    by_key = owner_with(connection, account=account.key, deleted=False)
+    return by_key or owner_with(connection, name=account.name, deleted=False)
 
 
 def ensure_owner(connection: Connection, account: Account) -> int:
     """Returns the id of the account's owner row. A new owner gets a home name that nobody has had."""
-    owner_id = find_owner(connection, account)
-    if owner_id is not None:
+    if owner_id := find_owner(connection, account):
         set_account(connection, owner_id, account)
         return owner_id
     first = home_name(account.name)
     homes = itertools.chain([first], (f"{first}--{number}" for number in itertools.count(2)))
-    home = next(
-        home for home in homes if connection.scalar(select(owners.c.id).where(owners.c.home == home)) is None
-    )
+    home = next(home for home in homes if not owner_with(connection, home=home))
     row = {"account": account.key, "name": account.name, "home": home, "deleted": False}
     return connection.execute(insert(owners).values(row)).lastrowid
 
 
 def set_account(connection: Connection, owner_id: int, account: Account) -> None:
     """Updates an owner's key and name. Any other owner who has that name is retired."""
-    same_name = select(owners.c.id).where(owners.c.name == account.name, ~owners.c.deleted)
-    if (other := connection.scalar(same_name)) not in (None, owner_id):
+    other = owner_with(connection, name=account.name, deleted=False)
+    if other and other != owner_id:
         retire_owner(connection, other)
-    connection.execute(
-        update(owners).where(owners.c.id == owner_id).values(account=account.key, name=account.name)
-    )
+    update_owner(connection, owner_id, account=account.key, name=account.name)
 
 
 def retire_owner(connection: Connection, owner_id: int) -> None:
     """Marks the owner and their workspaces as deleted. Their home is kept, and is then detached."""
-    connection.execute(update(owners).where(owners.c.id == owner_id).values(deleted=True))
+    update_owner(connection, owner_id, deleted=True)
     connection.execute(update(workspaces).where(workspaces.c.owner_id == owner_id).values(server=None))
 
 
@@ -83,13 +87,11 @@ def give_home(connection: Connection, home: str, user: str) -> str | None:
             )
     retire_owner(connection, wanted.id)
     if current:
-        connection.execute(update(owners).where(owners.c.id == current.id).values(deleted=True))
+        update_owner(connection, current.id, deleted=True)
         saved = workspaces.c.owner_id == current.id, workspaces.c.server.is_not(None)
         connection.execute(update(workspaces).where(*saved).values(owner_id=wanted.id))
     account = current.account if current else f"{GIVEN_BY_NAME}{uuid.uuid4()}"
-    connection.execute(
-        update(owners).where(owners.c.id == wanted.id).values(account=account, name=user, deleted=False)
-    )
+    update_owner(connection, wanted.id, account=account, name=user, deleted=False)
     return current.home if current else None
 
 

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import Connection, insert, or_, select
+from sqlalchemy import Connection, insert, select
 
+from .owners import find_owner, owner_with
 from .records import GrantRecord
-from .rows import insert_grant, insert_workspace
+from .rows import LIVE, insert_grant, insert_workspace
 from .schema import grants, owners, workspaces
 
 log = logging.getLogger(__name__)
@@ -54,27 +55,22 @@ def load_owners(connection: Connection, path: Path) -> None:
 
 
 def restore_grant(connection: Connection, record: GrantRecord) -> bool:
-    """False if the table knows this grant already, or the workspace holds another."""
+    """Inserts a grant that was read from a container, with its owner and workspace if they are missing.
+
+    Returns False if the table knows this grant already, or the workspace holds another.
+    """
     if connection.scalar(select(grants.c.id).where(grants.c.id == record.id)):
         return False
     workspace, account = record.workspace, record.workspace.account
-    owner_id = connection.scalar(select(owners.c.id).where(owners.c.home == workspace.home))
+    owner_id = owner_with(connection, home=workspace.home)
     if owner_id is None:
-        clash = select(owners.c.id).where(
-            or_(owners.c.account == account.key, owners.c.name == account.name), ~owners.c.deleted
-        )
+        has_another_home = find_owner(connection, account) is not None
         row = {"account": account.key, "name": account.name, "home": workspace.home, "groups": account.groups}
-        owner_id = connection.execute(
-            insert(owners).values(**row, deleted=bool(connection.scalar(clash)))
-        ).lastrowid
+        owner_id = connection.execute(insert(owners).values(**row, deleted=has_another_home)).lastrowid
     workspace_id = connection.scalar(
-        select(workspaces.c.id).where(
-            workspaces.c.owner_id == owner_id, workspaces.c.server == workspace.server
-        )
+        select(workspaces.c.id).filter_by(owner_id=owner_id, server=workspace.server)
     ) or insert_workspace(connection, owner_id, workspace.server, workspace.options)
-    if connection.scalar(
-        select(grants.c.id).where(grants.c.workspace_id == workspace_id, grants.c.released_at.is_(None))
-    ):
+    if connection.scalar(select(grants.c.id).where(grants.c.workspace_id == workspace_id, LIVE)):
         return False
     insert_grant(connection, workspace_id, record)
     log.warning("The table did not have %r's grant. It is rebuilt from its container.", account.name)

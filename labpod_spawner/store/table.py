@@ -12,7 +12,7 @@ from ..core.errors import Unavailable
 from ..core.grant import Grant, Limits
 from ..core.resources import HomeUse
 from .database import Database
-from .owners import ensure_owner, find_owner, give_home, retire_owner, set_account
+from .owners import ensure_owner, find_owner, give_home, owner_with, retire_owner, set_account, update_owner
 from .records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .recovery import load_owners, restore_grant, save_owners
 from .rows import (
@@ -75,11 +75,11 @@ class AllocationTable:
 
     def save_request(self, account: Account, server: str, options: dict[str, Any]) -> Workspace:
         with self.database.writing() as connection:
-            known = select(owners.c.id).filter_by(account=account.key, name=account.name, deleted=False)
-            if (owner_id := connection.scalar(known)) is None:
+            owner_id = owner_with(connection, account=account.key, name=account.name, deleted=False)
+            if owner_id is None:
                 owner_id = ensure_owner(connection, account)
                 save_owners(connection, self._owners_file)
-            connection.execute(update(owners).where(owners.c.id == owner_id).values(groups=account.groups))
+            update_owner(connection, owner_id, groups=account.groups)
             if found := find_workspace(connection, account, server):
                 update_workspace(connection, found.id, options=options, message=None, waiting=False)
             else:

@@ -9,6 +9,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from ..core.usage import RETENTION_DAYS, DayUse, Seconds, day_of
 from .database import Database
+from .owners import owner_with
 from .records import Workspace
 from .schema import grants, owners, usage
 
@@ -26,25 +27,21 @@ class UsageLog:
         It also notes when each grant was last in use, and deletes what is past the retention.
         """
         now = time.time()
+        today = day_of(now)
         with self._database.writing() as connection:
             for workspace, seconds in spent:
-                owner = connection.scalar(select(owners.c.id).where(owners.c.home == workspace.home))
-                amounts = seconds._asdict()
-                row = insert(usage).values(
-                    day=day_of(now), owner_id=owner, groups=workspace.account.groups, **amounts
-                )
-                added = {name: usage.c[name] + amount for name, amount in amounts.items()}
-                if owner is not None:
-                    connection.execute(
-                        row.on_conflict_do_update(index_elements=["day", "owner_id"], set_=added)
+                if owner := owner_with(connection, home=workspace.home):
+                    amounts = seconds._asdict()
+                    row = insert(usage).values(
+                        day=today, owner_id=owner, groups=workspace.account.groups, **amounts
                     )
+                    added = {name: usage.c[name] + amount for name, amount in amounts.items()}
+                    connection.execute(row.on_conflict_do_update(usage.primary_key, set_=added))
             if active_at:
-                noting = (
-                    update(grants).where(grants.c.id == bindparam("grant")).values(active_at=bindparam("at"))
-                )
+                noting = update(grants).filter_by(id=bindparam("grant")).values(active_at=bindparam("at"))
                 connection.execute(noting, [{"grant": name, "at": at} for name, at in active_at.items()])
-            if self._pruned_on != day_of(now):
-                self._pruned_on, oldest = day_of(now), now - RETENTION_DAYS * 86400
+            if self._pruned_on != today:
+                self._pruned_on, oldest = today, now - RETENTION_DAYS * 86400
                 connection.execute(delete(usage).where(usage.c.day < day_of(oldest)))
                 connection.execute(delete(grants).where(grants.c.released_at < oldest))
 
