@@ -67,9 +67,8 @@ class Nvml:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 found.append((handle, _card(handle, index)))
             except pynvml.NVMLError:
-                faulty.append(
-                    _unhealthy(self._last.get(index) or Card(f"unknown-{index}", index, "Unknown", None))
-                )
+                last = self._last.get(index) or Card(f"unknown-{index}", index, "Unknown", None)
+                faulty.append(_unhealthy(last))
         whole = [(handle, card) for handle, card in found if not card.mig]
         # Asking about every pair is slow, and links change only when the cards do.
         if [card.uuid for _, card in found] != [card.uuid for card in self._last.values()]:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -43,9 +44,7 @@ class Attribution:
                 known = _read_facts(process.pid, now)
             facts[process.pid] = name, inner_pid, home, _ = known
             grant_id = home and (by_namespace() if home.startswith("pid:") else by_container).get(home)
-            return Process(
-                process.pid, process.used_mb, process.compute, name, inner_pid, grant_id, process.busy_percent
-            )
+            return replace(process, name=name, inner_pid=inner_pid, grant_id=grant_id)
 
         def placed(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:
             return processes and tuple(map(place, processes))
@@ -117,20 +116,12 @@ def started_at_uptime_s(pid: int) -> float | None:
 
 
 def kill_in_container(pid: int, container_id: str, first_pid: int) -> bool:
-    """False if the process is gone, or its pid now belongs to someone else."""
-    try:
-        handle = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return False
-    try:
-        if _home_of(pid) not in {container_id, pid_namespace(first_pid)} - {None}:
-            return False
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
-    except ProcessLookupError:
-        return False
-    finally:
-        os.close(handle)
-    return True
+    """Kills a process of that container. Returns False if it is gone, or its pid now belongs to someone else."""
+    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+        if _home_of(pid) in {container_id, pid_namespace(first_pid)} - {None}:
+            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+            return True
+    return False
 
 
 def host_memory_mb() -> int:

@@ -1,6 +1,6 @@
 """Collects the faults, or Xids, that the driver reports. A call can hang on a faulty card, so use its own thread."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class Xids:
     def __init__(self) -> None:
         self._events: Any = None
         self._cards: dict[bytes, str] = {}
+        self._cleanup = ExitStack()
 
     def collect(self) -> list[Xid]:
         """Returns the Xids since the last call. A driver that fails gives none, and is asked afresh next time."""
@@ -52,11 +53,9 @@ class Xids:
 
     def _subscribe(self) -> None:
         pynvml.nvmlInit()
-        try:
-            self._events = pynvml.nvmlEventSetCreate()
-        except pynvml.NVMLError:
-            pynvml.nvmlShutdown()
-            raise
+        self._cleanup.callback(pynvml.nvmlShutdown)
+        self._events = pynvml.nvmlEventSetCreate()
+        self._cleanup.callback(pynvml.nvmlEventSetFree, self._events)
         for index in range(pynvml.nvmlDeviceGetCount()):
             with suppress(pynvml.NVMLError):
                 card = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -64,9 +63,6 @@ class Xids:
                 pynvml.nvmlDeviceRegisterEvents(card, pynvml.nvmlEventTypeXidCriticalError, self._events)
 
     def _unsubscribe(self) -> None:
-        if self._events is not None:
-            with suppress(pynvml.NVMLError):
-                pynvml.nvmlEventSetFree(self._events)
-            with suppress(pynvml.NVMLError):
-                pynvml.nvmlShutdown()
+        with suppress(pynvml.NVMLError):
+            self._cleanup.close()
         self._events, self._cards = None, {}

@@ -32,18 +32,8 @@ def keep_installs_in_home(home: str, *, safe_mode: bool) -> None:
         file.write("\n".join(lines) + "\n")
 
 
-class OutsideInstalls:
-    """Watches the image's own environment, which `conda install` changes unless it is told otherwise."""
-
-    def __init__(self) -> None:
-        self._at_the_start = _installed()
-
-    def were_made(self) -> bool:
-        """Returns whether a package has been added to the image's environment since the start."""
-        return bool(_installed() - self._at_the_start)
-
-
-def _installed() -> set[str]:
+def installed_outside_home() -> set[str]:
+    """Returns the packages in the image's own environment, where `conda install` puts them by default."""
     patterns = [f"{glob.escape(folder)}/*.dist-info" for folder in site.getsitepackages()]
     patterns.append(f"{glob.escape(sys.prefix)}/conda-meta/*.json")
     return {path for pattern in patterns for path in glob.glob(pattern)}

@@ -9,7 +9,7 @@ import shutil
 import sys
 
 from . import home, relay
-from .installs import OutsideInstalls, keep_installs_in_home
+from .installs import installed_outside_home, keep_installs_in_home
 from .report import Report
 from .supervisor import Supervisor
 
@@ -74,12 +74,12 @@ def main(command: list[str]) -> None:
         sys.exit(NO_HOME)
     keep_installs_in_home(folder, safe_mode=safe_mode)
     home.prepare_server(folder, safe_mode=safe_mode)
-    installs = OutsideInstalls()
+    in_the_image = installed_outside_home()
 
     def look_around() -> None:
         report.home_is_full = home.is_full(folder)
         report.home_is_foreign = report.home_is_foreign and home.is_foreign(folder)
-        report.installed_outside_home = installs.were_made()
+        report.installed_outside_home = bool(installed_outside_home() - in_the_image)
         report.write()
 
     socket_path = os.environ.pop("LABPOD_HUB_SOCKET", None)

@@ -56,9 +56,3 @@ EXPORT bool sim_raise_xid(const char *uuid, int code) {
     state->xid_count++;
     return true;
 }
-
-/* Makes the calling process one that draws on the card, as a desktop's display server does. */
-EXPORT bool sim_hold_graphics(const char *uuid, uint64_t used_mb) {
-    struct tenant *tenant = find(uuid) == NO_DEVICE ? NULL : tenant_claim(find(uuid), true);
-    return tenant && tenant_take(tenant, used_mb * MIB);
-}
