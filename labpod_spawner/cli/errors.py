@@ -1,5 +1,7 @@
 """A command's failure."""
 
+from ..core.errors import LabPodError
 
-class CommandError(Exception):
-    """Its text is printed in place of a traceback, and says what to do."""
+
+class CommandError(LabPodError):
+    """Raised when a command cannot go on. Its text is printed in place of a traceback, and says what to do."""

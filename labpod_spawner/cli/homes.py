@@ -4,7 +4,6 @@ import argparse
 import json
 
 from ..core import typed
-from ..core.errors import Refused
 from ..core.resources import HomeUse
 from ..core.wording import gb, quoted
 from ..engines.podman.disks import measured
@@ -79,10 +78,7 @@ def _give(host: PodmanHost, table: AllocationTable, home: str, user: str) -> str
         raise CommandError(f"{quoted(user)} cannot be a Hub user's name.")
     known = {each.user for each in table.homes()}
     user = user if user in known else user.lower()  # As the Hub does at each login.
-    try:
-        left = table.give_home(home, user)
-    except Refused as refusal:
-        raise CommandError(str(refusal)) from None
+    left = table.give_home(home, user)
     said = f"{user} gets the home {home} at their next start."
     if left:
         return f"{said} Their home until now, {left}, is kept and belongs to nobody."

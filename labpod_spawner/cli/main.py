@@ -13,7 +13,6 @@ from importlib.metadata import version
 from ..core.errors import LabPodError
 from ..simulator.build import BuildError
 from ..simulator.hostfile import HostFileError
-from .errors import CommandError
 
 # Each module has SUMMARY, add_arguments(parser) and run(options).
 COMMANDS = {
@@ -45,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
-    except (CommandError, HostFileError, BuildError, LabPodError, OSError) as error:
+    except (HostFileError, BuildError, LabPodError, OSError) as error:
         message = error.detail if isinstance(error, LabPodError) else str(error)
         if getattr(options, "json", False):
             print(json.dumps({"ok": False, "message": message}))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..core.overview import CardView, card_views, in_line
+from ..core.overview import CardView, card_views, in_queue
 from ..core.status import WorkspaceStatus
 from ..core.wording import duration, mb
 from ..hub.service_settings import FILE, ServiceSettings
@@ -89,7 +89,7 @@ def _lines(cards: list[CardView], workspaces: list[WorkspaceStatus]) -> Iterator
             yield f"     outside the Hub: PID {process.pid} uses {_mb(process.used_mb)}  {process.name}"
         if view.free_slices:
             yield f"     free: {', '.join(view.free_slices)}"
-    waiters = in_line(workspaces)
+    waiters = in_queue(workspaces)
     yield "Queue:" if waiters else "Nobody is waiting."
     for waiter in waiters:
         if place := waiter.place:

@@ -17,9 +17,8 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
     if pool.inventory.host_memory_mb:
         defaults = replace(defaults, host_memory_mb=pool.inventory.host_memory_mb)
     picked = pick(request, pool)
-    limits = _within_own_caps(
-        request, _on_its_node(defaults, picked.grant, pool).limits(request, picked.grant), pool
-    )
+    uncapped = _on_its_node(defaults, picked.grant, pool).limits(request, picked.grant)
+    limits = _within_own_caps(request, uncapped, pool)
     if (overcommit := pool.policy.memory_overcommit) and defaults.host_memory_mb:
         most_mb = part_of(defaults.host_memory_mb, overcommit)
         asked = f"It needs {gb(limits.memory_mb)} of RAM"
@@ -31,7 +30,7 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
 
 
 def _on_its_node(defaults: Defaults, grant: Grant, pool: Pool) -> Defaults:
-    """Nodes differ in their RAM for each card, so the default is as if all were like the granted one."""
+    """Returns the defaults as if every node had as much RAM for each card as the granted one."""
     card = next((card for card in pool.cards if card.uuid in grant.cards), None)
     if card and card.host_memory_mb:
         return replace(defaults, host_memory_mb=card.host_memory_mb * pool.inventory.card_count)

@@ -17,7 +17,7 @@ from .placement import (
 )
 from .policy import Policy
 from .pool import Pool
-from .request import SIZES, Mode, Request, Size
+from .request import MODES, SIZES, Mode, Request, Size
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,8 @@ class Offers:
     @property
     def modes(self) -> list[Mode]:
         """The modes that have something to offer."""
-        offered: dict[Mode, object] = {
-            "none": self.cpu,
-            "whole": self.whole,
-            "shared": self.shared,
-            "mig": self.slices,
-        }
-        return [mode for mode, offer in offered.items() if offer]
+        offered = {"none": self.cpu, "whole": self.whole, "shared": self.shared, "mig": self.slices}
+        return [mode for mode in MODES if offered[mode]]
 
 
 def make_offers(pool: Pool, defaults: Defaults) -> Offers:
@@ -128,13 +123,13 @@ def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None
     """Returns what the request would get, or None if it can never be granted."""
     try:
         try:
-            (picked, limits), own_limit = admit(request, pool, defaults), False
-            free = _free_like(picked.grant, pool)
+            picked, limits = admit(request, pool, defaults)
+            return Outcome(picked.grant, limits, picked.nearest, _free_like(picked.grant, pool))
         except Busy as busy:
-            (picked, limits), own_limit, free = admit(request, pool.idle(), defaults), busy.own_limit, 0
+            picked, limits = admit(request, pool.idle(), defaults)
+            return Outcome(picked.grant, limits, picked.nearest, 0, busy.own_limit)
     except (Refused, Busy):
         return None
-    return Outcome(picked.grant, limits, picked.nearest, free, own_limit)
 
 
 def _free_like(grant: Grant, pool: Pool) -> int:

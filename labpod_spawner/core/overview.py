@@ -52,8 +52,7 @@ def card_views(
     ]
 
 
-def in_line(workspaces: Sequence[WorkspaceStatus]) -> list[WorkspaceStatus]:
+def in_queue(workspaces: Sequence[WorkspaceStatus]) -> list[WorkspaceStatus]:
     """Returns the workspaces that are in the queue, the first one first."""
-    return sorted(
-        (each for each in workspaces if each.place), key=lambda each: each.place.position if each.place else 0
-    )
+    by_position = {each.place.position: each for each in workspaces if each.place}
+    return [by_position[position] for position in sorted(by_position)]

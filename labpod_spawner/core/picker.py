@@ -1,7 +1,6 @@
 """Turns a request into a grant: an exact mode directly, a size through its row of choices."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from .errors import Busy, Refused
@@ -11,6 +10,9 @@ from .pool import Pool
 from .request import Mode, Request, Size
 from .wording import listed
 
+# One way to serve a size: its mode, and the function that takes such a grant.
+_Choice = tuple[Mode, Callable[[], Grant]]
+
 
 @dataclass(frozen=True)
 class Pick:
@@ -18,12 +20,6 @@ class Pick:
 
     grant: Grant
     nearest: bool = False
-
-
-@dataclass(frozen=True)
-class _Choice:
-    mode: Mode
-    take: Callable[[], Grant]
 
 
 def pick(request: Request, pool: Pool) -> Pick:
@@ -56,12 +52,12 @@ def pick(request: Request, pool: Pool) -> Pick:
 def _pick_size(size: Size, pool: Pool, model: str | None) -> Pick:
     fractions = pool.policy.shared_fractions
     largest_profile = next(reversed(profiles(pool, model)), None)
-    small_slice = _Choice("mig", lambda: take_slice(pool, None, model))
-    large_slice = _Choice("mig", lambda: take_slice(pool, largest_profile, model))
-    small_share = _Choice("shared", lambda: take_share(pool, min(fractions), model=model))
-    large_share = _Choice("shared", lambda: take_share(pool, max(fractions), model=model))
+    small_slice: _Choice = ("mig", lambda: take_slice(pool, None, model))
+    large_slice: _Choice = ("mig", lambda: take_slice(pool, largest_profile, model))
+    small_share: _Choice = ("shared", lambda: take_share(pool, min(fractions), model=model))
+    large_share: _Choice = ("shared", lambda: take_share(pool, max(fractions), model=model))
     # Only Heavy takes the largest card, so that it is there when Heavy is asked for.
-    card = _Choice("whole", lambda: take_whole(pool, 1, model, largest=size == "heavy"))
+    card: _Choice = ("whole", lambda: take_whole(pool, 1, model, largest=size == "heavy"))
     row, nearest = {
         "light": ([small_slice, small_share], [card]),
         "medium": ([large_share, card], [large_slice]),
@@ -80,13 +76,14 @@ def _first_with_room(size: Size, choices: list[_Choice], pool: Pool) -> Grant | 
     Raises Busy if none has room now, and returns None if none of them can ever exist.
     """
     waits: list[Busy] = []
-    for choice in choices:
-        if choice.mode in pool.policy.gpu_modes:
-            with suppress(Refused):
-                try:
-                    return choice.take()
-                except Busy as busy:
-                    waits.append(busy)
+    for mode, take in choices:
+        if mode in pool.policy.gpu_modes:
+            try:
+                return take()
+            except Busy as busy:
+                waits.append(busy)
+            except Refused:
+                continue
     if not waits:
         return None
     shown = next((wait for wait in waits if wait.own_limit), waits[0])

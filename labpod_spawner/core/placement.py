@@ -131,12 +131,8 @@ def take_share(
         if not room_mb:
             raise Busy(f"{asked}, and no card has room.")
         raise Busy(f"{asked}, and it does not fit.", f"take up to {mb(room_mb)} with {room_percent}% now")
-
-    def fullest_then_smallest(fit: tuple[Card, int]) -> tuple[bool, int]:
-        card = fit[0]
-        return not pool.is_shared(card), pool.share_room(card)[0]
-
-    card, need_mb = min(fits, key=fullest_then_smallest)
+    # A card that is shared already comes first, and then the one with the least room.
+    card, need_mb = min(fits, key=lambda fit: (not pool.is_shared(fit[0]), pool.share_room(fit[0])[0]))
     return Grant(
         "shared",
         devices=(card.uuid,),

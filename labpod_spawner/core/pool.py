@@ -119,18 +119,7 @@ class Pool:
 
     @cached_property
     def _idle(self) -> "Pool":
-        cards = tuple(
-            replace(
-                card,
-                healthy=True,
-                processes=(),
-                slices=tuple(replace(piece, processes=()) for piece in card.slices),
-            )
-            if card.processes or card.slices or not card.healthy
-            else card
-            for card in self.inventory.cards
-        )
-        return Pool(replace(self.inventory, cards=cards), self.policy)
+        return Pool(replace(self.inventory, cards=tuple(map(_when_idle, self.inventory.cards))), self.policy)
 
     # What could ever be granted
 
@@ -208,11 +197,8 @@ class Pool:
 
     def is_free(self, card: Card) -> bool:
         """Returns whether the card is healthy, has no grant, and no outside process computes on it."""
-        return (
-            card.healthy
-            and not self._grants.get(card.uuid)
-            and not (card.processes and computes_outside(card))
-        )
+        is_taken = self._grants.get(card.uuid) or (card.processes and computes_outside(card))
+        return card.healthy and not is_taken
 
     @_grouped_once
     def free_groups(self, model: str | None = None) -> list[list[Card]]:
@@ -283,6 +269,14 @@ class Pool:
         if card.mig:
             return "mig"
         return "free" if self.is_free(card) else "unavailable"
+
+
+def _when_idle(card: Card) -> Card:
+    """Returns the card as it would be if it were healthy and had no processes."""
+    if card.healthy and not card.processes and not card.slices:
+        return card
+    slices = tuple(replace(piece, processes=()) for piece in card.slices)
+    return replace(card, healthy=True, processes=(), slices=slices)
 
 
 def by_model(cards: Sequence[Card]) -> list[list[Card]]:

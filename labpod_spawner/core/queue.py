@@ -53,26 +53,24 @@ def plan(
     taken = list(held)
     for waiter in waiters:
         others = [each for each in taken if each is not waiter.instead_of]
-        turn = _turn(
-            waiter, Pool.of(inventory, waiter.policy, others, waiter.user), waiter.defaults or defaults
-        )
+        pool = Pool.of(inventory, waiter.policy, others, waiter.user)
+        try:
+            turn = _turn(waiter, pool, waiter.defaults or defaults)
+        except Refused as refusal:
+            turn = Turn(refusal)
         taken += filter(None, [turn.kept])
         yield turn
 
 
 def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
+    """Returns one ticket's turn, or raises Refused if it can never start."""
     try:
         picked, limits = admit(waiter.request, pool, defaults)
-    except Refused as refusal:
-        return Turn(refusal)
     except Busy as busy:
         # Someone who is held up only by their own limit keeps nothing from the others.
-        if not (busy.own_limit or pool.inventory.fault):
-            try:
-                return _earmark(waiter, pool, defaults, busy)
-            except Refused as refusal:
-                return Turn(refusal)
-        return Turn(busy)
+        if busy.own_limit or pool.inventory.fault:
+            return Turn(busy)
+        return _earmark(waiter, pool, defaults, busy)
     return Turn(None, UserGrant(waiter.user, picked.grant, limits, in_line=True))
 
 

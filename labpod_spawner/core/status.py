@@ -11,8 +11,7 @@ from .errors import SAFE_MODE_OFFER
 from .grant import Grant, Limits
 from .inventory import Inventory, Process
 from .request import Request
-from .resources import HomeUse, ResourceUse
-from .resources import Notice as Notice
+from .resources import HomeUse, Notice, ResourceUse
 from .wording import duration
 
 WorkspaceState = Literal["stopped", "queued", "starting", "running", "stopping"]

@@ -1,7 +1,8 @@
 """Adds up GPU time, in seconds of one whole card."""
 
+import operator
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 RETENTION_DAYS = 400
@@ -19,17 +20,12 @@ class Seconds(NamedTuple):
     unmeasured_s: float = 0
 
     def plus(self, other: "Seconds") -> "Seconds":
-        return total([self, other])
+        return Seconds(*map(operator.add, self, other))
 
     @property
     def known_used_s(self) -> float | None:
         """The time used, or None if none of the granted time was measured."""
         return None if self.unmeasured_s >= self.granted_s > 0 else self.used_s
-
-
-def total(parts: Sequence[Seconds]) -> Seconds:
-    """Adds up the times, field by field."""
-    return parts[0] if len(parts) == 1 else Seconds(*map(sum, zip(*parts, strict=True)))
 
 
 class DayUse(NamedTuple):
@@ -48,9 +44,8 @@ def day_of(when: float) -> str:
 
 def totals(days: Iterable[DayUse], by: Literal["user", "group"]) -> list[tuple[str, Seconds]]:
     """Returns the GPU time of each user or group, the most granted first. Someone in two groups counts in both."""
-    found: dict[str, list[Seconds]] = {}
+    found: dict[str, Seconds] = {}
     for day in days:
         for name in [day.user] if by == "user" else day.groups or [NO_GROUP]:
-            found.setdefault(name, []).append(day.seconds)
-    summed = [(name, total(parts)) for name, parts in found.items()]
-    return sorted(summed, key=lambda pair: (-pair[1].granted_s, pair[0]))
+            found[name] = day.seconds.plus(found.get(name, Seconds()))
+    return sorted(found.items(), key=lambda pair: (-pair[1].granted_s, pair[0]))

@@ -2,24 +2,19 @@
 
 from collections.abc import Mapping
 
-from jupyterhub.scopes import has_scope
-
 from ..core.request import parse_request
-from .base import Handler, Problem
+from .base import Handler, Problem, covers_server, require_ok
 
 
 class Actions(Handler):
-    def may_change(self, user: str, server: str) -> bool:
-        scopes = [scope for scope in self.current_user["scopes"] if "!group=" not in scope]
-        plain = not set(user + server) & set("/!=")
-        wanted = f"start:servers!server={user}/{server}" if plain else "start:servers"
-        return f"start:servers!user={user}" in scopes or bool(has_scope(wanted, scopes))
-
     def require_change(self, user: str, server: str) -> None:
-        if not self.may_change(user, server):
-            if not self.may_read(user, server):
-                raise Problem(404, "There is no such workspace, or it is not yours.")
-            raise Problem(403, "This login or token lacks the scope start:servers.")
+        """Raises Problem unless the caller may start that workspace."""
+        scopes = [scope for scope in self.current_user["scopes"] if "!group=" not in scope]
+        if f"start:servers!user={user}" in scopes or covers_server(scopes, "start:servers", user, server):
+            return
+        if not self.may_read(user, server):
+            raise Problem(404, "There is no such workspace, or it is not yours.")
+        raise Problem(403, "This login or token lacks the scope start:servers.")
 
     async def join(self, user: str, server: str, options: Mapping[str, object]) -> None:
         self.require_change(user, server)
@@ -34,11 +29,8 @@ class Actions(Handler):
         await self.ask(self.service.check_possible, owner.model, server, request, defaults)
         # The Hub checks the name, and the limit on named servers.
         if server and not (await self.hub_as_caller.server("GET", user, server)).ok:
-            made = await self.hub_as_caller.server(
-                "PUT", user, server, {"user_options": request.to_options()}
-            )
-            if not made.ok:
-                raise Problem(made.status, made.message)
+            body = {"user_options": request.to_options()}
+            require_ok(await self.hub_as_caller.server("PUT", user, server, body))
         await self.ask(self.service.join_queue, owner.model, server, request, defaults)
 
     async def leave(self, user: str, server: str) -> None:
@@ -52,9 +44,7 @@ class Actions(Handler):
         await self.ask(lambda: self.service.keep(user, server, renew=renew))
 
     async def stop(self, user: str, server: str) -> None:
-        answer = await self.hub_as_caller.server("DELETE", user, server)
-        if not answer.ok:
-            raise Problem(answer.status, answer.message)
+        require_ok(await self.hub_as_caller.server("DELETE", user, server))
 
     async def drain(self, card: str, drained: bool) -> None:
         self.require_admin()

@@ -19,7 +19,7 @@ class Workspaces(Handler):
 
 
 class Workspace(Actions):
-    async def get(self, user: str, server: str | None) -> None:
+    async def get(self, user: str, server: str) -> None:
         async def model() -> dict[str, Any]:
             return workspace_model(await self.find_workspace(user, server))
 
@@ -30,12 +30,12 @@ class Workspace(Actions):
 
 
 class Queue(Workspace):
-    async def post(self, user: str, server: str | None) -> None:
-        await self.join(user, server or "", _options(self.request.body))
+    async def post(self, user: str, server: str) -> None:
+        await self.join(user, server, _options(self.request.body))
         await self.get(user, server)
 
-    async def delete(self, user: str, server: str | None) -> None:
-        await self.leave(user, server or "")
+    async def delete(self, user: str, server: str) -> None:
+        await self.leave(user, server)
         await self.get(user, server)
 
 
@@ -43,8 +43,8 @@ class Keep(Workspace):
     def initialize(self, renew: bool) -> None:
         self._renew = renew
 
-    async def post(self, user: str, server: str | None) -> None:
-        await self.keep(user, server or "", renew=self._renew)
+    async def post(self, user: str, server: str) -> None:
+        await self.keep(user, server, renew=self._renew)
         await self.get(user, server)
 
 

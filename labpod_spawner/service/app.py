@@ -16,7 +16,8 @@ from . import api, pages, reports
 from .change_feed import ChangeFeed
 from .workspaces import WorkspaceService
 
-NAMES = r"([^/]+)(?:/([^/]*))?"
+# A user and a server. The default server's name is empty.
+NAMES = r"([^/]+)/?([^/]*)"
 WORKSPACE = "workspaces/" + NAMES
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from ..core.request import Request, parse_request
 from ..core.status import WorkspaceStatus
 from ..hub.service_settings import DEFAULTS_PATH
 from .change_feed import Subscriber
-from .hub_api import HubApi
+from .hub_api import Answer, HubApi
 from .workspaces import WorkspaceService
 
 T = TypeVar("T")
@@ -157,11 +157,8 @@ class Handler(HubOAuthenticated, RequestHandler):
             return (user, server) == self.only_workspace
         if user == self.me:
             return True
-        scopes = self.current_user["scopes"]
-        # A scope's filter cannot say where a name with one of these ends.
-        plain = not set(user + server) & set("/!=")
-        wanted = f"read:servers!server={user}/{server}" if plain else "read:servers"
-        return bool(has_scope(wanted, [scope for scope in scopes if _is_usable(scope)]))
+        scopes = [scope for scope in self.current_user["scopes"] if _is_usable(scope)]
+        return covers_server(scopes, "read:servers", user, server)
 
     def refuse_workspace_token(self) -> None:
         if self.only_workspace:
@@ -174,10 +171,7 @@ class Handler(HubOAuthenticated, RequestHandler):
     async def defaults_for(self, user: str, server: str, request: Request) -> Defaults:
         """Asks the Hub for the limits and the image that this start would get."""
         body = {"server": server, "user_options": request.to_options()}
-        answer = await self.hub_as_service.user("POST", user, DEFAULTS_PATH, body)
-        if not answer.ok:
-            raise Problem(answer.status, answer.message)
-        return Defaults(**answer.model)
+        return Defaults(**require_ok(await self.hub_as_service.user("POST", user, DEFAULTS_PATH, body)))
 
     async def pool(self) -> Pool:
         self.refuse_workspace_token()
@@ -192,9 +186,8 @@ class Handler(HubOAuthenticated, RequestHandler):
         found = await self.workspaces_of(None if sees_others else self.me or "")
         return [workspace for workspace in found if self.may_read(workspace.user, workspace.server)]
 
-    async def find_workspace(self, user: str, server: str | None) -> WorkspaceStatus:
+    async def find_workspace(self, user: str, server: str) -> WorkspaceStatus:
         """Someone else's workspace gets the same answer as one that does not exist."""
-        server = server or ""
         allowed = self.may_read(user, server)
         # The Hub knows of workspaces that were never started, and of scopes that cover a group.
         in_hub = None if allowed else await self._ask_hub(user, server)
@@ -212,6 +205,20 @@ class Handler(HubOAuthenticated, RequestHandler):
         """The Hub's model of a server, read with the caller's own token."""
         answer = await self.hub_as_caller.server("GET", user, server)
         return answer.model if answer.ok else None
+
+
+def covers_server(scopes: list[str], wanted: str, user: str, server: str) -> bool:
+    """Returns whether the scopes give the `wanted` scope on one server."""
+    # A scope's filter cannot say where a name with one of these ends.
+    plain = not set(user + server) & set("/!=")
+    return bool(has_scope(f"{wanted}!server={user}/{server}" if plain else wanted, scopes))
+
+
+def require_ok(answer: Answer) -> dict[str, Any]:
+    """Returns the model that the Hub answered with, or passes its error on to our caller."""
+    if not answer.ok:
+        raise Problem(answer.status, answer.message)
+    return answer.model
 
 
 def _is_usable(scope: str) -> bool:

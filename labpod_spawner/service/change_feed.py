@@ -75,9 +75,7 @@ class ChangeFeed:
             by_user[workspace.user].append(workspace)
         looks = {user: (by_user[user], service.warnings) for user in named}
         if None in users:
-            looks[None] = (
-                found,
-                (service.warnings, service.pool().inventory, service.drained(), service.homes()),
-            )
+            machine = service.warnings, service.pool().inventory, service.drained(), service.homes()
+            looks[None] = found, machine
         self._last = stamp, now, looks
         return looks

@@ -40,10 +40,8 @@ class HubApi:
     async def user(self, method: str, user: str, path: str = "", body: object = None) -> Answer:
         if {user, *path.split("/")} & {".", ".."}:
             return Answer(404, {})
-        url, headers = (
-            f"{self.url}/users/{workspace_path(user, '')}{path}",
-            {"Authorization": f"token {self.token}"},
-        )
+        url = f"{self.url}/users/{workspace_path(user, '')}{path}"
+        headers = {"Authorization": f"token {self.token}"}
         async with await fetch(
             url, method=method, headers=headers, json=body, raise_for_status=False
         ) as response:
@@ -51,6 +49,5 @@ class HubApi:
             return Answer(response.status, json.loads(content) if content.startswith(b"{") else {})
 
     async def server(self, method: str, user: str, server: str, body: object = None) -> Answer:
-        return await self.user(
-            method, user, f"/servers/{workspace_path(server, '')}" if server else "/server", body
-        )
+        path = f"/servers/{workspace_path(server, '')}" if server else "/server"
+        return await self.user(method, user, path, body)

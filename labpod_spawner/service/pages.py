@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 from urllib.parse import unquote, urlencode
 
-from jinja2 import Template
+from jinja2 import Environment
 
 from ..core.admission import admit
 from ..core.errors import Busy, Refused
 from ..core.grant import Defaults
 from ..core.offers import free_instead
-from ..core.overview import card_views, in_line
+from ..core.overview import card_views, in_queue
 from ..core.request import Request
 from ..core.status import WorkspaceStatus
 from ..hub.links import detail_url, safe_start_url, service_url, workspace_path
@@ -57,6 +57,7 @@ class Page(Actions):
 
     def initialize(self, part_only: bool = False) -> None:
         self._part_only = part_only
+        self._templates: Environment = self.settings["jinja"]
         self.links = Links(self.settings["base_url"])
 
     def ask_for_login(self) -> None:
@@ -72,7 +73,7 @@ class Page(Actions):
             return {**await self.content(*names), "links": self.links, "me": self.me, "warnings": warnings}
 
         async def part() -> str:
-            return self._template(self.part).render(await values())
+            return self._templates.get_template(self.part).render(await values())
 
         if not self._part_only:
             prefix = self.links.overview
@@ -86,11 +87,7 @@ class Page(Actions):
     def write_problem(self, status_code: int, message: str) -> None:
         self._show_in_hub_page("error.html", status_code=status_code, status_message="", message=message)
 
-    def _template(self, name: str) -> Template:
-        template: Template = self.settings["jinja"].get_template(name)
-        return template
-
-    def _show_in_hub_page(self, template: str, **values: Any) -> None:
+    def _show_in_hub_page(self, name: str, **values: Any) -> None:
         """With what the Hub's page.html needs."""
         hub_url, user = f"{self.links.base_url}hub/", self.current_user
         escaped = user and json.dumps(user["name"])[1:-1].replace("<", "\\u003c")
@@ -105,7 +102,7 @@ class Page(Actions):
             "no_spawner_check": True,
             "xsrf_token": self.xsrf_token.decode(),
         }
-        self.finish(self._template(template).render({**page, **self.settings["template_vars"], **values}))
+        self.finish(self._templates.get_template(name).render(page | self.settings["template_vars"] | values))
 
 
 class Overview(Page):
@@ -117,7 +114,7 @@ class Overview(Page):
         return {
             "page_title": "GPUs",
             "cards": card_views(pool, everyones, await self.ask(self.service.drained)),
-            "waiters": in_line(everyones),
+            "waiters": in_queue(everyones),
             "workspaces": [each for each in everyones if self.may_read(each.user, each.server)],
             "driver_down": pool.inventory.fault,
             "may_read": self.may_read,
@@ -144,7 +141,7 @@ class Detail(Page):
     # A stream draws the page many times, and asks the Hub once for each request's defaults.
     _asked: tuple[Request | None, Defaults | None] = None, None
 
-    async def content(self, user: str, server: str | None) -> dict[str, Any]:
+    async def content(self, user: str, server: str) -> dict[str, Any]:
         workspace = await self.find_workspace(user, server)
         choices: dict[str, Any] = {}
         if (workspace.waiting or workspace.place) and workspace.request:

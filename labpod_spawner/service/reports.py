@@ -3,12 +3,11 @@
 import csv
 import io
 import time
-from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
 from ..core import typed
 from ..core.pool import Pool
@@ -20,6 +19,13 @@ from .models import gpu_models
 from .pages import Page
 
 LARGEST_SHOWN = 20
+# Each gauge's name and meaning, the attribute of WorkspaceStatus that it shows, and the factor to its unit.
+_WORKSPACE_GAUGES = (
+    ("vram_limit_bytes", "A workspace's VRAM limit", "grant.vram_limit_mb", MB),
+    ("vram_used_bytes", "A workspace's VRAM in use", "vram_used_mb", MB),
+    ("compute_ratio", "The part of its cards' time that a workspace uses", "busy_percent", 0.01),
+    ("idle_seconds", "The time since a workspace was last in use", "idle_s", 1),
+)
 
 
 class Usage(Page):
@@ -38,10 +44,9 @@ class Usage(Page):
 
     async def content(self) -> dict[str, Any]:
         count, days = await self.days(daily=False)
-        charts = {
-            "By user": totals(days, "user"),
-            **({"By group": totals(days, "group")} if self.is_admin else {}),
-        }
+        charts = {"By user": totals(days, "user")}
+        if self.is_admin:
+            charts["By group"] = totals(days, "group")
         return {
             "page_title": "Usage",
             "count": count,
@@ -54,9 +59,7 @@ class Usage(Page):
 class UsageCsv(Usage):
     async def get(self, *names: Any) -> None:
         _, days = await self.days(daily=True)
-        # With this mark, Excel reads the names as UTF-8.
         text = io.StringIO()
-        text.write("\ufeff")
         rows = csv.writer(text, quoting=csv.QUOTE_ALL)
         rows.writerow(
             ["day", "user", "groups", "gpu_hours_granted", "gpu_hours_used", "gpu_hours_unmeasured"]
@@ -67,7 +70,8 @@ class UsageCsv(Usage):
             rows.writerow([day.day, _as_text(day.user), _as_text(", ".join(day.groups)), *hours])
         self.set_header("Content-Type", "text/csv; charset=utf-8")
         self.set_header("Content-Disposition", 'attachment; filename="gpu-usage.csv"')
-        self.finish(text.getvalue())
+        # With this mark in front, Excel reads the names as UTF-8.
+        self.finish(text.getvalue().encode("utf-8-sig"))
 
 
 def _as_text(cell: str) -> str:
@@ -79,51 +83,27 @@ class Metrics(Handler):
     async def get(self) -> None:
         if not (self.is_admin or "read:metrics" in self.current_user["scopes"]):
             raise Problem(403, "This login or token lacks the scope read:metrics.")
-        registry = CollectorRegistry()
-        registry.register(_Now(await self.pool(), await self.ask(self.service.workspaces)))
+        registry = _gauges(await self.pool(), await self.ask(self.service.workspaces))
         self.set_header("Content-Type", CONTENT_TYPE_LATEST)
         self.finish(generate_latest(registry))
 
 
-class _Now(Collector):
-    """A figure that is unknown is left out."""
-
-    def __init__(self, pool: Pool, workspaces: list[WorkspaceStatus]) -> None:
-        self._pool, self._workspaces = pool, workspaces
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        cards = gpu_models(self._pool)
-        for key, meaning in (("memory", "in all"), ("granted", "granted"), ("used", "in use")):
-            gauge = GaugeMetricFamily(
-                f"labpod_gpu_{key}_bytes", f"A card's VRAM {meaning}", labels=["uuid", "model"]
-            )
-            for card in cards:
-                if card[f"{key}_mb"] is not None:
-                    gauge.add_metric([card["uuid"], card["name"]], card[f"{key}_mb"] * MB)
-            yield gauge
-        meanings = {
-            "vram_limit_bytes": "A workspace's VRAM limit",
-            "vram_used_bytes": "A workspace's VRAM in use",
-            "compute_ratio": "The part of its cards' time that a workspace uses",
-            "idle_seconds": "The time since a workspace was last in use",
-        }
-        gauges = [
-            GaugeMetricFamily(f"labpod_workspace_{name}", meaning, labels=["user", "server", "mode"])
-            for name, meaning in meanings.items()
-        ]
-        for each in self._workspaces:
-            figures = (
-                each.grant.vram_limit_mb if each.grant else None,
-                each.vram_used_mb,
-                each.busy_percent,
-                each.idle_s,
-            )
-            for gauge, figure, unit in zip(gauges, figures, (MB, MB, 0.01, 1), strict=True):
-                if each.grant and figure is not None:
-                    gauge.add_metric([each.user, each.server, each.grant.mode], figure * unit)
-        yield from gauges
-        waits_s = [each.place.waited_s for each in self._workspaces if each.place]
-        yield GaugeMetricFamily("labpod_queue_length", "Workspaces in the queue", len(waits_s))
-        yield GaugeMetricFamily(
-            "labpod_queue_longest_wait_seconds", "The oldest ticket's age", max(waits_s, default=0)
-        )
+def _gauges(pool: Pool, workspaces: list[WorkspaceStatus]) -> CollectorRegistry:
+    """Returns the gauges of the cards, the workspaces and the queue. A figure that is unknown is left out."""
+    registry = CollectorRegistry()
+    new_gauge = partial(Gauge, namespace="labpod", registry=registry)
+    cards = gpu_models(pool)
+    for key, meaning in (("memory", "in all"), ("granted", "granted"), ("used", "in use")):
+        gauge = new_gauge(f"gpu_{key}_bytes", f"A card's VRAM {meaning}", ["uuid", "model"])
+        for card in cards:
+            if card[f"{key}_mb"] is not None:
+                gauge.labels(card["uuid"], card["name"]).set(card[f"{key}_mb"] * MB)
+    for name, meaning, attribute, unit in _WORKSPACE_GAUGES:
+        gauge = new_gauge(f"workspace_{name}", meaning, ["user", "server", "mode"])
+        for each in workspaces:
+            if each.grant and (figure := attrgetter(attribute)(each)) is not None:
+                gauge.labels(each.user, each.server, each.grant.mode).set(figure * unit)
+    waits_s = [each.place.waited_s for each in workspaces if each.place]
+    new_gauge("queue_length", "Workspaces in the queue").set(len(waits_s))
+    new_gauge("queue_longest_wait_seconds", "The oldest ticket's age").set(max(waits_s, default=0))
+    return registry

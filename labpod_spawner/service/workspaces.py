@@ -64,9 +64,8 @@ class WorkspaceService:
     def pool_for(self, user: str, server: str) -> Pool:
         """Returns what the queue leaves for that workspace."""
         workspace, _ = self._find(user, server)
-        return self._allocator.current().pool_for(
-            workspace.account if workspace else Account("", user), server
-        )
+        account = workspace.account if workspace else Account("", user)
+        return self._allocator.current().pool_for(account, server)
 
     def homes(self) -> list[HomeUse]:
         """Returns the homes whose size is known, the largest first."""
@@ -139,13 +138,9 @@ class WorkspaceService:
             status = _running(workspace, record, snapshot, now) if record else _stopped(workspace)
             if workspace.id in places:
                 status = self._in_queue(status, *places[workspace.id], now)
-            use = status.resources
             home = snapshot.homes.get(workspace.home)
-            notices = (
-                *status.notices,
-                *use.notices,
-                *disk_notices(home, snapshot.homes_disk, use.home_is_full),
-            )
+            on_disk = disk_notices(home, snapshot.homes_disk, status.resources.home_is_full)
+            notices = status.notices + status.resources.notices + on_disk
             found.append(replace(status, home=home, notices=notices))
         return found
 

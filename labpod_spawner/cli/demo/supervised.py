@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CommandError
@@ -14,26 +15,24 @@ STOP_GRACE_S = 15
 _PR_SET_PDEATHSIG = 1
 
 
+@dataclass(eq=False, repr=False)
 class Supervised:
     """A child process that can be started again.
 
-    Making one starts it. It runs in `folder`, and writes NAME.pid and NAME.log there.
+    Making one starts it. It runs in `folder`, and writes NAME.pid and NAME.log there. Without
+    `gently`, it is killed at a stop.
     """
 
-    def __init__(
-        self,
-        name: str,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        folder: Path,
-        *,
-        gently: bool = True,
-    ) -> None:
-        self.name = name
-        self._stop_signal = signal.SIGTERM if gently else signal.SIGKILL
-        self.log = folder / f"{name}.log"
-        self._pid_file = folder / f"{name}.pid"
-        self._command, self._environment, self._folder = command, environment, folder
+    name: str
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    folder: Path
+    gently: bool = True
+
+    def __post_init__(self) -> None:
+        self._stop_signal = signal.SIGTERM if self.gently else signal.SIGKILL
+        self.log = self.folder / f"{self.name}.log"
+        self._pid_file = self.folder / f"{self.name}.pid"
         self._start()
 
     def _start(self) -> None:
@@ -41,9 +40,9 @@ class Supervised:
         with self.log.open("ab") as log:
             self._log_offset = log.tell()
             self._process = subprocess.Popen(
-                self._command,
-                env=self._environment,
-                cwd=self._folder,
+                self.command,
+                env=self.environment,
+                cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

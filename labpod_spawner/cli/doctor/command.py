@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -95,11 +94,10 @@ def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
     yield from check_cdi(pool, settings.spawner.cdi_kind, specs, info)
     try:
         with opened(settings) as (allocator, host):
-            trials = Trials(settings, allocator, host, lambda line: print(line, file=sys.stderr, flush=True))
+            trials = Trials(settings, allocator, host)
             yield from trials.run(with_gpus=not inventory.fault)
             yield check_selinux(trials.container_label)
             yield from check_storage(host, settings.spawner._plain_launch())
             yield from check_mounts([host.home_places.root, Path(info.storage_dir)], settings.path)
-    except (CommandError, LabPodError) as error:
-        fix = error.detail if isinstance(error, LabPodError) else str(error)
-        yield Finding("table", "failed", "The containers could not all be tried.", fix)
+    except LabPodError as error:
+        yield Finding("table", "failed", "The containers could not all be tried.", error.detail)

@@ -88,11 +88,8 @@ def _misspelt(settings: Settings) -> Iterator[Finding]:
     for section, owner in owners.items():
         names = owner.class_trait_names(config=True)
         for name, value in config.get(section, {}).items():
-            if (
-                name not in names
-                and not isinstance(value, Config)
-                and (section != "Spawner" or name not in INSTEAD)
-            ):
+            is_dockers = section == "Spawner" and name in INSTEAD
+            if not (name in names or is_dockers or isinstance(value, Config)):
                 fix = suggestion(name, names).strip() or f"Remove it from {settings.path}."
                 yield Finding(NAME, "failed", f"c.{section} has no setting {name}.", fix)
 

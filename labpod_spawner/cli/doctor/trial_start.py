@@ -2,14 +2,15 @@
 
 import http.client
 import json
+import sys
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import StartFailed
 from ...core.request import Request
+from ...engines.podman.engine import DOWNLOAD_PERCENTS
 from ...engines.podman.kit import replace_file
 from ...engines.podman.spec import LaunchSettings
 from ...scheduling.allocator import Allocator
@@ -32,13 +33,13 @@ class Trial:
     found: dict[str, Any]
 
 
+def _show_download(percent: int, message: str) -> None:
+    if percent in DOWNLOAD_PERCENTS:
+        print(message, file=sys.stderr, flush=True)
+
+
 def try_out(
-    allocator: Allocator,
-    request: Request,
-    launch: LaunchSettings,
-    *,
-    with_server: bool,
-    report: Callable[[int, str], None],
+    allocator: Allocator, request: Request, launch: LaunchSettings, *, with_server: bool = False
 ) -> Trial:
     """Starts and stops one container, or raises what a start does. `with_server` also checks the server's program."""
     trials = []
@@ -65,7 +66,7 @@ def try_out(
         lifecycle = Lifecycle(allocator)
         try:
             lifecycle.start(
-                Start(DOCTOR, "", request, allocator.defaults, launch, report=report, when_up=ask)
+                Start(DOCTOR, "", request, allocator.defaults, launch, report=_show_download, when_up=ask)
             )
         finally:
             lifecycle.stop(DOCTOR, "")

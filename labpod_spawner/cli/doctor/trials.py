@@ -2,19 +2,19 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import Busy, LabPodError, Refused, StartFailed, Unavailable
+from ...core.errors import Busy, Refused, StartFailed, Unavailable
 from ...core.policy import Policy
 from ...core.request import MODES, Mode, Request
 from ...core.typed import version_numbers
 from ...core.wording import counted, mb
 from ...engines.podman import kit
 from ...engines.podman.client import Podman
-from ...engines.podman.engine import DOWNLOAD_PERCENTS, PodmanEngine
+from ...engines.podman.engine import PodmanEngine
 from ...engines.podman.failures import GuardFailed
 from ...engines.podman.host import PodmanHost
 from ...gpu import cdi
@@ -47,14 +47,13 @@ def opened(settings: Settings) -> Iterator[tuple[Allocator, PodmanHost]]:
         ]
         held = [uuid for record in filter(None, theirs) for uuid in record.grant.devices]
         uncapped = Policy(
-            gpu_modes=(*policy.gpu_modes, *everyones.gpu_modes),
+            # The image is tried on CPU even where users may not start that way.
+            gpu_modes=("none", *policy.gpu_modes, *everyones.gpu_modes),
             shared_fractions=policy.shared_fractions,
             compute_overcommit=policy.compute_overcommit,
             exclude_gpus=(*policy.exclude_gpus, *held),
             images=(*policy.images, *everyones.images),
         )
-        # The image is tried on CPU even where users may not start that way.
-        uncapped = replace(uncapped, gpu_modes=("none", *uncapped.gpu_modes))
         shared = spawner._service_settings().model_copy(update={"state_dir": folder, "policy": uncapped})
         engine = PodmanEngine(shared)
         if not kit.hub_listens(engine.host.kit_dir):
@@ -66,29 +65,32 @@ def opened(settings: Settings) -> Iterator[tuple[Allocator, PodmanHost]]:
 class Trials:
     """Tries each image and each mode in a container of its own."""
 
-    def __init__(
-        self, settings: Settings, allocator: Allocator, host: PodmanHost, say: Callable[[str], None]
-    ) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, allocator: Allocator, host: PodmanHost) -> None:
+        self._own_url = settings.spawner.hub_connect_url
         self._allocator = allocator
         self._podman = host.podman
-        self._say = say
         self._hub_runs = kit.hub_listens(host.kit_dir)
-        address = (settings.spawner.hub_connect_url or "http://hub").removesuffix("/")
-        self._hub_url = f"{'/'.join(address.split('/')[:3])}{settings.hub.hub_prefix}api"
+        given = settings.spawner.environment
+        environment = {name: value for name, value in given.items() if isinstance(value, str)}
+        if self._hub_runs:
+            origin = "/".join((self._own_url or "http://hub").removesuffix("/").split("/")[:3])
+            environment["JUPYTERHUB_API_URL"] = f"{origin}{settings.hub.hub_prefix}api"
+        self._launch = replace(settings.spawner._plain_launch(), environment=environment)
         self.container_label: str | None = None
 
     def run(self, *, with_gpus: bool) -> Iterator[Finding]:
         """Yields what each trial showed."""
         default = self._allocator.defaults.image
+        launch = self._launch
         usable = False
         for image in dict.fromkeys([default, *self._allocator.policy.images]):
             try:
-                trial = self._try(Request(gpu_mode="none", image=image), with_server=True)
+                trial = try_out(
+                    self._allocator, Request(gpu_mode="none", image=image), launch, with_server=True
+                )
             except (StartFailed, Unavailable) as error:
-                yield _not_started("image", f"{image} did not start.", error)
+                yield Finding("image", "failed", f"{image} did not start.", error.detail)
                 continue
-            launch = self._settings.spawner._plain_launch()
             yield _judge_image(image, launch.command[0], trial)
             if found := self._podman.image(image):
                 yield from (
@@ -105,22 +107,8 @@ class Trials:
                 else:
                     yield Finding(f"mode {mode}", "skipped", "It needs the failures above to be fixed.")
 
-    def _try(self, request: Request, *, with_server: bool = False) -> Trial:
-        def report(percent: int, message: str) -> None:
-            if percent in DOWNLOAD_PERCENTS:
-                self._say(message)
-
-        environment = {"JUPYTERHUB_API_URL": self._hub_url} if self._hub_runs else {}
-        fixed = {
-            name: value
-            for name, value in self._settings.spawner.environment.items()
-            if isinstance(value, str)
-        }
-        launch = replace(self._settings.spawner._plain_launch(), environment={**fixed, **environment})
-        return try_out(self._allocator, request, launch, with_server=with_server, report=report)
-
     def _judge_hub(self, trial: Trial) -> Finding:
-        own_url = self._settings.spawner.hub_connect_url
+        own_url = self._own_url
         if not self._hub_runs:
             return Finding("hub", "skipped", "The Hub is not running. Start it, and run doctor again.")
         if (problem := trial.found["hub_problem"]) is None:
@@ -144,22 +132,18 @@ class Trials:
             by_freedom = sorted(pool.slices(), key=lambda pair: not pool.slice_is_free(*pair))
             profile = next((piece.profile for _, piece in by_freedom), None)
         try:
-            trial = self._try(Request(gpu_mode=mode, mig_profile=profile))
+            trial = try_out(self._allocator, Request(gpu_mode=mode, mig_profile=profile), self._launch)
         except Busy:
             yield Finding(name, "skipped", "No device is free for it now.")
         except (StartFailed, Unavailable) as error:
             part = "guard" if isinstance(error, GuardFailed) else name
-            yield _not_started(part, f"A {mode} workspace did not start.", error)
+            yield Finding(part, "failed", f"A {mode} workspace did not start.", error.detail)
         except Refused:
             yield Finding(name, "skipped", "This machine has no device for it.")
         else:
             yield (finding := _judge_mode(trial))
             if mode == "shared" and finding.status == "passed":
                 yield _judge_guard(trial)
-
-
-def _not_started(name: str, what: str, error: LabPodError) -> Finding:
-    return Finding(name, "failed", what, error.detail)
 
 
 def _judge_image(image: str, command: str, trial: Trial) -> Finding:
@@ -171,11 +155,8 @@ def _judge_image(image: str, command: str, trial: Trial) -> Finding:
         return Finding("image", "failed", f"{command} does not run in {image}: {server['error']}", install)
     if "version" not in server:
         return Finding("image", "passed", f"{image} has {command}.")
-    has, major = (
-        f"{image} has JupyterHub {server['version']}",
-        next(iter(version_numbers(server["version"])), 0),
-    )
-    if major < OLDEST_HUB:
+    has = f"{image} has JupyterHub {server['version']}"
+    if version_numbers(server["version"]) < (OLDEST_HUB,):
         return Finding("image", "failed", f"{has}, and needs {OLDEST_HUB} or newer.", install)
     if not server["has_lab"]:
         return Finding("image", "warning", f"{has}, but no JupyterLab.", install)

@@ -9,6 +9,7 @@ import shlex
 import socket
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -150,17 +151,13 @@ def _write_all(folder: Path, files: dict[str, str]) -> None:
             f"{folder} already has {listed(taken)}, so nothing was written. Choose another --dir."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    written = []
-    try:
+    with ExitStack() as undo:
         for name, text in files.items():
             mode = 0o600 if name in (CONFIG, KEY, PROXY_SECRET) else 0o644
             with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                written.append(folder / name)
+                undo.callback((folder / name).unlink)
                 file.write(text.encode())
-    except OSError:
-        for path in written:
-            path.unlink()
-        raise
+        undo.pop_all()
 
 
 def _capacity(inventory: Inventory, choices: Choices) -> list[str]:
@@ -177,10 +174,6 @@ def _capacity(inventory: Inventory, choices: Choices) -> list[str]:
 
 def _next_steps(choices: Choices, inventory: Inventory, *, as_root: bool) -> Iterator[str]:
     """Yields the shell commands that the admin runs next."""
-
-    def path(name: str) -> str:
-        return shlex.quote(str(choices.folder / name))
-
     sudo = "sudo " if as_root and "SUDO_USER" in os.environ else ""
     systemctl = f"{sudo}systemctl" if as_root else "systemctl --user"
     command = sudo + shlex.quote(str(Path(sys.executable).with_name("labpod-spawner")))
@@ -197,6 +190,6 @@ def _next_steps(choices: Choices, inventory: Inventory, *, as_root: bool) -> Ite
         yield "mkdir -p ~/.config/systemd/user"
         yield f"cp {units} ~/.config/systemd/user/"
     yield f"{systemctl} enable --now labpod-hub"
-    yield f"{command} doctor -f {path(CONFIG)}"
+    yield f"{command} doctor -f {shlex.quote(str(choices.folder / CONFIG))}"
     if "shared" in choices.proposed[0].value:
         yield f"{command} selftest"

@@ -13,13 +13,10 @@ def write_image(path: Path, name: str, config: Mapping[str, Any], files: Mapping
     """Writes an image archive to `path`. Its one layer has these files, all of them executable."""
     layer = _tar(files)
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
-    documents = {
-        "config.json": {"os": "linux", "architecture": "amd64", "config": config, "rootfs": rootfs},
-        "manifest.json": [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}],
-    }
-    path.write_bytes(
-        _tar({"layer.tar": layer, **{key: json.dumps(each).encode() for key, each in documents.items()}})
-    )
+    about = json.dumps({"os": "linux", "architecture": "amd64", "config": config, "rootfs": rootfs})
+    manifest = json.dumps([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}])
+    members = {"layer.tar": layer, "config.json": about.encode(), "manifest.json": manifest.encode()}
+    path.write_bytes(_tar(members))
 
 
 def _tar(files: Mapping[str, bytes]) -> bytes:
