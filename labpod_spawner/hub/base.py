@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from jupyterhub import orm
 from sqlalchemy.orm import object_session
-from traitlets import default
+from traitlets import TraitError, default
 from traitlets.config import Config, LoggingConfigurable
 
 from ..core.errors import StartFailed, Unavailable
@@ -89,19 +89,24 @@ class BaseSpawner(OptionsMixin):
         """Returns a spawner with no user, which can tell the settings. A subclass's constructor may need a user."""
         spawner = cls.__new__(cls)
         LoggingConfigurable.__init__(spawner, config=config)
-        spawner._check_settings()
+        try:
+            spawner._check_settings()
+            spawner._engine_settings()
+            spawner._defaults()
+        except Exception as error:
+            if isinstance(error, TraitError) or cls is cls._engine_class():
+                raise
+            # The subclass works a setting out from the user.
+            return cast(S, cls._engine_class()._for_settings(config))
         return spawner
 
     def _service_settings(self, **fields: Any) -> ServiceSettings:
         """Returns the settings of the whole hub, whichever user's spawner this is."""
-        shared, settings = self._for_settings(self.config), LabPod(config=self.config)
-        try:
-            defaults = shared._defaults()
-        except (AttributeError, TypeError):  # A subclass works one of them out from the user.
-            defaults = self._engine_class()._for_settings(self.config)._defaults()
+        shared = self._for_settings(self.config)
+        settings = LabPod(config=self.config)
         return ServiceSettings(
             policy=settings.policy(),
-            defaults=defaults,
+            defaults=shared._defaults(),
             state_dir=Path(settings.state_dir),
             notice_webhook=settings.notice_webhook,
             **{**shared._engine_settings(), **fields},
@@ -163,6 +168,7 @@ class BaseSpawner(OptionsMixin):
 
     async def _start_workspace(self, request: Request) -> str:
         runtime: Runtime = self._runtime
+        self._abort = abort = threading.Event()
         await runtime.renames_recorded()
         await runtime.prepare(self.hub.bind_url)
         start = Start(
@@ -172,7 +178,7 @@ class BaseSpawner(OptionsMixin):
             self._spec(),
             grace_s=self._grace_s(by_owner=True),
             report=self._reporter(),
-            abort=self._abort,
+            abort=abort,
         )
         try:
             record = await runtime.run(runtime.lifecycle.start, start)

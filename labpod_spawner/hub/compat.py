@@ -128,9 +128,13 @@ class KubeSpawnerInternals:
     # False while KubeSpawner may itself delete the pod and make it again, as after a request that timed out.
     pod_is_made = True
 
-    async def _make_create_pod_request(self, *arguments: Any) -> bool:
+    def finish_pod(self, pod: Any) -> None:
+        """Has the last word on a pod. KubeSpawner has no step after `modify_pod_hook`."""
+
+    async def _make_create_pod_request(self, pod: Any, *arguments: Any) -> bool:
+        self.finish_pod(pod)
         self.pod_is_made = False
-        self.pod_is_made = bool(await super()._make_create_pod_request(*arguments))  # type: ignore[misc]
+        self.pod_is_made = bool(await super()._make_create_pod_request(pod, *arguments))  # type: ignore[misc]
         return self.pod_is_made
 
     async def _start_reflector(self: Any, *arguments: Any, **options: Any) -> Any:

@@ -9,7 +9,6 @@ from jupyterhub import orm
 from jupyterhub.apihandlers.base import APIHandler
 from tornado.web import HTTPError
 
-from ..core.errors import LabPodError
 from ..core.grant import Defaults
 from ..core.request import OPTION_NAMES
 from .links import SERVICE_NAME
@@ -33,6 +32,7 @@ async def defaults_of(user: Any, server: str, options: Mapping[str, Any]) -> Def
         user_options={**own, **options},
         log=UNHEARD,
     )
+    await twin.run_auth_state_hook(await user.get_auth_state())
     await twin.apply_group_overrides()
     defaults: Defaults = twin._defaults()
     return defaults
@@ -48,8 +48,4 @@ class DefaultsHandler(APIHandler):
         if (user := self.find_user(user_name)) is None:
             raise HTTPError(404)
         body = self.get_json_body()
-        try:
-            self.write(asdict(await defaults_of(user, body["server"], body["user_options"])))
-        except LabPodError as error:
-            self.log.error("%s", error.detail)
-            raise HTTPError(500, "%s", str(error)) from None
+        self.write(asdict(await defaults_of(user, body["server"], body["user_options"])))

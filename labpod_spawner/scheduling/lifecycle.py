@@ -180,10 +180,10 @@ class Lifecycle:
         with self._unattended(seen) as record:
             if record is None:
                 return
-            container = self._engine.find(record) if record.state in ("starting", "running") else None
+            container = None if record.state == "releasing" else self._engine.find(record)
             if not (container and container.is_alive):
                 why = None if record.state == "releasing" else self._engine.explain_end(record, container)
-            elif record.state == "starting" and resume_until:
+            elif record.state != "running" and resume_until:
                 if (why := self._resume(record, container, resume_until)) is None:
                     return
             else:
@@ -198,7 +198,7 @@ class Lifecycle:
             location = self._engine.resume(record, container, abort)
         except (StartFailed, NoRoom) as error:
             return None if abort.is_set() else str(error)
-        self._table.advance(record, ["starting"], "running", location=location)
+        self._table.advance(record, [record.state], "running", location=location)
         return None
 
     def release_forgotten(self, seen: GrantRecord) -> None:
@@ -229,9 +229,7 @@ class Lifecycle:
         # On a full disk, removing the container is what makes room.
         with suppress(TableError):
             self._table.advance(record, ("reserved", "starting", "running"), "releasing", message=why)
-        # A reserved row has no container: it moves on to "starting" before one is asked for.
-        if record.state != "reserved":
-            self._remove_container(record, grace_s)
+        self._remove_container(record, grace_s)
         self._table.advance(record, LIVE_STATES, "released", message=why)
 
     def _remove_container(self, record: GrantRecord, grace_s: int | None = None) -> None:

@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import product
 
 import pytest
 from traitlets import TraitError, Unicode, default
@@ -11,6 +12,7 @@ from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.offers import make_offers
 from labpod_spawner.core.pool import Pool
 from labpod_spawner.core.request import parse_request
+from labpod_spawner.engines.choice import spawner_class_of
 from labpod_spawner.hub.form import draw_form
 
 from ..hosts import host
@@ -112,12 +114,6 @@ class Mine(LabPodSpawner):
         return 3
 
 
-class ByUser(LabPodSpawner):
-    @default("image")
-    def _default_image(self):
-        return f"localhost/{self.user.name}"
-
-
 def published(c):
     (service,) = c.JupyterHub.services
     return json.loads(service["environment"]["LABPOD_SETTINGS"])
@@ -132,9 +128,20 @@ def test_a_subclass_is_kept_with_its_own_settings_and_a_second_call_is_harmless(
     assert c.JupyterHub.load_roles == roles
 
 
-def test_a_subclass_may_work_a_default_out_from_the_user():
-    c = configured(JupyterHub={"spawner_class": ByUser})
-    assert (c.JupyterHub.spawner_class, published(c)["defaults"]["image"]) == (ByUser, LabPodSpawner().image)
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [*product(["podman"], ["image", "environment", "data_mounts"]), ("kubernetes", "node_selector")],
+)
+def test_a_subclass_may_work_a_setting_out_from_the_user(engine, name):
+    class ByUser(spawner_class_of(engine)):
+        @default(name)
+        def _by_user(self):
+            return {}[self.user and self.user.name]
+
+    c = Config({"JupyterHub": {"spawner_class": ByUser}})
+    use_labpod(c, engine)
+    assert c.JupyterHub.spawner_class is ByUser
+    assert published(c)["defaults"]["image"] == spawner_class_of(engine).image.default()
 
 
 @pytest.mark.parametrize("given", ["simple", "no_such.Spawner"])

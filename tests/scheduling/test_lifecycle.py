@@ -231,3 +231,10 @@ def test_an_old_backup_learns_of_what_has_started_since(lab):
     (lab.folder / "backup").replace(path)
     lab.tick()
     assert (lab.running(), lab.agrees()) == (["bob"], True)
+
+
+def test_a_pod_that_the_last_release_started_while_its_row_was_reserved_is_kept(lab):
+    lab.table.advance(lab.start("ann", whole()), ["running"], "reserved")
+    lab.service.reconciler.look()
+    lab.restart_hub()
+    assert (lab.running(), lab.agrees()) == (["ann"], True)

@@ -34,8 +34,15 @@ c.LabPodKubeSpawner.scheduling_timeout = 300
 def hold_back(spawner, pod):
     if spawner.user.name == "gated":
         pod.spec.scheduling_gates = [{"name": "test"}]
+    if spawner.user.name == "tiny-bare":
+        pod.metadata.annotations = {"team": "vision"}
     return pod
 c.KubeSpawner.modify_pod_hook = hold_back
+class Tidy(c.JupyterHub.spawner_class):
+    async def stop(self, now=False):
+        self.log.warning("Tidying up after %s", self.user.name)
+        await super().stop(now)
+c.JupyterHub.spawner_class = Tidy
 """
 INSIDE = """
 import os, shutil
@@ -121,6 +128,27 @@ def test_a_server_that_ends_by_itself_says_so_and_one_that_is_stopped_says_nothi
     told = {user: hub.workspace(user, "tiny")["message"] for user in users}
     assert (told[ended], told[stopped]) == ("Its server shut down.", None)
     assert "passing its 512 MB memory limit" in told[greedy]
+
+
+def test_a_hook_may_replace_the_annotations_and_a_subclass_tidies_up_after_a_server_that_ends(hub):
+    user = hub.add_user("tiny-bare")
+    hub.start(user, whole())
+    assert hub.pod(user)["metadata"]["annotations"]["team"] == "vision"
+    hub.request("GET", f"/user/{user}/quit")
+    wait_for(lambda: hub.is_stopped(user) and hub.holds_nothing())
+    assert hub.log.count(f"Tidying up after {user}") == 1
+
+
+def test_a_pod_from_plain_kubespawner_runs_on_and_can_be_stopped(hub):
+    user = hub.add_tiny_user()
+    hub.start(user, whole())
+    path = hub.pod_path(user)
+    hub.kube("PATCH", path, {"metadata": {"annotations": {"labpod.grant": None}}})
+    wait_for(lambda: hub.table.live() == [])
+    hub.restart("hub")
+    assert hub.request("GET", f"/user/{user}/write=here").text == "here"
+    hub.stop(user)
+    assert hub.pods() == []
 
 
 def test_without_hami_a_card_is_a_plain_gpu_and_nothing_is_shared(hub):

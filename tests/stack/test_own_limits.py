@@ -15,19 +15,25 @@ class Labelled(LabPodSpawner):
     def get_env(self):
         return {**super().get_env(), "SPAWNED_BY": "subclass"}
 
+    async def start(self):
+        await self.stop(now=True)
+        return await super().start()
+
 c.JupyterHub.spawner_class = Labelled
 use_labpod(c)
 c.LabPod.memory_overcommit = 3072.5 / host_memory_mb()
 c.Spawner.mem_limit = "2G"
 def by_name(spawner):
     return "256M" if spawner.name == "small" else "2G"
+c.Spawner.pre_spawn_hook = lambda spawner: setattr(spawner, "from_hook", "2G")
 c.Spawner.group_overrides = {
+    "0": {"groups": ["hooked"], "spawner_override": {"mem_limit": lambda _: lambda it: it.from_hook}},
     "a": {"groups": ["students"], "spawner_override": {"mem_limit": "512M"}},
     "b": {"groups": ["guests"], "spawner_override": {"mem_limit": lambda spawner: by_name}},
     "c": {"groups": ["giants"], "spawner_override": {"mem_limit": "4G"}},
 }
 c.LabPod.group_policies = {"staff": {"max_memory_gb": None, "max_cpus": None}}
-c.JupyterHub.load_groups = {name: {"users": []} for name in ("students", "guests", "giants", "staff")}
+c.JupyterHub.load_groups = {name: {"users": []} for name in ("students", "guests", "giants", "staff", "hooked")}
 """
 
 
@@ -75,6 +81,13 @@ def test_a_limit_that_can_never_fit_is_refused_by_the_queue_as_by_a_start(hub):
     answer = hub.request("POST", f"/services/labpod/api/queue/{user}", json=whole())
     assert (answer.status_code, answer.json()["message"]) == (400, hub.start_fails(user, whole()))
     assert "It needs 4 GB of RAM" in answer.json()["message"]
+
+
+def test_a_limit_that_needs_a_hook_waits_with_the_hubs_own(hub):
+    user = member_of(hub, "hooked")
+    assert hub.ask_to_start(user, whole()).status_code == 409
+    assert "Wait in line" in hub.request("GET", f"/services/labpod/workspaces/{user}").text
+    assert hub.join_queue(user, whole())["state"] == "queued"
 
 
 def test_only_the_service_may_ask_the_hub_for_someones_limits(hub):

@@ -22,7 +22,7 @@ def not_answering(detail: str) -> Unavailable:
 
 
 class ClusterApi:
-    """Lists and deletes pods in the hub's namespace. Methods block, and give objects as plain JSON."""
+    """Lists and deletes pods. Methods block, and give objects as plain JSON."""
 
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
@@ -35,23 +35,22 @@ class ClusterApi:
             yield CoreV1Api(client)
 
     def list_pods(self) -> list[Any]:
-        """Returns the namespace's pods as they are now."""
-        return list(self._call("list_namespaced_pod", ())["items"])
+        """Returns the pods of the hub's namespace, as they are now."""
+        return list(self._call("list_namespaced_pod", (), namespace=self._settings.namespace)["items"])
 
     def delete_pod(self, pod: Any, grace_s: int | None) -> None:
         """Deletes this pod if it is still there, and never a newer one of the same name."""
         metadata = pod["metadata"]
         body = {"preconditions": {"uid": metadata["uid"]}, "gracePeriodSeconds": grace_s}
-        self._call("delete_namespaced_pod", (404, 409), name=metadata["name"], body=body)
+        name, namespace = metadata["name"], metadata["namespace"]
+        self._call("delete_namespaced_pod", (404, 409), name=name, namespace=namespace, body=body)
 
     def _call(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> Any:
         async def call() -> Any:
             options = {"_preload_content": False, "_request_timeout": CALL_TIMEOUT_S}
             async with (
                 self.connected() as api,
-                await getattr(api, method)(
-                    namespace=self._settings.namespace, **arguments, **options
-                ) as response,
+                await getattr(api, method)(**arguments, **options) as response,
             ):
                 if response.status not in also_good:
                     response.raise_for_status()

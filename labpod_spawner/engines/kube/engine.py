@@ -65,10 +65,8 @@ class KubeEngine(Engine[PodLaunch]):
         self._placement = PodPlacement()
 
     def _read_ours(self, pod: Any) -> Container | None:
-        metadata = pod["metadata"]
-        annotations = metadata.get("annotations", {})
-        is_ours = (metadata["namespace"], annotations.get(HUB)) == (self.cluster.namespace, self.hub)
-        return read_container(pod) if is_ours and GRANT in annotations else None
+        annotations = pod["metadata"].get("annotations", {})
+        return read_container(pod) if annotations.get(HUB) == self.hub and GRANT in annotations else None
 
     def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> tuple[State, Usage]:
         return self.watch.state(), self.usage
@@ -158,7 +156,12 @@ class KubeEngine(Engine[PodLaunch]):
                 raise Cancelled
 
     def containers(self) -> dict[str, Container]:
-        return {grant_id: each for grant_id, each in self.watch.workspaces().items() if each.is_alive}
+        # A hub in another namespace may have the same id. A pod that a hook put elsewhere is found by its grant.
+        return {
+            grant_id: each
+            for grant_id, each in self.watch.workspaces().items()
+            if each.is_alive and each.details["metadata"]["namespace"] == self.cluster.namespace
+        }
 
     def find(self, record: GrantRecord) -> Container | None:
         # The watch may not have heard of it yet.

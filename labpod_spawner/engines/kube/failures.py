@@ -9,7 +9,7 @@ from ...core.errors import NoRoom, StartFailed
 from ...scheduling.engine import Container
 from ...scheduling.messages import ended_with, stopped_while_starting, with_last_output
 from ...store.records import GrantRecord
-from .objects import environment_of, server_ending
+from .objects import environment_of, server_status
 
 DELETED = "Its pod was deleted outside the Hub."
 _HOPELESS = (
@@ -36,7 +36,10 @@ def unplaced(pod: Any) -> NoRoom | StartFailed | None:
 
 def crashed(pod: Any) -> StartFailed | None:
     """Returns the server's last output, if it has ended."""
-    if not (ended := server_ending(pod)):
+    status = server_status(pod)
+    if not (
+        ended := status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated")
+    ):
         return None
     what = stopped_while_starting(ended["exitCode"])
     return StartFailed(with_last_output(what, ended.get("message", "").strip(), environment_of(pod)))

@@ -182,9 +182,9 @@ def read_pod(raw: Any) -> Pod | None:
 
 
 def read_container(raw: Any) -> Container:
-    """Returns a workspace's pod as the lifecycle sees it. The server is its first container."""
+    """Returns a workspace's pod as the lifecycle sees it."""
     metadata, status = raw["metadata"], raw.get("status", {})
-    ended = server_ending(raw)
+    ended = server_status(raw).get("state", {}).get("terminated")
     is_alive = not ended and status.get("phase") not in ("Succeeded", "Failed")
     location = None
     if is_alive and status.get("phase") == "Running" and status.get("podIP"):
@@ -194,17 +194,21 @@ def read_container(raw: Any) -> Container:
     return Container(metadata["name"], metadata["annotations"], is_alive, exit_code, location, raw)
 
 
-def server_ending(raw: Any) -> Any:
-    """Returns how a pod's first container ended, or None if it has not."""
-    for status in raw.get("status", {}).get("containerStatuses", ()):
-        if status["name"] == raw["spec"]["containers"][0]["name"]:
-            return status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
-    return None
+def server_status(raw: Any) -> Any:
+    """Returns the status of the container that runs a pod's server. It is empty until the kubelet has said."""
+    return _servers(raw.get("status", {}).get("containerStatuses", ()))
 
 
 def environment_of(raw: Any) -> dict[str, str]:
-    """Returns the variables that are written out in a pod's first container."""
-    return {each["name"]: each.get("value", "") for each in raw["spec"]["containers"][0].get("env", ())}
+    """Returns the variables that are written out for a pod's server."""
+    return {
+        each["name"]: each.get("value", "") for each in _servers(raw["spec"]["containers"]).get("env", ())
+    }
+
+
+def _servers(entries: Sequence[Any]) -> Any:
+    """Returns the entry with KubeSpawner's name for that container. A webhook may put a sidecar before it."""
+    return next((each for each in entries if each["name"] == "notebook"), {})
 
 
 def _asks(container: Any) -> Iterator[Ask]:

@@ -19,7 +19,7 @@ from ...hub.compat import KubeSpawnerInternals
 from ...hub.runtime import Runtime
 from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
-from ...scheduling.labels import GRANT
+from ...scheduling.labels import GRANT, labels_for
 from ...store.records import GrantRecord
 from .api import UNREACHABLE
 from .engine import GONE_WITHIN_S, KubeEngine, PodLaunch
@@ -131,6 +131,12 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         fit_pod(pod, record, target, self._runtime.allocator.engine.hub)
         return pod
 
+    def finish_pod(self, pod: Any) -> None:
+        """Puts back the annotations by which it is found, in case a hook has replaced them."""
+        if making := _making.get():
+            ours = labels_for(making[0], self._runtime.allocator.engine.hub)
+            pod.metadata.annotations = {**(pod.metadata.annotations or {}), **ours}
+
     @contextmanager
     def _meanwhile(self, **values: Any) -> Iterator[None]:
         """One start's choices must not become the next one's defaults."""
@@ -152,9 +158,14 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         if (status := await super()._poll_workspace()) is None:
             return None
         try:
-            return await KubeSpawner.poll(self) if await self._has_plain_pod() else status
+            if await self._has_plain_pod():
+                return await KubeSpawner.poll(self)  # type: ignore[no-any-return]
         except UNREACHABLE:
             return None
+        # KubeSpawner stops a server that has ended, and a subclass may clean up there.
+        if self.server and not (self._in_start or self._abort.is_set()):
+            await self.stop(now=True)
+        return status
 
     async def stop(self, now: bool = False) -> None:
         """Stops the workspace. KubeSpawner's `start` also calls this, to remove an earlier pod of the same name."""

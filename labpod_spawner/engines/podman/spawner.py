@@ -149,6 +149,7 @@ class LabPodSpawner(BaseSpawner):
         self._progress = Progress()
 
     def _check_settings(self) -> None:
+        self.trait_values(config=True)
         if self.ip not in ("", "*", "0.0.0.0", "::") or not self.port:
             raise TraitError(
                 f"c.Spawner.ip and port cannot be {self.ip!r} and {self.port}. Remove them: they apply inside "

@@ -22,7 +22,7 @@ from labpod_spawner.core.request import MODES, Request
 from labpod_spawner.engines.kube.failures import stuck
 from labpod_spawner.engines.kube.manifest import fit_pod, target_for
 from labpod_spawner.engines.kube.metrics import Usage
-from labpod_spawner.engines.kube.objects import quantity, read_node, read_pod
+from labpod_spawner.engines.kube.objects import quantity, read_container, read_node, read_pod
 from labpod_spawner.engines.kube.pod_placement import PodPlacement
 from labpod_spawner.scheduling.allocations import AllocationSnapshot
 from labpod_spawner.store.records import Account, GrantRecord, Ticket, Workspace
@@ -243,3 +243,23 @@ def test_the_examples_values_load(monkeypatch):
 def test_wrong_settings_are_named(engine, settings, told):
     with pytest.raises(TraitError, match=told):
         use_labpod(Config({"LabPodKubeSpawner": settings}), engine)
+
+
+@pytest.mark.parametrize(
+    ("status", "is_alive"),
+    [
+        ({"state": {"terminated": {"exitCode": 1}}}, False),
+        ({"state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}}, True),
+    ],
+)
+def test_a_pod_is_judged_by_its_server_as_it_is_now_and_not_by_a_sidecar(status, is_alive):
+    server = {"name": "notebook", "env": [{"name": "JUPYTERHUB_SERVICE_URL", "value": "http://0.0.0.0:81/"}]}
+    statuses = [{"name": "mesh", "state": {"running": {}}}, {"name": "notebook", **status}]
+    found = read_container(
+        {
+            "metadata": {"name": "pod", "annotations": {}},
+            "spec": {"containers": [{"name": "mesh"}, server]},
+            "status": {"phase": "Running", "podIP": "10.0.0.2", "containerStatuses": statuses},
+        }
+    )
+    assert (found.is_alive, found.location and found.location.port) == (is_alive, 81 if is_alive else None)
