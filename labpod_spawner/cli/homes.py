@@ -18,6 +18,7 @@ SUMMARY = "List the homes with their owners and sizes, or give a deleted user's 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `homes`."""
     flags.add_state_dir(parser)
     parser.add_argument(
         "--give",

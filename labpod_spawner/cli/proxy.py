@@ -12,6 +12,7 @@ SUMMARY = "Run the Hub's proxy by itself, as the unit that init writes does."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `proxy`."""
     flags.add_config(parser)
 
 

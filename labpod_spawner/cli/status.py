@@ -22,6 +22,7 @@ SUMMARY = "Show who holds each card, what they use, and who waits."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `status`."""
     flags.add_state_dir(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

@@ -29,10 +29,12 @@ class Fit:
 
     @property
     def count(self) -> int:
+        """The number of people who fit."""
         return len(self.held)
 
     @property
     def memory_mb(self) -> int:
+        """The sum of their RAM limits."""
         return sum(each.limits.memory_mb for each in self.held)
 
     def describe(self) -> str:

@@ -25,7 +25,10 @@ SHARE_ENVIRONMENT = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PRE
 
 @dataclass(frozen=True)
 class Grant:
-    """`devices` go into the container. `cards` are the cards they are on, which differ only for a slice."""
+    """The devices that a workspace holds, and its part of them.
+
+    `devices` go into the container. `cards` are the cards they are on, which differ only for a slice.
+    """
 
     mode: Mode
     devices: tuple[str, ...] = ()
@@ -37,6 +40,7 @@ class Grant:
     machine_part: float = 0.0
 
     def describe(self) -> str:
+        """Returns a short text for pages and messages, such as "1 whole GPU, 80 GB"."""
         vram = f", {gb(self.vram_limit_mb)}" if self.vram_limit_mb else ""
         if self.mode == "whole":
             return f"{counted(len(self.devices), 'whole GPU')}{vram}"
@@ -57,6 +61,7 @@ class Limits:
 
     @property
     def shm_mb(self) -> int:
+        """The size of /dev/shm, which is half of the RAM limit."""
         return self.memory_mb // 2
 
     def thread_defaults(self, given: Collection[str]) -> dict[str, str]:
@@ -75,6 +80,7 @@ class Defaults:
     cpus: float | None = None
 
     def limits(self, request: Request, grant: Grant) -> Limits:
+        """Returns the limits for a request. The default RAM grows with the grant's part of the machine."""
         by_part = math.floor(grant.machine_part * HOST_MEMORY_PART * self.host_memory_mb)
         asked_mb = math.floor((request.memory_gb or 0) * 1024)
         memory_mb = asked_mb or self.memory_mb or max(by_part, MIN_DEFAULT_MEMORY_MB)
@@ -83,7 +89,7 @@ class Defaults:
 
 
 def check_choices(request: Request, policy: Policy, defaults: Defaults) -> None:
-    """Refuse memory, CPUs or an image that the admin does not offer."""
+    """Raises Refused for memory, CPUs or an image that the admin does not offer."""
     for key, asked, most in (
         ("memory_gb", request.memory_gb, policy.max_memory_gb),
         ("cpus", request.cpus, policy.max_cpus),
@@ -100,4 +106,5 @@ def check_choices(request: Request, policy: Policy, defaults: Defaults) -> None:
 
 
 def offered_images(policy: Policy, defaults: Defaults) -> list[str]:
+    """Returns the images that a user may choose, the default first."""
     return list(dict.fromkeys([defaults.image, *policy.images]))

@@ -17,6 +17,8 @@ GROUP_LIMITS = ("gpu_modes", *_GPU_CAPS, "mig_profiles", *CHOICES, "images", "id
 
 @dataclass(frozen=True)
 class Policy:
+    """The admin's settings that decide what a user may have, and for how long."""
+
     gpu_modes: tuple[Mode, ...] = ("none", "whole", "mig")
     max_gpu_count: int | None = None
     max_mig_slices: int | None = None
@@ -52,6 +54,7 @@ class Policy:
         return replace(self, **chosen) if chosen else self
 
     def excludes(self, device: Card | Slice) -> bool:
+        """Returns whether `exclude_gpus` names this card or slice."""
         return any(names_device(entry, device) for entry in self.exclude_gpus)
 
 
@@ -64,7 +67,7 @@ def _most_generous(values: list[Any]) -> Any:
 
 
 def names_device(entry: str, device: Card | Slice) -> bool:
-    """Whether an `exclude_gpus` entry is the device's UUID, its index, or a pattern for its name."""
+    """Returns whether an `exclude_gpus` entry is the device's UUID, its index, or a pattern for its name."""
     entry = entry.lower()
     if entry == device.uuid.lower():
         return True

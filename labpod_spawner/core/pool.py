@@ -220,6 +220,7 @@ class Pool:
         return list(groups.values())
 
     def is_shared(self, card: Card) -> bool:
+        """Returns whether the card has at least one share on it."""
         return any(grant.mode == "shared" for grant in self._grants[card.uuid])
 
     def slice_is_free(self, card: Card, piece: Slice) -> bool:

@@ -63,6 +63,7 @@ class Request:
 
     @property
     def wants_gpu(self) -> bool:
+        """Whether it asks for a GPU of any kind."""
         return self.gpu_mode != "none"
 
     def to_options(self) -> dict[str, Any]:

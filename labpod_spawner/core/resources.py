@@ -48,6 +48,8 @@ class HomeUse:
 
 @dataclass(frozen=True)
 class Disk:
+    """The free and total space of a file system."""
+
     free_mb: int
     total_mb: int
 
@@ -71,6 +73,7 @@ _MAKE_ROOM = "Delete files that you do not need. Caches in ~/.cache are often la
 
 
 def memory_notice(limit_mb: int, at: float) -> Notice:
+    """Returns the notice that a process was ended for lack of RAM at this time."""
     return Notice(
         "memory",
         f"Out of RAM at {moment(at)}: a kernel or program was ended. This workspace's limit is {gb(limit_mb)}, "
@@ -79,6 +82,7 @@ def memory_notice(limit_mb: int, at: float) -> Notice:
 
 
 def processes_notice(limit: int | None, at: float) -> Notice:
+    """Returns the notice that the workspace reached its limit of processes at this time."""
     return Notice(
         "processes",
         f"At {moment(at)} a program could not start, because this workspace reached its limit of "

@@ -27,6 +27,7 @@ class DeviceUse:
 
     @property
     def used_mb(self) -> int | None:
+        """The VRAM that the workspace's processes use on this device, or None if it is unknown."""
         if self.processes is None or any(process.used_mb is None for process in self.processes):
             return None
         return sum(process.used_mb or 0 for process in self.processes)
@@ -58,6 +59,7 @@ class Activity:
 
 
 def ready_notice(left_s: float) -> Notice:
+    """Returns the notice that a GPU is held for a workspace that runs on CPU meanwhile."""
     return Notice(
         "ready", f"Your GPU is ready, and held for {duration(left_s)}. Switching restarts this workspace."
     )
@@ -91,6 +93,7 @@ class GpuUse:
 
     @cached_property
     def gpu_rests(self) -> bool:
+        """Whether every one of its GPU processes is known to be doing no work."""
         return self.processes is not None and all(process.busy_percent == 0 for process in self.processes)
 
     @cached_property
@@ -103,6 +106,7 @@ class GpuUse:
 
     @cached_property
     def vram_used_mb(self) -> int | None:
+        """The VRAM that it uses on all its devices, or None if any part is unknown."""
         used = [device.used_mb for device in self.devices]
         if not used or None in used:
             return None
@@ -130,6 +134,7 @@ class WorkspaceStatus(GpuUse):
 
     @property
     def offers_safe_mode(self) -> bool:
+        """Whether its last start failed in a way that safe mode may get around."""
         return self.state == "stopped" and SAFE_MODE_OFFER in (self.message or "")
 
 

@@ -20,6 +20,7 @@ class Seconds(NamedTuple):
     unmeasured_s: float = 0
 
     def plus(self, other: "Seconds") -> "Seconds":
+        """Returns the sum of the two, field by field."""
         return Seconds(*map(operator.add, self, other))
 
     @property

@@ -23,6 +23,7 @@ class Usage:
 
     @property
     def excess_mb(self) -> int:
+        """How far it is over its cap. The figure is negative while it is under."""
         return self.used_mb - self.cap_mb
 
 

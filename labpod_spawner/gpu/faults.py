@@ -8,6 +8,8 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Faults:
+    """Records which cards are out of service, and why."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -20,6 +22,7 @@ class Faults:
         return path
 
     def clear(self, card: str) -> None:
+        """Puts a card back in service."""
         (self._folder / card).unlink(missing_ok=True)
 
     def reasons(self) -> dict[str, str]:

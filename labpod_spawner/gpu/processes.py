@@ -34,7 +34,10 @@ class Attribution:
     def apply(
         self, inventory: Inventory, by_container: Mapping[str, str], by_pid: Mapping[int, str]
     ) -> Inventory:
-        """A grant is given by its container's id, and by its container's first process."""
+        """Returns the inventory with each process's name and grant filled in.
+
+        `by_container` gives grant ids by the container's id, and `by_pid` by the container's first process.
+        """
         now, facts = time.monotonic(), {}
         by_namespace = cache(lambda: {pid_namespace(first): grant for first, grant in by_pid.items()})
 
@@ -76,10 +79,12 @@ def _home_of(pid: int) -> str | None:
 
 
 def exists(pid: int) -> bool:
+    """Returns whether there is a process with this pid."""
     return os.path.exists(f"/proc/{pid}")
 
 
 def pid_namespace(pid: int) -> str | None:
+    """Returns the name of the process's pid namespace, or None if it cannot be read."""
     try:
         return os.readlink(f"/proc/{pid}/ns/pid")
     except OSError:
@@ -87,6 +92,7 @@ def pid_namespace(pid: int) -> str | None:
 
 
 def read_proc(pid: int, name: str) -> str:
+    """Returns the start of one of the process's files in /proc, or an empty string if it cannot be read."""
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read(MAX_READ_BYTES).decode(errors="replace")
@@ -106,10 +112,12 @@ def _command(pid: int) -> str:
 
 
 def uptime_s() -> float:
+    """Returns the time since the machine booted."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def started_at_uptime_s(pid: int) -> float | None:
+    """Returns the machine's uptime when the process started, or None if it is gone."""
     # The name in brackets may hold anything. Field 22 is the 20th after it.
     fields = read_proc(pid, "stat").rpartition(")")[2].split()
     return int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
@@ -125,11 +133,12 @@ def kill_in_container(pid: int, container_id: str, first_pid: int) -> bool:
 
 
 def host_memory_mb() -> int:
+    """Returns the size of this machine's RAM."""
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
 
 
 def restarted_since(when: float) -> bool:
-    """Whether the machine has booted since then, or is shutting down now."""
+    """Returns whether the machine has booted since that time, or is shutting down now."""
     if when < time.time() - uptime_s():
         return True
     if not os.path.isdir("/run/systemd/system"):

@@ -30,6 +30,7 @@ class BuildWithGuard(build_py):
     """The setuptools build step, extended to compile the guard."""
 
     def run(self) -> None:
+        """Copies the Python files as usual, and then compiles the guard beside them."""
         super().run()
         compile_into(HERE if self.editable_mode else Path(self.build_lib, "labpod_spawner/guard"))
 

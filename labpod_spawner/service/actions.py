@@ -7,6 +7,8 @@ from .base import Handler, Problem, covers_server, require_ok
 
 
 class Actions(Handler):
+    """A handler that can change workspaces and cards. Each action checks the caller's rights."""
+
     def require_change(self, user: str, server: str) -> None:
         """Raises Problem unless the caller may start that workspace."""
         scopes = [scope for scope in self.current_user["scopes"] if "!group=" not in scope]
@@ -17,6 +19,7 @@ class Actions(Handler):
         raise Problem(403, "This login or token lacks the scope start:servers.")
 
     async def join(self, user: str, server: str, options: Mapping[str, object]) -> None:
+        """Puts a workspace in the queue with these options, or with its saved request if there are none."""
         self.require_change(user, server)
         if not options:
             saved = (await self.find_workspace(user, server)).request
@@ -34,18 +37,24 @@ class Actions(Handler):
         await self.ask(self.service.join_queue, owner.model, server, request, defaults)
 
     async def leave(self, user: str, server: str) -> None:
+        """Takes a workspace out of the queue."""
         self.require_change(user, server)
         await self.ask(self.service.leave_queue, user, server)
 
     async def keep(self, user: str, server: str, *, renew: bool) -> None:
-        """A workspace's own token may do this: it could as well keep a kernel busy."""
+        """Marks a workspace as in use, and with `renew` starts its lease again.
+
+        A workspace's own token may do this: it could as well keep a kernel busy.
+        """
         if self.only_workspace != (user, server):
             self.require_change(user, server)
         await self.ask(lambda: self.service.keep(user, server, renew=renew))
 
     async def stop(self, user: str, server: str) -> None:
+        """Asks the Hub to stop a workspace. The Hub checks the caller's rights."""
         require_ok(await self.hub_as_caller.server("DELETE", user, server))
 
     async def drain(self, card: str, drained: bool) -> None:
+        """Takes a card out of service, or puts it back. Only an admin may."""
         self.require_admin()
         await self.ask(self.service.drain, card, drained)

@@ -9,17 +9,27 @@ from .models import gpu_models, workspace_model
 
 
 class Gpus(Handler):
+    """The route api/gpus."""
+
     async def get(self) -> None:
+        """Answers with every card and its slices."""
         self.finish({"gpus": gpu_models(await self.pool())})
 
 
 class Workspaces(Handler):
+    """The route api/workspaces."""
+
     async def get(self) -> None:
+        """Answers with the workspaces that the caller may read."""
         self.finish({"workspaces": list(map(workspace_model, await self.visible_workspaces()))})
 
 
 class Workspace(Actions):
+    """The route api/workspaces/USER/SERVER."""
+
     async def get(self, user: str, server: str) -> None:
+        """Answers with one workspace, or with a stream of its changes if the caller asks for that."""
+
         async def model() -> dict[str, Any]:
             return workspace_model(await self.find_workspace(user, server))
 
@@ -30,36 +40,51 @@ class Workspace(Actions):
 
 
 class Queue(Workspace):
+    """The route api/queue/USER/SERVER."""
+
     async def post(self, user: str, server: str) -> None:
+        """Puts the workspace in the queue, and answers with it."""
         await self.join(user, server, _options(self.request.body))
         await self.get(user, server)
 
     async def delete(self, user: str, server: str) -> None:
+        """Takes the workspace out of the queue, and answers with it."""
         await self.leave(user, server)
         await self.get(user, server)
 
 
 class Keep(Workspace):
+    """The routes api/keep/USER/SERVER and api/renew/USER/SERVER."""
+
     def initialize(self, renew: bool) -> None:
+        """Notes which of the two routes this is."""
         self._renew = renew
 
     async def post(self, user: str, server: str) -> None:
+        """Marks the workspace as in use or renews its lease, and answers with it."""
         await self.keep(user, server, renew=self._renew)
         await self.get(user, server)
 
 
 class Drain(Actions):
+    """The route api/drain/CARD."""
+
     async def put(self, card: str) -> None:
+        """Takes the card out of service."""
         await self.drain(card, True)
         self.set_status(204)
 
     async def delete(self, card: str) -> None:
+        """Puts the card back in service."""
         await self.drain(card, False)
         self.set_status(204)
 
 
 class Unknown(Handler):
+    """Every path that has no route."""
+
     async def prepare(self) -> None:
+        """Answers 404, without asking for a login."""
         raise Problem(404, "There is no such route. Try api/gpus or api/workspaces.")
 
 

@@ -24,10 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class LoginCallback(HubOAuthCallbackHandler):
-    async def get(self) -> None:
-        """Two pages that log in at once overwrite each other's state cookie. The loser starts again.
+    """The route to which the Hub sends a browser after its login."""
 
-        JupyterHub would also clear the winner's cookie, and the two could then undo each other for ever.
+    async def get(self) -> None:
+        """Finishes the login, or starts it again if another page has overwritten its state cookie.
+
+        That happens when two pages log in at once. JupyterHub would also clear the winner's cookie, and the two could
+        then undo each other for ever.
         """
         auth, state = self.hub_auth, self.get_argument("state", "")
         if self.get_signed_cookie(auth.get_state_cookie_name(state)) == state.encode():
@@ -37,6 +40,7 @@ class LoginCallback(HubOAuthCallbackHandler):
 
 
 def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str) -> Application:
+    """Returns the Tornado application with all of the service's routes."""
     prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
     hub_templates = FileSystemLoader(compat.hub_templates())
     loaders = [

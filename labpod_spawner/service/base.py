@@ -41,20 +41,26 @@ class Problem(HTTPError):
 
 
 class Handler(HubOAuthenticated, RequestHandler):
+    """The base of every route. It checks the login, and finds the workspaces that the caller may see."""
+
     _subscriber: Subscriber | None = None
 
     @property
     def service(self) -> WorkspaceService:
+        """The service through which routes see the machine."""
         return cast(WorkspaceService, self.settings["service"])
 
     @property
     def me(self) -> str | None:
-        """A service may have the name of a user, and is not that user."""
+        """The caller's user name, or None for a service. A service may have a user's name, and is not that user."""
         return self.current_user["name"] if self.current_user["kind"] == "user" else None
 
     @cached_property
     def only_workspace(self) -> tuple[str, str] | None:
-        """Set if the token was made for one workspace, where any program can read it. It may be a visitor's."""
+        """The user and server of the one workspace that the token was made for, or None for any other login.
+
+        Any program in that workspace can read such a token, and it may be a visitor's.
+        """
         scopes, prefix = self.current_user["scopes"], "access:servers!server="
         servers = [
             scope.removeprefix(prefix).partition("/")[::2] for scope in scopes if scope.startswith(prefix)
@@ -63,30 +69,39 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     @property
     def hub_as_caller(self) -> HubApi:
+        """The Hub's API, with the caller's own token."""
         return HubApi(self.hub_auth.api_url, self.hub_auth.get_token(self))
 
     @property
     def hub_as_service(self) -> HubApi:
+        """The Hub's API, with the service's token."""
         return HubApi(self.hub_auth.api_url, self.hub_auth.api_token)
 
     @property
     def is_admin(self) -> bool:
+        """Whether the caller may see the Hub's admin page."""
         return "admin-ui" in self.current_user["scopes"]
 
     def check_xsrf_cookie(self) -> None:
-        """For a change it is put off to `prepare`, where it is known whether a token or a cookie is in use."""
+        """Checks the XSRF cookie of a read.
+
+        For a change it is put off to `prepare`, where it is known whether a token or a cookie is in use.
+        """
         if self.request.method in ("GET", "HEAD"):
             self.hub_auth.check_xsrf_cookie(self)
 
     def set_default_headers(self) -> None:
+        """Forbids caching, guessing the content type, and showing a page in a frame."""
         self.set_header("Cache-Control", "no-store")
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Content-Security-Policy", "frame-ancestors 'none'")
 
     def compute_etag(self) -> None:
+        """Turns ETags off, since no answer is cached."""
         return None
 
     async def prepare(self) -> None:
+        """Checks the caller's login, and for a change also the XSRF cookie."""
         # This fills the cache that `current_user` reads, which would otherwise ask the Hub and block.
         known = await self.hub_auth.get_user(self, sync=False)
         if known and not self.current_user:
@@ -97,13 +112,16 @@ class Handler(HubOAuthenticated, RequestHandler):
             self.hub_auth.check_xsrf_cookie(self)
 
     def ask_for_login(self) -> None:
+        """Answers a caller who is not logged in."""
         raise Problem(403, "Log in to the Hub, or send a Hub token in the Authorization header.")
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
+        """Answers with a Problem's message, or with the status's usual name for any other error."""
         error = kwargs.get("exc_info", (None, None))[1]
         self.write_problem(status_code, getattr(error, "message", HTTPStatus(status_code).phrase))
 
     def write_problem(self, status_code: int, message: str) -> None:
+        """Sends an error as JSON."""
         self.finish({"status": status_code, "message": message})
 
     async def ask(self, blocking: Callable[..., T], *arguments: Any) -> T:
@@ -117,6 +135,7 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     @property
     def wants_stream(self) -> bool:
+        """Whether the caller asked for server-sent events."""
         return self.request.headers.get("Accept") == EVENT_STREAM
 
     async def stream(self, draw: Callable[[], Awaitable[object]]) -> None:
@@ -136,16 +155,18 @@ class Handler(HubOAuthenticated, RequestHandler):
                 drawn = await draw()
 
     def on_connection_close(self) -> None:
+        """Ends the stream, if there is one, because the caller has gone."""
         subscriber, self._subscriber = self._subscriber, None
         if subscriber:
             subscriber.woken.set()
 
     def follow_the_machine(self) -> None:
+        """Makes the stream, if there is one, draw again on any change on the machine."""
         if self._subscriber:
             self._subscriber.user = self._subscriber.workspaces = None
 
     async def workspaces_of(self, user: str | None) -> list[WorkspaceStatus]:
-        """With None, everyone's. A stream follows them from now on."""
+        """Returns one user's workspaces, or with None everyone's. A stream follows them from now on."""
         if subscriber := self._subscriber:
             if subscriber.user == user and subscriber.workspaces is not None:
                 return subscriber.workspaces
@@ -153,6 +174,7 @@ class Handler(HubOAuthenticated, RequestHandler):
         return await self.ask(self.service.workspaces, None if user is None else [user])
 
     def may_read(self, user: str, server: str) -> bool:
+        """Returns whether the caller may see that workspace. Scopes that cover a group do not count here."""
         if self.only_workspace:
             return (user, server) == self.only_workspace
         if user == self.me:
@@ -161,10 +183,12 @@ class Handler(HubOAuthenticated, RequestHandler):
         return covers_server(scopes, "read:servers", user, server)
 
     def refuse_workspace_token(self) -> None:
+        """Raises Problem if the caller has only a workspace's own token."""
         if self.only_workspace:
             raise Problem(403, "A workspace's own token can read only that workspace.")
 
     def require_admin(self) -> None:
+        """Raises Problem unless the caller is an admin who may start every server."""
         if not (self.is_admin and "start:servers" in self.current_user["scopes"]):
             raise Problem(403, "Only an admin may do this.")
 
@@ -174,10 +198,12 @@ class Handler(HubOAuthenticated, RequestHandler):
         return Defaults(**require_ok(await self.hub_as_service.user("POST", user, DEFAULTS_PATH, body)))
 
     async def pool(self) -> Pool:
+        """Returns the cards as they are now. A workspace's own token may not see them."""
         self.refuse_workspace_token()
         return await self.ask(self.service.pool)
 
     async def visible_workspaces(self) -> list[WorkspaceStatus]:
+        """Returns every workspace that the caller may read."""
         own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")
         sees_others = any(
             _is_usable(scope) and scope != own_only[0] and not scope.startswith(own_only[1])
@@ -187,7 +213,7 @@ class Handler(HubOAuthenticated, RequestHandler):
         return [workspace for workspace in found if self.may_read(workspace.user, workspace.server)]
 
     async def find_workspace(self, user: str, server: str) -> WorkspaceStatus:
-        """Someone else's workspace gets the same answer as one that does not exist."""
+        """Returns one workspace. Someone else's gets the same 404 as one that does not exist."""
         allowed = self.may_read(user, server)
         # The Hub knows of workspaces that were never started, and of scopes that cover a group.
         in_hub = None if allowed else await self._ask_hub(user, server)

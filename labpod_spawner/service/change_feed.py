@@ -28,6 +28,7 @@ class Subscriber:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def wait(self, timeout_s: float) -> None:
+        """Waits until it is woken, or for `timeout_s` at most."""
         timer = asyncio.get_running_loop().call_later(timeout_s, self.woken.set)
         await self.woken.wait()
         timer.cancel()
@@ -35,6 +36,8 @@ class Subscriber:
 
 
 class ChangeFeed:
+    """Watches the machine while any page is open, and wakes the subscribers whose figures have changed."""
+
     def __init__(self, service: WorkspaceService) -> None:
         self._service = service
         self._subscribers: set[Subscriber] = set()
@@ -43,6 +46,7 @@ class ChangeFeed:
 
     @contextmanager
     def subscribed(self, subscriber: Subscriber) -> Iterator[None]:
+        """Wakes the subscriber on changes for as long as the `with` block lasts."""
         self._subscribers.add(subscriber)
         if self._looking is None or self._looking.done():
             self._looking = asyncio.create_task(self._keep_looking())

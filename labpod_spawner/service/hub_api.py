@@ -11,16 +11,21 @@ from ..hub.links import workspace_path
 
 @dataclass(frozen=True)
 class Answer:
+    """The status and JSON object with which the Hub answered."""
+
     status: int
     model: dict[str, Any]
 
     @property
     def ok(self) -> bool:
+        """Whether the call succeeded."""
         return self.status < 300
 
     @property
     def is_busy(self) -> bool:
-        """Whether the same start may work in a moment. For a server that is active, the Hub gives only text:
+        """Whether the same start may work in a moment.
+
+        For a server that is active, the Hub gives only text:
         https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
         """
         return (
@@ -29,15 +34,19 @@ class Answer:
 
     @property
     def message(self) -> str:
+        """The Hub's own error message, or one that names the status."""
         return str(self.model.get("message") or f"The Hub answered {self.status}.")
 
 
 @dataclass(frozen=True)
 class HubApi:
+    """Calls the Hub's API at `url` with one token. An error status is returned, not raised."""
+
     url: str
     token: str
 
     async def user(self, method: str, user: str, path: str = "", body: object = None) -> Answer:
+        """Calls the route of one user, or `path` below it."""
         if {user, *path.split("/")} & {".", ".."}:
             return Answer(404, {})
         url = f"{self.url}/users/{workspace_path(user, '')}{path}"
@@ -49,5 +58,6 @@ class HubApi:
             return Answer(response.status, json.loads(content) if content.startswith(b"{") else {})
 
     async def server(self, method: str, user: str, server: str, body: object = None) -> Answer:
+        """Calls the route of one of a user's servers. An empty name is the default server."""
         path = f"/servers/{workspace_path(server, '')}" if server else "/server"
         return await self.user(method, user, path, body)

@@ -8,6 +8,7 @@ from ..core.status import WorkspaceStatus
 
 
 def gpu_models(pool: Pool) -> list[dict[str, Any]]:
+    """Returns the JSON of every card, with its slices."""
     return [
         {
             "uuid": card.uuid,
@@ -33,7 +34,10 @@ def gpu_models(pool: Pool) -> list[dict[str, Any]]:
 
 
 def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
-    """A workspace that holds nothing shows the mode and profile it asked for, and no figures."""
+    """Returns the JSON of one workspace.
+
+    One that holds nothing shows the mode and profile it asked for, and no figures.
+    """
     grant, request, refusal = workspace.grant, workspace.request, workspace.activity.refusal
     return {
         "user": workspace.user,

@@ -23,51 +23,68 @@ LARGEST_HOMES = 10
 
 @dataclass(frozen=True)
 class Links:
+    """Makes the links that templates use."""
+
     base_url: str
 
     @property
     def overview(self) -> str:
+        """The link to the GPUs page."""
         return service_url(self.base_url)
 
     def detail(self, workspace: WorkspaceStatus) -> str:
+        """Returns the link to the workspace's page."""
         return detail_url(self.base_url, workspace.user, workspace.server)
 
     def open(self, workspace: WorkspaceStatus) -> str:
+        """Returns the link to the workspace's running server."""
         return f"{self.base_url}user/{workspace_path(workspace.user, workspace.server)}/"
 
     def form(self, workspace: WorkspaceStatus) -> str:
+        """Returns the link to the form that starts the workspace."""
         return f"{self.base_url}hub/spawn/{workspace_path(workspace.user, workspace.server)}"
 
     def path(self, workspace: WorkspaceStatus) -> str:
+        """Returns USER or USER/SERVER, by which a button names the workspace."""
         return workspace_path(workspace.user, workspace.server)
 
     def start(self, workspace: WorkspaceStatus, instead: Request | None = None) -> str:
-        """With options in its query, the Hub's spawn page starts at once."""
+        """Returns the link that starts the workspace with its saved request, or with `instead`.
+
+        With options in its query, the Hub's spawn page starts at once.
+        """
         request = instead or workspace.request
         options = request.to_options() if request else {}
         return f"{self.form(workspace)}?{urlencode({f'opt-{key}': value for key, value in options.items()})}"
 
     def start_safely(self, workspace: WorkspaceStatus) -> str:
+        """Returns the link that starts the workspace in safe mode."""
         return safe_start_url(self.base_url, workspace.user, workspace.server)
 
 
 class Page(Actions):
+    """The base of every page. `part` names its template, which an open page keeps current if it `is_live`."""
+
     part: ClassVar[str]
     is_live = True
 
     def initialize(self, part_only: bool = False) -> None:
+        """Notes whether this route gives the whole page or only its part."""
         self._part_only = part_only
         self._templates: Environment = self.settings["jinja"]
         self.links = Links(self.settings["base_url"])
 
     def ask_for_login(self) -> None:
+        """Sends the browser to the Hub's login."""
         self.redirect(self.get_login_url())
 
     async def content(self, *names: Any, **named: Any) -> dict[str, Any]:
-        """The values for `part`, and the page's `page_title`."""
+        """Returns the values for `part`, and the page's `page_title`."""
         raise NotImplementedError
 
     async def get(self, *names: Any) -> None:
+        """Answers with the whole page, with its part, or with a stream of its part."""
+
         async def values() -> dict[str, Any]:
             warnings = self.service.warnings if self.is_admin else ()
             return {**await self.content(*names), "links": self.links, "me": self.me, "warnings": warnings}
@@ -85,6 +102,7 @@ class Page(Actions):
             self.finish(await part())
 
     def write_problem(self, status_code: int, message: str) -> None:
+        """Shows an error on the Hub's error page."""
         self._show_in_hub_page("error.html", status_code=status_code, status_message="", message=message)
 
     def _show_in_hub_page(self, name: str, **values: Any) -> None:
@@ -106,9 +124,12 @@ class Page(Actions):
 
 
 class Overview(Page):
+    """The GPUs page."""
+
     part = "labpod/overview_part.html"
 
     async def content(self) -> dict[str, Any]:
+        """Returns the cards, the queue, and the workspaces and homes that the caller may see."""
         pool = await self.pool()
         everyones = await self.workspaces_of(None)
         return {
@@ -130,6 +151,7 @@ class Home(Page):
     part = "labpod/home_part.html"
 
     async def content(self) -> dict[str, Any]:
+        """Returns the caller's own workspaces."""
         own = await self.workspaces_of(self.me or "")
         return {"workspaces": [each for each in own if self.may_read(each.user, each.server)]}
 
@@ -142,6 +164,7 @@ class Detail(Page):
     _asked: tuple[Request | None, Defaults | None] = None, None
 
     async def content(self, user: str, server: str) -> dict[str, Any]:
+        """Returns the workspace and, if it waits, why it does and what would start now."""
         workspace = await self.find_workspace(user, server)
         choices: dict[str, Any] = {}
         if (workspace.waiting or workspace.place) and workspace.request:
@@ -166,11 +189,12 @@ class Detail(Page):
 
 
 class Do(Page):
-    """Every button. Its name is the action, and its value a workspace or a card."""
+    """The route that every button posts to. A button's name is the action, and its value a workspace or a card."""
 
     SUPPORTED_METHODS = ("POST",)
 
     async def post(self) -> None:
+        """Does the button's action, and sends the browser to the next page."""
         action = next((name for name in self.request.body_arguments if name != "_xsrf"), "")
         target = self.get_body_argument(action, "")
         if action in ("drain", "undrain"):

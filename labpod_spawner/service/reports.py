@@ -29,11 +29,13 @@ _WORKSPACE_GAUGES = (
 
 
 class Usage(Page):
+    """The page of GPU time by user and by group."""
+
     part = "labpod/usage_part.html"
     is_live = False
 
     async def days(self, *, daily: bool) -> tuple[int, list[DayUse]]:
-        """Admins see everyone's, and others their own."""
+        """Returns the number of days asked for, and the GPU time in them: everyone's for an admin, else one's own."""
         self.refuse_workspace_token()
         try:
             count = min(typed.whole_number(self.get_argument("days", "30")), RETENTION_DAYS)
@@ -43,6 +45,7 @@ class Usage(Page):
         return count, await self.ask(self.service.usage.since, since_day, whose, daily)
 
     async def content(self) -> dict[str, Any]:
+        """Returns the totals for the page's charts."""
         count, days = await self.days(daily=False)
         charts = {"By user": totals(days, "user")}
         if self.is_admin:
@@ -57,7 +60,10 @@ class Usage(Page):
 
 
 class UsageCsv(Usage):
+    """The route usage.csv."""
+
     async def get(self, *names: Any) -> None:
+        """Answers with a CSV file that has a row for each day and user."""
         _, days = await self.days(daily=True)
         text = io.StringIO()
         rows = csv.writer(text, quoting=csv.QUOTE_ALL)
@@ -80,7 +86,10 @@ def _as_text(cell: str) -> str:
 
 
 class Metrics(Handler):
+    """The route that Prometheus reads."""
+
     async def get(self) -> None:
+        """Answers with the current figures. The caller must be an admin, or have the scope read:metrics."""
         if not (self.is_admin or "read:metrics" in self.current_user["scopes"]):
             raise Problem(403, "This login or token lacks the scope read:metrics.")
         registry = _gauges(await self.pool(), await self.ask(self.service.workspaces))

@@ -50,7 +50,7 @@ class WorkspaceService:
 
     @property
     def warnings(self) -> list[str]:
-        """What the admin should see to."""
+        """The current warnings for the admin."""
         return [text for texts in self._sampler.latest.warnings.values() for text in texts]
 
     def stamp(self) -> object:

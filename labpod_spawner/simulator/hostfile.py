@@ -132,6 +132,7 @@ class _Entry:
         self.fields, self.where = fields, where
 
     def required(self, key: str, read: Callable[[Any], T]) -> T:
+        """Returns the value of a key as `read` cleans it. Raises HostFileError if it is missing or wrong."""
         if key not in self.fields:
             raise HostFileError(f"{self.where} needs the key {key}.")
         try:
@@ -141,13 +142,16 @@ class _Entry:
             raise HostFileError(f"{key} in {self.where} cannot be {value}. It must be {allowed}.") from None
 
     def optional(self, key: str, read: Callable[[Any], T]) -> T | None:
+        """Returns the value of a key as `read` cleans it, or None if it is missing or null."""
         return None if self.fields.get(key) is None else self.required(key, read)
 
     def count(self) -> int:
+        """Returns how many devices this entry stands for."""
         count = self.optional("count", lambda value: _up_to(MAX_CARDS, value))
         return 1 if count is None else count
 
     def entries(self, key: str, keys: tuple[str, ...]) -> list["_Entry"]:
+        """Returns the objects in the list under `key`. Each may have only these `keys`."""
         within = "" if key == "gpus" else f"{self.where}."
         found = self.required(key, _list)
         return [_Entry(fields, f"{within}{key}[{index}]", keys) for index, fields in enumerate(found)]

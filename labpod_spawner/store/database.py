@@ -46,7 +46,10 @@ class TableError(Unavailable):
 
 
 class Database:
-    """`on_open` runs in the transaction that opens each new or replaced file, before anything else can use it."""
+    """Opens the SQLite file, migrates it, and gives transactions on it.
+
+    `on_open` runs in the transaction that opens each new or replaced file, before anything else can use it.
+    """
 
     def __init__(self, path: Path, on_open: Callable[[Connection], None]) -> None:
         self.path = path
@@ -66,11 +69,13 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """Gives a transaction that only reads. Raises TableError if the file cannot be used."""
         with self._opened(), self._transaction("BEGIN") as connection:
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
+        """Gives the one transaction that may write. Raises TableError if the file cannot be used."""
         if not self._one_writer.acquire(timeout=BUSY_TIMEOUT_S):
             raise TableError(f"{self.path} stayed locked for {BUSY_TIMEOUT_S} s.")
         try:
@@ -81,7 +86,7 @@ class Database:
             self._one_writer.release()
 
     def remembered(self, key: Hashable, read: Callable[[Connection], T]) -> T:
-        """What `read` gives. Until the next commit it is the very same object, which nobody may change."""
+        """Returns what `read` gives, from a cache that lasts until the next commit. Nobody may change it."""
         with self._opened():
             with self._remembering:
                 self._lookout = self._lookout or self._connect()
@@ -95,6 +100,7 @@ class Database:
             return known[key]
 
     def close(self) -> None:
+        """Closes every connection. The next use opens the file again."""
         self._checked = None
         with self._remembering:
             if self._lookout:
@@ -141,8 +147,9 @@ class Database:
         return None
 
     def _open(self) -> None:
-        """Open connections would go on using a deleted file, each process with a table of its own.
+        """Checks the file, and opens it afresh if it was lost, damaged or replaced.
 
+        Open connections would go on using a deleted file, each process with a table of its own.
         Commits go to the write-ahead log, so the file itself rarely changes, and checking it each time is cheap.
         """
         if self._checked and self._checked == self._stamp():

@@ -16,6 +16,8 @@ from .records import Workspace
 
 
 class WorkspaceLocks:
+    """One lock for each workspace, all of them in one file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 

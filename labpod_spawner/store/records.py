@@ -36,10 +36,12 @@ class Workspace:
 
     @property
     def names(self) -> tuple[str, str | None]:
+        """The user's name and the server's."""
         return self.account.name, self.server
 
     @cached_property
     def request(self) -> Request | None:
+        """The saved request, or None if its options are no longer valid."""
         try:
             return parse_request(self.options or {})
         except Refused:

@@ -26,21 +26,25 @@ LIVE = grants.c.released_at.is_(None)
 
 
 def find_workspace(connection: Connection, account: Account, server: str) -> Workspace | None:
+    """Returns one of a user's workspaces, or None if it has no row."""
     owner_id = find_owner(connection, account)
     row = connection.execute(WORKSPACES.where(owners.c.id == owner_id, workspaces.c.server == server)).first()
     return as_workspace(row) if row else None
 
 
 def update_workspace(connection: Connection, workspace_id: int, **values: Any) -> None:
+    """Sets columns of one workspace's row."""
     connection.execute(update(workspaces).where(workspaces.c.id == workspace_id).values(values))
 
 
 def as_workspace(row: Row[Any]) -> Workspace:
+    """Turns a row of the WORKSPACES query into a Workspace."""
     account = Account(row.account, row.name, tuple(row.groups or ()))
     return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting)
 
 
 def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[GrantRecord]:
+    """Returns the grants that meet these conditions, each with its workspace."""
     return [
         GrantRecord(
             row.grant_id,
@@ -60,6 +64,7 @@ def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[Gr
 def insert_workspace(
     connection: Connection, owner_id: int, server: str | None, options: dict[str, Any] | None
 ) -> int:
+    """Inserts a workspace's row, and returns its id."""
     # Random, so that an id from before the table was lost cannot name someone else's workspace.
     workspace_id = secrets.randbits(62) + 1
     row = {"id": workspace_id, "owner_id": owner_id, "server": server, "options": options, "waiting": False}
@@ -68,6 +73,7 @@ def insert_workspace(
 
 
 def insert_grant(connection: Connection, workspace_id: int, record: GrantRecord) -> None:
+    """Inserts a grant's row for this workspace."""
     connection.execute(
         insert(grants).values(
             id=record.id,

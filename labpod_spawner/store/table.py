@@ -31,10 +31,12 @@ from .usage import UsageLog
 
 
 class AllocationTable:
-    """Every call blocks, and raises TableError if the file cannot be used.
+    """Reads and changes the owners, workspaces and grants.
 
-    `in_containers` gives the grants that containers hold. A new file cannot be used until it has answered,
-    or a card in use could be granted again.
+    Every call blocks, and raises TableError if the file cannot be used.
+
+    `in_containers` gives the grants that containers hold. A new file cannot be used until it has answered, or a card
+    in use could be granted again.
     """
 
     def __init__(self, path: Path, in_containers: Callable[[], list[GrantRecord]] | None = None) -> None:
@@ -59,10 +61,11 @@ class AllocationTable:
     # Workspaces
 
     def workspace(self, account: Account, server: str) -> Workspace | None:
+        """Returns one of a user's workspaces, or None if no request was ever saved for it."""
         return self.database.remembered((account, server), lambda it: find_workspace(it, account, server))
 
     def overview(self, user: str | None = None) -> list[tuple[Workspace, GrantRecord | None]]:
-        """One user's workspaces or everyone's, each with what it holds."""
+        """Returns one user's workspaces or everyone's, each with its live grant if it has one."""
 
         def read(connection: Connection) -> list[tuple[Workspace, GrantRecord | None]]:
             whose = [] if user is None else [owners.c.name == user, ~owners.c.deleted]
@@ -74,6 +77,7 @@ class AllocationTable:
         return self.database.remembered(("overview", user), read)
 
     def save_request(self, account: Account, server: str, options: dict[str, Any]) -> Workspace:
+        """Saves a workspace's request and clears its message. It adds the owner and workspace if they are new."""
         with self.database.writing() as connection:
             owner_id = owner_with(connection, account=account.key, name=account.name, deleted=False)
             if owner_id is None:
@@ -89,12 +93,12 @@ class AllocationTable:
             return saved
 
     def tell(self, workspace: Workspace, message: str, *, waiting: bool = False) -> None:
-        """Record why a workspace is not running."""
+        """Records why a workspace is not running."""
         with self.database.writing() as connection:
             update_workspace(connection, workspace.id, message=message, waiting=waiting)
 
     def rename_server(self, account: Account, server: str, new_name: str | None) -> None:
-        """A new name of None deletes the server."""
+        """Renames one of a user's servers. A new name of None deletes it."""
         with self.database.writing() as connection:
             if new_name is not None and (stale := find_workspace(connection, account, new_name)):
                 update_workspace(connection, stale.id, server=None)
@@ -102,7 +106,7 @@ class AllocationTable:
                 update_workspace(connection, found.id, server=new_name)
 
     def rename_user(self, account: Account, new_name: str | None) -> None:
-        """A new name of None deletes the user. Their home stays, and goes to nobody."""
+        """Renames a user. A new name of None deletes them: their home stays, and goes to nobody."""
         with self.database.writing() as connection:
             if (owner_id := find_owner(connection, account)) is None:
                 return
@@ -113,38 +117,47 @@ class AllocationTable:
             save_owners(connection, self._owners_file)
 
     def homes(self) -> list[HomeUse]:
-        """Every home, with no figures. No Hub user's name has a slash, so doctor's trials are left out."""
+        """Returns every home, with no figures. No Hub user's name has a slash, so doctor's trials are left out."""
         query = select(owners.c.home, owners.c.name, owners.c.deleted).where(~owners.c.name.contains("/"))
         return self.database.remembered("homes", lambda it: [HomeUse(*row) for row in it.execute(query)])
 
     def give_home(self, home: str, user: str) -> str | None:
-        """Returns the home that the user had until now. Raises Refused if the home is not free to be given."""
+        """Gives a detached home to a user, and returns the home that they had until now.
+
+        Raises Refused if the home is not free to be given.
+        """
         with self.database.writing() as connection:
             left = give_home(connection, home, user)
             save_owners(connection, self._owners_file)
             return left
 
     def set_groups(self, account: Account) -> None:
+        """Saves the groups that the user is in now."""
         with self.database.writing() as connection:
             connection.execute(update(owners).filter_by(account=account.key).values(groups=account.groups))
 
     # Grants
 
     def snapshot(self) -> tuple[list[GrantRecord], list[Ticket]]:
+        """Returns the live grants and the tickets, both as of one moment."""
         return self.database.remembered("snapshot", lambda it: (read_records(it, LIVE), read_tickets(it)))
 
     def mark_opened(self, record: GrantRecord) -> None:
+        """Notes that the owner has used a workspace that started from the queue."""
         with self.database.writing() as connection:
             connection.execute(update(grants).where(grants.c.id == record.id).values(from_queue=False))
 
     def renew(self, record: GrantRecord) -> None:
+        """Starts the grant's lease again from now."""
         with self.database.writing() as connection:
             connection.execute(update(grants).where(grants.c.id == record.id).values(renewed_at=time.time()))
 
     def live(self) -> list[GrantRecord]:
+        """Returns every grant that is not released."""
         return self.snapshot()[0]
 
     def record_for(self, workspace: Workspace) -> GrantRecord | None:
+        """Returns the workspace's live grant, or None."""
         return next((record for record in self.live() if record.workspace.id == workspace.id), None)
 
     def record_of(self, account: Account, server: str) -> GrantRecord | None:
@@ -153,14 +166,14 @@ class AllocationTable:
         return self.record_for(workspace) if workspace else None
 
     def record(self, grant_id: str) -> GrantRecord | None:
-        """A grant in any state, released too."""
+        """Returns the grant with this id, even if it is released, or None."""
         with self.database.reading() as connection:
             return next(iter(read_records(connection, grants.c.id == grant_id)), None)
 
     def reserve(
         self, workspace: Workspace, choose: Callable[[list[GrantRecord], list[Ticket]], tuple[Grant, Limits]]
     ) -> GrantRecord:
-        """Hold what `choose` picks, given every live grant and ticket. If it raises, nothing changes."""
+        """Reserves what `choose` picks, given every live grant and ticket. If it raises, nothing changes."""
         with self.database.writing() as connection:
             grant, limits = choose(read_records(connection, LIVE), tickets := read_tickets(connection))
             asked = has_ticket(tickets, workspace, workspace.options)
@@ -172,6 +185,10 @@ class AllocationTable:
             return record
 
     def restore(self, record: GrantRecord) -> bool:
+        """Puts back a grant that was read from its container.
+
+        Returns False if the table knows this grant already, or the workspace holds another.
+        """
         with self.database.writing() as connection:
             return restore_grant(connection, record)
 
@@ -184,7 +201,7 @@ class AllocationTable:
         location: ContainerLocation | None = None,
         message: str | None = None,
     ) -> bool:
-        """Compare and set. False if the grant was in none of the expected states."""
+        """Moves a grant to a new state. Returns False, and changes nothing, if it is in no `expected` state."""
         values: dict[str, Any] = {"state": state}
         if location:
             values["placed"] = location

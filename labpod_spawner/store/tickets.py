@@ -23,7 +23,7 @@ _TICKETS = WORKSPACES.join(tickets).add_columns(
 
 
 def read_tickets(connection: Connection) -> list[Ticket]:
-    """Oldest first. That of a deleted user or server does not count."""
+    """Returns the tickets, oldest first. That of a deleted user or server is left out."""
     rows = connection.execute(_TICKETS.where(workspaces.c.server.is_not(None)).order_by(tickets.c.id))
     return [
         Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at, row.defaults)
@@ -37,14 +37,18 @@ def has_ticket(waiting: Iterable[Ticket], workspace: Workspace, options: object)
 
 
 def delete_ticket(connection: Connection, workspace: Workspace) -> bool:
+    """Deletes the workspace's ticket, and returns whether it had one."""
     return connection.execute(delete(tickets).where(tickets.c.workspace_id == workspace.id)).rowcount > 0
 
 
 class Tickets:
+    """Reads and changes the queue. Every call blocks."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def all(self) -> list[Ticket]:
+        """Returns the tickets, oldest first."""
         return self._database.remembered("tickets", read_tickets)
 
     def join(self, workspace: Workspace, options: dict[str, Any], defaults: Defaults | None = None) -> None:
@@ -68,12 +72,13 @@ class Tickets:
             update_workspace(connection, ticket.workspace.id, message=why, waiting=True)
 
     def leave(self, workspace: Workspace, why: str | None = None) -> None:
+        """Takes a workspace out of the queue, if it is in it, and saves `why` as its message."""
         with self._database.writing() as connection:
             if delete_ticket(connection, workspace):
                 update_workspace(connection, workspace.id, message=why, waiting=False)
 
     def give_up(self, workspace: Workspace, why: str) -> None:
-        """After a start that failed. One that only found no room after all keeps its place."""
+        """Ends the ticket of a start that failed. One that only found no room after all keeps its place."""
         with self._database.writing() as connection:
             row = connection.execute(WORKSPACES.where(workspaces.c.id == workspace.id)).first()
             if row and not row.waiting and delete_ticket(connection, workspace):

@@ -43,6 +43,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `demo`."""
     parser.add_argument(
         "--dir", type=Path, default=Path("labpod-demo"), help="its state; a second run resumes (%(default)s)"
     )

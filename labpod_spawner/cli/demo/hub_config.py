@@ -50,6 +50,7 @@ class Plan:
 
     @property
     def is_simulated(self) -> bool:
+        """Whether the GPUs are simulated, as they always are on Kubernetes."""
         return bool(self.simulated_kind or self.kubeconfig)
 
 

@@ -55,6 +55,7 @@ class PrivatePodman:
 
     @cached_property
     def version(self) -> tuple[int, ...]:
+        """The numbers of this Podman's version."""
         said = subprocess.run([self.program, "--version"], capture_output=True, text=True).stdout
         return version_numbers(said)
 
@@ -71,6 +72,7 @@ class PrivatePodman:
         return done.stdout.strip()
 
     def has_image(self, image: str) -> bool:
+        """Returns whether this Podman has the image, in its own store or the shared one."""
         return self._run("image", "exists", image).returncode == 0
 
     def shut_down(self) -> None:

@@ -57,6 +57,7 @@ class Supervised:
 
     @property
     def running(self) -> bool:
+        """Whether the process is running now."""
         return self._process.poll() is None
 
     def last_output(self, lines: int = 12) -> str:

@@ -25,6 +25,7 @@ SUMMARY = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `doctor`."""
     flags.add_config(parser)
     parser.add_argument(
         "--fit",
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Runs the checks and prints their findings. Returns 1 if any failed, and otherwise 0."""
     # Whatever the machine's parts would log is among the findings.
     logging.getLogger("labpod_spawner").setLevel(logging.CRITICAL)
     if options.fit:

@@ -27,6 +27,8 @@ NAME = "settings"
 
 
 class Unusable(CommandError):
+    """Raised when the settings cannot be loaded. `finding` says the same for doctor's report."""
+
     def __init__(self, detail: str, fix: str) -> None:
         super().__init__(f"{detail} {fix}")
         self.finding = Finding(NAME, "failed", detail, fix)
@@ -34,6 +36,8 @@ class Unusable(CommandError):
 
 @dataclass(frozen=True)
 class Settings:
+    """The Hub's settings file, and the objects that it configures."""
+
     path: Path
     hub: JupyterHub
     labpod: LabPod
@@ -76,6 +80,7 @@ def load(path: Path) -> Settings:
 
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
+    """Checks for settings that are misspelt, have no effect, or let nobody log in."""
     problems = [*_misspelt(settings), *_ignored(settings), *_login(settings)]
     yield from problems or [Finding(NAME, "passed", str(settings.path))]
 
@@ -125,6 +130,7 @@ def _login(settings: Settings) -> Iterator[Finding]:
 
 
 def check_proxy(settings: Settings) -> Iterator[Finding]:
+    """Checks that the proxy's program is installed, if the Hub starts it."""
     proxy = settings.hub.proxy_class
     if proxy.__name__ != "ConfigurableHTTPProxy" or not (ours := proxy(parent=settings.hub)).should_start:
         yield Finding("proxy", "skipped", "The Hub does not start configurable-http-proxy.")

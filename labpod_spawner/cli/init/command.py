@@ -39,6 +39,7 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `init`."""
     parser.add_argument("--dir", type=Path, default=Path(), help="the Hub's folder (this one)")
     parser.add_argument("--admin", metavar="NAME", help="the first admin (you, or whoever ran sudo)")
     parser.add_argument(

@@ -25,6 +25,7 @@ UNEXPLAINED_MB = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of `selftest`."""
     parser.add_argument(
         "--gpu", metavar="CARD", help="a UUID, index or name; without it, the first free card"
     )

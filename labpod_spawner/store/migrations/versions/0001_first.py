@@ -8,6 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    """Creates the tables of owners, workspaces and grants."""
     op.create_table(
         "owners",
         sa.Column("id", sa.Integer, primary_key=True),

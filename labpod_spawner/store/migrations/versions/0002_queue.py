@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    """Creates the tables of tickets and usage, and adds the columns for groups and leases."""
     op.add_column("owners", sa.Column("groups", sa.JSON(none_as_null=True)))
     op.add_column("grants", sa.Column("from_queue", sa.Boolean))
     op.add_column("grants", sa.Column("renewed_at", sa.Float))

@@ -8,4 +8,5 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    """Adds the column for a ticket's defaults."""
     op.add_column("tickets", sa.Column("defaults", sa.JSON(none_as_null=True)))
