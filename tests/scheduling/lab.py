@@ -1,5 +1,6 @@
 """The Hub and the service around the real scheduling code, on the in-memory engine, with a clock that tests move."""
 
+import itertools
 import sys
 import threading
 import time
@@ -104,7 +105,7 @@ class Lab:
         self.accounts, self.own_defaults, self.cpus_used = {}, {}, {}
         # The users whose servers the Hub has in its database, and what the webhook was sent.
         self.servers, self.notices = set(), []
-        self.at_step, self.steps, self._keys = self._note_step, [], iter(range(10**6))
+        self.at_step, self.steps, self._keys = self._note_step, [], itertools.count()
         self.hub, self.service = Process(self), Process(self)
         self.table = Allocator(folder, MemoryEngine(self.machine), self.policy, DEFAULTS).table
 
@@ -115,16 +116,14 @@ class Lab:
     def _note_step(self, process, name):
         self.steps.append(name)
 
-    @contextmanager
     def at(self, number, happen):
         """Calls `happen` with the process, at the step of that number from now."""
-        count = iter(range(10**6))
+        count = itertools.count()
+        return self.at_each_step(lambda process, name: next(count) == number and happen(process))
 
-        def at_step(process, name):
-            if next(count) == number:
-                self.at_step = self._note_step
-                happen(process)
-
+    @contextmanager
+    def at_each_step(self, at_step):
+        """A process that has crashed by the end is started again."""
         self.at_step = at_step
         try:
             with suppress(Crash):

@@ -1,101 +1,80 @@
-"""Random work with crashes, outages and lost tables at any step. Three promises must hold through all of it."""
+"""Random work, with crashes, outages and lost tables at any step. Three promises must hold through all of it."""
 
-import tempfile
+import random
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from labpod_spawner.core.errors import LabPodError, Unavailable
 from labpod_spawner.scheduling.labels import record_of
 
-from .lab import CPU, SHARE, SLICE, Clock, Lab, whole
+from .lab import CPU, SHARE, SLICE, whole
 
-USERS = st.sampled_from(["ann", "bob", "cy", "di"])
-OPTIONS = st.sampled_from([whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU])
-FAULTS = st.tuples(
-    st.integers(0, 14),
-    st.sampled_from(
-        ["none", "crash", "outage", "lose table", "container dies", "service looks", "rival starts"]
-    ),
-)
+USERS = ["ann", "bob", "cy", "di"]
+OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
+SEEDS, ACTIONS = 8, 120
 
 
-def assert_no_device_is_granted_twice(grants, inventory):
-    alone = Counter(uuid for each in grants if each.mode != "shared" for uuid in each.devices)
-    assert all(count == 1 for count in alone.values())
-    for card in inventory.cards:
-        caps_mb = [
-            each.vram_limit_mb for each in grants if each.mode == "shared" and card.uuid in each.devices
-        ]
-        assert sum(caps_mb) <= card.usable_mb
-        assert not (caps_mb and card.uuid in alone)
+class Run:
+    """One history. Each action may have a few faults, each at any of its steps."""
 
+    def __init__(self, lab, seed):
+        self.lab, self.random, self.seen = lab, random.Random(seed), Counter()
+        self._fault_rate = 0
+        self._is_in_fault = False
 
-class Orchestration(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.patches, self.folder, clock = pytest.MonkeyPatch(), tempfile.TemporaryDirectory(), Clock()
-        clock.install(self.patches)
-        self.lab = Lab(Path(self.folder.name), clock, idle_gpu_timeout=3600, max_compute_percent=None)
-        self.lab.table.live()
-
-    def with_fault(self, fault, action):
-        lab, (number, kind) = self.lab, fault
-
-        def happen(process):
-            if kind == "crash":
-                process.is_dead = True
-            elif kind == "outage":
-                lab.machine.is_down = True
-            elif kind == "lose table":
-                lab.table.database.path.unlink(missing_ok=True)
-            elif kind == "container dies" and lab.machine.alive():
-                lab.machine.end(lab.machine.alive()[-1].id, 137)
-            elif kind == "service looks" and process is lab.hub:
-                with suppress(Unavailable):
-                    lab.service.reconciler.look()
-            elif kind == "rival starts" and process is lab.hub:
-                # Each is new, so that no lock of its workspace can be held further up this thread.
-                with suppress(LabPodError):
-                    lab.start(f"rival-{len(lab.accounts)}", whole())
-            self.no_device_is_granted_twice()
-
-        with lab.at(number, happen), suppress(LabPodError):
+    def act(self):
+        action = self.random.choice(
+            [*[self.start] * 4, *[self.stop] * 3, self.join, self.tick, self.rename, self.heal]
+        )
+        self._fault_rate = self.random.choice([0, 0.1, 0.3]) * (action not in (self.rename, self.heal))
+        with self.lab.at_each_step(self.at_step), suppress(LabPodError):
             action()
+        self.lab.machine.is_down &= self.random.random() < 0.3
+        self.check()
 
-    @rule(
-        user=USERS,
-        options=OPTIONS,
-        behaviour=st.sampled_from(["works"] * 4 + ["crash", "mute"]),
-        fault=FAULTS,
-    )
-    def start(self, user, options, behaviour, fault):
-        if user not in self.lab.servers:
-            self.with_fault(fault, lambda: self.lab.start(user, options, behaviour))
+    def at_step(self, process, name):
+        self.check()
+        if not self._is_in_fault and self.random.random() < self._fault_rate:
+            faults = [
+                self.crash,
+                self.outage,
+                self.lose_table,
+                self.container_dies,
+                self.service_looks,
+                self.rival,
+            ]
+            fault = self.random.choice(faults)
+            self.seen[fault.__name__] += 1
+            self._is_in_fault = True
+            with suppress(LabPodError):
+                fault(process)
+            self._is_in_fault = False
 
-    @rule(index=st.integers(0, 9), fault=FAULTS)
-    def stop(self, index, fault):
-        if servers := sorted(self.lab.servers):
-            self.with_fault(fault, lambda: self.lab.stop(servers[index % len(servers)]))
+    # Actions
 
-    @rule(user=USERS, options=OPTIONS, fault=FAULTS)
-    def join_queue(self, user, options, fault):
-        self.with_fault(fault, lambda: self.lab.join_queue(user, options))
+    def start(self):
+        if (user := self.random.choice(USERS)) not in self.lab.servers:
+            self.lab.start(
+                user, self.random.choice(OPTIONS), self.random.choice(["works"] * 6 + ["crash", "mute"])
+            )
+            self.seen["started"] += 1
 
-    @rule(seconds=st.sampled_from([1, 5, 1000, 4000]), fault=FAULTS)
-    def time_passes(self, seconds, fault):
-        self.with_fault(fault, lambda: self.lab.tick(seconds))
+    def stop(self):
+        if self.lab.servers:
+            self.lab.stop(self.random.choice(sorted(self.lab.servers)))
 
-    @rule(user=USERS, new_name=st.none() | USERS)
-    def rename_or_delete(self, user, new_name):
-        """The Hub stops a user's servers first, and tries to record the change until that works."""
-        lab = self.lab
+    def join(self):
+        self.lab.join_queue(self.random.choice(USERS), self.random.choice(OPTIONS))
+
+    def tick(self):
+        self.lab.tick(self.random.choice([1, 5, 1000, 4000]))
+
+    def rename(self):
+        """Or delete. The Hub stops a user's servers first, and tries to record the change until that works."""
+        lab, user, new_name = self.lab, self.random.choice(USERS), self.random.choice([*USERS, None, None])
         if user in lab.accounts and new_name not in lab.accounts:
             lab.stop(user)
             account = lab.accounts.pop(user)
@@ -107,36 +86,63 @@ class Orchestration(RuleBasedStateMachine):
                 lab.machine.is_down = False
                 lab.hub.table.rename_user(account, new_name)
 
-    @rule()
-    def no_grant_leaks_once_the_engine_is_back(self):
+    def heal(self):
+        """No grant leaks: once the engine is back, everything agrees with no admin."""
         self.lab.machine.is_down = False
-        for _ in range(2):
-            self.lab.tick()
+        self.lab.tick()
+        self.lab.tick()
         assert self.lab.agrees()
 
-    @invariant()
-    def no_device_is_granted_twice(self):
+    # Faults
+
+    def crash(self, process):
+        process.is_dead = True
+
+    def outage(self, process):
+        self.lab.machine.is_down = True
+
+    def lose_table(self, process):
+        self.lab.table.database.path.unlink(missing_ok=True)
+
+    def container_dies(self, process):
+        if alive := self.lab.machine.alive():
+            self.lab.machine.end(self.random.choice(alive).id, 137)
+
+    def service_looks(self, process):
+        if process is self.lab.hub and not self.lab.service.is_dead:
+            self.lab.clock.now += 5
+            self.lab.service.reconciler.look()
+
+    def rival(self, process):
+        """Someone new starts meanwhile."""
+        if process is self.lab.hub:
+            self.lab.start(f"rival-{self.seen['rival']}", whole())
+
+    def check(self):
+        """No device is granted twice, none is in use without a grant, and no home changes hands."""
         machine = self.lab.machine
-        assert_no_device_is_granted_twice(
-            [record_of(each).grant for each in machine.alive()], machine.inventory
-        )
-
-    @invariant()
-    def no_home_changes_hands(self):
-        mounted = self.lab.machine.mounted
-        assert len(mounted) == len({home for home, _ in mounted}) == len({key for _, key in mounted})
-
-    def teardown(self):
-        try:
-            self.no_grant_leaks_once_the_engine_is_back()
-            for user in sorted(self.lab.servers):
-                self.lab.stop(user)
-            assert self.lab.holds_nothing()
-        finally:
-            self.lab.close()
-            self.patches.undo()
-            self.folder.cleanup()
+        grants = [record_of(each).grant for each in machine.alive()]
+        alone = Counter(uuid for each in grants if each.mode != "shared" for uuid in each.devices)
+        assert all(count == 1 for count in alone.values())
+        for card in machine.inventory.cards:
+            caps_mb = [
+                each.vram_limit_mb for each in grants if each.mode == "shared" and card.uuid in each.devices
+            ]
+            assert sum(caps_mb) <= card.usable_mb * (card.uuid not in alone)
+        if self.lab.table.database.path.exists():
+            with suppress(Unavailable):
+                assert {each.id for each in machine.alive()} <= {each.id for each in self.lab.table.live()}
+        assert len(machine.mounted) == len(dict(machine.mounted)) == len({key for _, key in machine.mounted})
 
 
-Orchestration.TestCase.settings = settings(max_examples=25, stateful_step_count=40)
-TestOrchestration = Orchestration.TestCase
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_device_is_granted_twice_no_grant_leaks_and_no_home_changes_hands(make_lab, seed):
+    lab = make_lab(idle_gpu_timeout=3600)
+    run = Run(lab, seed)
+    for _ in range(ACTIONS):
+        run.act()
+    run.heal()
+    for user in sorted(lab.servers):
+        lab.stop(user)
+    assert lab.holds_nothing()
+    assert all(run.seen[each] for each in ("started", "crash", "outage", "lose_table"))
