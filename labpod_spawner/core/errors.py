@@ -38,7 +38,7 @@ class BrokenHome(StartFailed):
     """The cause may be a file in the home, so a start in safe mode may work."""
 
 
-class WorthAnotherTry(StartFailed):
+class TryAgain(StartFailed):
     """The fault was this container's, such as its port or its mount, so a new one may well work."""
 
 

@@ -3,18 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from . import placement
 from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits, offered_images
-from .placement import (
-    capped,
-    largest_share,
-    left_of,
-    most_together,
-    profiles,
-    roomiest,
-    shares_that_fit,
-)
 from .policy import Policy
 from .pool import Pool
 from .request import MODES, SIZES, Mode, Request, Size
@@ -97,11 +89,11 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
             one,
             free,
             sum(card.healthy for card in cards),
-            capped(most_together(pool.whole_groups()), cap),
-            left_of(cap, held),
+            placement.capped(placement.most_together(pool.whole_groups()), cap),
+            placement.left_of(cap, held),
         )
     if default := outcome(Request(gpu_mode="shared")):
-        shared = ShareOffer(default, *largest_share(pool), *roomiest(pool))
+        shared = ShareOffer(default, *placement.largest_share(pool), *placement.roomiest(pool))
     return Offers(
         policy=pool.policy,
         sizes={size: found for size in SIZES if (found := outcome(Request(size=size)))},
@@ -110,7 +102,7 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
         shared=shared,
         slices=[
             SliceOffer(found, sum(card.healthy and piece.profile == profile for card, piece in pool.slices()))
-            for profile in profiles(pool)
+            for profile in placement.profiles(pool)
             if (found := outcome(Request(gpu_mode="mig", mig_profile=profile)))
         ],
         models=pool.models(),
@@ -143,7 +135,7 @@ def _free_like(grant: Grant, pool: Pool) -> int:
         )
     if grant.vram_limit_mb and grant.compute_percent:
         return sum(
-            len(alike) * shares_that_fit(pool, alike[0], grant.vram_limit_mb, grant.compute_percent)
+            len(alike) * placement.shares_that_fit(pool, alike[0], grant.vram_limit_mb, grant.compute_percent)
             for alike in pool.alike_for_shares(grant.model)
         )
     return 1
@@ -155,9 +147,8 @@ def free_instead(request: Request, pool: Pool, defaults: Defaults) -> list[tuple
     The largest comes first, and there is at most one for each mode.
     """
     sizes = SIZES[: SIZES.index(request.size)] if request.size else SIZES
-    tries = [
-        Request(gpu_mode="whole", gpu_count=count) for count in range((request.gpu_count or 1) - 1, 0, -1)
-    ]
+    fewer = reversed(range(1, request.gpu_count or 1))
+    tries = [Request(gpu_mode="whole", gpu_count=count) for count in fewer]
     found: dict[str, tuple[Request, Grant]] = {}
     for each in (*tries, *(Request(size=size) for size in reversed(sizes))):
         smaller = replace(each, memory_gb=request.memory_gb, cpus=request.cpus, image=request.image)

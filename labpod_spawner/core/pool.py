@@ -91,9 +91,8 @@ class Pool:
         mine = [each for each in held if each.user == user]
         pool = cls(inventory, policy, [each.grant for each in held], [each.grant for each in mine])
         pool.all_limits, pool.my_limits = [each.limits for each in held], [each.limits for each in mine]
-        pool._earmarked = {
-            uuid for each in held if each.in_line and not each.grant.devices for uuid in each.grant.cards
-        }
+        earmarks = [each.grant for each in held if each.in_line and not each.grant.devices]
+        pool._earmarked = {uuid for grant in earmarks for uuid in grant.cards}
         pool._kept = {uuid for each in held if each.in_line for uuid in each.grant.cards}
         return pool
 

@@ -105,9 +105,8 @@ def _command(pid: int) -> str:
     if "ipykernel_launcher" in arguments:
         # Every kernel has much the same command, and its owner knows it by its notebook.
         session = re.search(r"(?:^|\0)JPY_SESSION_NAME=([^\0]+)", read_proc(pid, "environ"))
-        return (
-            f"Kernel of {session[1].rpartition('/')[2]}"[:MAX_NAME_LENGTH] if session else "Notebook kernel"
-        )
+        name = f"Kernel of {session[1].rpartition('/')[2]}" if session else "Notebook kernel"
+        return name[:MAX_NAME_LENGTH]
     return " ".join([program.rpartition("/")[2], *arguments]).strip()[:MAX_NAME_LENGTH]
 
 
@@ -143,6 +142,5 @@ def restarted_since(when: float) -> bool:
         return True
     if not os.path.isdir("/run/systemd/system"):
         return False
-    return (
-        subprocess.run(["systemctl", "is-system-running"], capture_output=True).stdout.strip() == b"stopping"
-    )
+    answer = subprocess.run(["systemctl", "is-system-running"], capture_output=True)
+    return answer.stdout.strip() == b"stopping"

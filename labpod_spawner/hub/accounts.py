@@ -1,9 +1,8 @@
 """Who a Hub user is, through renames and deletions. The Hub has no hook for them: we watch its database."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from jupyterhub import orm
 from sqlalchemy import event, inspect
@@ -11,36 +10,33 @@ from sqlalchemy.orm import Session, object_session
 
 from ..store.records import Account
 
-log = logging.getLogger(__name__)
-
 _CHANGES = "labpod_changes"
 
 
-class Registrar(Protocol):
-    def rename_user(self, account: Account, new_name: str | None) -> None:
-        """Returns at once. A new name of None is a deletion."""
-
-
-_registrar: Callable[[], Registrar] | None = None
+# Takes an account and its new name, which is None after a deletion. It must return at once.
+_record: Callable[[Account, str | None], None] | None = None
 
 
 def account_of(user: Any, name: str | None = None) -> Account:
+    """Returns a Hub user's key and name."""
     # SQLite gives a deleted user's id to the next new one, so the id alone would not do.
     return Account(f"{user.id}:{user.created.isoformat() if user.created else ''}", name or user.name)
 
 
 def with_groups(user: Any) -> Account:
+    """Returns a Hub user's key, name and groups."""
     return replace(account_of(user), groups=tuple(sorted(group.name for group in user.groups)))
 
 
-def follow_changes(registrar: Callable[[], Registrar]) -> None:
-    global _registrar
-    if _registrar is None:
+def follow_changes(record: Callable[[Account, str | None], None]) -> None:
+    """Has `record` called for each rename and deletion, once the Hub has committed it."""
+    global _record
+    if _record is None:
         event.listen(orm.User, "after_update", _updated)
         event.listen(orm.User, "before_delete", _deleted)
         event.listen(Session, "after_commit", _committed)
         event.listen(Session, "after_rollback", lambda session: session.info.pop(_CHANGES, None))
-    _registrar = registrar
+    _record = record
 
 
 def _note(user: orm.User, account: Account, new_name: str | None) -> None:
@@ -61,5 +57,5 @@ def _deleted(mapper: Any, connection: Any, user: Any) -> None:
 
 def _committed(session: Session) -> None:
     for account, new_name in session.info.pop(_CHANGES, []):
-        assert _registrar is not None
-        _registrar().rename_user(account, new_name)
+        assert _record is not None
+        _record(account, new_name)

@@ -32,11 +32,8 @@ def _mend_editing() -> None:
         # The panel sends the name with every edit, and `patch` stores None for one that has not changed:
         # https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
         body = read_body(handler)  # type: ignore[no-untyped-call]
-        if (
-            handler.request.method == "PATCH"
-            and isinstance(body, dict)
-            and body.get("name") == handler.path_args[0]
-        ):
+        is_edit = handler.request.method == "PATCH" and isinstance(body, dict)
+        if is_edit and body.get("name") == handler.path_args[0]:
             del body["name"]
         return body
 

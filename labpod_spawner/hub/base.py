@@ -20,10 +20,11 @@ from ..core.request import Request
 from ..scheduling.engine import Start
 from ..store.records import Account, GrantRecord
 from . import accounts, admin_panel, compat
-from .links import ACCESS_SCOPE, workspace_path
+from .defaults import DefaultsHandler
+from .links import ACCESS_SCOPE
 from .options import OptionsMixin
 from .runtime import Runtime
-from .service_settings import ServiceSettings
+from .service_settings import DEFAULTS_PATH, ServiceSettings
 from .settings import LabPod
 
 BOOT_TIMEOUT_S = 120
@@ -34,6 +35,7 @@ S = TypeVar("S", bound="BaseSpawner")
 def mend_the_hub() -> None:
     """Installs our changes to the Hub's own handlers. A second call does nothing."""
     admin_panel.mend()
+    compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
     compat.before_each_stop(lambda spawner, by_owner: setattr(spawner, "_stopped_by_owner", by_owner))
 
 
@@ -123,17 +125,14 @@ class BaseSpawner(OptionsMixin):
     @default("server_token_scopes")
     def _default_server_token_scopes(self) -> Any:
         """The `server` role's, and the service, where such a token reads only its own workspace."""
-        return lambda spawner: [
-            *orm.Role.find(object_session(spawner.orm_spawner), "server").scopes,
-            ACCESS_SCOPE,
-        ]
+        return lambda it: [*orm.Role.find(object_session(it.orm_spawner), "server").scopes, ACCESS_SCOPE]
 
     # The table
 
     @cached_property
     def _runtime(self) -> Any:
         runtime = Runtime.of(self)
-        accounts.follow_changes(lambda: runtime)
+        accounts.follow_changes(runtime.rename_user)
         mend_the_hub()
         return runtime
 
@@ -141,15 +140,12 @@ class BaseSpawner(OptionsMixin):
     def _workspace(self) -> tuple[Account, str]:
         return accounts.with_groups(self.user), self.name
 
-    async def _offers(self, defaults: Defaults) -> Offers:
+    async def _offers(self, defaults: Defaults) -> tuple[Offers, str | None]:
         runtime: Runtime = self._runtime
         account, server = self._workspace
-        return await runtime.run(lambda: runtime.allocator.current().offers_for(account, server, defaults))
-
-    async def _last_message(self) -> str | None:
-        runtime: Runtime = self._runtime
-        workspace = await runtime.run(runtime.table.workspace, *self._workspace)
-        return workspace.message if workspace and not workspace.waiting else None
+        offers = await runtime.run(lambda: runtime.allocator.current().offers_for(account, server, defaults))
+        workspace = await runtime.run(runtime.table.workspace, account, server)
+        return offers, workspace.message if workspace and not workspace.waiting else None
 
     async def rename(self, old_name: str, new_name: str) -> None:
         """Moves a named server's saved request to its new name."""
@@ -196,17 +192,11 @@ class BaseSpawner(OptionsMixin):
         try:
             if self.pending == "check":  # The Hub has just started, and servers are waiting to reach it.
                 await runtime.prepare(self.hub.bind_url)
-            is_running = runtime.reconciler.is_running
-            return (
-                None
-                if await runtime.run(is_running, *self._workspace, self.poll_interval, self._abort)
-                else 0
-            )
+            check = runtime.reconciler.is_running
+            return None if await runtime.run(check, *self._workspace, self.poll_interval, self._abort) else 0
         except Unavailable as error:
             # Any other answer would make the Hub forget a server that may be running well.
-            self.log.warning(
-                "Cannot check on %s. %s", workspace_path(self.user.name, self.name), error.detail
-            )
+            self.log.warning("Cannot check on %s. %s", self.user.name, error.detail)
             return None
 
     async def get_url(self) -> str:
@@ -225,8 +215,7 @@ class BaseSpawner(OptionsMixin):
         try:
             await self._runtime.run(self._runtime.lifecycle.stop, *self._workspace, grace_s)
         except Unavailable as error:
-            name = workspace_path(self.user.name, self.name)
-            self.log.error("%s's grant will be released later. %s", name, error.detail)
+            self.log.error("%s's grant will be released later. %s", self.user.name, error.detail)
 
     def clear_state(self) -> None:
         """Forgets the last start. The Hub calls this before each start, and after each stop."""

@@ -1,5 +1,7 @@
 """Our errors, in the form that the Hub shows to users and API clients."""
 
+from typing import Any
+
 from jupyterhub.spawner import SpawnException
 from markupsafe import Markup
 
@@ -7,12 +9,10 @@ from ..core.errors import SAFE_MODE_OFFER, Busy, LabPodError
 
 
 class NotStarted(SpawnException):
-    """A start's failure, whose message the Hub shows."""
+    """A start's failure, whose message the Hub shows. It takes a `reason`, a `status_code` and a `log_message`."""
 
-    def __init__(self, message: str, *, reason: str, status_code: int, log_message: str = "") -> None:
-        SpawnException.__init__(
-            self, message, reason=reason, status_code=status_code, log_message=log_message
-        )
+    def __init__(self, message: str, **fields: Any) -> None:
+        SpawnException.__init__(self, message, **fields)
         self.jupyterhub_message = message
 
 

@@ -42,12 +42,9 @@ class OptionsMixin(Spawner):
         self._options_before = _as_saved(kwargs.get("user_options"))
         super().__init__(**kwargs)
 
-    async def _offers(self, defaults: Defaults) -> Offers:
+    async def _offers(self, defaults: Defaults) -> tuple[Offers, str | None]:
+        """Returns what the form offers, and why the workspace last stopped unless its owner stopped it."""
         raise NotImplementedError
-
-    async def _last_message(self) -> str | None:
-        """Why the workspace last stopped, unless its owner stopped it."""
-        return None
 
     def _defaults(self) -> Defaults:
         """Returns the image and the limits for a request that chooses none."""
@@ -76,7 +73,7 @@ class OptionsMixin(Spawner):
         return await self._poll_workspace() if ended else None
 
     async def stop(self, now: bool = False) -> None:
-        """JupyterHub refuses any subclass that lacks this, even a mixin."""
+        """Does nothing of its own. JupyterHub refuses any subclass that lacks this, even a mixin."""
         await super().stop(now)  # type: ignore[no-untyped-call]
 
     # The form
@@ -102,7 +99,10 @@ class OptionsMixin(Spawner):
         return f'{await self._draw_form()}<div class="mt-3">{form}</div>'
 
     def run_options_from_form(self, form_data: Mapping[str, Sequence[Any]]) -> Any:
-        """It is no coroutine: the Hub would run that as a task, whose context variables the request cannot see."""
+        """Reads the posted form, with the hub's own reader if it has one.
+
+        It is no coroutine: the Hub would run that as a task, whose context variables the request cannot see.
+        """
         names: set[str] = set()
         _from_own_reader.set(names)
         options = super().run_options_from_form(form_data)  # type: ignore[no-untyped-call]
@@ -134,11 +134,10 @@ class OptionsMixin(Spawner):
         return {name for name in names if option_name(name) not in OPTION_NAMES and not name.startswith("_")}
 
     def _read_form(self, form_data: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-        fields = options_from_fields(form_data)
-        _submitted.set((self, fields))
-        return chosen_options(fields)
+        return chosen_options(OptionsMixin.options_from_query(self, form_data))
 
     def options_from_query(self, query_data: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+        """Reads the options of a link. `start()` checks them."""
         fields = options_from_fields(query_data)
         _submitted.set((self, fields))
         return fields
@@ -146,12 +145,12 @@ class OptionsMixin(Spawner):
     async def _draw_form(self) -> str:
         spawner, submitted = _submitted.get() or (self, None)
         try:
-            offers = await spawner._offers(await spawner._defaults_for_groups())
-            # After a refusal, the Hub shows its own message above the form.
-            message = None if submitted else await spawner._last_message()
+            offers, message = await spawner._offers(await spawner._defaults_for_groups())
         except LabPodError as error:
             raise self._failure(error) from None
         saved = spawner.orm_spawner.user_options or {}
+        # After a refusal, the Hub shows its own message above the form.
+        message = None if submitted else message
         return draw_form(offers, saved, submitted, has_safe_mode=self._has_safe_mode, last_message=message)
 
     async def _defaults_for_groups(self) -> Defaults:
@@ -168,7 +167,7 @@ class OptionsMixin(Spawner):
             self._options_before = _as_saved(self.orm_spawner.user_options)
 
     async def apply_group_overrides(self) -> None:
-        """The Hub calls this just before its hooks. A start by a link or from the queue keeps their saved options."""
+        """Also gives a start by a link or from the queue the hub's own saved options, just before its hooks."""
         await super().apply_group_overrides()  # type: ignore[no-untyped-call]
         if not compat.is_being_started(self):
             return

@@ -44,9 +44,8 @@ def _address(value: Any) -> str:
 
 
 def _time_or_off(value: Any) -> float | None:
-    return (
-        None if value is None or str(value).strip().lower() in ("0", "off", "false") else typed.seconds(value)
-    )
+    is_off = value is None or str(value).strip().lower() in ("0", "off", "false")
+    return None if is_off else typed.seconds(value)
 
 
 def _group_policies(value: Any) -> dict[str, dict[str, Any]]:

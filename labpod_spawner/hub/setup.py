@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from jupyterhub.app import JupyterHub
@@ -16,11 +15,10 @@ from traitlets.config.loader import LazyConfigValue
 
 from . import accounts, compat
 from .base import BaseSpawner, S, mend_the_hub
-from .defaults import DefaultsHandler
 from .links import ACCESS_SCOPE, SERVICE_NAME
 from .reconciler import HubReconciler
 from .runtime import Runtime
-from .service_settings import DEFAULTS_PATH, VARIABLE
+from .service_settings import VARIABLE
 from .settings import LabPod
 from .templates import TEMPLATES
 from .traits import check_names
@@ -84,11 +82,7 @@ def has_our_service(config: Config) -> bool:
 def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
     """Returns the settings, and a spawner with no user. A wrong one raises TraitError, before anything is written."""
     ours = spawner_class._engine_class().__name__
-    known = {
-        "LabPod": LabPod.class_trait_names(config=True),
-        ours: spawner_class.class_trait_names(config=True),
-    }
-    check_names(config, known, spawner_class._instead)
+    check_names(config, {"LabPod": LabPod, ours: spawner_class}, spawner_class._instead)
     for other in {"LabPodSpawner", "LabPodKubeSpawner"} - {ours}:
         if config.get(other):
             log.warning("c.%s does nothing with this engine. Use c.%s.", other, ours)
@@ -101,13 +95,11 @@ def checked(config: Config, spawner_class: type[S]) -> tuple[LabPod, S]:
 
 
 def _complete(config: Config, engine_class: type[BaseSpawner]) -> BaseSpawner:
-    settings, spawner = checked(
-        config, as_subclass(config.JupyterHub.spawner_class, BaseSpawner) or engine_class
-    )
+    spawner_class = as_subclass(config.JupyterHub.spawner_class, BaseSpawner) or engine_class
+    settings, spawner = checked(config, spawner_class)
     for remark in spawner._settings_without_effect():
         log.warning("%s", remark)
     mend_the_hub()
-    _add_route()
     hub = config.JupyterHub
     if not isinstance(hub.get("cleanup_servers"), bool):
         hub.cleanup_servers = False
@@ -117,13 +109,8 @@ def _complete(config: Config, engine_class: type[BaseSpawner]) -> BaseSpawner:
         _service(settings, spawner, hub),
     ]
     _add_roles(hub)
-    accounts.follow_changes(lambda: Runtime.of(spawner))
+    accounts.follow_changes(lambda *change: Runtime.of(spawner).rename_user(*change))
     return spawner
-
-
-@cache
-def _add_route() -> None:
-    compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
 
 
 def _value(section: Config, name: str, empty: Any) -> Any:

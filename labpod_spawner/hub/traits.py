@@ -4,7 +4,7 @@ import math
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
@@ -168,11 +168,12 @@ def _without_kilobytes(value: str) -> str:
     return f"{int(kilobytes[1]) // 1024}M" if kilobytes else value
 
 
-def check_names(config: Config, known: Mapping[str, Collection[str]], advice: Mapping[str, str]) -> None:
+def check_names(config: Config, owners: Mapping[str, Any], advice: Mapping[str, str]) -> None:
     """Refuses a misspelt setting, of which traitlets only warns. A cap that is ignored is worse than a Hub that stops.
 
-    `known` has each section's settings, and `advice` says what to do instead of some others.
+    `owners` has each section's class, and `advice` says what to do instead of some others.
     """
+    known = {section: owner.class_trait_names(config=True) for section, owner in owners.items()}
     for section in config:
         meant = next((name for name in known if name.lower() == section.lower()), None)
         if meant not in (None, section):
@@ -185,7 +186,7 @@ def check_names(config: Config, known: Mapping[str, Collection[str]], advice: Ma
             home = next((f" It belongs to c.{other}." for other in known if name in known[other]), None)
             choices = f" The settings are {listed(sorted(names))}." if len(names) < 30 else ""
             instead = f" {advice[name]}" if section != "LabPod" and name in advice else None
-            hint = home or instead or suggestion(name, list(names)) or choices
+            hint = home or instead or suggestion(name, names) or choices
             problems.append(f"c.{section} has no setting {name}.{hint}")
     if problems:
         raise TraitError(" ".join(problems))

@@ -27,27 +27,21 @@ class Dispatcher:
         if not self._allocator.table.tickets.all():
             return []
         allocations = self._allocator.current()
-        now = time.time()
-        running = {record.workspace.id: record.state for record in allocations.live}
-        return [
-            each
-            for ticket, turn in allocations.turns
-            for each in self._see_to(
-                ticket, turn, running.get(ticket.workspace.id), allocations.inventory, now
-            )
-        ]
+        states = {record.workspace.id: record.state for record in allocations.live}
+        commands = []
+        for ticket, turn in allocations.turns:
+            commands += self._see_to(ticket, turn, states.get(ticket.workspace.id), allocations.inventory)
+        return commands
 
-    def _see_to(
-        self, ticket: Ticket, turn: Turn, state: str | None, inventory: Inventory, now: float
-    ) -> list[HubCommand]:
+    def _see_to(self, ticket: Ticket, turn: Turn, state: str | None, cards: Inventory) -> list[HubCommand]:
+        now = time.time()
         tickets = self._allocator.table.tickets
         policy = self._allocator.policy
         workspace = ticket.workspace
         # Cards come back after a driver upgrade or a new MIG layout, so only policy ends a ticket early.
-        if isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, inventory):
-            tickets.leave(
-                workspace, f"It left the queue, because it can no longer be granted. {turn.obstacle}"
-            )
+        if isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, cards):
+            why = f"It left the queue, because it can no longer be granted. {turn.obstacle}"
+            tickets.leave(workspace, why)
         elif not ticket.ready_at and now - ticket.joined_at > policy.queue_timeout:
             tickets.leave(workspace, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
         elif turn.obstacle:
@@ -62,10 +56,8 @@ class Dispatcher:
             notice = {"kind": "ready", "text": ready_notice(policy.queue_hold).text}
             return [HubCommand("notify", workspace, notice)]
         elif now - ticket.ready_at > policy.queue_hold:
-            tickets.leave(
-                workspace,
-                f"A GPU was held for you for {duration(policy.queue_hold)}, and then went to the next in line.",
-            )
+            held = duration(policy.queue_hold)
+            tickets.leave(workspace, f"A GPU was held for you for {held}, and then went to the next in line.")
         return []
 
 

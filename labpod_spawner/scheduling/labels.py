@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from ..core.grant import Grant, Limits
-from ..store.records import Account, GrantRecord, Workspace
+from ..store.records import Account, GrantRecord, GrantState, Workspace
 from .engine import Container
 
 HUB = "labpod.hub"
@@ -51,7 +51,5 @@ def record_of(container: Container) -> GrantRecord | None:
     except (KeyError, ValidationError):
         return None
     workspace = Workspace(0, stored.account, stored.home, stored.server, stored.options, None, False)
-    location = container.location
-    return GrantRecord(
-        grant_id, workspace, "running" if location else "starting", stored.grant, stored.limits, location
-    )
+    state: GrantState = "running" if container.location else "starting"
+    return GrantRecord(grant_id, workspace, state, stored.grant, stored.limits, container.location)

@@ -20,25 +20,19 @@ from ..core.errors import (
     LabPodError,
     NoRoom,
     StartFailed,
+    TryAgain,
     Unavailable,
-    WorthAnotherTry,
 )
 from ..core.grant import Grant, Limits
 from ..core.pool import Pool
 from ..store.database import TableError
 from ..store.locks import WorkspaceLocks
-from ..store.records import (
-    LIVE_STATES,
-    Account,
-    ContainerLocation,
-    GrantRecord,
-    GrantState,
-    Ticket,
-    Workspace,
-)
+from ..store.records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .allocator import ANY_AGE, Allocator
 from .engine import Container, Start
 from .labels import record_of
+
+BEFORE_RELEASE: tuple[GrantState, ...] = ("reserved", "starting", "running")
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +108,7 @@ class Lifecycle:
                 record = self._advance(start, record, "starting")
                 try:
                     return self._run(start, record, choice.pool)
-                except WorthAnotherTry as error:
+                except TryAgain as error:
                     log.warning("Trying once more. %s", error.detail)
                     self._remove_container(record, start.grace_s)
                     return self._run(start, record, choice.pool)
@@ -212,11 +206,12 @@ class Lifecycle:
     def restore_or_remove(self, container: Container) -> None:
         """Sees to a container with no live grant. The table may be an old backup, or its start was given up."""
         if record := record_of(container):
-            known = self._table.record(record.id)
-            if known is None and not self._table.restore(record):
-                known = self._table.record(record.id) or replace(record, state="released")
-            if known and known.state == "released":
-                self._remove_container(record)
+            # One that has never run may be from a start that lost its row. Its devices may be someone else's by now.
+            has_run = container.is_alive or container.exit_code is not None
+            if not (has_run and self._table.restore(record)):
+                known = self._table.record(record.id)
+                if known is None or known.state == "released":
+                    self._remove_container(record)
 
     @contextmanager
     def _unattended(self, seen: GrantRecord) -> Iterator[GrantRecord | None]:
@@ -228,9 +223,9 @@ class Lifecycle:
     def _release(self, record: GrantRecord, why: str | None = None, grace_s: int | None = None) -> None:
         # On a full disk, removing the container is what makes room.
         with suppress(TableError):
-            self._table.advance(record, ("reserved", "starting", "running"), "releasing", message=why)
+            self._table.advance(record, BEFORE_RELEASE, "releasing", message=why)
         self._remove_container(record, grace_s)
-        self._table.advance(record, LIVE_STATES, "released", message=why)
+        self._table.advance(record, (*BEFORE_RELEASE, "releasing"), "released", message=why)
 
     def _remove_container(self, record: GrantRecord, grace_s: int | None = None) -> None:
         container = self._engine.find(record)

@@ -30,9 +30,8 @@ def ended_with(record: GrantRecord, exit_code: int) -> str:
 def with_last_output(what: str, output: str, environment: Mapping[str, str], hint: str = "") -> str:
     """Says `what` a server did, and what it last printed."""
     output = safe_to_show(output, environment)
-    return f"Your server {what}. {hint}" + (
-        f"Its last output:\n{output}" if output else "It printed nothing."
-    )
+    printed = f"Its last output:\n{output}" if output else "It printed nothing."
+    return f"Your server {what}. {hint}{printed}"
 
 
 def safe_to_show(output: str, environment: Mapping[str, str]) -> str:

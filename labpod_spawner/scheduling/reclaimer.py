@@ -64,19 +64,15 @@ class Reclaimer:
                 is_wanted = allocations is not None and allocations.is_wanted(record)
                 times = GrantTimes(now - active[name], now - record.leased_at, is_wanted, unopened)
                 near[name] = deadlines(policy, times, warned, now)
-                commands += self._warn_or_stop(record, policy, near[name], warned, now)
+                commands += self._warn_or_stop(record, policy, near[name], warned)
         self._reported_at = {name: when for name, when in self._reported_at.items() if name in running}
         self._accounting.count(live, self._sampler.update(deadlines=near, active_at=active))
         return commands
 
     def _warn_or_stop(
-        self,
-        record: GrantRecord,
-        policy: Policy,
-        near: Sequence[Deadline],
-        warned: Sequence[Deadline],
-        now: float,
+        self, record: GrantRecord, policy: Policy, near: Sequence[Deadline], warned: Sequence[Deadline]
     ) -> Iterator[HubCommand]:
+        now = time.time()
         for deadline in near:
             if warned and now >= deadline.at_s:
                 self._allocator.table.tell(record.workspace, deadline.explanation(policy))

@@ -193,9 +193,10 @@ class Handler(HubOAuthenticated, RequestHandler):
             raise Problem(403, "Only an admin may do this.")
 
     async def defaults_for(self, user: str, server: str, request: Request) -> Defaults:
-        """Asks the Hub for the limits and the image that this start would get."""
+        """Asks the Hub for the limits and the image that this start would get. Without a hook, it may not know."""
         body = {"server": server, "user_options": request.to_options()}
-        return Defaults(**require_ok(await self.hub_as_service.user("POST", user, DEFAULTS_PATH, body)))
+        answer = await self.hub_as_service.user("POST", user, DEFAULTS_PATH, body)
+        return Defaults(**answer.model) if answer.ok else self.service.defaults
 
     async def pool(self) -> Pool:
         """Returns the cards as they are now. A workspace's own token may not see them."""

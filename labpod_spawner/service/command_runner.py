@@ -43,9 +43,8 @@ class HubCommandRunner:
             elif command.action == "stop":
                 await self._hub.server("DELETE", user, server)
             elif command.action == "report activity":
-                when = {
-                    "last_activity": datetime.fromtimestamp(command.details["at"], timezone.utc).isoformat()
-                }
+                active_at = datetime.fromtimestamp(command.details["at"], timezone.utc)
+                when = {"last_activity": active_at.isoformat()}
                 await self._hub.user("POST", user, "/activity", {**when, "servers": {server: when}})
             else:
                 await self._notify(user, server, command.details)
@@ -70,9 +69,8 @@ class HubCommandRunner:
         while (found := await self._hub.server("GET", user, server)).model.get("pending") == "spawn":  # noqa: ASYNC110
             await asyncio.sleep(0.5)
         if found.model.get("ready"):
-            await self._notify(
-                user, server, {"kind": "ready", "text": "Your GPU is ready, and your workspace is running."}
-            )
+            text = "Your GPU is ready, and your workspace is running."
+            await self._notify(user, server, {"kind": "ready", "text": text})
         else:
             why = "Its turn came, but it could not start." + ("" if answer.ok else f" {answer.message}")
             await asyncio.to_thread(self._give_up, command.workspace, why)

@@ -28,9 +28,8 @@ class Answer:
         For a server that is active, the Hub gives only text:
         https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/apihandlers/users.py
         """
-        return (
-            self.status in (409, 429, 503) or "pending" in self.message or "already running" in self.message
-        )
+        is_active = "pending" in self.message or "already running" in self.message
+        return is_active or self.status in (409, 429, 503)
 
     @property
     def message(self) -> str:

@@ -62,9 +62,8 @@ async def _serve(
     auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     idleness = Idleness(allocator.engine)
-    app = make_app(
-        WorkspaceService(allocator, sampler, idleness), settings, os.environ["JUPYTERHUB_BASE_URL"]
-    )
+    service = WorkspaceService(allocator, sampler, idleness)
+    app = make_app(service, settings, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     hub = HubApi(auth.api_url, auth.api_token)
     runner = HubCommandRunner(hub, settings.notice_webhook, allocator.table.tickets.give_up)

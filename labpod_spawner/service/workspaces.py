@@ -10,18 +10,11 @@ from typing import Any
 from ..core.admission import admit
 from ..core.errors import Busy, Refused
 from ..core.grant import Defaults
+from ..core.inventory import Inventory
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
 from ..core.resources import HomeUse, Notice, ResourceUse, disk_notices
-from ..core.status import (
-    Activity,
-    DeviceUse,
-    GpuUse,
-    QueuePlace,
-    WorkspaceState,
-    WorkspaceStatus,
-    ready_notice,
-)
+from ..core.status import Activity, QueuePlace, WorkspaceState, WorkspaceStatus, device_use, ready_notice
 from ..scheduling.allocator import Allocator
 from ..scheduling.idleness import Idleness
 from ..scheduling.sampler import Sampler, Snapshot
@@ -41,6 +34,7 @@ class WorkspaceService:
 
     def __init__(self, allocator: Allocator, sampler: Sampler, idleness: Idleness) -> None:
         self.policy = allocator.policy
+        self.defaults = allocator.defaults
         self.usage = allocator.table.usage
         self.drained = allocator.engine.out_of_service
         self._allocator = allocator
@@ -158,8 +152,7 @@ class WorkspaceService:
 
 
 def _running(workspace: Workspace, record: GrantRecord, snapshot: Snapshot, now: float) -> WorkspaceStatus:
-    unknown = tuple(DeviceUse(uuid, None, None) for uuid in record.grant.devices)
-    gpu = snapshot.gpu_use.get(record.id) or GpuUse(grant=record.grant, devices=unknown)
+    gpu = snapshot.gpu_use.get(record.id)
     active_at = snapshot.active_at.get(record.id, record.active_at)
     near = snapshot.deadlines.get(record.id, ())
     return WorkspaceStatus(
@@ -168,8 +161,8 @@ def _running(workspace: Workspace, record: GrantRecord, snapshot: Snapshot, now:
         state=_SHOWN_STATE[record.state],
         request=workspace.request,
         message=workspace.message,
-        grant=gpu.grant,
-        devices=gpu.devices,
+        grant=gpu.grant if gpu else record.grant,
+        devices=gpu.devices if gpu else device_use(record.id, record.grant, Inventory()),
         limits=record.limits,
         unapplied_limits=record.location.unapplied_limits if record.location else (),
         activity=snapshot.activity.get(record.id) or Activity(),

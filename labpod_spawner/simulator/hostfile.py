@@ -86,9 +86,8 @@ def devices_of(host: object) -> list[Device]:
             mig=entry.fields.get("mig") is not None,
         )
         slices = list(_slices(card, entry)) if card.mig else []
-        needed_mb = card.reserved_mb + sum(
-            piece.memory_mb or 0 for piece in slices if piece.memory_of == piece.uuid
-        )
+        sliced_mb = sum(piece.memory_mb or 0 for piece in slices if piece.memory_of == piece.uuid)
+        needed_mb = card.reserved_mb + sliced_mb
         if needed_mb > (card.memory_mb or 0):
             raise HostFileError(f"{entry.where}'s reserved_mb and slices come to more than its memory_mb.")
         devices += [card, *slices]

@@ -10,7 +10,6 @@ from ..core.grant import Defaults, Grant, Limits
 from ..core.request import Request, parse_request
 
 GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
-LIVE_STATES: tuple[GrantState, ...] = ("reserved", "starting", "running", "releasing")
 
 
 @dataclass(frozen=True)

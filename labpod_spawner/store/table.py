@@ -49,11 +49,14 @@ class AllocationTable:
         load_owners(connection, self._owners_file)
         if self._in_containers is None:
             return
+        is_new = not connection.exec_driver_sql("PRAGMA user_version").scalar()
         try:
             for record in self._in_containers():
-                restore_grant(connection, record)
+                # One that does not run yet may be from a start that lost its row, and its devices with it.
+                if is_new or record.location:
+                    restore_grant(connection, record)
         except Unavailable:
-            if not connection.exec_driver_sql("PRAGMA user_version").scalar():
+            if is_new:
                 raise
         else:
             connection.exec_driver_sql("PRAGMA user_version = 1")  # It has been compared with the containers.

@@ -58,9 +58,8 @@ def _describe(pid: int) -> Process | None:
     if name in SHELLS and terminal is not None and int(session) == pid:
         holds.add(terminal)
     # With a script or a command it is at work. Otherwise its work is in its children, who count by themselves.
-    flags_only = all(
-        re.fullmatch(r"--[\w-]+|-[^c]*", word) for word in _read(pid, "cmdline").split("\0")[1:-1]
-    )
+    words = _read(pid, "cmdline").split("\0")[1:-1]
+    flags_only = all(re.fullmatch(r"--[\w-]+|-[^c]*", word) for word in words)
     return Process(pid, int(parent), terminal, frozenset(holds), name in SHELLS and flags_only)
 
 

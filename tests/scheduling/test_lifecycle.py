@@ -14,8 +14,8 @@ from labpod_spawner.core.errors import (
     LabPodError,
     Refused,
     StartFailed,
+    TryAgain,
     Unavailable,
-    WorthAnotherTry,
 )
 
 from ..memory_engine import CUT_SHORT
@@ -71,14 +71,14 @@ def test_a_failed_start_holds_nothing_and_its_page_says_why(lab):
 
 @pytest.mark.parametrize(("faults", "runs"), [(1, ["ann"]), (2, [])])
 def test_a_containers_own_fault_is_tried_once_more(lab, faults, runs):
-    left = [WorthAnotherTry("The port was taken.")] * faults
+    left = [TryAgain("The port was taken.")] * faults
 
     def fail(process, step):
         if step == "started" and left:
             raise left.pop()
 
     lab.at_step = fail
-    with suppress(WorthAnotherTry):
+    with suppress(TryAgain):
         lab.start("ann", whole())
     assert (lab.running(), left, lab.agrees()) == (runs, [], True)
 
@@ -130,12 +130,18 @@ def test_a_start_that_is_given_up_at_any_step_leaks_nothing(lab):
         abort.clear()
 
 
-def test_a_table_that_is_lost_before_the_container_exists_lets_no_card_be_booked_twice(lab):
+@pytest.mark.parametrize("service_looks", [False, True])
+def test_a_table_that_is_lost_before_the_container_exists_lets_no_card_be_booked_twice(lab, service_looks):
     def lose_and_book(process, step):
         if step == "before create":
             lab.at_step = lambda process, step: None
             lab.table.database.path.unlink()
             lab.start("bob", whole(3))
+            lab.at_step = lambda process, step: step == "created" and service_looks and look()
+
+    def look():
+        lab.clock.now += 60
+        lab.service.reconciler.look()
 
     lab.at_step = lose_and_book
     with pytest.raises(Cancelled):

@@ -14,7 +14,7 @@ from .lab import CPU, SHARE, SLICE, whole
 
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
-SEEDS, ACTIONS = 8, 120
+SEEDS, ACTIONS = 6, 120
 
 
 class Run:

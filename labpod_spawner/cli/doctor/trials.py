@@ -42,9 +42,8 @@ def opened(settings: Settings) -> Iterator[tuple[Allocator, PodmanHost]]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = state_dir if (state_dir / "allocations.sqlite").exists() else Path(scratch)
         # Our table does not know what another hub on this Podman holds.
-        theirs = [
-            labels.record_of(each) for each in others if each.labels[labels.HUB] != labels.hub_id(folder)
-        ]
+        own = labels.hub_id(folder)
+        theirs = [labels.record_of(each) for each in others if each.labels[labels.HUB] != own]
         held = [uuid for record in filter(None, theirs) for uuid in record.grant.devices]
         uncapped = Policy(
             # The image is tried on CPU even where users may not start that way.
@@ -93,9 +92,8 @@ class Trials:
                 continue
             yield _judge_image(image, launch.command[0], trial)
             if found := self._podman.image(image):
-                yield from (
-                    remark("image", text) for text in found.unused_parts(launch.command, launch.capabilities)
-                )
+                unused = found.unused_parts(launch.command, launch.capabilities)
+                yield from (remark("image", text) for text in unused)
             if image == default:
                 usable, self.container_label = True, trial.found.get("label")
                 yield self._judge_hub(trial)
@@ -112,9 +110,8 @@ class Trials:
         if not self._hub_runs:
             return Finding("hub", "skipped", "The Hub is not running. Start it, and run doctor again.")
         if (problem := trial.found["hub_problem"]) is None:
-            return Finding(
-                "hub", "passed", f"A container reaches it {f'at {own_url}' if own_url else 'by its socket'}."
-            )
+            how = f"at {own_url}" if own_url else "by its socket"
+            return Finding("hub", "passed", f"A container reaches it {how}.")
         if own_url:
             fix = (
                 "Remove c.Spawner.hub_connect_url. Workspaces then use a unix socket, which needs no network."
@@ -172,14 +169,12 @@ def _judge_mode(trial: Trial) -> Finding:
         return Finding(name, "failed", detail, fix)
     if seen > len(grant.devices):
         detail = f"The container sees {counted(seen, 'GPU')}, and was granted {len(grant.devices)}."
-        return Finding(
-            name, "failed", detail, "Remove the NVIDIA devices that containers.conf or an OCI hook adds."
-        )
+        fix = "Remove the NVIDIA devices that containers.conf or an OCI hook adds."
+        return Finding(name, "failed", detail, fix)
     if trial.found["shm_mb"] != shm_mb:
         detail = f"/dev/shm has {mb(trial.found['shm_mb'])} instead of {mb(shm_mb)}."
-        return Finding(
-            name, "failed", detail, "Remove any mount on /dev/shm, and any ipcns in containers.conf."
-        )
+        fix = "Remove any mount on /dev/shm, and any ipcns in containers.conf."
+        return Finding(name, "failed", detail, fix)
     return Finding(name, "passed", f"{grant.describe()}, with {mb(shm_mb)} of /dev/shm")
 
 
@@ -188,6 +183,5 @@ def _judge_guard(trial: Trial) -> Finding:
     if seen_mb == cap_mb:
         return Finding("guard", "passed", f"It loads, and CUDA reports the cap of {mb(cap_mb)}.")
     detail = f"It loads, but CUDA reports {mb(seen_mb)} with a cap of {mb(cap_mb)}."
-    return Finding(
-        "guard", "failed", detail, 'Take "shared" out of gpu_modes, and run `labpod-spawner selftest`.'
-    )
+    fix = 'Take "shared" out of gpu_modes, and run `labpod-spawner selftest`.'
+    return Finding("guard", "failed", detail, fix)

@@ -157,11 +157,9 @@ class KubeEngine(Engine[PodLaunch]):
 
     def containers(self) -> dict[str, Container]:
         # A hub in another namespace may have the same id. A pod that a hook put elsewhere is found by its grant.
-        return {
-            grant_id: each
-            for grant_id, each in self.watch.workspaces().items()
-            if each.is_alive and each.details["metadata"]["namespace"] == self.cluster.namespace
-        }
+        alive = {name: each for name, each in self.watch.workspaces().items() if each.is_alive}
+        here = self.cluster.namespace
+        return {name: each for name, each in alive.items() if each.details["metadata"]["namespace"] == here}
 
     def find(self, record: GrantRecord) -> Container | None:
         # The watch may not have heard of it yet.

@@ -36,10 +36,8 @@ def unplaced(pod: Any) -> NoRoom | StartFailed | None:
 
 def crashed(pod: Any) -> StartFailed | None:
     """Returns the server's last output, if it has ended."""
-    status = server_status(pod)
-    if not (
-        ended := status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated")
-    ):
+    states = (server_status(pod).get(which, {}) for which in ("state", "lastState"))
+    if not (ended := next((each["terminated"] for each in states if "terminated" in each), None)):
         return None
     what = stopped_while_starting(ended["exitCode"])
     return StartFailed(with_last_output(what, ended.get("message", "").strip(), environment_of(pod)))

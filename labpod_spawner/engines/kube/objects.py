@@ -155,9 +155,8 @@ def _slices(node: str, its_labels: Mapping[str, str], has: Mapping[str, str]) ->
     for resource, count in sorted(has.items()):
         if profile := names.slice_profile(resource):
             # The name is a few percent off, and all that there is without feature discovery.
-            memory_mb = quantity(its_labels.get(f"{resource}.memory")) or 1024 * int(
-                re.findall(r"\d+", profile)[1]
-            )
+            named_mb = 1024 * int(re.findall(r"\d+", profile)[1])
+            memory_mb = quantity(its_labels.get(f"{resource}.memory")) or named_mb
             for index in range(min(quantity(count), MOST_DEVICES)):
                 yield Slice(f"{node}/mig-{profile}-{index}", profile, memory_mb)
 
@@ -201,9 +200,8 @@ def server_status(raw: Any) -> Any:
 
 def environment_of(raw: Any) -> dict[str, str]:
     """Returns the variables that are written out for a pod's server."""
-    return {
-        each["name"]: each.get("value", "") for each in _servers(raw["spec"]["containers"]).get("env", ())
-    }
+    variables = _servers(raw["spec"]["containers"]).get("env", ())
+    return {each["name"]: each.get("value", "") for each in variables}
 
 
 def _servers(entries: Sequence[Any]) -> Any:
@@ -212,9 +210,8 @@ def _servers(entries: Sequence[Any]) -> Any:
 
 
 def _asks(container: Any) -> Iterator[Ask]:
-    limits = {
-        name: quantity(amount) for name, amount in container.get("resources", {}).get("limits", {}).items()
-    }
+    written = container.get("resources", {}).get("limits", {})
+    limits = {name: quantity(amount) for name, amount in written.items()}
     if count := limits.get(names.GPU):
         memory_mb, percent = limits.get(names.MEMORY) or None, limits.get(names.MEMORY_PERCENT) or 100
         yield Ask(count, memory_mb, percent, limits.get(names.CORES, 0))

@@ -88,12 +88,10 @@ class PodPlacement:
             pod, slots = bound.get(grant_id) or (None, _take(taken, _expected(taken, grant, cards, nodes)))
             uuids = tuple(slot.uuid for slot in slots if slot.uuid in cards)
             if len(uuids) == len(grant.devices) and uuids != grant.devices:
-                grant = moved[grant_id] = replace(
-                    grant, devices=uuids, cards=tuple(cards[each].uuid for each in uuids)
-                )
-            for uuid, (used_mb, busy) in zip(
-                grant.devices, usage.of(pod.name if pod else "", grant), strict=True
-            ):
+                on_cards = tuple(cards[each].uuid for each in uuids)
+                grant = moved[grant_id] = replace(grant, devices=uuids, cards=on_cards)
+            figures = usage.of(pod.name if pod else "", grant)
+            for uuid, (used_mb, busy) in zip(grant.devices, figures, strict=True):
                 if uuid in cards:
                     total = Process(
                         0, used_mb, name="All of its processes", grant_id=grant_id, busy_percent=busy
@@ -119,9 +117,8 @@ class PodPlacement:
         for pod in pods:
             if pod.node or pod.slots:
                 # HAMi records the cards just before it binds the pod.
-                name = pod.node or next(
-                    (cards[slot.uuid].node for slot in pod.slots if slot.uuid in cards), ""
-                )
+                recorded = (cards[slot.uuid].node for slot in pod.slots if slot.uuid in cards)
+                name = pod.node or next(recorded, "")
                 grant = grants.get(pod.labels.get(labels.GRANT, ""))
                 bound_pods.setdefault(name, []).append((pod, grant.devices if grant else None))
         placed = {}
@@ -212,6 +209,5 @@ def _occupied(card: Card, processes: Mapping[str, list[Process]]) -> Card:
         return card
     # Of other people's pods we know only what they reserved.
     known = all(each.grant_id and each.used_mb is not None for each in there)
-    return replace(
-        card, processes=tuple(there), used_mb=sum(each.used_mb or 0 for each in there) if known else None
-    )
+    used_mb = sum(each.used_mb or 0 for each in there) if known else None
+    return replace(card, processes=tuple(there), used_mb=used_mb)

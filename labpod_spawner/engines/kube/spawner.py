@@ -31,6 +31,8 @@ BEFORE_THE_HUB_S = 2
 GUARANTEED_MB = 1024
 GUARANTEED_CPUS = 0.1
 
+_UNSUPPORTED = {"profile_list": "the picker takes its place", "enable_user_namespaces": "it uses one"}
+
 # Set inside KubeSpawner's `start`, to what the pod is for.
 _making: ContextVar[tuple[GrantRecord, Target | None] | None] = ContextVar("making", default=None)
 
@@ -57,10 +59,7 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         return 900
 
     def _check_settings(self) -> None:
-        for name, why in (
-            ("profile_list", "the picker takes its place"),
-            ("enable_user_namespaces", "it uses one"),
-        ):
+        for name, why in _UNSUPPORTED.items():
             if getattr(self, name):
                 raise TraitError(f"c.KubeSpawner.{name} does not work with labpod-spawner: {why}.")
 

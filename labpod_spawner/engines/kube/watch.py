@@ -20,6 +20,7 @@ RETRY_AFTER_S = 1
 WATCH_FOR_S = 120
 # Parsing one page holds the interpreter's lock, and so the Hub's event loop, for some milliseconds.
 PAGE_SIZE = 100
+_LIST_METHODS = {"nodes": "list_node", "pods": "list_pod_for_all_namespaces"}
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +48,10 @@ class Watch:
         self, api: ClusterApi, settings: ClusterSettings, read_ours: Callable[[Any], Container | None]
     ) -> None:
         self._api = api
+        nodes = partial(read_node, selector=settings.node_selector, tolerations=settings.tolerations)
         # For each kind of object, the collections that are read from it.
-        self._readers: dict[str, dict[str, Callable[[Any], Any]]] = {
-            "nodes": {
-                "nodes": partial(read_node, selector=settings.node_selector, tolerations=settings.tolerations)
-            },
-            "pods": {"pods": read_pod, "ours": read_ours},
-        }
+        pods = {"pods": read_pod, "ours": read_ours}
+        self._readers: dict[str, Any] = {"nodes": {"nodes": nodes}, "pods": pods}
         self._changed = threading.Condition()
         self._known: dict[str, dict[str, Any]] = {}
         self._state: State | None = None
@@ -90,15 +88,13 @@ class Watch:
             raise not_answering(said or "The apiserver has not listed its nodes and pods yet.")
 
     async def _run(self) -> None:
-        await asyncio.gather(
-            self._follow("nodes", "list_node"), self._follow("pods", "list_pod_for_all_namespaces")
-        )
+        await asyncio.gather(*map(self._follow, _LIST_METHODS))
 
-    async def _follow(self, kind: str, method_name: str) -> None:
+    async def _follow(self, kind: str) -> None:
         while True:
             try:
                 async with self._api.connected() as api:
-                    method = partial(getattr(api, method_name), _preload_content=False)
+                    method = partial(getattr(api, _LIST_METHODS[kind]), _preload_content=False)
                     version = await self._list(kind, method)
                     self.problems = {key: said for key, said in self.problems.items() if key != kind}
                     while True:
@@ -132,10 +128,9 @@ class Watch:
         return str(page["metadata"]["resourceVersion"])
 
     async def _watch(self, kind: str, method: Any, version: str) -> str:
-        options = {"watch": True, "allow_watch_bookmarks": True, "timeout_seconds": WATCH_FOR_S}
-        async with await method(
-            resource_version=version, _request_timeout=WATCH_FOR_S + 10, **options
-        ) as response:
+        options = {"watch": True, "allow_watch_bookmarks": True, "resource_version": version}
+        timeouts = {"timeout_seconds": WATCH_FOR_S, "_request_timeout": WATCH_FOR_S + 10}
+        async with await method(**options, **timeouts) as response:
             rest = b""
             async for chunk in _checked(response).content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -168,7 +163,6 @@ def _checked(response: Any) -> Any:
     if response.status == 410:
         raise _Expired
     if response.status != 200:
-        raise (_Refused if response.status in (401, 403) else OSError)(
-            f"the apiserver answered {response.status}"
-        )
+        kind = _Refused if response.status in (401, 403) else OSError
+        raise kind(f"the apiserver answered {response.status}")
     return response

@@ -22,9 +22,8 @@ class Cgroup:
     def of(cls, first_pid: int) -> "Cgroup":
         """Finds it by the container's first process."""
         found = re.findall(r"^\d+:(.*):/(.*libpod-.*)$", read_proc(first_pid, "cgroup"), re.M)
-        return cls(
-            first_pid, {name: ROOT / names / path for names, path in found for name in names.split(",")}
-        )
+        folders = {name: ROOT / names / path for names, path in found for name in names.split(",")}
+        return cls(first_pid, folders)
 
     def cpu_seconds(self) -> float | None:
         """Returns a total that grows with the container's CPU use."""
@@ -42,10 +41,10 @@ class Cgroup:
 
     def memory_used_mb(self) -> int | None:
         """Returns what programs and /dev/shm take. The cache of files is left out, since it gives way."""
-        controller, keys = (
-            ("memory", "total_rss|total_shmem") if "memory" in self.folders else ("", "anon|shmem")
-        )
-        used_bytes = self._number(controller, "memory.stat", keys)
+        if "memory" in self.folders:
+            used_bytes = self._number("memory", "memory.stat", "total_rss|total_shmem")
+        else:
+            used_bytes = self._number("", "memory.stat", "anon|shmem")
         return None if used_bytes is None else used_bytes // 2**20
 
     def memory_kills(self) -> int | None:

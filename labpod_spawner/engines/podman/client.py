@@ -67,9 +67,8 @@ class PodmanInfo:
 
 def default_url() -> str:
     """Returns the socket that Podman usually has for this user."""
-    runtime_dir = (
-        "/run" if os.geteuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
-    )
+    own_dir = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
+    runtime_dir = "/run" if os.geteuid() == 0 else own_dir
     return os.environ.get("CONTAINER_HOST") or f"unix://{runtime_dir}/podman/podman.sock"
 
 
@@ -151,9 +150,8 @@ class Podman:
         with self._asking():
             # Podman's own route counts no bytes in 4.3, and says nothing at all while a layer arrives.
             tagged = image if ":" in image.rpartition("/")[2] else f"{image}:latest"
-            response = self._client.api.post(
-                "/images/create", params={"fromImage": tagged}, compatible=True, stream=True
-            )
+            query = {"fromImage": tagged}
+            response = self._client.api.post("/images/create", params=query, compatible=True, stream=True)
             response.raise_for_status()
             for event in map(json.loads, filter(None, response.iter_lines(chunk_size=None))):
                 if said := event.get("error") or event.get("errorDetail", {}).get("message"):
@@ -223,11 +221,9 @@ class Podman:
             if grace_s is None:
                 grace_s = self._client.containers.get(container_id).attrs["Config"]["StopTimeout"]
             # podman-py's `stop` gives up at 1.5 times the grace, which a busy Podman can pass.
-            self._client.api.post(
-                f"/containers/{container_id}/stop",
-                params={"timeout": grace_s},
-                timeout=grace_s + CALL_TIMEOUT_S,
-            ).raise_for_status()
+            path = f"/containers/{container_id}/stop"
+            wait_s = grace_s + CALL_TIMEOUT_S
+            self._client.api.post(path, params={"timeout": grace_s}, timeout=wait_s).raise_for_status()
 
     def discard(self, name_or_id: str) -> None:
         """Removes a container, and keeps its named volumes.

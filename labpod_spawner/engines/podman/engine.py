@@ -122,9 +122,8 @@ class PodmanEngine(Engine[LaunchSettings]):
         assert location
         self._booting.add(record.id)
         try:
-            Boot(self.host, record, start.spec, location.container_id).wait(
-                location, start.abort, self._booting
-            )
+            boot = Boot(self.host, record, start.spec, location.container_id)
+            boot.wait(location, start.abort, self._booting)
         finally:
             self._booting.discard(record.id)
         return replace(location, ready_uptime_s=uptime_s())

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from shlex import join
 
-from ...core.errors import SAFE_MODE_OFFER, BrokenHome, StartFailed, WorthAnotherTry
+from ...core.errors import SAFE_MODE_OFFER, BrokenHome, StartFailed, TryAgain
 from ...core.wording import listed
 from ...gpu import cdi
 from ...scheduling.messages import MAX_OUTPUT_CHARS, SIGKILL_EXIT, safe_to_show, with_last_output
@@ -30,9 +30,9 @@ class Ending:
     ownership_fix: str | None = None
 
 
-def unreachable(port: int) -> WorthAnotherTry:
+def unreachable(port: int) -> TryAgain:
     """Explains a server that listens and gets no connection. A killed Podman can leave firewall rules behind."""
-    return WorthAnotherTry(
+    return TryAgain(
         "Your server started, but the Hub cannot reach it. Please tell your admin.",
         f"Connections to 127.0.0.1:{port} do not arrive in the container. Check the firewall, run "
         "`podman network reload --all`, and check that the server listens on every address.",
@@ -60,10 +60,10 @@ def container_failed(record: GrantRecord, error: PodmanRefused) -> StartFailed:
     """Explains why Podman would not create or start a container."""
     # Podman picks a free port at the create and binds it only at the start, so two starts can pick the same.
     if "address already in use" in error.detail.lower():
-        return WorthAnotherTry(str(error), error.detail)
+        return TryAgain(str(error), error.detail)
     # Mounting an overlay fails now and then while other containers come and go.
     if re.search(r"overlay mount|mounting storage|mount.*/overlay/", error.detail):
-        return WorthAnotherTry(str(error), error.detail)
+        return TryAgain(str(error), error.detail)
     # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
     if record.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
         return _gpu_not_attached(error.detail)
@@ -131,9 +131,8 @@ def _image_failed(launch: LaunchSettings, ending: Ending) -> StartFailed | None:
     not_run = re.search(r"exec pid1\W+(.*)", ending.output)
     # With no entrypoint, python3 is the first program. Its init's one line of complaint can get lost.
     first_failed = not_run or (ending.exit_code == 1 and not ending.output)
-    if re.search(r"python3\W.*(No such file|not found)", ending.output) or (
-        first_failed and not image.entrypoint
-    ):
+    has_no_python = re.search(r"python3\W.*(No such file|not found)", ending.output)
+    if has_no_python or (first_failed and not image.entrypoint):
         return lacking("has no " + " and no ".join(dict.fromkeys([server, "python3"])), install)
     if not image.entrypoint or ending.exit_code == SIGKILL_EXIT:
         return None

@@ -55,9 +55,8 @@ class GpuMonitor:
             self._records = records
         ledgers = {name: share.files.read() for name, share in self._shares.items()}
         now_s = time.monotonic()
-        snapshot = self._sampler.sample(
-            {name: _refusal(it, now_s) for name, it in ledgers.items() if it.refused_ns}
-        )
+        refusals = {name: _refusal(each, now_s) for name, each in ledgers.items() if each.refused_ns}
+        snapshot = self._sampler.sample(refusals)
         if snapshot.allocations and snapshot.allocations is not self._allocations:
             self._allocations = snapshot.allocations
             self._report_lost_devices(live, snapshot.allocations.inventory)
@@ -72,9 +71,8 @@ class GpuMonitor:
                     }
                     record_overheads(share.files, ledgers[name], by_pid)
                 starved = abs(now_s - ledgers[name].starved_ns / 1e9) < STARVED_FOR_S
-                usages[name] = Usage(
-                    share.card, live[name].grant.vram_limit_mb or 0, use.vram_used_mb, starved
-                )
+                cap_mb = live[name].grant.vram_limit_mb or 0
+                usages[name] = Usage(share.card, cap_mb, use.vram_used_mb, starved)
         self._measured = measured
         self._beyond_reach &= {name for name, usage in usages.items() if usage.excess_mb > 0}
         for name in self._watchdog.offenders(usages, now_s):
@@ -177,9 +175,8 @@ class GpuMonitor:
 
 def _is_of_the_server(process: Process, location: ContainerLocation) -> bool:
     """Tells whether it ran before the server first answered. Unlike a name, that cannot be put on later."""
-    return (
-        location.ready_uptime_s is None or (started_at_uptime_s(process.pid) or 0) < location.ready_uptime_s
-    )
+    ready_s = location.ready_uptime_s
+    return ready_s is None or (started_at_uptime_s(process.pid) or 0) < ready_s
 
 
 def _refusal(ledger: Ledger, now_s: float) -> Refusal:

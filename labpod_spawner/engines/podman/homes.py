@@ -19,7 +19,7 @@ FIRST_PERSONAL_UID = 1000
 
 @dataclass(frozen=True)
 class Home:
-    """With no `folder` it is a volume. With no `user` the workspace runs as its image says."""
+    """A workspace's home and user. With no `folder` it is a volume. With no `user` the image's counts."""
 
     folder: Path | None = None
     is_new: bool = False
@@ -43,6 +43,7 @@ class HomePlaces:
         return Path("/home") if self.host_users else self.volume_dir
 
     def folder(self, home: str, user: str) -> Path | None:
+        """Returns a home's folder, or None for a user who should have a Unix account and has none."""
         if self.home_root:
             return _folder_in(self.home_root, home)
         if self.host_users:
@@ -52,24 +53,20 @@ class HomePlaces:
 
 
 def volume_name(home: str) -> str:
+    """Returns the name of a home's Podman volume."""
     return f"labpod-home-{home}"
 
 
-def prepare_home(
-    workspace: Workspace,
-    home_root: Path | None,
-    team_folders: Iterable[str],
-    as_host_user: bool,
-    rootless: bool,
-) -> Home:
-    folder, user, groups = home_root and _folder_in(home_root, workspace.home), None, []
-    if as_host_user:
+def prepare_home(workspace: Workspace, places: HomePlaces, teams: Iterable[str], rootless: bool) -> Home:
+    """Makes the home's folder if it has one, and works out the user, and the groups for these teams' folders."""
+    folder, user, groups = places.home_root and _folder_in(places.home_root, workspace.home), None, []
+    if places.host_users:
         account = _unix_account(workspace.account.name, rootless)
         folder, user = folder or Path(account.pw_dir), f"{account.pw_uid}:{account.pw_gid}"
         groups = os.getgrouplist(account.pw_name, account.pw_gid)
     try:
         # In a rootless container, the Hub user's own group is group 0, and no other of the host's exists.
-        groups += [0 if rootless else os.stat(team).st_gid for team in team_folders]
+        groups += [0 if rootless else os.stat(team).st_gid for team in teams]
         return Home(folder, folder is not None and _make(folder), user, tuple(sorted(set(groups))))
     except OSError as error:
         raise StartFailed(
@@ -91,17 +88,8 @@ def measure_mb(folder: Path, *, rootless: bool) -> int | None:
     """Adds up a home's files, which can take minutes. It follows no link. None if they cannot all be seen."""
     # The files belong to the Hub user's further ids, which are its own only inside a user namespace.
     as_owner = ["unshare", "--map-auto", "--map-root-user"] if rootless else []
-    command = [
-        "nice",
-        "ionice",
-        "-tc3",
-        *as_owner,
-        "du",
-        "--summarize",
-        "--one-file-system",
-        "-BM",
-        f"{folder}/",
-    ]
+    du = ["du", "--summarize", "--one-file-system", "-BM", f"{folder}/"]
+    command = ["nice", "ionice", "-tc3", *as_owner, *du]
     done = subprocess.run(command, capture_output=True, env={"PATH": os.defpath})
     size = done.stdout.partition(b"M")[0]
     return int(size) if size.isdigit() and b"Permission denied" not in done.stderr else None

@@ -22,18 +22,15 @@ def prepare_host(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) 
     name = record.workspace.home
     image = launch.image
     rootless = bool(host.info.rootless_network)
-    for remark in (
-        *unused_variables(launch.environment, launch.capabilities),
-        *image.unused_parts(launch.command, launch.capabilities),
-    ):
+    unused = unused_variables(launch.environment, launch.capabilities)
+    for remark in (*unused, *image.unused_parts(launch.command, launch.capabilities)):
         host.warn_once(remark)
     teams = [for_user(source, name) for source in launch.team_mounts]
-    home = prepare_home(record.workspace, launch.home_root, teams, launch.as_host_user, rootless)
+    home = prepare_home(record.workspace, _places(host, launch), teams, rootless)
     if image.runs_as_root and not (home.user or launch.capabilities):
         # Without capabilities, root can neither run docker-stacks' start script nor write another user's files.
-        stays_root = "--allow-root" in launch.command and not any(
-            "start" in each for each in image.entrypoint
-        )
+        has_start_script = any("start" in each for each in image.entrypoint)
+        stays_root = "--allow-root" in launch.command and not has_start_script
         if image.notebook_user and not stays_root:
             home = replace(home, user=image.notebook_user)
         elif launch.home_lasts and not home.folder:
@@ -58,7 +55,7 @@ def prepare_host(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) 
 
 def limit_home(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) -> None:
     """Applies the quota, or lifts an earlier one. A home that cannot have one is still used."""
-    places = HomePlaces(launch.home_root, launch.as_host_user, Path(host.info.volume_dir))
+    places = _places(host, launch)
     folder = places.folder(record.workspace.home, record.workspace.account.name)
     if folder is None or not launch.home_lasts:
         return
@@ -70,6 +67,10 @@ def limit_home(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) ->
         problem = f"Setting it on {folder} failed: {error}. It needs Linux 5.14 or newer."
     if problem and launch.home_quota_mb:
         host.warn_once(f"c.LabPodSpawner.home_quota is not applied. {problem}")
+
+
+def _places(host: PodmanHost, launch: LaunchSettings) -> HomePlaces:
+    return replace(host.home_places, home_root=launch.home_root, host_users=launch.as_host_user)
 
 
 def _make_report_file(host: PodmanHost, record: GrantRecord) -> Path | None:

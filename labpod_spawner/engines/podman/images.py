@@ -56,9 +56,8 @@ class Image:
         own = {name: value for name, value in self.environment.items() if name not in _BUILT_IN}
         yield from (f"In {self.name}, {remark}" for remark in unused_variables(own, capabilities))
         is_default = list(command[:1]) == ["jupyterhub-singleuser"]
-        is_usual = self.command[1:] == () and all(
-            PurePosixPath(each).stem in _USUAL_COMMANDS for each in self.command
-        )
+        programs = [PurePosixPath(each).stem for each in self.command]
+        is_usual = len(programs) <= 1 and set(programs) <= set(_USUAL_COMMANDS)
         if is_default and not is_usual:
             yield (
                 f"The command of {self.name}, {join(self.command)}, is not run. "

@@ -51,6 +51,5 @@ def speaks_tls(port: int) -> bool:
 def _sockets(pid: int, port: int) -> list[tuple[str, str]]:
     """Returns the local address and the state of each socket on that port, in the process's network."""
     rows = [line.split() for name in ("net/tcp", "net/tcp6") for line in read_proc(pid, name).splitlines()]
-    return [
-        (row[1].partition(":")[0], row[3]) for row in rows if len(row) > 3 and row[1].endswith(f":{port:04X}")
-    ]
+    on_port = [row for row in rows if len(row) > 3 and row[1].endswith(f":{port:04X}")]
+    return [(row[1].partition(":")[0], row[3]) for row in on_port]

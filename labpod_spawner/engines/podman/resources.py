@@ -89,6 +89,5 @@ class ResourceMonitor:
             log.info("A process of %r was ended for lack of RAM.", record.workspace.account.name)
         if (refused := followed.cgroup.refused_forks() or 0) > followed.refused_forks:
             followed.refused_forks = refused
-            followed.events["processes"] = resources.processes_notice(
-                followed.cgroup.pids_limit(), time.time()
-            )
+            limit = followed.cgroup.pids_limit()
+            followed.events["processes"] = resources.processes_notice(limit, time.time())

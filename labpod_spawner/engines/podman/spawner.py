@@ -174,9 +174,8 @@ class LabPodSpawner(BaseSpawner):
 
     def _defaults(self) -> Defaults:
         memory_bytes = self._limit("mem_limit")
-        return Defaults(
-            self.image, host_memory_mb(), memory_bytes and memory_bytes // MB, self._limit("cpu_limit")
-        )
+        memory_mb = memory_bytes and memory_bytes // MB
+        return Defaults(self.image, host_memory_mb(), memory_mb, self._limit("cpu_limit"))
 
     def _limit(self, name: str) -> Any:
         """Returns `mem_limit` or `cpu_limit`. A function has no value without a user."""
@@ -189,11 +188,8 @@ class LabPodSpawner(BaseSpawner):
             value = value(self)
             return _LIMITS[name](value)
         except Exception as error:
-            what = (
-                f"raised {error!r}"
-                if callable(value)
-                else f"returned {quoted(value)}, and must return {error}"
-            )
+            wrong = f"returned {quoted(value)}, and must return {error}"
+            what = f"raised {error!r}" if callable(value) else wrong
             raise StartFailed(
                 "This hub could not work out your limits. Please tell your admin.",
                 f"c.Spawner.{name} {what}.",

@@ -110,11 +110,8 @@ def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup
     elif setup.home.folder:
         mounts.append(bind(setup.home.folder, home_path, read_only=False, chown=setup.home.is_new))
     else:
-        volumes[volume_name(home)] = {
-            "bind": home_path,
-            "mode": "rw",
-            "extended_mode": ["U"] * setup.home.is_new,
-        }
+        modes = {"mode": "rw", "extended_mode": ["U"] * setup.home.is_new}
+        volumes[volume_name(home)] = {"bind": home_path, **modes}
     limits_layer = setup.can_limit_layer and launch.layer_quota_mb
     return {
         "name": name_for(record),

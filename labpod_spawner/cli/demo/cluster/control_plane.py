@@ -57,9 +57,8 @@ class ControlPlane:
         self._until_it_works("wait", f"node/{NODE}", "--for=condition=Ready", "--timeout=5s")
         patch = settings.gpu_node(devices)
         for part, flags in (("metadata", []), ("status", ["--subresource=status"])):
-            self._until_it_works(
-                "patch", "node", NODE, *flags, "--type=merge", f"--patch={json.dumps({part: patch[part]})}"
-            )
+            change = json.dumps({part: patch[part]})
+            self._until_it_works("patch", "node", NODE, *flags, "--type=merge", f"--patch={change}")
 
     def apply(self, manifest: object) -> None:
         """Applies a manifest, and tries again until the apiserver accepts it."""
