@@ -68,7 +68,7 @@ def replay(jobs, cards, queue):
             for job, held in going:
                 line.remove(job)
                 waits.append(now - job[0])
-                heapq.heappush(running, (now + job[1], held.user, replace(held, in_line=False)))
+                heapq.heappush(running, (now + job[1], held.user, replace(held, for_ticket=False)))
             if not going or queue != "strict":
                 break
         if queue is None:

@@ -56,12 +56,12 @@ def _grouped_once(
 
 @dataclass(frozen=True)
 class UserGrant:
-    """One workspace's grant and limits, with its owner. With `in_line`, it is only kept for a ticket in the queue."""
+    """One workspace's grant and limits, with its owner. With `for_ticket`, it is only kept for a waiter."""
 
     user: str
     grant: Grant
     limits: Limits
-    in_line: bool = False
+    for_ticket: bool = False
 
 
 class Pool:
@@ -91,9 +91,9 @@ class Pool:
         mine = [each for each in held if each.user == user]
         pool = cls(inventory, policy, [each.grant for each in held], [each.grant for each in mine])
         pool.all_limits, pool.my_limits = [each.limits for each in held], [each.limits for each in mine]
-        earmarks = [each.grant for each in held if each.in_line and not each.grant.devices]
+        earmarks = [each.grant for each in held if each.for_ticket and not each.grant.devices]
         pool._earmarked = {uuid for grant in earmarks for uuid in grant.cards}
-        pool._kept = {uuid for each in held if each.in_line for uuid in each.grant.cards}
+        pool._kept = {uuid for each in held if each.for_ticket for uuid in each.grant.cards}
         return pool
 
     def is_kept(self, card: Card) -> bool:

@@ -71,7 +71,7 @@ def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
         if busy.own_limit or pool.inventory.fault:
             return Turn(busy)
         return _earmark(waiter, pool, defaults, busy)
-    return Turn(None, UserGrant(waiter.user, picked.grant, limits, in_line=True))
+    return Turn(None, UserGrant(waiter.user, picked.grant, limits, for_ticket=True))
 
 
 def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
@@ -81,7 +81,9 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
     grant, model = needed.grant, pool.find_model(request.gpu_model)
     with suppress(Busy):  # If the devices are there, it is RAM that it waits for, and anyone's would do.
         everything = frozenset(device.uuid for _, device in pool.inventory.devices())
-        return Turn(busy, UserGrant(waiter.user, pick(request, pool).grant, limits, in_line=True), everything)
+        return Turn(
+            busy, UserGrant(waiter.user, pick(request, pool).grant, limits, for_ticket=True), everything
+        )
     any_card = frozenset(card.uuid for card in pool.whole_cards(model) if card.healthy)
     if grant.mode == "mig":  # A slice goes to one workspace, so the first ticket gets the next free one.
         light = request.size == "light"
@@ -107,5 +109,5 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
     uuids = tuple(card.uuid for card in nearest)
     # These count towards their cap, so that nobody keeps more cards from the others than they may hold.
     owner = waiter.user if grant.mode == "whole" else ""
-    kept = UserGrant(owner, Grant("whole", cards=uuids), Limits(0, None, ""), in_line=True)
+    kept = UserGrant(owner, Grant("whole", cards=uuids), Limits(0, None, ""), for_ticket=True)
     return Turn(busy, kept, any_card)

@@ -49,7 +49,7 @@ class Lab:
             if not isinstance(turn.obstacle, Busy):
                 self.line = [each for each in self.line if each is not entry]
             if turn.obstacle is None:
-                self.running.append((replace(turn.kept, in_line=False), entry[1]))
+                self.running.append((replace(turn.kept, for_ticket=False), entry[1]))
 
     def step(self):
         self.running = [(held, steps - 1) for held, steps in self.running if steps > 1]
