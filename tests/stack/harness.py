@@ -10,6 +10,7 @@ import sysconfig
 import time
 import uuid
 from contextlib import closing, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
@@ -385,8 +386,12 @@ class Demo(Hub):
         super().__init__(
             self.details["url"], self.details["admin_token"], self._client(self.details["podman_url"])
         )
-        self.simulator = SimulatedMachine(self.folder / "simulator")
         self.table = AllocationTable(self.folder / "labpod-state/allocations.sqlite")
+
+    @cached_property
+    def simulator(self):
+        """Joins its simulated machine. That replaces a driver of another version, such as the last release's."""
+        return SimulatedMachine(self.folder / "simulator")
 
     def close(self):
         self.table.database.close()

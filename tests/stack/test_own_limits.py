@@ -106,4 +106,4 @@ def test_a_group_with_no_limit_chooses_its_ram_in_the_form_and_the_subclass_star
     expect(page.locator("#labpod-memory_gb-help")).to_contain_text("You have no limit.")
     page.click(START)
     assert memory_once_running(hub, user) == 768
-    assert hub.run(user, "printenv", "SPAWNED_BY") == "subclass"
+    assert hub.run(user, "sh", "-c", "echo $SPAWNED_BY") == "subclass"
