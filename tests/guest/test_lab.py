@@ -127,9 +127,8 @@ def test_a_quota_stops_only_whoever_reached_it(lab):
     for user in (neighbour, hog):
         lab.start(user)
     assert "No space left" in lab.attempt(inside(lab, hog, "head -c 60M /dev/zero >new")).stderr
-    assert "Your home is full: " in eventually(
-        lambda: (text := lab.notice(hog, "disk")) and "nearly" not in text and text
-    )
+    # The figure follows the colon once the home has been measured.
+    eventually(lambda: "Your home is full: " in lab.notice(hog, "disk"))
     assert lab.figures(hog)["home_limit_mb"] == 100
     assert "No space left" in lab.attempt(inside(lab, hog, "head -c 300M /dev/zero >/tmp/large")).stderr
     lab.shell(inside(lab, neighbour, "head -c 60M /dev/zero >new && head -c 100M /dev/zero >/tmp/large"))
