@@ -313,6 +313,21 @@ def overwrite(path):
             )
 
 
+@pytest.mark.parametrize("lost", ["folder", "owner"])
+def test_a_new_home_that_a_power_cut_kept_from_the_disk_is_made_again(hub, lost):
+    user = hub.add_user()
+    hub.start(user, CPU)
+    hub.stop(user)
+    found = hub.podman.run("volume", "inspect", "--format={{.Mountpoint}}", f"labpod-home-{user}")
+    folder = Path(found.strip())
+    shutil.rmtree(folder.parent)
+    if lost == "owner":
+        folder.mkdir(parents=True)
+    hub.start(user)
+    hub.request("GET", f"/user/{user}/write=thesis")
+    assert (folder / "thesis").stat().st_uid == folder.stat().st_uid == 1000
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -136,6 +136,13 @@ class Podman:
         entrypoint, command = (tuple(config.get(key) or ()) for key in ("Entrypoint", "Cmd"))
         return Image(name, config.get("User") or "", entrypoint, command, _variables(config.get("Env")))
 
+    def has_plain_volume(self, name: str) -> bool:
+        """Returns whether the volume exists and is only a folder, with no plugin or disk behind it."""
+        with self._asking(), suppress(NotFound):
+            found = self._client.volumes.get(name).attrs
+            return found["Driver"] == "local" and "device" not in found["Options"]
+        return False
+
     def make_roots_volume(self, name: str) -> bool:
         """Returns False if it exists already. Left to itself, Podman gives a volume the owner of the image's folder."""
         with self._asking():

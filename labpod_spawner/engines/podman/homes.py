@@ -67,7 +67,7 @@ def prepare_home(workspace: Workspace, places: HomePlaces, teams: Iterable[str],
     try:
         # In a rootless container, the Hub user's own group is group 0, and no other of the host's exists.
         groups += [0 if rootless else os.stat(team).st_gid for team in teams]
-        return Home(folder, folder is not None and _make(folder), user, tuple(sorted(set(groups))))
+        return Home(folder, folder is not None and make_folder(folder), user, tuple(sorted(set(groups))))
     except OSError as error:
         raise StartFailed(
             "Your home or team folder could not be set up. Please tell your admin.",
@@ -102,8 +102,8 @@ def _folder_in(home_root: Path, home: str) -> Path:
     return home_root / home
 
 
-def _make(folder: Path) -> bool:
-    """True if it has nothing in it yet."""
+def make_folder(folder: Path) -> bool:
+    """Makes a home's folder if it is missing, and returns whether it has nothing in it yet."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
     try:

@@ -10,7 +10,7 @@ from ...guard.files import create_files
 from ...store.records import GrantRecord
 from . import quotas
 from .failures import GuardFailed
-from .homes import HomePlaces, prepare_home, volume_name
+from .homes import HomePlaces, make_folder, prepare_home, volume_name
 from .host import PodmanHost
 from .images import unused_variables
 from .spec import HostSetup, LaunchSettings
@@ -27,14 +27,19 @@ def prepare_host(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) 
         host.warn_once(remark)
     teams = [for_user(source, name) for source in launch.team_mounts]
     home = prepare_home(record.workspace, _places(host, launch), teams, rootless)
+    in_volume, volume = launch.home_lasts and not home.folder, volume_name(name)
+    if in_volume and host.podman.has_plain_volume(volume):
+        # After a power cut, Podman may know a new volume whose folder or owner never reached the disk.
+        with suppress(OSError):
+            home = replace(home, is_new=make_folder(host.home_places.volume_dir / volume / "_data"))
     if image.runs_as_root and not (home.user or launch.capabilities):
         # Without capabilities, root can neither run docker-stacks' start script nor write another user's files.
         has_start_script = any("start" in each for each in image.entrypoint)
         stays_root = "--allow-root" in launch.command and not has_start_script
         if image.notebook_user and not stays_root:
             home = replace(home, user=image.notebook_user)
-        elif launch.home_lasts and not home.folder:
-            home = replace(home, is_new=host.podman.make_roots_volume(volume_name(name)))
+        elif in_volume and host.podman.make_roots_volume(volume):
+            home = replace(home, is_new=True)
     for source in launch.data_mounts:
         if USERNAME in source:
             # As Docker does. If this fails, Podman names the missing folder.
