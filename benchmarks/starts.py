@@ -152,7 +152,7 @@ def crowd_start(hub, users, options):
         finally:
             done.set()
         asking.result()
-    hub.stop_everything(120)
+    hub.stop_everything()
     return took_s, statistics.quantiles(waits_ms, n=20)[-1]
 
 

@@ -86,7 +86,7 @@ class EngineContract:
         assert (found.is_alive, found.exit_code) == (True, None)
         assert found.id == rig.engine.containers()[record.id].id == record.location.container_id
         assert record.id not in rig.other_hubs.containers()
-        assert wait_for(rig.engine.server_of(record).answers)
+        assert wait_for(rig.engine.server_of(record).answers, rig.patience_s)
 
         rebuilt = record_of(found)
         assert replace(rebuilt, location=record.location, leased_at=record.leased_at) == record

@@ -138,7 +138,7 @@ def test_a_quota_stops_only_whoever_reached_it(lab):
     lab.start(hog)
     lab.shell(inside(lab, hog, "rm data/old"))
     eventually(lambda: lab.figures(hog)["notices"] == [])
-    lab.stop_everything(PATIENCE_S)
+    lab.stop_everything()
 
 
 def test_a_power_cut_in_the_middle_of_starts_leaves_homes_table_and_queue_whole(lab):
@@ -175,7 +175,7 @@ def test_a_power_cut_in_the_middle_of_starts_leaves_homes_table_and_queue_whole(
         lab.start(user, {"gpu_mode": "none"})
     assert [lab.shell(inside(lab, user, "cat thesis")) for user in holders] == holders
     lab.request("DELETE", f"/services/labpod/api/queue/{waiters[2]}")
-    lab.stop_everything(PATIENCE_S)
+    lab.stop_everything()
 
 
 def test_a_backup_restores_on_an_empty_machine_and_an_uninstall_leaves_the_homes(lab, tmp_path):

@@ -11,7 +11,7 @@ import requests
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, SLOTS
 
-from .harness import BIN, CHOOSE_SERVER, PROGRAMS, QUICK, Demo, wait_for
+from .harness import BIN, CHOOSE_SERVER, PROGRAMS, QUICK, Demo
 
 KUBERNETES = Path(sys.prefix, "kubernetes/bin")
 WITH_KUBELET = (BIN / "labpod-spawner",)
@@ -121,7 +121,7 @@ class ClusterDemo(Demo):
 
         old = self.pid("kubernetes/apiserver")
         os.kill(old, signal.SIGKILL)
-        wait_for(lambda: self.pid("kubernetes/apiserver") != old and answers(), 90, 0.5)
+        self.wait_for(lambda: self.pid("kubernetes/apiserver") != old and answers())
 
     def metrics(self):
         return self._session.get(f"{self._server}/metrics").text
@@ -132,8 +132,8 @@ class ClusterDemo(Demo):
         self.kube("DELETE", "namespaces/default/pods")
         self.kube("DELETE", "nodes?labelSelector=nvidia.com/gpu.memory")
         self.patch_node({"spec": {"unschedulable": None, "taints": None}})
-        wait_for(self.holds_nothing)
-        wait_for(lambda: [each["state"] for each in self.gpus()] == ["free"] * 4 + ["mig"])
+        self.wait_for(self.holds_nothing)
+        self.wait_for(lambda: [each["state"] for each in self.gpus()] == ["free"] * 4 + ["mig"])
 
     def holds_nothing(self):
         return self.table.live() == [] and self.pods() == []

@@ -98,6 +98,10 @@ class Hub:
     def __init__(self, url, token, podman):
         self.url, self.token, self.podman = url, token, podman
 
+    def wait_for(self, condition):
+        """Waits as long as this kind of hub may need."""
+        return wait_for(condition, self.patience_s)
+
     def request(self, method, path, token=None, headers=(), patience_s=None, **kwargs):
         with requests.Session() as session:
             session.trust_env, session.verify = False, self.certificate
@@ -153,7 +157,7 @@ class Hub:
     def progress(self, user, server=""):
         """Every event of the start, once it has ended. The Hub has none while it cleans up after a failure."""
         path = f"/hub/api/{self.server_path(user, server)}/progress"
-        response = wait_for(lambda: self.request("GET", path), self.patience_s)
+        response = self.wait_for(lambda: self.request("GET", path))
         return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
 
     def start(self, user, options=None, server=""):
@@ -174,21 +178,21 @@ class Hub:
 
     def stop(self, user, server=""):
         self.api("DELETE", self.server_path(user, server))
-        wait_for(lambda: self.is_stopped(user, server), self.patience_s)
+        self.wait_for(lambda: self.is_stopped(user, server))
 
     def is_stopped(self, user, server=""):
         model = self.server(user, server)
         return model is None or (model["stopped"] and not model["pending"])
 
-    def stop_everything(self, timeout_s=PATIENCE_S):
+    def stop_everything(self):
         active = [
             (user["name"], server)
             for user in self.api("GET", "users", params={"state": "active"})
             for server in user["servers"]
         ]
         for user, server in active:
-            wait_for(lambda: self.request("DELETE", f"/hub/api/{self.server_path(user, server)}").ok)  # noqa: B023
-        wait_for(lambda: all(self.is_stopped(*each) for each in active), timeout_s)
+            self.wait_for(lambda: self.request("DELETE", f"/hub/api/{self.server_path(user, server)}").ok)  # noqa: B023
+        self.wait_for(lambda: all(self.is_stopped(*each) for each in active))
 
     def workspace(self, user, server=""):
         return self.service(f"workspaces/{path_of(user, server)}")
@@ -205,7 +209,7 @@ class Hub:
                 (each["text"] for each in self.figures(user)["notices"] if each["kind"] == kind), None
             )
 
-        return wait_for(found, self.patience_s)
+        return self.wait_for(found)
 
     def join_queue(self, user, options, server=""):
         response = self.request("POST", f"/services/labpod/api/queue/{path_of(user, server)}", json=options)
@@ -431,16 +435,16 @@ class Demo(Hub):
         """Returns once a new process has taken its place."""
         old = self.pid(name)
         os.kill(old, how)
-        wait_for(lambda: self.pid(name) not in (old, None))
+        self.wait_for(lambda: self.pid(name) not in (old, None))
 
     def restart(self, name, how=signal.SIGKILL):
         self.kill(name, how)
-        wait_for(self.answers)
+        self.wait_for(self.answers)
 
-    def stop_everything(self, timeout_s=PATIENCE_S):
+    def stop_everything(self):
         for ticket in self.table.tickets.all():
             self.table.tickets.leave(ticket.workspace)
-        super().stop_everything(timeout_s)
+        super().stop_everything()
 
     def networks(self):
         return [name for name in self.podman.run("network", "ls", "--quiet").split() if name != "podman"]

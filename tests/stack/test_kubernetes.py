@@ -24,6 +24,7 @@ from .test_browser import START, choose, wait_for_lab
 
 # The node may be emulated. And after an outage, the scheduler and the kubelet each back off for up to a minute.
 wait_for = partial(harness.wait_for, timeout_s=ClusterDemo.patience_s)
+pytestmark = pytest.mark.timeout(1800)
 COMMAND = WITH_KUBELET
 CONFIG = """
 c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
