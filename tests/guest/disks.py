@@ -56,10 +56,12 @@ class System:
         return FOLDER / f"{self.name}-{name}.img"
 
 
+# On a busy host, a disk can take longer to appear than systemd's 90 s.
+LATE = "nofail,x-systemd.device-timeout=900"
 LAB = System(
     "lab",
     "bookworm",
-    "/dev/vdb /var/lib/containers xfs prjquota,nofail\n/dev/vdc /srv ext4 nofail,x-systemd.requires=slow-disk.service",
+    f"/dev/vdb /var/lib/containers xfs prjquota,{LATE}\n/dev/vdc /srv ext4 {LATE},x-systemd.requires=slow-disk.service",
 )
 ROOTLESS = System("rootless", "trixie", f"/dev/vdb /home/{ADMIN}/.local/share/containers ext4 defaults")
 
