@@ -289,9 +289,8 @@ def test_after_a_power_cut_nothing_is_held_and_every_file_is_there(hub):
     files_of(hub, users[0], "write=thesis")
     states = [hub.inspect(user)["State"] for user in users]
     demo = psutil.Process(hub.process.pid)
-    for pid in [each.pid for each in (demo, *demo.children(recursive=True))]:
-        os.kill(pid, signal.SIGKILL)
-    for pid in [state[key] for state in states for key in ("ConmonPid", "Pid")]:
+    pids = [each.pid for each in (demo, *demo.children(recursive=True))]
+    for pid in pids + [state[key] for state in states for key in ("ConmonPid", "Pid")]:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     hub.process.wait()

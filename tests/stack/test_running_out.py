@@ -107,7 +107,9 @@ def test_admins_see_everyones_ram_cpu_and_disk(hub):
     def is_measured():
         found = hub.figures(user)
         return (
-            found["home_used_mb"] in (32, 33) and 300 <= found["memory_used_mb"] < 400 and found["cpus_used"]
+            found["home_used_mb"] in (32, 33)
+            and found["memory_used_mb"] in range(300, 400)
+            and found["cpus_used"]
         )
 
     wait_for(is_measured)

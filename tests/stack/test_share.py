@@ -93,7 +93,7 @@ def test_what_a_neighbour_leaves_goes_to_the_busy_one_and_shows_on_its_page(tena
     probe.say([0, float("inf")])
     # Each figure covers the last second or two, so at first it still holds the run above.
     wait_for(lambda: shared_demo.workspace(tenants.users[1])["compute_used_percent"] == 0)
-    wait_for(lambda: shared_demo.workspace(tenants.users[0])["compute_used_percent"] > 60)
+    wait_for(lambda: (shared_demo.workspace(tenants.users[0])["compute_used_percent"] or 0) > 60)
     assert shared_demo.workspace(tenants.users[1])["compute_used_percent"] == 0
     shared_demo.run(
         tenants.users[0], "bash", "-c", "kill $(grep -l driver_prob[e] /proc/*/cmdline | sed 's/[^0-9]//g')"
