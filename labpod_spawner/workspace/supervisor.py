@@ -15,6 +15,9 @@ from . import processes
 WAKE_EVERY_S = 0.5
 LOOK_AROUND_EVERY_S = 3
 STOPPING_EVERY_S = 0.02
+# Jupyter's shutdown fails, and the server runs on, if its signal comes while it restarts a kernel. See `km.ready` in
+# https://github.com/jupyter/jupyter_client/blob/main/jupyter_client/multikernelmanager.py
+SIGNAL_SERVER_AGAIN_S = 4
 _WAKERS = {signal.SIGTERM, signal.SIGINT, signal.SIGCHLD}
 
 
@@ -78,6 +81,7 @@ class Supervisor:
         servers_own = {pid for pid in first if self._server in processes.ancestors(pid, first)}
         unsignalled = set(first)
         passed_over = set(self._ours)
+        server_signalled_at = math.inf
         while time.monotonic() < deadline:
             now = processes.living()
             # The server starts a kernel again when it finds it dead.
@@ -85,11 +89,15 @@ class Supervisor:
             working = [each for pid, each in now.items() if pid not in passed_over and not each.is_idle_shell]
             if not working:
                 return
+            if time.monotonic() - server_signalled_at > SIGNAL_SERVER_AGAIN_S:
+                unsignalled.add(self._server)
             for process in (each for each in working if each.pid in unsignalled):
                 dependants = servers_own if process.pid == self._server else set()
                 others = (each for each in working if each is not process)
                 if not any(each.terminal in process.holds or each.pid in dependants for each in others):
                     unsignalled.remove(process.pid)
+                    if process.pid == self._server:
+                        server_signalled_at = time.monotonic()
                     if not _terminate(process.pid):
                         passed_over.add(process.pid)
             # Most stops take a moment, and should not notice this pause.

@@ -16,7 +16,11 @@ def leave(*_):
     sys.exit()
 
 
-signal.signal(signal.SIGTERM, leave)
+def miss_one(*_):
+    signal.signal(signal.SIGTERM, leave)
+
+
+signal.signal(signal.SIGTERM, miss_one if user.startswith("tiny-stubborn") else leave)
 time.sleep(1000 if user.startswith("mute") else 1 if user.startswith("slow") else 0)
 listener = socket.create_server(("", 8888))
 while True:

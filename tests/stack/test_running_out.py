@@ -148,6 +148,13 @@ def test_every_process_saves_at_a_stop_and_idle_shells_and_kernels_hold_nothing_
     assert in_home(hub, user, "*.saved") == ["detached", "in-a-cell", "in-front", "kernel"]
 
 
+def test_a_server_whose_shutdown_fails_is_signalled_again(hub):
+    user = hub.add_user("tiny-stubborn")
+    hub.start(user)
+    hub.stop(user)
+    assert in_home(hub, user, "got-sigterm") == ["got-sigterm"]
+
+
 def test_a_stop_that_is_not_the_owners_waits_past_ten_seconds(hub):
     user = hub.add_tiny_user()
     hub.start(user)
