@@ -189,5 +189,6 @@ def test_the_same_workers_fail_with_podmans_own_shm(hub):
                 hub.details["image"],
                 "python3",
                 "/opt/programs/dataloader.py",
+                "60",  # A worker that cannot pass its batch on leaves the loader waiting.
             ),
         )
