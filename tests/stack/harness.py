@@ -21,6 +21,8 @@ from jupyterhub.utils import random_port
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.cli.demo.supervised import Supervised
+from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
+from labpod_spawner.gpu.processes import read_proc
 from labpod_spawner.simulator.machine import SimulatedMachine
 from labpod_spawner.store.database import TableError
 from labpod_spawner.store.table import AllocationTable
@@ -251,6 +253,19 @@ class Hub:
             stderr=subprocess.STDOUT,
             text=True,
         )
+
+    def hurry(self, user, argument):
+        """Keeps other tests from taking the CPU from the workspace's processes that have this argument."""
+        container = self.container(user)
+        for process in psutil.process_iter(["cmdline"]):
+            with suppress(OSError):
+                if argument in (process.info["cmdline"] or ()) and container in read_proc(
+                    process.pid, "cgroup"
+                ):
+                    # Under cgroup v1, only the root group has any real-time budget.
+                    with suppress(FileNotFoundError):
+                        Path("/sys/fs/cgroup/cpu/cgroup.procs").write_text(str(process.pid))
+                    run_ahead_of_other_work(process.pid)
 
     def run(self, user, *command, server=""):
         process = self.popen(user, *command, server=server)

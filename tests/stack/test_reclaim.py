@@ -32,6 +32,15 @@ while True:
     call(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, ((10**9,), (ctypes.c_uint64,)), 0)
     call(driver.cuCtxSynchronize)
 """
+# A quarter of a core. It rests, since it is run ahead of everything else.
+PREPROCESSING = """
+import time
+print("working", flush=True)
+while True:
+    until = time.process_time() + 0.02
+    while time.process_time() < until: pass
+    time.sleep(0.06)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +104,8 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
     for user in workers[:2]:
         hub.popen(user, "python3", "-c", TRAINING)
     hub.kernel(workers[2]).start("import time; time.sleep(1000)")
-    hub.popen(workers[3], "python3", "-c", "while True: pass")
+    assert hub.popen(workers[3], "python3", "-c", PREPROCESSING).stdout.readline() == "working\n"
+    hub.hurry(workers[3], PREPROCESSING)
     wait_for(lambda: all(hub.workspace(user)["vram_used_mb"] for user in workers[:2]))
     hub.api("POST", "groups/idlers/users", json={"users": workers})
     idler = hub.add_user()

@@ -5,14 +5,12 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
 
 from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
 from labpod_spawner.cli.selftest.rig import Load, run_together, work_argument
-from labpod_spawner.gpu.processes import read_proc
 
 from .harness import wait_for
 
@@ -24,20 +22,11 @@ class ProbeInside:
     def __init__(self, hub, user, load, *, guarded):
         # LD_PRELOAD comes before /etc/ld.so.preload, so this puts libc's own dlsym in front of the guard's.
         prefix = () if guarded else ("env", "LD_PRELOAD=libdl.so.2 libc.so.6")
-        self._container = hub.container(user)
+        self._hub, self._user = hub, user
         self.process = hub.popen(user, *prefix, "python3", PROBE, "work", work_argument(load, 1e6))
 
     def hurry(self):
-        """As selftest does for its own, so that other tests do not keep the probes off the CPU."""
-        for process in psutil.process_iter(["cmdline"]):
-            with suppress(OSError):
-                if PROBE in (process.info["cmdline"] or ()) and self._container in read_proc(
-                    process.pid, "cgroup"
-                ):
-                    # Under cgroup v1, only the root group has any real-time budget.
-                    with suppress(FileNotFoundError):
-                        Path("/sys/fs/cgroup/cpu/cgroup.procs").write_text(str(process.pid))
-                    run_ahead_of_other_work(process.pid)
+        self._hub.hurry(self._user, PROBE)
 
     def say(self, value):
         print(json.dumps(value), file=self.process.stdin, flush=True)
