@@ -143,8 +143,10 @@ class BaseSpawner(OptionsMixin):
     async def _offers(self, defaults: Defaults) -> tuple[Offers, str | None]:
         runtime: Runtime = self._runtime
         account, server = self._workspace
-        offers = await runtime.run(lambda: runtime.allocator.current().offers_for(account, server, defaults))
-        workspace = await runtime.run(runtime.table.workspace, account, server)
+        allocations, table = runtime.allocator.current, runtime.table
+        offers, workspace = await runtime.run(
+            lambda: (allocations().offers_for(account, server, defaults), table.workspace(account, server))
+        )
         return offers, workspace.message if workspace and not workspace.waiting else None
 
     async def rename(self, old_name: str, new_name: str) -> None:
