@@ -5,7 +5,6 @@ import sys
 import tempfile
 import time
 import uuid
-from dataclasses import asdict
 from pathlib import Path
 
 import requests
@@ -39,8 +38,8 @@ def fill(hub, workspaces, running, days):
         hub.table.save_request(Account(name, name), "", SHARE)
     past = {
         "state": "released",
-        "granted": asdict(Grant("none")),
-        "limits": asdict(Limits(8192, None, "image")),
+        "granted": Grant("none"),
+        "limits": Limits(8192, None, "image"),
     }
     hours = {"groups": [], "granted_s": 7200, "used_s": 3600, "unmeasured_s": 0}
     times = [time.time() - back * 86400 for back in range(1, days + 1)]
