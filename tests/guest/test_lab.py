@@ -170,7 +170,7 @@ def test_a_power_cut_in_the_middle_of_starts_leaves_homes_table_and_queue_whole(
     for user in holders:
         assert "the machine restarted" in lab.workspace(user)["message"]
     assert lab.shell(f"sudo sh -c 'ls {FOLDER}/labpod-state/*.damaged* 2>/dev/null || true'") == ""
-    eventually(lambda: len(lab.shell("sudo podman ps --all --external --quiet").split()) == 2)
+    eventually(lambda: len(lab.attempt("sudo podman ps --all --external --quiet").stdout.split()) == 2)
     for user in (*holders, *starters):
         lab.start(user, {"gpu_mode": "none"})
     assert [lab.shell(inside(lab, user, "cat thesis")) for user in holders] == holders

@@ -21,6 +21,7 @@ from jupyterhub.utils import random_port
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.cli.demo.supervised import Supervised
+from labpod_spawner.cli.errors import CommandError
 from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
 from labpod_spawner.gpu.processes import read_proc
 from labpod_spawner.simulator.machine import SimulatedMachine
@@ -476,10 +477,11 @@ class Demo(Hub):
                 for user in self.api("GET", "users", params={"state": "active"})
                 for name, server in user["servers"].items()
             ]
-        except (AssertionError, requests.RequestException, TableError) as error:
+            # With --external, Podman also lists the files of containers that it has half made or half removed.
+            # It fails if one of those goes while it lists them.
+            containers = json.loads(self.podman.run("ps", "--all", "--external", "--format=json"))
+        except (AssertionError, requests.RequestException, TableError, CommandError) as error:
             return repr(error)
-        # With --external, Podman also lists the files of containers that it has half made or half removed.
-        containers = json.loads(self.podman.run("ps", "--all", "--external", "--format=json"))
         rows = sorted(
             (each.workspace.account.name, each.workspace.server, each.state == "running") for each in live
         )
