@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..core.overview import CardView, card_views, in_queue
+from ..core.overview import CardView, card_views, in_queue, off_the_cards
 from ..core.status import WorkspaceStatus
 from ..core.wording import duration, mb
 from ..hub.service_settings import FILE, ServiceSettings
@@ -72,12 +72,16 @@ def run(options: argparse.Namespace) -> int:
         ]
         print(json.dumps({"gpus": gpus, "workspaces": list(map(workspace_model, workspaces))}, indent=2))
         return 0
-    for line in filter(None, [pool.inventory.fault, *_lines(cards, workspaces)]):
+    for line in filter(
+        None, [pool.inventory.fault, *_lines(cards, off_the_cards(pool, workspaces), workspaces)]
+    ):
         print(printable(line))
     return 0
 
 
-def _lines(cards: list[CardView], workspaces: list[WorkspaceStatus]) -> Iterator[str]:
+def _lines(
+    cards: list[CardView], unlisted: list[WorkspaceStatus], workspaces: list[WorkspaceStatus]
+) -> Iterator[str]:
     for view in cards:
         card, state = view.card, view.out_of_service or view.state
         where = f"{card.node}, {card.index}" if card.node else card.index
@@ -90,15 +94,21 @@ def _lines(cards: list[CardView], workspaces: list[WorkspaceStatus]) -> Iterator
             yield f"     outside the Hub: PID {process.pid} uses {_mb(process.used_mb)}  {process.name}"
         if view.free_slices:
             yield f"     free: {', '.join(view.free_slices)}"
+    if unlisted:
+        yield "Held on cards that cannot be read now:"
+    for holder in unlisted:
+        if grant := holder.grant:
+            yield f"     {_name(holder):24} {grant.describe()}  {', '.join(grant.cards)}"
     waiters = in_queue(workspaces)
     yield "Queue:" if waiters else "Nobody is waiting."
     for waiter in waiters:
         if place := waiter.place:
-            yield f"  {place.position}. {_name(waiter):24} {place.request.describe()}, for {duration(place.waited_s)}"
+            number = f"{place.position}." if place.position else "paused"
+            yield f"  {number} {_name(waiter):24} {place.request.describe()}, for {duration(place.waited_s)}"
 
 
 def _name(workspace: WorkspaceStatus) -> str:
-    return f"{workspace.user}/{workspace.server}".rstrip("/")
+    return f"{workspace.user}/{workspace.name}" if workspace.server else workspace.user
 
 
 def _mb(amount_mb: int | None) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from .errors import Busy, Refused
+from .errors import Busy, WrongValue
 from .grant import Defaults, Grant, Limits, check_choices
 from .picker import Pick, pick
 from .pool import Pool, part_of
@@ -23,7 +23,8 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
         most_mb = part_of(defaults.host_memory_mb, overcommit)
         asked = f"It needs {gb(limits.memory_mb)} of RAM"
         if limits.memory_mb > most_mb:
-            raise Refused(f"{asked}, and this machine offers {gb(most_mb)}. Choose less, or tell your admin.")
+            problem = f"{asked}, and this machine offers {gb(most_mb)}. Choose less, or tell your admin."
+            raise WrongValue(problem, "memory_gb" if request.memory_gb else "size", problem)
         if limits.memory_mb > (left_mb := most_mb - sum(each.memory_mb for each in pool.all_limits)):
             raise Busy(f"{asked}, and {gb(max(0, left_mb))} is free.")
     return picked, limits
@@ -38,7 +39,10 @@ def _on_its_node(defaults: Defaults, grant: Grant, pool: Pool) -> Defaults:
 
 
 def _within_own_caps(request: Request, limits: Limits, pool: Pool) -> Limits:
-    """Checks the user's own caps. A figure that they did not choose is cut to what their other workspaces leave."""
+    """Checks the user's own caps. A figure that they did not choose is cut to what their other workspaces leave.
+
+    With no `cpu_limit` to go by, a workspace gets half of the CPUs that are left, so that another can start.
+    """
     policy = pool.policy
     if policy.max_memory_gb and math.isfinite(policy.max_memory_gb):
         left_mb = int(policy.max_memory_gb * 1024) - sum(each.memory_mb for each in pool.my_limits)
@@ -52,5 +56,5 @@ def _within_own_caps(request: Request, limits: Limits, pool: Pool) -> Limits:
             raise Busy(
                 f"{max(0, left):g} CPUs are left of your limit of {policy.max_cpus:g}.", own_limit=True
             )
-        limits = replace(limits, cpus=min(limits.cpus or left, left))
+        limits = replace(limits, cpus=min(limits.cpus or max(MIN_CPUS, round(left / 2, 2)), left))
     return limits

@@ -16,13 +16,27 @@ class Refused(LabPodError):
     """It can never work as it is: the request is malformed, outside policy, or too large for an idle machine."""
 
 
-class Busy(LabPodError):
-    """There is no room now, and there may be later. With `own_limit`, the user's other workspaces are why."""
+class WrongValue(Refused):
+    """One option's value is why. The message names its `key`, and `problem` is for the form, which does not."""
 
-    def __init__(self, reason: str, instead: str = "choose again", *, own_limit: bool = False) -> None:
+    def __init__(self, message: str, key: str, problem: str) -> None:
+        super().__init__(message)
+        self.key = key
+        self.problem = problem
+
+
+class Busy(LabPodError):
+    """There is no room now, and there may be later. With `own_limit`, the user's other workspaces are why.
+
+    `held_back` says why cards that look free cannot be had.
+    """
+
+    def __init__(
+        self, lack: str, instead: str = "choose again", *, own_limit: bool = False, held_back: str = ""
+    ) -> None:
         instead = "stop another of yours first" if own_limit else instead
-        super().__init__(f"{reason} Your workspace is saved: start it later, or {instead}.")
-        self.reason = reason
+        self.lack, self.held_back, self.reason = lack, held_back, f"{lack} {held_back}".rstrip()
+        super().__init__(f"{self.reason} Your workspace is saved: start it later, or {instead}.")
         self.own_limit = own_limit
 
 
@@ -32,6 +46,10 @@ class Unavailable(LabPodError):
 
 class StartFailed(Refused):
     """The request is valid, and its container does not work, as with a broken image."""
+
+
+class Outage(StartFailed):
+    """The machine is at fault, such as its CDI spec or its disk, so this start does not count against a ticket."""
 
 
 class BrokenHome(StartFailed):

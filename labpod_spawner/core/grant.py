@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .errors import Refused
+from .errors import WrongValue
 from .policy import Policy
 from .request import Mode, Request
 from .wording import counted, gb, listed, quoted
@@ -97,12 +97,16 @@ def check_choices(request: Request, policy: Policy, defaults: Defaults) -> None:
         if asked is None:
             continue
         if most is None:
-            raise Refused(f"This hub offers no choice of {key}. Leave it out.")
+            raise WrongValue(
+                f"This hub offers no choice of {key}. Leave it out.", key, "It can no longer be chosen."
+            )
         if asked > most:
-            raise Refused(f"{key} cannot be {asked:g}. The most allowed is {most:g}.")
+            problem = f"The most allowed is {most:g}."
+            raise WrongValue(f"{key} cannot be {asked:g}. {problem}", key, problem)
     images = offered_images(policy, defaults)
     if request.image is not None and request.image not in images:
-        raise Refused(f"image cannot be {quoted(request.image)}. It must be one of {listed(images)}.")
+        problem = f"It must be one of {listed(images)}."
+        raise WrongValue(f"image cannot be {quoted(request.image)}. {problem}", "image", problem)
 
 
 def offered_images(policy: Policy, defaults: Defaults) -> list[str]:

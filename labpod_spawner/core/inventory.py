@@ -60,6 +60,8 @@ class Card:
     # Also there: the RAM that its node has for each card, and for a node's slices, how many cards they are on.
     host_memory_mb: int | None = None
     stands_for: int = 1
+    # Whether it is an admin, and not a fault, that keeps it from being healthy.
+    drained: bool = False
 
     @property
     def usable_mb(self) -> int:

@@ -7,6 +7,7 @@ from . import placement
 from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits, offered_images
+from .inventory import Card
 from .policy import Policy
 from .pool import Pool
 from .request import MODES, SIZES, Mode, Request, Size
@@ -21,6 +22,17 @@ class Outcome:
     nearest: bool
     free: int
     own_limit: bool = False
+    held_back: str = ""
+
+
+@dataclass(frozen=True)
+class WholeCards:
+    """The cards of one model that can be had whole."""
+
+    model: str
+    memory_mb: int | None
+    free: int
+    total: int
 
 
 @dataclass(frozen=True)
@@ -28,8 +40,7 @@ class WholeOffer:
     """What the form says of whole cards. `most` is the largest count that the user may ask for."""
 
     one: Outcome
-    free: int
-    total: int
+    kinds: list[WholeCards]
     most: int
     left_to_user: int | None
 
@@ -74,26 +85,24 @@ class Offers:
         return [mode for mode in MODES if offered[mode]]
 
 
-def make_offers(pool: Pool, defaults: Defaults) -> Offers:
-    """Tries each size and mode against the pool, and returns what the form can offer."""
+def make_offers(pool: Pool, defaults: Defaults, model: str | None = None) -> Offers:
+    """Tries each size and mode against the pool, and returns what the form can offer, of one `model` or of any."""
 
     def outcome(request: Request) -> Outcome | None:
-        return _outcome(request, pool, defaults)
+        return _outcome(replace(request, gpu_model=model) if request.wants_gpu else request, pool, defaults)
 
     whole = shared = None
     if one := outcome(Request(gpu_mode="whole")):
-        cards, cap = pool.whole_cards(), pool.policy.max_gpu_count
+        cap = pool.policy.max_gpu_count
         held = sum(len(grant.cards) for grant in pool.mine("whole"))
-        free = sum(map(len, pool.free_groups()))
         whole = WholeOffer(
             one,
-            free,
-            sum(card.healthy for card in cards),
-            placement.capped(placement.most_together(pool.whole_groups()), cap),
+            _whole_kinds(pool, model),
+            placement.capped(placement.most_together(pool.whole_groups(model)), cap),
             placement.left_of(cap, held),
         )
     if default := outcome(Request(gpu_mode="shared")):
-        shared = ShareOffer(default, *placement.largest_share(pool), *placement.roomiest(pool))
+        shared = ShareOffer(default, *placement.largest_share(pool, model), *placement.roomiest(pool, model))
     return Offers(
         policy=pool.policy,
         sizes={size: found for size in SIZES if (found := outcome(Request(size=size)))},
@@ -101,8 +110,10 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
         whole=whole,
         shared=shared,
         slices=[
-            SliceOffer(found, sum(card.healthy and piece.profile == profile for card, piece in pool.slices()))
-            for profile in placement.profiles(pool)
+            SliceOffer(
+                found, sum(card.healthy and piece.profile == profile for card, piece in pool.slices(model))
+            )
+            for profile in placement.profiles(pool, model)
             if (found := outcome(Request(gpu_mode="mig", mig_profile=profile)))
         ],
         models=pool.models(),
@@ -111,27 +122,41 @@ def make_offers(pool: Pool, defaults: Defaults) -> Offers:
     )
 
 
+def _whole_kinds(pool: Pool, model: str | None) -> list[WholeCards]:
+    kinds: dict[str, list[Card]] = {}
+    for card in pool.whole_cards(model):
+        kinds.setdefault(card.name, []).append(card)
+    return [
+        WholeCards(
+            name, cards[0].memory_mb, sum(map(pool.is_free, cards)), sum(card.healthy for card in cards)
+        )
+        for name, cards in kinds.items()
+    ]
+
+
 def _outcome(request: Request, pool: Pool, defaults: Defaults) -> Outcome | None:
     """Returns what the request would get, or None if it can never be granted."""
     try:
         try:
             picked, limits = admit(request, pool, defaults)
-            return Outcome(picked.grant, limits, picked.nearest, _free_like(picked.grant, pool))
+            return Outcome(
+                picked.grant, limits, picked.nearest, _free_like(picked.grant, pool, request.gpu_model)
+            )
         except Busy as busy:
             picked, limits = admit(request, pool.idle(), defaults)
-            return Outcome(picked.grant, limits, picked.nearest, 0, busy.own_limit)
+            return Outcome(picked.grant, limits, picked.nearest, 0, busy.own_limit, busy.held_back)
     except (Refused, Busy):
         return None
 
 
-def _free_like(grant: Grant, pool: Pool) -> int:
+def _free_like(grant: Grant, pool: Pool, model: str | None) -> int:
     """Returns how many grants like this one the machine has room for."""
     if grant.mode == "whole":
         return sum(map(len, pool.free_groups(grant.model)))
     if grant.mode == "mig":
         return sum(
             piece.profile == grant.mig_profile and pool.slice_is_free(card, piece)
-            for card, piece in pool.slices()
+            for card, piece in pool.slices(model)
         )
     if grant.vram_limit_mb and grant.compute_percent:
         return sum(

@@ -1,5 +1,6 @@
 """Who holds what and who waits, for the GPUs page and for `labpod-spawner status`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -53,6 +54,12 @@ def card_views(
 
 
 def in_queue(workspaces: Sequence[WorkspaceStatus]) -> list[WorkspaceStatus]:
-    """Returns the workspaces that are in the queue, the first one first."""
-    by_position = {each.place.position: each for each in workspaces if each.place}
-    return [by_position[position] for position in sorted(by_position)]
+    """Returns the workspaces that are in the queue, the first one first and the paused ones last."""
+    ranked = [(each.place.position or math.inf, each) for each in workspaces if each.place]
+    return [each for _, each in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def off_the_cards(pool: Pool, workspaces: Sequence[WorkspaceStatus]) -> list[WorkspaceStatus]:
+    """Returns the workspaces that hold a card which is not listed, as while the driver is down."""
+    listed = pool.inventory.by_uuid.keys()
+    return [each for each in workspaces if each.grant and not listed >= set(each.grant.cards)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .errors import Busy, Refused
+from .errors import Busy, Refused, WrongValue
 from .grant import Grant
 from .placement import profiles, take_share, take_slice, take_whole
 from .pool import Pool
@@ -29,13 +29,14 @@ def pick(request: Request, pool: Pool) -> Pick:
     """
     modes = pool.policy.gpu_modes
     if request.gpu_mode and request.gpu_mode not in modes:
-        raise Refused(f"gpu_mode {request.gpu_mode} is not enabled here. It must be one of {listed(modes)}.")
+        message = f"gpu_mode {request.gpu_mode} is not enabled here. It must be one of {listed(modes)}."
+        raise WrongValue(message, "gpu_mode", "That one is no longer offered.")
     if not request.wants_gpu:
         return Pick(Grant("none"))
     if pool.inventory.fault:
         raise Busy("The GPU driver is not answering, so please tell your admin.", "choose CPU only")
     if not pool.cards:
-        raise Refused("This machine offers no GPU. Choose CPU only (gpu_mode none).")
+        raise _only_cpu("This machine offers no GPU.", "This machine offers no GPU.")
     model = pool.find_model(request.gpu_model)
     if request.size:
         return _pick_size(request.size, pool, model)
@@ -67,7 +68,13 @@ def _pick_size(size: Size, pool: Pool, model: str | None) -> Pick:
     for choices in (row, *([choice] for choice in nearest)):
         if grant := _first_with_room(size, choices, pool):
             return Pick(grant, nearest=choices is not row)
-    raise Refused(f"size {size} needs a GPU, and this hub offers you none. Choose CPU only (gpu_mode none).")
+    raise _only_cpu(
+        f"size {size} needs a GPU, and this hub offers you none.", "This hub offers you no such GPU."
+    )
+
+
+def _only_cpu(message: str, problem: str) -> WrongValue:
+    return WrongValue(f"{message} Choose CPU only (gpu_mode none).", "size", f"{problem} Choose CPU only.")
 
 
 def _first_with_room(size: Size, choices: list[_Choice], pool: Pool) -> Grant | None:
@@ -86,6 +93,6 @@ def _first_with_room(size: Size, choices: list[_Choice], pool: Pool) -> Grant | 
                 continue
     if not waits:
         return None
-    shown = next((wait for wait in waits if wait.own_limit), waits[0])
-    reason = shown.reason.replace("You asked for", "It needs", 1)
-    raise Busy(f"{size.capitalize()} is busy. {reason}", own_limit=shown.own_limit)
+    shown = max(waits, key=lambda wait: (wait.own_limit, bool(wait.held_back)))
+    lack = shown.lack.replace("You asked for", "It needs", 1)
+    raise Busy(f"{size.capitalize()} is busy. {lack}", own_limit=shown.own_limit, held_back=shown.held_back)

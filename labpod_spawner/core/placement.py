@@ -5,9 +5,10 @@ Each raises Refused if the request could not fit on an idle machine, and Busy if
 
 from collections.abc import Sequence
 
-from .errors import Busy, Refused
+from .errors import Busy, WrongValue
 from .grant import Grant
 from .inventory import Card
+from .obstacles import held_back
 from .pool import Pool, part_of
 from .request import MIN_SHARE_MB
 from .wording import counted, free_now, listed, mb, quoted
@@ -22,11 +23,11 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
     cards, cap = pool.whole_cards(model), pool.policy.max_gpu_count
     most, clustered = most_together(pool.whole_groups(model)), any(card.node for card in cards)
     if cap is not None and count > cap and cap <= most:
-        raise Refused(f"{asked}, and your limit is {cap}. Choose a gpu_count within it.")
+        raise _too_much("gpu_count", f"{asked}, and your limit is {cap}.")
     if count > most:
         where = "one node" if clustered else "this machine"
         of_kind = " of one model" if most < len(cards) or model else ""
-        raise Refused(f"{asked}, and {where} offers {most}{of_kind}. Choose a gpu_count within that.")
+        raise _too_much("gpu_count", f"{asked}, and {where} offers {most}{of_kind}.", "that")
     held = sum(len(grant.cards) for grant in pool.mine("whole"))
     if cap is not None and held + count > cap:
         raise Busy(f"{asked}, and you already hold {held} of your limit of {cap}.", own_limit=True)
@@ -36,7 +37,8 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
     if not groups:
         now, together = most_together(free), " on one node" if clustered else " of one model"
         reason = f"{asked} and {free_now(now)}{together if len(free) > 1 else ''}."
-        raise Busy(reason, f"take {now} now") if now else Busy(reason)
+        instead = f"take {now} now" if now else "choose again"
+        raise Busy(reason, instead, held_back=held_back(pool, cards, "whole"))
     sign = -1 if largest else 1
     # Among nodes, the one with the least to spare.
     group = min(
@@ -52,6 +54,17 @@ def take_whole(pool: Pool, count: int, model: str | None = None, *, largest: boo
         vram_limit_mb=sum(card.memory_mb or 0 for card in chosen) or None,
         machine_part=count / pool.inventory.card_count,
     )
+
+
+def _no_such_mode(problem: str, model: str | None = None) -> WrongValue:
+    if model:
+        problem = f"{model} is not offered in this mode."
+        return WrongValue(f"{problem} Choose another gpu_model or gpu_mode.", "gpu_model", problem)
+    return WrongValue(f"{problem} Choose another gpu_mode.", "gpu_mode", problem)
+
+
+def _too_much(key: str, problem: str, limit: str = "it") -> WrongValue:
+    return WrongValue(f"{problem} Choose a {key} within {limit}.", key, problem)
 
 
 def most_together(groups: Sequence[Sequence[Card]]) -> int:
@@ -92,19 +105,19 @@ def take_share(
     """
     cards, policy = _each_kind(pool, model), pool.policy
     if not cards:
-        raise Refused("No card on this machine can be shared. Choose another gpu_mode.")
+        raise _no_such_mode("No card on this machine can be shared.", model)
     most_mb, most_percent = largest_share(pool, model)
     if most_mb < MIN_SHARE_MB or most_percent < 1:
-        raise Refused("Your limits allow no shared GPU. Choose another gpu_mode.")
+        raise _no_such_mode("Your limits allow no shared GPU.")
     if memory_mb and memory_mb > most_mb:
-        raise Refused(
-            f"You asked for a {mb(memory_mb)} share, and the largest allowed is {mb(most_mb)}. "
-            "Choose a gpu_memory_mb within it."
+        raise _too_much(
+            "gpu_memory_mb",
+            f"You asked for a {mb(memory_mb)} share, and the largest allowed is {mb(most_mb)}.",
         )
     if percent and percent > most_percent:
-        raise Refused(
-            f"You asked for {percent}% of a card's compute, and the most allowed is {most_percent}%. "
-            "Choose a compute_percent within it."
+        raise _too_much(
+            "compute_percent",
+            f"You asked for {percent}% of a card's compute, and the most allowed is {most_percent}%.",
         )
     percent = percent or min(part_of(100, fraction), most_percent)
     sized = [(card, memory_mb or _fraction_mb(card, fraction, most_mb)) for card in cards]
@@ -128,9 +141,11 @@ def take_share(
     ]
     if not fits:
         room_mb, room_percent = roomiest(pool, model)
+        why = held_back(pool, pool.shareable_cards(model), "shared")
         if not room_mb:
-            raise Busy(f"{asked}, and no card has room.")
-        raise Busy(f"{asked}, and it does not fit.", f"take up to {mb(room_mb)} with {room_percent}% now")
+            raise Busy(f"{asked}, and no card has room.", held_back=why)
+        instead = f"take up to {mb(room_mb)} with {room_percent}% now"
+        raise Busy(f"{asked}, and it does not fit.", instead, held_back=why)
     # A card that is shared already comes first, and then the one with the least room.
     card, need_mb = min(fits, key=lambda fit: (not pool.is_shared(fit[0]), pool.share_room(fit[0])[0]))
     return Grant(
@@ -200,14 +215,13 @@ def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Gra
     """Returns a grant of a free slice of `profile`, or with None of the smallest free slice."""
     slices, cap = pool.slices(model), pool.policy.max_mig_slices
     if not slices:
-        raise Refused("This machine has no MIG slices. Choose another gpu_mode.")
+        raise _no_such_mode("This machine has no MIG slices.", model)
     if cap == 0:
-        raise Refused("Your limit is 0 MIG slices. Choose another gpu_mode.")
+        raise _no_such_mode("Your limit is 0 MIG slices.")
     matching = [(card, piece) for card, piece in slices if profile in (None, piece.profile)]
     if not matching:
-        raise Refused(
-            f"mig_profile cannot be {quoted(profile)}. It must be one of {listed(profiles(pool, model))}."
-        )
+        problem = f"It must be one of {listed(profiles(pool, model))}."
+        raise WrongValue(f"mig_profile cannot be {quoted(profile)}. {problem}", "mig_profile", problem)
     asked = f"You asked for a {profile or 'MIG'} slice"
     held = len(pool.mine("mig"))
     if cap is not None and held >= cap:
@@ -225,8 +239,9 @@ def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Gra
                 machine_part=card.stands_for * piece.memory_mb / card_mb / pool.inventory.card_count,
             )
     other = next((piece for card, piece in slices if pool.slice_is_free(card, piece)), None)
-    reason = f"{asked} and none is free."
-    raise Busy(reason, f"take a {other.profile} slice now") if other else Busy(reason)
+    instead = f"take a {other.profile} slice now" if other else "choose again"
+    unused = {card.uuid: card for card, piece in matching if not pool.is_in_use(piece)}
+    raise Busy(f"{asked} and none is free.", instead, held_back=held_back(pool, unused.values(), "mig"))
 
 
 def profiles(pool: Pool, model: str | None = None) -> list[str]:

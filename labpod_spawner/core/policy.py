@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 from .inventory import Card, Slice
@@ -12,7 +13,16 @@ from .request import Mode
 # A group that sets one of these to None gets the choice, with no limit on it.
 CHOICES = ("max_memory_gb", "max_cpus")
 _GPU_CAPS = ("max_gpu_count", "max_mig_slices", "max_gpu_memory_mb", "max_compute_percent")
-GROUP_LIMITS = ("gpu_modes", *_GPU_CAPS, "mig_profiles", *CHOICES, "images", "idle_gpu_timeout", "max_lease")
+GROUP_LIMITS = (
+    "gpu_modes",
+    *_GPU_CAPS,
+    "mig_profiles",
+    *CHOICES,
+    "images",
+    "idle_gpu_timeout",
+    "max_lease",
+    "max_queued",
+)
 
 
 @dataclass(frozen=True)
@@ -41,11 +51,22 @@ class Policy:
     queue_hold: float = 300
     unopened_timeout: float = 900
     idle_only_when_waiting: bool = False
+    lease_only_when_waiting: bool = False
+    max_queued: int | None = 200
     show_holders: bool = False
     group_policies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def for_groups(self, groups: Iterable[str]) -> "Policy":
         """Returns a member's policy: for each limit, the most generous of the groups that set it."""
+        if (key := tuple(groups)) not in self._for_members:
+            self._for_members[key] = self._combined(key)
+        return self._for_members[key]
+
+    @cached_property
+    def _for_members(self) -> dict[tuple[str, ...], "Policy"]:
+        return {}
+
+    def _combined(self, groups: Iterable[str]) -> "Policy":
         offers: dict[str, list[Any]] = {}
         for group in groups:
             for name, value in self.group_policies.get(group, {}).items():

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import cached_property, wraps
 from typing import Any, Literal, TypeVar
 
-from .errors import Refused
+from .errors import WrongValue
 from .grant import Grant, Limits
 from .inventory import Card, Inventory, Slice, outside_processes
 from .policy import Policy
@@ -77,6 +77,7 @@ class Pool:
         self.my_limits: Sequence[Limits] = ()
         self._earmarked: set[str] = set()
         self._kept: set[str] = set()
+        self._running = held
         self._answers: dict[object, Any] = {}
         self._rooms: dict[str, tuple[int, int, int]] = {}
         self.cards = [card for card in inventory.cards if not (policy.exclude_gpus and policy.excludes(card))]
@@ -94,7 +95,24 @@ class Pool:
         earmarks = [each.grant for each in held if each.for_ticket and not each.grant.devices]
         pool._earmarked = {uuid for grant in earmarks for uuid in grant.cards}
         pool._kept = {uuid for each in held if each.for_ticket for uuid in each.grant.cards}
+        pool._running = [each.grant for each in held if not each.for_ticket]
         return pool
+
+    def running_modes(self, card: Card) -> set[Mode]:
+        """Returns the modes in which workspaces hold the card. What is only kept for the queue is left out."""
+        return self._modes.get(card.uuid, set())
+
+    def is_in_use(self, piece: Slice) -> bool:
+        """Returns whether a workspace holds the slice."""
+        return piece.uuid in self._modes
+
+    @cached_property
+    def _modes(self) -> dict[str, set[Mode]]:
+        modes: dict[str, set[Mode]] = {}
+        for grant in self._running:
+            for uuid in (*grant.cards, *grant.devices):
+                modes.setdefault(uuid, set()).add(grant.mode)
+        return modes
 
     def is_kept(self, card: Card) -> bool:
         """Returns whether the card is kept for a ticket in the queue, in part or in whole."""
@@ -139,7 +157,8 @@ class Pool:
         ]
         if len(found) != 1:
             problem = "is ambiguous" if found else "is not on this machine"
-            raise Refused(f"gpu_model {quoted(typed)} {problem}. Choose from: {listed(found or models)}.")
+            problem = f"{quoted(typed)} {problem}. Choose from: {listed(found or models)}."
+            raise WrongValue(f"gpu_model {problem}", "gpu_model", problem)
         return found[0]
 
     def _of_model(self, model: str | None) -> list[Card]:

@@ -1,10 +1,11 @@
-"""Works out whose turn it is in the queue: first come, first served.
+"""Works out whose turn it is in the queue, given the order of the tickets.
 
 Nothing is stored about turns: they are worked out from the start of the queue each time. A ticket that fits holds its
 grant as if it had started. One that is blocked earmarks the cards nearest to being free. Those can only empty, so
 nobody starves, and whoever fits elsewhere goes at once.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,15 +52,48 @@ def plan(
 ) -> Iterator[Turn]:
     """Yields the turn of each waiter, in order. What is kept for one is not offered to those behind it."""
     taken = list(held)
-    for waiter in waiters:
-        others = [each for each in taken if each is not waiter.instead_of]
-        pool = Pool.of(inventory, waiter.policy, others, waiter.user)
-        try:
-            turn = _turn(waiter, pool, waiter.defaults or defaults)
-        except Refused as refusal:
-            turn = Turn(refusal)
-        taken += filter(None, [turn.kept])
+    holders = {each.user for each in taken}
+    # All who hold nothing and ask for the same get the same answer, until something more is kept.
+    known: dict[object, Turn] = {}
+    for waiter in list(waiters):  # The list keeps alive all that a key names by its id.
+        who = waiter.user if waiter.user in holders else None
+        key = who, waiter.request, id(waiter.policy), waiter.defaults, id(waiter.instead_of)
+        if (turn := known.get(key)) is None:
+            others = [each for each in taken if each is not waiter.instead_of]
+            pool = Pool.of(inventory, waiter.policy, others, waiter.user)
+            try:
+                turn = _turn(waiter, pool, waiter.defaults or defaults)
+            except Refused as refusal:
+                turn = Turn(refusal)
+            known[key] = turn
+        if turn.kept:
+            taken.append(turn.kept)
+            holders.add(turn.kept.user)
+            known.clear()
         yield turn
+
+
+def is_no_larger(request: Request, than: Request, pool: Pool, defaults: Defaults) -> bool:
+    """Tells whether a request would get no more of anything than another, so that it may take that one's place."""
+
+    def amounts(each: Request) -> tuple[float, ...]:
+        picked, limits = admit(each, pool.idle(), defaults)
+        grant = picked.grant
+        # A slice has as much of its card's compute as of its memory.
+        compute = grant.compute_percent or 100 * grant.machine_part * pool.inventory.card_count
+        return (
+            grant.machine_part,
+            grant.vram_limit_mb or 0,
+            compute,
+            limits.memory_mb,
+            limits.cpus or math.inf,
+        )
+
+    try:
+        mine, theirs = amounts(request), amounts(than)
+    except (Busy, Refused):
+        return False
+    return all(first <= second for first, second in zip(mine, theirs, strict=True))
 
 
 def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
@@ -106,7 +140,8 @@ def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn
 
     unmarked = ([card for card in group if not pool.is_earmarked(card)] for group in groups)
     nearest = min((sorted(cards, key=distance)[:count] for cards in unmarked), key=cost)
-    uuids = tuple(card.uuid for card in nearest)
+    if not (uuids := tuple(card.uuid for card in nearest)):
+        return Turn(busy, could_use=any_card)
     # These count towards their cap, so that nobody keeps more cards from the others than they may hold.
     owner = waiter.user if grant.mode == "whole" else ""
     kept = UserGrant(owner, Grant("whole", cards=uuids), Limits(0, None, ""), for_ticket=True)

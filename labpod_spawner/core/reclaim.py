@@ -51,7 +51,9 @@ def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now
     However late a warning comes, it runs for its full time.
     """
     known = {deadline.reason: deadline for deadline in warned}
-    clocks: dict[Reason, tuple[float | None, float]] = {"lease": (policy.max_lease, times.leased_s)}
+    clocks: dict[Reason, tuple[float | None, float]] = {}
+    if times.someone_waits or not policy.lease_only_when_waiting:
+        clocks["lease"] = policy.max_lease, times.leased_s
     if times.someone_waits or not policy.idle_only_when_waiting:
         clocks["idle"] = policy.idle_gpu_timeout, times.idle_s
     if times.someone_waits and times.unopened and times.idle_s >= policy.unopened_timeout:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
 from . import typed
-from .errors import Refused
+from .errors import Refused, WrongValue
 from .wording import counted, listed, mb, quoted, suggestion
 
 Mode = Literal["none", "whole", "shared", "mig"]
@@ -140,7 +140,8 @@ def _read_values(options: Mapping[str, object], known: list[str]) -> dict[str, A
         try:
             clean = _READERS[key](value)
         except ValueError as allowed:
-            raise Refused(f"{key} cannot be {quoted(value)}. It must be {allowed}.") from None
+            problem = f"It must be {allowed}."
+            raise WrongValue(f"{key} cannot be {quoted(value)}. {problem}", key, problem) from None
         if values.setdefault(key, clean) != clean:
             raise Refused(f"{key} is given twice, as {quoted(values[key])} and {quoted(clean)}. Give one.")
     return values

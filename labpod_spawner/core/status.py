@@ -65,13 +65,26 @@ def ready_notice(left_s: float) -> Notice:
     )
 
 
+def paused_text(hold_s: float) -> str:
+    """Returns what the owner of a paused ticket is told."""
+    return (
+        f"A GPU was held for you for {duration(hold_s)}, and then went to the next in line. "
+        "Your place in the queue is paused until you resume it."
+    )
+
+
 @dataclass(frozen=True)
 class QueuePlace:
-    """A ticket, as it is shown. The first position is 1."""
+    """A ticket, as it is shown. The first position is 1, and a paused ticket has none.
 
-    position: int
+    `reason` is why it has not started. `is_held` marks one whose GPU waits for its owner to switch.
+    """
+
+    position: int | None
     request: Request
     waited_s: float = field(compare=False)
+    reason: str = ""
+    is_held: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +144,13 @@ class WorkspaceStatus(GpuUse):
     idle_s: float | None = field(default=None, compare=False)
     resources: ResourceUse = field(default_factory=ResourceUse)
     home: HomeUse | None = None
+    title: str | None = None
+    from_queue: bool = False
+
+    @property
+    def name(self) -> str:
+        """The server's name as its owner typed it, which is empty for the default server."""
+        return self.server and (self.title or self.server)
 
     @property
     def offers_safe_mode(self) -> bool:

@@ -69,3 +69,11 @@ def duration(length_s: float) -> str:
         if length_s >= 2 * unit_s or length_s == unit_s:
             return counted(round(length_s / unit_s), unit)
     return counted(max(0, round(length_s)), "second")
+
+
+def gpu_time(length_s: float) -> str:
+    """Returns an amount of GPU time in the largest unit of which it is at least one, such as "12.5 GPU-minutes"."""
+    for unit, unit_s in (("hours", 3600), ("minutes", 60)):
+        if length_s >= unit_s:
+            return f"{length_s / unit_s:,.{2 if unit == 'hours' else 1}f} GPU-{unit}"
+    return "under 0.1 GPU-seconds" if 0 < length_s < 0.1 else f"{length_s:.1f} GPU-seconds"

@@ -15,13 +15,16 @@ from traitlets.config import Config, LoggingConfigurable
 
 from ..core.errors import StartFailed, Unavailable
 from ..core.grant import Defaults
-from ..core.offers import Offers
 from ..core.request import Request
+from ..core.status import QueuePlace
 from ..scheduling.engine import Start
+from ..scheduling.messages import done_by
 from ..store.records import Account, GrantRecord
-from . import accounts, admin_panel, compat
+from . import accounts, admin_panel, compat, interruptions
 from .defaults import DefaultsHandler
-from .links import ACCESS_SCOPE
+from .form import FormFacts
+from .fresh_form import FreshFormHandler
+from .links import ACCESS_SCOPE, FORM_PATH, SERVICE_NAME
 from .options import OptionsMixin
 from .runtime import Runtime
 from .service_settings import DEFAULTS_PATH, ServiceSettings
@@ -35,8 +38,10 @@ S = TypeVar("S", bound="BaseSpawner")
 def mend_the_hub() -> None:
     """Installs our changes to the Hub's own handlers. A second call does nothing."""
     admin_panel.mend()
+    interruptions.mend()
     compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
-    compat.before_each_stop(lambda spawner, by_owner: setattr(spawner, "_stopped_by_owner", by_owner))
+    compat.add_api_route(f"/api/users/([^/]+){FORM_PATH}([^/]*)", FreshFormHandler)
+    compat.before_each_stop(lambda spawner, by: setattr(spawner, "_stopped_by", by))
 
 
 class BaseSpawner(OptionsMixin):
@@ -46,7 +51,8 @@ class BaseSpawner(OptionsMixin):
     _service_module: ClassVar[str]
     # Advice for settings that another spawner has and this one lacks, by their name.
     _instead: ClassVar[Mapping[str, str]] = {}
-    _stopped_by_owner = False
+    # The user or service that asked the Hub for the stop that is under way.
+    _stopped_by: Any = None
 
     def _make_runtime(self) -> Runtime:
         """Opens the engine, once for the whole Hub."""
@@ -140,14 +146,24 @@ class BaseSpawner(OptionsMixin):
     def _workspace(self) -> tuple[Account, str]:
         return accounts.with_groups(self.user), self.name
 
-    async def _offers(self, defaults: Defaults) -> tuple[Offers, str | None]:
+    async def _form_facts(self, defaults: Defaults, model: str) -> FormFacts:
         runtime: Runtime = self._runtime
         account, server = self._workspace
-        allocations, table = runtime.allocator.current, runtime.table
-        offers, workspace = await runtime.run(
-            lambda: (allocations().offers_for(account, server, defaults), table.workspace(account, server))
-        )
-        return offers, workspace.message if workspace and not workspace.waiting else None
+
+        def gather() -> FormFacts:
+            allocations, workspace = runtime.allocator.current(), runtime.table.workspace(account, server)
+            offers = allocations.offers_for(account, server, defaults)
+            figures = allocations.offers_for(
+                account, server, defaults, model if model in offers.models else None
+            )
+            if ticket := allocations.ticket_of(account.name, server):
+                position, _ = allocations.line.places.get(ticket.workspace.id, (None, None))
+                return FormFacts(offers, figures, place=QueuePlace(position, ticket.request, 0))
+            return FormFacts(
+                offers, figures, workspace.message if workspace and not workspace.waiting else None
+            )
+
+        return await runtime.run(gather)
 
     async def rename(self, old_name: str, new_name: str) -> None:
         """Moves a named server's saved request to its new name."""
@@ -175,6 +191,7 @@ class BaseSpawner(OptionsMixin):
             self._defaults(),
             self._spec(),
             grace_s=self._grace_s(by_owner=True),
+            title=self.display_name if self.name else None,
             report=self._reporter(),
             abort=abort,
         )
@@ -213,15 +230,33 @@ class BaseSpawner(OptionsMixin):
     async def stop(self, now: bool = False) -> None:
         """Stops the workspace and releases its grant. During an outage, the service does that later."""
         self._abort.set()
-        grace_s = self._grace_s(by_owner=self._stopped_by_owner, now=now)
+        by = self._stopped_by
+        grace_s = self._grace_s(by_owner=by is self.user, now=now)
+        # Our own service has given its reason already.
+        is_another = (
+            by is not None and by is not self.user and (by.kind, by.name) != ("service", SERVICE_NAME)
+        )
+        why = done_by("stopped", by.name) if is_another else None
         try:
-            await self._runtime.run(self._runtime.lifecycle.stop, *self._workspace, grace_s)
+            await self._runtime.run(self._runtime.lifecycle.stop, *self._workspace, grace_s, why)
         except Unavailable as error:
             self.log.error("%s's grant will be released later. %s", self.user.name, error.detail)
+
+    async def _drop_ticket(self) -> None:
+        """Ends the ticket that the start under way is for, if it is for one. Someone has asked to cancel it."""
+        table = self._runtime.table
+
+        def drop(account: Account, server: str, options: dict[str, Any]) -> None:
+            ticket = (workspace := table.workspace(account, server)) and table.tickets.of(workspace)
+            if ticket and ticket.options.items() <= options.items():
+                table.tickets.end(ticket, "It left the queue, because its start was cancelled.")
+
+        with suppress(Unavailable):
+            await self._runtime.run(drop, *self._workspace, dict(self.user_options))
 
     def clear_state(self) -> None:
         """Forgets the last start. The Hub calls this before each start, and after each stop."""
         super().clear_state()  # type: ignore[no-untyped-call]
         self._abort.set()
         self._abort = threading.Event()
-        self._stopped_by_owner = False
+        self._stopped_by = None

@@ -102,8 +102,8 @@ def add_api_route(pattern: str, handler: type) -> None:
     default_handlers.append((pattern, handler))
 
 
-def before_each_stop(note: Callable[[Any, bool], None]) -> None:
-    """Calls `note` with a spawner and whether its owner asked, which `Spawner.stop` is not told.
+def before_each_stop(note: Callable[[Any, Any], None]) -> None:
+    """Calls `note` with a spawner and the user or service that asked, which `Spawner.stop` is not told.
 
     https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/handlers/base.py (`stop_single_user`)
     """
@@ -113,10 +113,31 @@ def before_each_stop(note: Callable[[Any, bool], None]) -> None:
 
     async def stop_single_user(self: Any, user: Any, server_name: str = "") -> Any:
         if spawner := user.spawners.get(server_name):
-            note(spawner, self.current_user is user)
+            note(spawner, self.current_user)
         return await hubs_own(self, user, server_name)  # type: ignore[no-untyped-call]
 
     BaseHandler.stop_single_user = stop_single_user  # type: ignore[method-assign]
+
+
+def before_each_form_post(page_instead: Callable[[Any, str, str], str | None]) -> None:
+    """Calls `page_instead` with the handler, the user's name and the server's. If it gives a URL, the browser goes there.
+
+    Only `_post` checks the caller's rights, so it is the one that is wrapped.
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/handlers/pages.py (`SpawnHandler._post`)
+    """
+    from jupyterhub.handlers.pages import SpawnHandler
+    from jupyterhub.scopes import needs_scope
+
+    hubs_own = SpawnHandler._post
+
+    @needs_scope("servers")  # type: ignore[untyped-decorator]
+    async def _post(self: Any, user_name: str, server_name: str, display_name: str) -> None:
+        if url := page_instead(self, user_name, server_name):
+            self.redirect(url, status=303)
+        else:
+            await hubs_own(self, user_name=user_name, server_name=server_name, display_name=display_name)
+
+    SpawnHandler._post = _post  # type: ignore[method-assign]
 
 
 class KubeSpawnerInternals:

@@ -16,6 +16,14 @@ class NotStarted(SpawnException):
         self.jupyterhub_message = message
 
 
+class RequestRefused(NotStarted):
+    """The request can never work, and was not saved. So our pages do not offer to try it again."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, reason="request_refused", status_code=400)
+        self.jupyterhub_html_message = Markup("<span data-labpod-refused>{}</span>").format(message)
+
+
 class SafeModeOffered(NotStarted):
     """A failure that offers a start in safe mode, and `safe_url` makes one."""
 

@@ -2,18 +2,56 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ..core import typed
-from ..core.errors import Refused
+from ..core.errors import Refused, WrongValue
 from ..core.offers import Offers
-from ..core.request import MIN_SHARE_MB, MODE_OF_KEY, MODES, OPTION_NAMES, option_name, parse_request
+from ..core.request import MIN_SHARE_MB, MODE_OF_KEY, MODES, OPTION_NAMES, Request, option_name, parse_request
+from ..core.status import QueuePlace
 from .templates import environment
 
 # The mode that was ticked when the form was drawn.
 DRAWN_MODE = "_drawn_mode"
 
+# What the form calls each option.
+LABELS = {
+    "size": "Size",
+    "gpu_mode": "GPU mode",
+    "gpu_count": "Cards",
+    "gpu_memory_mb": "VRAM cap in MB",
+    "compute_percent": "Compute share in %",
+    "mig_profile": "Slice size",
+    "gpu_model": "GPU model",
+    "memory_gb": "RAM in GB",
+    "cpus": "CPUs",
+    "image": "Image",
+}
+
 _TEMPLATES = environment()
+
+
+@dataclass(frozen=True)
+class FormFacts:
+    """What one drawing of the form shows of the machine.
+
+    `offers` decide which choices there are, and `figures` are for the chosen model. `last_message` is why the
+    workspace last stopped, unless its owner stopped it.
+    """
+
+    offers: Offers
+    figures: Offers
+    last_message: str | None = None
+    place: QueuePlace | None = None
+
+
+@dataclass
+class Submitted:
+    """The fields that one request posted or had in its link, and the one that its start found wrong."""
+
+    fields: dict[str, Any]
+    wrong: WrongValue | None = None
 
 
 def options_from_fields(fields: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
@@ -48,38 +86,62 @@ def chosen_options(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if MODE_OF_KEY.get(name, mode) == mode}
 
 
+def in_form_words(refusal: Refused) -> str:
+    """Returns a refusal as someone who has only seen the form can follow it."""
+    return f"{LABELS[refusal.key]}: {refusal.problem}" if isinstance(refusal, WrongValue) else str(refusal)
+
+
+def draw_notice(text: str, url: str = "") -> str:
+    """Returns the HTML that puts a notice above an open form, with a link to the workspace's page if there is one."""
+    return _TEMPLATES.get_template("labpod/form_notice.html").render(text=text, url=url)
+
+
 def draw_form(
-    offers: Offers,
+    facts: FormFacts,
     saved: Mapping[str, Any],
-    submitted: Mapping[str, Any] | None,
+    submitted: Submitted | None,
     *,
+    fresh_url: str = "",
     has_safe_mode: bool = False,
-    last_message: str | None = None,
 ) -> str:
-    """Returns the form's HTML.
+    """Returns the form's HTML, which keeps itself current from `fresh_url`.
 
     It is filled in with what was just `submitted`, as it was typed, or else with the `saved` request.
     """
     if submitted is None:
-        chosen: dict[str, Any] = {}
-        saved = {name: value for name, value in saved.items() if option_name(name) in OPTION_NAMES}
-        with suppress(Refused):
-            chosen = parse_request(saved).to_options() if saved else {}
-        values = chosen
+        request = _request_in(saved)
+        chosen = values = request.to_options() if request else {}
     else:
-        chosen = chosen_options(submitted)
-        values = {name: str(value)[: typed.MAX_LENGTH] for name, value in submitted.items()}
-    size, mode = _ticked(offers, chosen)
+        chosen = chosen_options(submitted.fields)
+        request = _request_in(chosen)
+        values = {name: str(value)[: typed.MAX_LENGTH] for name, value in submitted.fields.items()}
+    # With no cards to draw choices from, the user's own is the one GPU choice that there is.
+    blind = request if facts.offers.driver_down and request and request.wants_gpu else None
+    size, mode = (blind.size, blind.gpu_mode or "") if blind else _ticked(facts.offers, chosen)
     return _TEMPLATES.get_template("labpod/form.html").render(
-        offers=offers,
+        offers=facts.offers,
+        figures=facts.figures,
+        place=facts.place,
+        # After a refusal, the Hub shows its own message above the form.
+        last_message=None if submitted else facts.last_message,
+        wrong=submitted and submitted.wrong,
         values=values,
         size=size,
         mode=mode,
+        blind=blind,
+        labels=LABELS,
         drawn_mode=DRAWN_MODE,
         min_share_mb=MIN_SHARE_MB,
         has_safe_mode=has_safe_mode,
-        last_message=last_message,
+        fresh_url=fresh_url,
     )
+
+
+def _request_in(options: Mapping[str, Any]) -> Request | None:
+    ours = {name: value for name, value in options.items() if option_name(name) in OPTION_NAMES}
+    with suppress(Refused):
+        return parse_request(ours) if ours else None
+    return None
 
 
 def _ticked(offers: Offers, chosen: Mapping[str, Any]) -> tuple[str | None, str]:

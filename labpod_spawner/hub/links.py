@@ -4,6 +4,10 @@ from urllib.parse import quote
 
 SERVICE_NAME = "labpod"
 ACCESS_SCOPE = f"access:services!service={SERVICE_NAME}"
+# In the query of a workspace's page: its form was posted while it ran.
+ALREADY_ACTIVE = "already_active"
+# Below a user in the Hub's API.
+FORM_PATH = "/labpod/form/"
 
 
 def workspace_path(user: str, server: str) -> str:
@@ -19,6 +23,11 @@ def service_url(base_url: str) -> str:
 def detail_url(base_url: str, user: str, server: str) -> str:
     """Returns the path of one workspace's page."""
     return f"{service_url(base_url)}workspaces/{workspace_path(user, server)}"
+
+
+def fresh_form_url(base_url: str, user: str, server: str) -> str:
+    """Returns the path from which an open form gets fresh figures."""
+    return f"{base_url}hub/api/users/{workspace_path(user, '')}{FORM_PATH}{workspace_path(server, '')}"
 
 
 def safe_start_url(base_url: str, user: str, server: str) -> str:

@@ -11,20 +11,19 @@ from jupyterhub.utils import maybe_future
 from sqlalchemy.orm import object_session
 from traitlets import default, observe
 
-from ..core.errors import BrokenHome, Busy, LabPodError, NoRoom, Refused, StartFailed, Unavailable
+from ..core.errors import BrokenHome, Busy, LabPodError, NoRoom, Refused, StartFailed, Unavailable, WrongValue
 from ..core.grant import Defaults
-from ..core.offers import Offers
 from ..core.request import OPTION_NAMES, SAFE_MODE, Request, option_name, parse_request, split_safe_mode
 from . import compat, own_fields
 from .defaults import defaults_of
-from .errors import NotStarted, SafeModeOffered, Saved
-from .form import chosen_options, draw_form, options_from_fields
-from .links import detail_url, safe_start_url
+from .errors import NotStarted, RequestRefused, SafeModeOffered, Saved
+from .form import FormFacts, Submitted, chosen_options, draw_form, in_form_words, options_from_fields
+from .links import detail_url, fresh_form_url, safe_start_url
 from .settings import LabPod
 
 # After an error the Hub draws the default server's form, whichever server it was. This carries the right
 # spawner and the user's input to that drawing, and lasts only for the one HTTP request.
-_submitted: ContextVar[tuple["OptionsMixin", dict[str, Any]] | None] = ContextVar("submitted", default=None)
+_submitted: ContextVar[tuple["OptionsMixin", Submitted] | None] = ContextVar("submitted", default=None)
 # In a request that posts the form: the names of the options that the hub's own `options_from_form` gave.
 _from_own_reader: ContextVar[set[str] | None] = ContextVar("from_own_reader", default=None)
 
@@ -42,8 +41,8 @@ class OptionsMixin(Spawner):
         self._options_before = _as_saved(kwargs.get("user_options"))
         super().__init__(**kwargs)
 
-    async def _offers(self, defaults: Defaults) -> tuple[Offers, str | None]:
-        """Returns what the form offers, and why the workspace last stopped unless its owner stopped it."""
+    async def _form_facts(self, defaults: Defaults, model: str) -> FormFacts:
+        """Returns what the form shows, with the figures of one GPU model if there is such a one."""
         raise NotImplementedError
 
     def _defaults(self) -> Defaults:
@@ -108,7 +107,7 @@ class OptionsMixin(Spawner):
         options = super().run_options_from_form(form_data)  # type: ignore[no-untyped-call]
         if not self._has_own_reader:
             return options
-        _submitted.set((self, options_from_fields(form_data)))
+        _submitted.set((self, Submitted(options_from_fields(form_data))))
 
         async def with_ours() -> dict[str, Any]:
             theirs = await maybe_future(options) or {}
@@ -139,19 +138,20 @@ class OptionsMixin(Spawner):
     def options_from_query(self, query_data: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         """Reads the options of a link. `start()` checks them."""
         fields = options_from_fields(query_data)
-        _submitted.set((self, fields))
+        _submitted.set((self, Submitted(dict(fields))))
         return fields
 
-    async def _draw_form(self) -> str:
+    async def _draw_form(self, model: str | None = None) -> str:
         spawner, submitted = _submitted.get() or (self, None)
+        saved = spawner.orm_spawner.user_options or {}
+        if model is None:
+            model = str((submitted.fields if submitted else saved).get("gpu_model", ""))
         try:
-            offers, message = await spawner._offers(await spawner._defaults_for_groups())
+            facts = await spawner._form_facts(await spawner._defaults_for_groups(), model)
         except LabPodError as error:
             raise self._failure(error) from None
-        saved = spawner.orm_spawner.user_options or {}
-        # After a refusal, the Hub shows its own message above the form.
-        message = None if submitted else message
-        return draw_form(offers, saved, submitted, has_safe_mode=self._has_safe_mode, last_message=message)
+        url = fresh_form_url(self._base_url, spawner.user.name, spawner.name)
+        return draw_form(facts, saved, submitted, fresh_url=url, has_safe_mode=self._has_safe_mode)
 
     async def _defaults_for_groups(self) -> Defaults:
         if self.group_overrides:
@@ -202,7 +202,10 @@ class OptionsMixin(Spawner):
             raise self._failure(error) from None
         except Refused as refusal:
             self._save_options(self._options_before)
-            raise NotStarted(str(refusal), reason="request_refused", status_code=400) from None
+            if (submitted := _submitted.get()) and isinstance(refusal, WrongValue):
+                submitted[1].wrong = refusal
+            is_from_form = _from_own_reader.get() is not None
+            raise RequestRefused(in_form_words(refusal) if is_from_form else str(refusal)) from None
         except Busy as busy:
             url = detail_url(self._base_url, self.user.name, self.name)
             still_waiting = isinstance(self.handler, SpawnHandler) and not compat.has_answered(self.handler)

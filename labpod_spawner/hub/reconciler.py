@@ -52,6 +52,7 @@ class HubReconciler:
             everyones: list[GrantRecord | Ticket] = [*live, *tickets]
             await self._follow_groups({each.workspace.account for each in everyones})
             await self._follow_defaults(tickets)
+            await self._follow_titles()
         except Unavailable:
             return  # The service logs why.
         # The Hub has a server from before its grant until after it. So this must be read second.
@@ -72,6 +73,22 @@ class HubReconciler:
         for account in accounts:
             if (now := tuple(sorted(groups.get(account.name, ())))) != account.groups:
                 await runtime.run(runtime.table.set_groups, replace(account, groups=now))
+
+    async def _follow_titles(self) -> None:
+        """Stores the names that owners typed for their named servers. The Hub tells a spawner only of a new slug."""
+        if not self._hub.allow_named_servers:
+            return
+        runtime = self._runtime()
+        overview = await runtime.run(runtime.table.overview)
+        rows = self._hub.db.query(orm.User.name, orm.Spawner.name, orm.Spawner.display_name)
+        typed = rows.join(orm.Spawner, orm.Spawner.user_id == orm.User.id).filter(
+            orm.Spawner.display_name != orm.Spawner.name
+        )
+        titles = {(user, server): title for user, server, title in typed}
+        for workspace, _ in overview:
+            title = titles.get(workspace.names, workspace.server)
+            if workspace.server and title != (workspace.title or workspace.server):
+                await runtime.run(runtime.table.set_title, workspace, title)
 
     async def _follow_defaults(self, tickets: Sequence[Ticket]) -> None:
         """Stores what each waiter's start would get, after a restart, a change of groups, or a while."""

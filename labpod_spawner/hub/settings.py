@@ -147,6 +147,12 @@ class LabPod(Configurable):
     max_lease = Setting(
         _time_or_off, None, help="The longest that a GPU is held without a renewal, such as '3 days'."
     )
+    lease_only_when_waiting = Setting(
+        typed.flag, False, help="Let a lease run on until someone waits for its GPU, and warn as usual then."
+    )
+    max_queued = Setting(
+        optional(_count), Policy.max_queued, help="The most tickets that one user may have in the queue."
+    )
     queue_timeout = Setting(
         typed.seconds, Policy.queue_timeout, help="How long a ticket waits before it expires."
     )

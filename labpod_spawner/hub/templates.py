@@ -49,7 +49,9 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     jinja.filters.update(
         mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
     )
-    jinja.filters.update(outline=history.outline, with_times=_with_times, headline=_headline)
+    jinja.filters.update(
+        outline=history.outline, with_times=_with_times, headline=_headline, gpu_time=wording.gpu_time
+    )
     jinja.tests.update(infinite=math.isinf)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)
     return jinja

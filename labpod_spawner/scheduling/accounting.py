@@ -16,7 +16,7 @@ class Accounting:
 
     def __init__(self, usage: UsageLog) -> None:
         self._usage = usage
-        self._spent: dict[int, tuple[Workspace, Seconds]] = {}
+        self._spent: dict[tuple[int, tuple[str, ...]], tuple[Workspace, Seconds]] = {}
         self._counted_at = self._saved_at = time.time()
 
     def count(self, live: Sequence[GrantRecord], snapshot: Snapshot) -> None:
@@ -29,9 +29,12 @@ class Accounting:
                 granted_s = activity.cards_worth * step_s
                 busy = activity.busy_cards
                 step = Seconds(granted_s, (busy or 0) * step_s, granted_s if busy is None else 0)
-                _, before = self._spent.get(record.workspace.id, (None, Seconds()))
-                self._spent[record.workspace.id] = record.workspace, before.plus(step)
-        someone_left = self._spent.keys() - {record.workspace.id for record in live}
+                key = record.workspace.id, record.workspace.account.groups
+                _, before = self._spent.get(key, (None, Seconds()))
+                self._spent[key] = record.workspace, before.plus(step)
+        someone_left = {workspace_id for workspace_id, _ in self._spent} - {
+            record.workspace.id for record in live
+        }
         if someone_left or now - self._saved_at > SAVE_EVERY_S:
             self._usage.add(list(self._spent.values()), snapshot.active_at)
             self._spent = {}

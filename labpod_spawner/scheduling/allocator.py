@@ -12,6 +12,7 @@ from ..store.table import AllocationTable
 from .allocations import AllocationSnapshot
 from .engine import Engine
 from .labels import record_of
+from .line import Planner
 
 # Pages may show figures this old. A start always reads afresh.
 PAGE_MAX_AGE_S = 0.6
@@ -30,6 +31,7 @@ class Allocator:
         self.policy = policy
         self.defaults = defaults
         self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
+        self._planner = Planner(policy, defaults)
         self._last: tuple[object, AllocationSnapshot] | None = None
 
     def current(self, max_age_s: float = PAGE_MAX_AGE_S) -> AllocationSnapshot:
@@ -37,15 +39,18 @@ class Allocator:
         live, tickets = self.table.snapshot()
         sources = self.engine.read_devices(live, max_age_s), live, tickets
         last = self._last
-        if last is None or last[0] != sources:
-            last = self._last = sources, self.combine(*sources)
-        return last[1]
+        allocations = last[1] if last and last[0] == sources else self.combine(*sources)
+        self._last = (
+            sources,
+            allocations,
+        )  # The newest, which the next call is likeliest to compare by identity.
+        return allocations
 
     def combine(
         self, devices: Any, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
     ) -> AllocationSnapshot:
         """Returns the allocations for these rows. It waits for nothing, so it may run inside a transaction."""
-        return AllocationSnapshot(self.policy, self.defaults, *self.engine.place(devices, live), tickets)
+        return AllocationSnapshot(self._planner, *self.engine.place(devices, live), tickets)
 
     def unless_usual(self, defaults: Defaults) -> Defaults | None:
         """Returns what to store with a ticket. With None, the ticket follows the hub's settings as they change."""

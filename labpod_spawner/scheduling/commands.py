@@ -3,13 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..store.records import Workspace
+from ..store.records import Ticket, Workspace
 
 
 @dataclass(frozen=True)
 class HubCommand:
-    """One thing to do for one workspace. A start's `details` are its options."""
+    """One thing to do for one workspace. A start's `details` are its options, and `ticket` is what it serves."""
 
     action: Literal["start", "stop", "report activity", "notify"]
     workspace: Workspace
     details: dict[str, Any] = field(default_factory=dict)
+    ticket: Ticket | None = None
+
+
+def notice(workspace: Workspace, kind: str, text: str) -> HubCommand:
+    """Returns the command that tells a workspace's owner something through the webhook."""
+    return HubCommand("notify", workspace, {"kind": kind, "text": text})

@@ -1,69 +1,117 @@
 """Moves the queue along."""
 
+import math
 import time
 
-from ..core.errors import Busy, Refused
+from ..core.errors import Busy, Refused, Unavailable
 from ..core.inventory import Inventory
 from ..core.picker import pick
 from ..core.policy import Policy
 from ..core.pool import Pool
 from ..core.queue import Turn
-from ..core.request import MODES, parse_request
-from ..core.status import ready_notice
+from ..core.request import MODES
+from ..core.status import paused_text, ready_notice
 from ..core.wording import duration
-from ..store.records import Ticket
+from ..store.records import GrantRecord, Ticket
 from .allocator import Allocator
-from .commands import HubCommand
+from .commands import HubCommand, notice
 
 
 class Dispatcher:
-    """Starts the tickets whose turn has come, and ends those that expired or can never be granted."""
+    """Starts the tickets whose turn has come, and ends those that must end.
+
+    There are four reasons: a ticket can never be granted, it expired, its server is gone, or its own start failed
+    three times. Nothing else ends one, however long a part is down.
+    """
 
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
+        self._tickets = allocator.table.tickets
+        self._seen: object = None
+        self._due_at = math.inf
+        self._starts: list[HubCommand] = []
 
     def look(self) -> list[HubCommand]:
-        """Returns the workspaces to start, and the notices to send."""
-        if not self._allocator.table.tickets.all():
+        """Returns the workspaces to start, and the notices to send.
+
+        It goes through the queue only after a change or a deadline. Until then it asks for the same starts again.
+        """
+        if not self._tickets.all():
             return []
         allocations = self._allocator.current()
-        states = {record.workspace.id: record.state for record in allocations.live}
+        line = allocations.line
+        seen = line, allocations.tickets, allocations.live
+        if seen == self._seen and time.time() < self._due_at:
+            return self._starts
+        self._seen, self._due_at = None, math.inf
+        records = {record.workspace.id: record for record in allocations.live}
         commands = []
-        for ticket, turn in allocations.turns:
-            commands += self._see_to(ticket, turn, states.get(ticket.workspace.id), allocations.inventory)
+        for ticket in allocations.tickets:
+            _, turn = line.places.get(ticket.workspace.id, (0, None))
+            commands += self._see_to(ticket, turn, records.get(ticket.workspace.id), allocations.inventory)
+        self._seen, self._starts = seen, [each for each in commands if each.action == "start"]
         return commands
 
-    def _see_to(self, ticket: Ticket, turn: Turn, state: str | None, cards: Inventory) -> list[HubCommand]:
-        now = time.time()
-        tickets = self._allocator.table.tickets
+    def start_failed(self, ticket: Ticket, why: str) -> list[HubCommand]:
+        """Counts a failed start against its ticket, unless a part is down. Returns the notice to send, if any."""
+        try:
+            self._allocator.engine.containers()
+            is_down = ticket.request.wants_gpu and self._allocator.current(0).inventory.fault
+        except Unavailable:
+            is_down = True
+        if is_down:
+            self._tickets.excuse(ticket)
+        elif said := self._tickets.count_failure(ticket, why):
+            return [notice(ticket.workspace, "left", said)]
+        return []
+
+    def server_is_gone(self, ticket: Ticket) -> list[HubCommand]:
+        """Ends the ticket of a server that the Hub no longer has."""
+        return self._end(ticket, "It left the queue, because its server was deleted.")
+
+    def _see_to(
+        self, ticket: Ticket, turn: Turn | None, record: GrantRecord | None, cards: Inventory
+    ) -> list[HubCommand]:
         policy = self._allocator.policy
-        workspace = ticket.workspace
+        if record and record.state != "releasing" and ticket.is_served_by(record.grant):
+            if record.state == "running":  # It joined just as a start of its own came up.
+                self._tickets.leave(ticket.workspace)
         # Cards come back after a driver upgrade or a new MIG layout, so only policy ends a ticket early.
-        if isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, cards):
-            why = f"It left the queue, because it can no longer be granted. {turn.obstacle}"
-            tickets.leave(workspace, why)
-        elif not ticket.ready_at and now - ticket.joined_at > policy.queue_timeout:
-            tickets.leave(workspace, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
-        elif turn.obstacle:
+        elif turn and isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, cards):
+            return self._end(
+                ticket, f"It left the queue, because it can no longer be granted. {turn.obstacle}"
+            )
+        elif not ticket.ready_at and self._has_passed(ticket.joined_at + policy.queue_timeout):
+            return self._end(ticket, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
+        elif turn is None or turn.obstacle:
             if ticket.ready_at:
-                tickets.change(ticket, ready_at=None)
-        elif state is None:
-            return [HubCommand("start", workspace, ticket.options)]
-        elif state != "running":
+                self._tickets.change(ticket, ready_at=None)
+        elif record is None:
+            return [HubCommand("start", ticket.workspace, ticket.options, ticket)]
+        elif record.state != "running":
             pass  # It is on its way up on CPU, or on its way down to make the switch.
         elif ticket.ready_at is None:
-            tickets.change(ticket, ready_at=now)
-            notice = {"kind": "ready", "text": ready_notice(policy.queue_hold).text}
-            return [HubCommand("notify", workspace, notice)]
-        elif now - ticket.ready_at > policy.queue_hold:
-            held = duration(policy.queue_hold)
-            tickets.leave(workspace, f"A GPU was held for you for {held}, and then went to the next in line.")
+            if self._tickets.change(ticket, ready_at=time.time()):
+                return [notice(ticket.workspace, "ready", ready_notice(policy.queue_hold).text)]
+        elif self._has_passed(ticket.ready_at + policy.queue_hold):
+            if self._tickets.change(ticket, paused=True, ready_at=None):
+                return [notice(ticket.workspace, "paused", paused_text(policy.queue_hold))]
         return []
+
+    def _has_passed(self, deadline: float) -> bool:
+        """Tells whether a deadline has passed. If it has not, the queue is gone through again then."""
+        if time.time() > deadline:
+            return True
+        self._due_at = min(self._due_at, deadline)
+        return False
+
+    def _end(self, ticket: Ticket, why: str) -> list[HubCommand]:
+        return [notice(ticket.workspace, "left", why)] if self._tickets.end(ticket, why) else []
 
 
 def _machine_could_grant(ticket: Ticket, inventory: Inventory) -> bool:
     try:
-        pick(parse_request(ticket.options), Pool(inventory, Policy(gpu_modes=MODES)).idle())
+        pick(ticket.request, Pool(inventory, Policy(gpu_modes=MODES)).idle())
     except (Busy, Refused):
         return False
     return True

@@ -48,6 +48,7 @@ class Start(Generic[Spec]):
     defaults: Defaults
     spec: Spec
     grace_s: int = 0
+    title: str | None = None
     has_server: bool = True
     report: Callable[[int, str], object] = lambda percent, message: None
     when_up: Callable[[GrantRecord], None] = lambda record: None

@@ -15,6 +15,8 @@ GPU_FIGURE_LASTS_S = 3
 CPU_FIGURE_LASTS_S = 60
 # A server is still loading for a moment after it first answers.
 SETTLING_S = 5
+# Each question to a frozen server holds up the others until it times out.
+LEAVE_SILENT_FOR_S = 10
 
 
 @dataclass
@@ -23,6 +25,7 @@ class _Watched:
     first_seen: float
     active_at: float
     asked_at: float = 0
+    silent_until: float = 0
 
 
 class Idleness:
@@ -49,7 +52,10 @@ class Idleness:
         return watched.active_at > watched.first_seen + SETTLING_S or record.id in self._touched_at
 
     def active_at(self, record: GrantRecord, snapshot: Snapshot, *, ask_after_s: float) -> float:
-        """Returns when it was last in use. Its server is asked once the cheaper signs are `ask_after_s` old."""
+        """Returns when it was last in use. Its server is asked once the cheaper signs are `ask_after_s` old.
+
+        A server that does not answer gives no sign, so its GPU and CPU figures decide.
+        """
         now = time.time()
         if (watched := self._watched.get(record.id)) is None:
             watched = self._watched[record.id] = _Watched(self._engine.server_of(record), now, now)
@@ -59,9 +65,11 @@ class Idleness:
             signs.append(gpu.gpu_worked_at if gpu and now - gpu.seen_at < GPU_FIGURE_LASTS_S else now)
         cpu = snapshot.resources.get(record.id)
         signs.append(cpu.cpu_worked_at if cpu and now - cpu.seen_at < CPU_FIGURE_LASTS_S else now)
-        if now - max(*signs, watched.asked_at) >= ask_after_s:
+        if now - max(*signs, watched.asked_at) >= ask_after_s and now >= watched.silent_until:
             watched.asked_at = now
-            used_at = watched.server.last_used(now)
-            signs.append(now if used_at is None else used_at)
+            if (used_at := watched.server.last_used(now)) is None:
+                watched.silent_until = now + LEAVE_SILENT_FOR_S
+            else:
+                signs.append(used_at)
         watched.active_at = max(signs)
         return watched.active_at

@@ -19,6 +19,7 @@ from ..core.errors import (
     Cancelled,
     LabPodError,
     NoRoom,
+    Outage,
     StartFailed,
     TryAgain,
     Unavailable,
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class _Choice:
-    """Chooses a start's grant. It keeps the `pool` that it last chose from, and the `ticket` that the start had."""
+    """Chooses a start's grant. It keeps the `pool` that it last chose from, and the `ticket` whose place it takes."""
 
     pool: Pool
     ticket: Ticket | None = None
@@ -58,8 +59,7 @@ class _Choice:
         start = self._start
         allocations = self._allocator.combine(devices, live, tickets)
         self.pool = allocations.pool_for(start.account, start.server, start.request)
-        mine = (start.account.name, start.server), start.request.to_options()
-        self.ticket = next((each for each in tickets if (each.workspace.names, each.options) == mine), None)
+        self.ticket = allocations.ticket_for(start.account, start.server, start.request)
         picked, limits = admit(start.request, self.pool, start.defaults)
         return picked.grant, limits
 
@@ -86,7 +86,9 @@ class Lifecycle:
             choice.choose(choice.read_devices(), *self._table.snapshot())
         except Busy as error:
             busy = error
-        workspace = self._table.save_request(start.account, start.server, start.request.to_options())
+        workspace = self._table.save_request(
+            start.account, start.server, start.request.to_options(), start.title
+        )
         with self._noting_failure(start, workspace, choice):
             if busy:
                 raise busy
@@ -102,7 +104,7 @@ class Lifecycle:
             self._release(leftover)
         record = self._table.reserve(workspace, partial(choice.choose, choice.read_devices()))
         try:
-            # Before the release, or whoever is behind a ticket that is put back could take its turn.
+            # Before the release, which puts its ticket back in line.
             with self._noting_failure(start, workspace, choice):
                 start.report(30, f"Granted: {record.grant.describe()}")
                 record = self._advance(start, record, "starting")
@@ -143,27 +145,34 @@ class Lifecycle:
 
     @contextmanager
     def _noting_failure(self, start: Start[Any], workspace: Workspace, choice: _Choice) -> Iterator[None]:
-        """Stores a start's first failure. One whose turn came, with no room after all, keeps its place."""
+        """Stores a start's first failure. One that is no fault of its own does not count against its ticket."""
         try:
             yield
         except LabPodError as error:
             if start.failure is None and not isinstance(error, TableError):
                 with suppress(TableError):
-                    if isinstance(error, Busy) and choice.ticket:
-                        own = self._allocator.unless_usual(start.defaults)
-                        self._table.tickets.put_back(replace(choice.ticket, defaults=own), str(error))
-                    else:
-                        waiting = isinstance(error, Busy) and not isinstance(error, NoRoom)
-                        self._table.tell(workspace, str(error), waiting=waiting)
+                    self._store_failure(start, workspace, choice.ticket, error)
             start.failure = error
             raise
 
-    def stop(self, account: Account, server: str, grace_s: int | None = None) -> None:
+    def _store_failure(
+        self, start: Start[Any], workspace: Workspace, ticket: Ticket | None, error: LabPodError
+    ) -> None:
+        lost_its_grant = isinstance(error, Cancelled) and not start.abort.is_set()
+        if ticket and (lost_its_grant or isinstance(error, Busy | Unavailable | Outage)):
+            own = self._allocator.unless_usual(start.defaults)
+            options = start.request.to_options()
+            if self._table.tickets.excuse(ticket, str(error), options=options, defaults=own, paused=False):
+                return
+        waiting = isinstance(error, Busy) and not isinstance(error, NoRoom)
+        self._table.tell(workspace, str(error), waiting=waiting)
+
+    def stop(self, account: Account, server: str, grace_s: int | None = None, why: str | None = None) -> None:
         """Stops a workspace, after any start of it that is under way. If this raises, `settle` finishes it."""
         if workspace := self._table.workspace(account, server):
             with self._locks.hold(workspace):
                 if record := self._table.record_for(workspace):
-                    self._release(record, grace_s=grace_s)
+                    self._release(record, why, grace_s)
 
     def settle(self, seen: GrantRecord, resume_until: threading.Event | None = None) -> None:
         """Releases a grant whose container has ended or whose stop was cut short, unless someone is moving it.
@@ -223,7 +232,8 @@ class Lifecycle:
     def _release(self, record: GrantRecord, why: str | None = None, grace_s: int | None = None) -> None:
         # On a full disk, removing the container is what makes room.
         with suppress(TableError):
-            self._table.advance(record, BEFORE_RELEASE, "releasing", message=why)
+            if self._table.advance(record, BEFORE_RELEASE, "releasing", message=why):
+                why = None  # A fuller reason may be stored meanwhile.
         self._remove_container(record, grace_s)
         self._table.advance(record, (*BEFORE_RELEASE, "releasing"), "released", message=why)
 

@@ -27,6 +27,11 @@ def ended_with(record: GrantRecord, exit_code: int) -> str:
     return f"Its server ended with exit code {exit_code}."
 
 
+def done_by(what: str, name: str, reason: str = "") -> str:
+    """Tells an owner `what` someone else did to their workspace, and why."""
+    return f"It was {what} by {name}." + (f" The reason: {reason}" if reason else "")
+
+
 def with_last_output(what: str, output: str, environment: Mapping[str, str], hint: str = "") -> str:
     """Says `what` a server did, and what it last printed."""
     output = safe_to_show(output, environment)

@@ -9,7 +9,7 @@ from ..core.reclaim import Deadline, GrantTimes, deadlines
 from ..store.records import GrantRecord
 from .accounting import Accounting
 from .allocator import Allocator
-from .commands import HubCommand
+from .commands import HubCommand, notice
 from .idleness import Idleness
 from .sampler import Sampler
 
@@ -80,5 +80,4 @@ class Reclaimer:
                 yield HubCommand("stop", record.workspace)
                 return
             if deadline.reason != "unopened" and deadline not in warned:
-                notice = {"kind": deadline.reason, "text": deadline.warning(now)}
-                yield HubCommand("notify", record.workspace, notice)
+                yield notice(record.workspace, deadline.reason, deadline.warning(now))

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 
 from ..core.request import parse_request
+from ..scheduling.messages import done_by
 from .base import Handler, Problem, covers_server, require_ok
+
+MAX_REASON = 500
 
 
 class Actions(Handler):
@@ -19,10 +22,11 @@ class Actions(Handler):
         raise Problem(403, "This login or token lacks the scope start:servers.")
 
     async def join(self, user: str, server: str, options: Mapping[str, object]) -> None:
-        """Puts a workspace in the queue with these options, or with its saved request if there are none."""
+        """Puts a workspace in the queue with these options. With none, it is its ticket's or its saved request."""
         self.require_change(user, server)
         if not options:
-            saved = (await self.find_workspace(user, server)).request
+            workspace = await self.find_workspace(user, server)
+            saved = workspace.place.request if workspace.place else workspace.request
             options = saved.to_options() if saved else {}
         request = await self.ask(parse_request, options)
         owner = await self.hub_as_service.user("GET", user)
@@ -36,10 +40,17 @@ class Actions(Handler):
             require_ok(await self.hub_as_caller.server("PUT", user, server, body))
         await self.ask(self.service.join_queue, owner.model, server, request, defaults)
 
-    async def leave(self, user: str, server: str) -> None:
-        """Takes a workspace out of the queue."""
+    async def leave(self, user: str, server: str, reason: str = "") -> None:
+        """Takes a workspace out of the queue. If it is someone else's, its owner is told by whom and why."""
         self.require_change(user, server)
-        await self.ask(self.service.leave_queue, user, server)
+        await self.ask(
+            self.service.leave_queue, user, server, self._told(user, "taken out of the queue", reason)
+        )
+
+    async def move_to_front(self, user: str, server: str) -> None:
+        """Makes a waiting workspace the next to be served. Only an admin may."""
+        self.require_admin()
+        await self.ask(self.service.move_to_front, user, server)
 
     async def keep(self, user: str, server: str, *, renew: bool) -> None:
         """Marks a workspace as in use, and with `renew` starts its lease again.
@@ -50,9 +61,18 @@ class Actions(Handler):
             self.require_change(user, server)
         await self.ask(lambda: self.service.keep(user, server, renew=renew))
 
-    async def stop(self, user: str, server: str) -> None:
-        """Asks the Hub to stop a workspace. The Hub checks the caller's rights."""
+    async def stop(self, user: str, server: str, reason: str = "") -> None:
+        """Asks the Hub to stop a workspace, which checks the caller's rights. Its owner is told as for `leave`."""
+        why = self._told(user, "stopped", reason)
         require_ok(await self.hub_as_caller.server("DELETE", user, server))
+        if why:
+            await self.ask(self.service.tell_stopped, user, server, why)
+
+    def _told(self, user: str, what: str, reason: str) -> str | None:
+        """Returns the message for the owner of a workspace that the caller acts on, or None if it is their own."""
+        if len(reason := " ".join(reason.split())) > MAX_REASON:
+            raise Problem(400, f"The reason has {len(reason):,} characters, and the most is {MAX_REASON}.")
+        return None if user == self.me else done_by(what, self.current_user["name"], reason)
 
     async def drain(self, card: str, drained: bool) -> None:
         """Takes a card out of service, or puts it back. Only an admin may."""

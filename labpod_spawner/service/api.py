@@ -48,8 +48,17 @@ class Queue(Workspace):
         await self.get(user, server)
 
     async def delete(self, user: str, server: str) -> None:
-        """Takes the workspace out of the queue, and answers with it."""
-        await self.leave(user, server)
+        """Takes the workspace out of the queue, and answers with it. The query may give its owner a `reason`."""
+        await self.leave(user, server, self.get_query_argument("reason", ""))
+        await self.get(user, server)
+
+
+class Front(Workspace):
+    """The route api/front/USER/SERVER."""
+
+    async def post(self, user: str, server: str) -> None:
+        """Moves the workspace to the front of the queue, and answers with it."""
+        await self.move_to_front(user, server)
         await self.get(user, server)
 
 

@@ -12,7 +12,7 @@ from ..hub import compat
 from ..hub.links import service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
-from . import api, pages, reports
+from . import api, buttons, pages, reports
 from .change_feed import ChangeFeed
 from .workspaces import WorkspaceService
 
@@ -54,13 +54,15 @@ def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str
             (prefix + "api/workspaces/?", api.Workspaces),
             (prefix + "api/" + WORKSPACE, api.Workspace),
             (prefix + "api/queue/" + NAMES, api.Queue),
+            (prefix + "api/front/" + NAMES, api.Front),
             (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
             (prefix + "api/renew/" + NAMES, api.Keep, {"renew": True}),
             (prefix + "api/drain/([^/]+)", api.Drain),
             (prefix + "metrics", reports.Metrics),
             (prefix + "usage", reports.Usage),
             (prefix + r"usage\.csv", reports.UsageCsv),
-            (prefix + "do", pages.Do),
+            (prefix + "do", buttons.Do),
+            (prefix + "ask/(stop|leave|rechoose)/" + NAMES, buttons.Ask),
             (prefix + "?", pages.Overview),
             (prefix + WORKSPACE, pages.Detail),
             (prefix + "parts/", pages.Overview, part_only),

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from http import HTTPStatus
 from typing import Any, TypeVar, cast
@@ -254,7 +255,8 @@ def _is_usable(scope: str) -> bool:
 
 
 def _never_started(user: str, server: str, in_hub: dict[str, Any]) -> WorkspaceStatus:
+    never_started = WorkspaceStatus(user, server, title=in_hub.get("display_name"))
     with suppress(Refused):
         if options := in_hub.get("user_options"):
-            return WorkspaceStatus(user, server, request=parse_request(options))
-    return WorkspaceStatus(user, server)
+            return replace(never_started, request=parse_request(options))
+    return never_started

@@ -2,25 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime, timezone
 
 import aiohttp
 
 from ..scheduling.commands import HubCommand
-from ..store.records import Workspace
+from ..scheduling.dispatcher import Dispatcher
+from ..store.records import Ticket
 from .hub_api import HubApi
 
 WEBHOOK_TIMEOUT = aiohttp.ClientTimeout(total=10)
+LONGEST_PAUSE_S = 8
 
 log = logging.getLogger(__name__)
 
 
 class HubCommandRunner:
-    """Calls the Hub's API and the webhook. `give_up` ends the ticket of a start that failed."""
+    """Calls the Hub's API and the webhook. It tells the dispatcher of each start that failed."""
 
-    def __init__(self, hub: HubApi, webhook: str | None, give_up: Callable[[Workspace, str], None]) -> None:
-        self._hub, self._webhook, self._give_up = hub, webhook, give_up
+    def __init__(self, hub: HubApi, webhook: str | None, dispatcher: Dispatcher) -> None:
+        self._hub, self._webhook, self._dispatcher = hub, webhook, dispatcher
         self._loop = asyncio.get_running_loop()
         self._under_way: dict[tuple[str, int], asyncio.Task[None]] = {}
 
@@ -38,8 +40,8 @@ class HubCommandRunner:
     async def _run(self, command: HubCommand) -> None:
         user, server = command.workspace.account.name, command.workspace.server or ""
         try:
-            if command.action == "start":
-                await self._start_server(command, user, server)
+            if command.ticket:
+                await self._start_server(command.ticket, user, server)
             elif command.action == "stop":
                 await self._hub.server("DELETE", user, server)
             elif command.action == "report activity":
@@ -53,15 +55,15 @@ class HubCommandRunner:
             log.warning("Could not %s for %r: %s", command.action, user, type(error).__name__)
             await asyncio.sleep(1)
 
-    async def _start_server(self, command: HubCommand, user: str, server: str) -> None:
+    async def _start_server(self, ticket: Ticket, user: str, server: str) -> None:
         found = await self._hub.server("GET", user, server)
         # Starting a named server that was deleted would make it again.
-        if found.status == 404 and (server or not (await self._hub.user("GET", user)).ok):
-            await asyncio.to_thread(self._give_up, command.workspace, "It was deleted.")
+        if found.status == 404 and (server or (await self._hub.user("GET", user)).status == 404):
+            self.send(await asyncio.to_thread(self._dispatcher.server_is_gone, ticket))
             return
-        if found.model.get("pending") or found.model.get("ready"):
+        if found.model.get("pending") or found.model.get("ready") or found.status >= 500:
             return
-        answer = await self._hub.server("POST", user, server, {"user_options": command.details})
+        answer = await self._hub.server("POST", user, server, {"user_options": ticket.options})
         if answer.is_busy:
             await asyncio.sleep(1)
             return
@@ -71,9 +73,11 @@ class HubCommandRunner:
         if found.model.get("ready"):
             text = "Your GPU is ready, and your workspace is running."
             await self._notify(user, server, {"kind": "ready", "text": text})
-        else:
-            why = "Its turn came, but it could not start." + ("" if answer.ok else f" {answer.message}")
-            await asyncio.to_thread(self._give_up, command.workspace, why)
+            return
+        if found.status < 500:  # Otherwise it is the Hub that is failing.
+            why = "The Hub's log says why." if answer.ok else answer.message
+            self.send(await asyncio.to_thread(self._dispatcher.start_failed, ticket, why))
+        await asyncio.sleep(min(LONGEST_PAUSE_S, 1 + ticket.failures + ticket.setbacks))
 
     async def _notify(self, user: str, server: str, notice: dict[str, str]) -> None:
         if self._webhook:

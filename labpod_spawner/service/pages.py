@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from typing import Any, ClassVar
-from urllib.parse import unquote, urlencode
+from urllib.parse import urlencode
 
 from jinja2 import Environment
 
@@ -11,14 +11,15 @@ from ..core.admission import admit
 from ..core.errors import Busy, Refused
 from ..core.grant import Defaults
 from ..core.offers import free_instead
-from ..core.overview import card_views, in_queue
+from ..core.overview import card_views, in_queue, off_the_cards
 from ..core.request import Request
 from ..core.status import WorkspaceStatus
-from ..hub.links import detail_url, safe_start_url, service_url, workspace_path
+from ..hub.links import ALREADY_ACTIVE, detail_url, safe_start_url, service_url, workspace_path
 from .actions import Actions
-from .base import Problem
 
 LARGEST_HOMES = 10
+SAID_COOKIE = "labpod-said"
+MAX_SAID = 600
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Links:
     def form(self, workspace: WorkspaceStatus) -> str:
         """Returns the link to the form that starts the workspace."""
         return f"{self.base_url}hub/spawn/{workspace_path(workspace.user, workspace.server)}"
+
+    def ask(self, action: str, workspace: WorkspaceStatus) -> str:
+        """Returns the link to the page that asks before it does this to the workspace."""
+        return f"{self.overview}ask/{action}/{self.path(workspace)}"
 
     def path(self, workspace: WorkspaceStatus) -> str:
         """Returns USER or USER/SERVER, by which a button names the workspace."""
@@ -78,6 +83,22 @@ class Page(Actions):
         """Sends the browser to the Hub's login."""
         self.redirect(self.get_login_url())
 
+    def say(self, sentence: str) -> None:
+        """Has the next page that this browser loads show a sentence, once."""
+        self.set_signed_cookie(
+            SAID_COOKIE, sentence[:MAX_SAID], None, path=self.links.overview, max_age=60, httponly=True
+        )
+
+    def _take_sentence(self) -> str:
+        if said := self.get_signed_cookie(SAID_COOKIE):
+            self.clear_cookie(SAID_COOKIE, path=self.links.overview)
+            return said.decode()
+        if self.get_query_argument(ALREADY_ACTIVE, ""):
+            return (
+                "It had been started already, so your new choice was not applied. Stop it first to change it."
+            )
+        return ""
+
     async def content(self, *names: Any, **named: Any) -> dict[str, Any]:
         """Returns the values for `part`, and the page's `page_title`."""
         raise NotImplementedError
@@ -95,7 +116,8 @@ class Page(Actions):
         if not self._part_only:
             prefix = self.links.overview
             part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}" if self.is_live else None
-            self._show_in_hub_page("labpod/page.html", part=self.part, part_url=part_url, **await values())
+            shown = {**await values(), "said": self._take_sentence()}
+            self._show_in_hub_page("labpod/page.html", part=self.part, part_url=part_url, **shown)
         elif self.wants_stream:
             await self.stream(part)
         else:
@@ -135,6 +157,7 @@ class Overview(Page):
         return {
             "page_title": "GPUs",
             "cards": card_views(pool, everyones, await self.ask(self.service.drained)),
+            "unlisted": off_the_cards(pool, everyones),
             "waiters": in_queue(everyones),
             "workspaces": [each for each in everyones if self.may_read(each.user, each.server)],
             "driver_down": pool.inventory.fault,
@@ -167,55 +190,24 @@ class Detail(Page):
         """Returns the workspace and, if it waits, why it does and what would start now."""
         workspace = await self.find_workspace(user, server)
         choices: dict[str, Any] = {}
-        if (workspace.waiting or workspace.place) and workspace.request:
+        if workspace.waiting or workspace.place:
             self.refuse_workspace_token()
+            choices["cpu_is_offered"] = "none" in (await self.ask(self.service.policy_of, user)).gpu_modes
+        if workspace.waiting and workspace.request:
             self.follow_the_machine()
             if workspace.request != self._asked[0]:
                 defaults = await self.defaults_for(user, workspace.server, workspace.request)
                 self._asked = workspace.request, defaults
-            choices = await self.ask(self._choices, workspace, *self._asked)
-        return {"page_title": workspace.server or "My Server", "workspace": workspace, **choices}
+            choices |= await self.ask(self._choices, workspace, *self._asked)
+        return {"page_title": workspace.name or "My Server", "workspace": workspace, **choices}
 
     def _choices(self, workspace: WorkspaceStatus, request: Request, defaults: Defaults) -> dict[str, Any]:
         """Says why a saved request would not start now, and what would."""
         pool = self.service.pool_for(workspace.user, workspace.server)
-        choices: dict[str, Any] = {"cpu_is_offered": "none" in pool.policy.gpu_modes}
+        choices: dict[str, Any] = {}
         try:
             admit(request, pool, defaults)
         except (Busy, Refused) as error:
             reason = error.reason if isinstance(error, Busy) else str(error)
             choices.update(obstacle=reason, smaller=free_instead(request, pool, defaults))
         return choices
-
-
-class Do(Page):
-    """The route that every button posts to. A button's name is the action, and its value a workspace or a card."""
-
-    SUPPORTED_METHODS = ("POST",)
-
-    async def post(self) -> None:
-        """Does the button's action, and sends the browser to the next page."""
-        action = next((name for name in self.request.body_arguments if name != "_xsrf"), "")
-        target = self.get_body_argument(action, "")
-        if action in ("drain", "undrain"):
-            await self.drain(target, action == "drain")
-            self.redirect(self.links.overview, status=303)
-            return
-        user, _, server = map(unquote, target.partition("/"))
-        workspace = await self.find_workspace(user, server)
-        then = self.links.detail(workspace)
-        if action in ("wait", "cpu"):
-            if not workspace.place:
-                await self.join(user, server, {})
-            if action == "cpu" and workspace.request:
-                then = self.links.start(workspace, Request(gpu_mode="none", image=workspace.request.image))
-        elif action == "leave":
-            await self.leave(user, server)
-        elif action in ("keep", "renew"):
-            await self.keep(user, server, renew=action == "renew")
-        elif action == "stop":
-            await self.stop(user, server)
-            then = then if user == self.me else self.links.overview
-        else:
-            raise Problem(400, "There is no such action.")
-        self.redirect(then, status=303)

@@ -62,12 +62,11 @@ async def _serve(
     auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     idleness = Idleness(allocator.engine)
-    service = WorkspaceService(allocator, sampler, idleness)
+    dispatcher = Dispatcher(allocator)
+    runner = HubCommandRunner(HubApi(auth.api_url, auth.api_token), settings.notice_webhook, dispatcher)
+    service = WorkspaceService(allocator, sampler, idleness, runner.send)
     app = make_app(service, settings, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
-    hub = HubApi(auth.api_url, auth.api_token)
-    runner = HubCommandRunner(hub, settings.notice_webhook, allocator.table.tickets.give_up)
-    dispatcher = Dispatcher(allocator)
     reclaimer = Reclaimer(allocator, sampler, idleness)
     start_loops(
         [

@@ -63,7 +63,7 @@ class UsageCsv(Usage):
     """The route usage.csv."""
 
     async def get(self, *names: Any) -> None:
-        """Answers with a CSV file that has a row for each day and user."""
+        """Answers with a CSV file that has a row for each day, user and set of groups."""
         _, days = await self.days(daily=True)
         text = io.StringIO()
         rows = csv.writer(text, quoting=csv.QUOTE_ALL)

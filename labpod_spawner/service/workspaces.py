@@ -2,37 +2,43 @@
 
 import time
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ..core.admission import admit
-from ..core.errors import Busy, Refused
+from ..core.errors import Busy, Refused, Unavailable
 from ..core.grant import Defaults
-from ..core.inventory import Inventory
+from ..core.policy import Policy
 from ..core.pool import Pool
-from ..core.request import Request, parse_request
-from ..core.resources import HomeUse, Notice, ResourceUse, disk_notices
-from ..core.status import Activity, QueuePlace, WorkspaceState, WorkspaceStatus, device_use, ready_notice
+from ..core.queue import Turn
+from ..core.request import Request
+from ..core.resources import HomeUse, disk_notices
+from ..core.status import WorkspaceStatus
 from ..scheduling.allocator import Allocator
+from ..scheduling.commands import HubCommand, notice
 from ..scheduling.idleness import Idleness
-from ..scheduling.sampler import Sampler, Snapshot
-from ..store.records import Account, GrantRecord, GrantState, Ticket, Workspace
-
-_SHOWN_STATE: dict[GrantState, WorkspaceState] = {
-    "reserved": "starting",
-    "starting": "starting",
-    "running": "running",
-    "releasing": "stopping",
-    "released": "stopped",
-}
+from ..scheduling.line import Line, in_line
+from ..scheduling.sampler import Sampler
+from ..store.records import Account, GrantRecord, Workspace
+from . import statuses
 
 
 class WorkspaceService:
-    """Joins the table's rows with the sampler's figures, and makes the changes that routes ask for. Methods block."""
+    """Joins the table's rows with the sampler's figures, and makes the changes that routes ask for. Methods block.
 
-    def __init__(self, allocator: Allocator, sampler: Sampler, idleness: Idleness) -> None:
+    `send` is given the notices for the webhook.
+    """
+
+    def __init__(
+        self,
+        allocator: Allocator,
+        sampler: Sampler,
+        idleness: Idleness,
+        send: Callable[[Iterable[HubCommand]], None] = lambda commands: None,
+    ) -> None:
+        self._send = send
         self.policy = allocator.policy
         self.defaults = allocator.defaults
         self.usage = allocator.table.usage
@@ -49,7 +55,7 @@ class WorkspaceService:
 
     def stamp(self) -> object:
         """Returns something cheap that stays equal for as long as every answer here does."""
-        return self._table.overview(), self._sampler.current()
+        return self._table.overview(), self._table.snapshot(), self.drained(), self._sampler.current()
 
     def pool(self) -> Pool:
         """Returns the cards as they are now."""
@@ -60,6 +66,11 @@ class WorkspaceService:
         workspace, _ = self._find(user, server)
         account = workspace.account if workspace else Account("", user)
         return self._allocator.current().pool_for(account, server)
+
+    def policy_of(self, user: str) -> Policy:
+        """Returns the policy for the groups that the user was last seen in."""
+        known = self._table.overview(user)
+        return self.policy.for_groups(known[0][0].account.groups if known else ())
 
     def homes(self) -> list[HomeUse]:
         """Returns the homes whose size is known, the largest first."""
@@ -81,15 +92,29 @@ class WorkspaceService:
             raise Refused(
                 "This workspace is running. Only a CPU workspace can wait for a GPU, so stop it first."
             )
+        policy = self.policy.for_groups(self._account(user).groups)
         with suppress(Busy):
-            admit(request, self._allocator.current().pool_for(self._account(user)).idle(), defaults)
+            admit(request, Pool(self._allocator.current().inventory, policy).idle(), defaults)
+        self._table.tickets.check_room(user["name"], server, policy.max_queued)
 
     def join_queue(self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults) -> None:
-        """Gives a workspace a ticket. Unless it is running, the request is saved as well."""
-        workspace, record = self._find(user["name"], server)
+        """Gives a workspace a ticket. Unless it is running, the request is saved as well.
+
+        One that has a ticket keeps its place if it asks for no more than before, and otherwise goes to the back.
+        """
+        account = self._account(user)
+        workspace, record = self._find(account.name, server)
+        has_ticket = workspace and self._table.tickets.of(workspace)
+        keep_place = bool(has_ticket and self._allocator.current().ticket_for(account, server, request))
         if not (workspace and record):
-            workspace = self._table.save_request(self._account(user), server, request.to_options())
-        self._table.tickets.join(workspace, request.to_options(), self._allocator.unless_usual(defaults))
+            workspace = self._table.save_request(account, server, request.to_options())
+        self._table.tickets.join(
+            workspace,
+            request.to_options(),
+            self._allocator.unless_usual(defaults),
+            keep_place=keep_place,
+            most=self.policy.for_groups(account.groups).max_queued,
+        )
 
     def _account(self, user: Mapping[str, Any]) -> Account:
         """The Hub's API does not give the key, so someone new goes by name until the Hub first starts them."""
@@ -97,10 +122,23 @@ class WorkspaceService:
         key = known[0][0].account.key if known else f"named:{uuid.uuid4()}"
         return Account(key, user["name"], tuple(sorted(user["groups"])))
 
-    def leave_queue(self, user: str, server: str) -> None:
-        """Ends a workspace's ticket, if it has one."""
+    def leave_queue(self, user: str, server: str, why: str | None = None) -> None:
+        """Ends a workspace's ticket, if it has one. Its owner is told `why`."""
+        if (workspace := self._find(user, server)[0]) and self._table.tickets.leave(workspace, why) and why:
+            self._send([notice(workspace, "left", why)])
+
+    def move_to_front(self, user: str, server: str) -> None:
+        """Makes a workspace's ticket the next to be served, or raises Refused if it has none."""
+        workspace, _ = self._find(user, server)
+        ticket = workspace and self._table.tickets.of(workspace)
+        if not (ticket and self._table.tickets.change(ticket, first_at=time.time(), paused=False)):
+            raise Refused("This workspace is not in the queue.")
+
+    def tell_stopped(self, user: str, server: str, why: str) -> None:
+        """Tells a workspace's owner why someone else stopped it."""
         if workspace := self._find(user, server)[0]:
-            self._table.tickets.leave(workspace)
+            self._table.tell(workspace, why)
+            self._send([notice(workspace, "stopped", why)])
 
     def keep(self, user: str, server: str, *, renew: bool) -> None:
         """Notes that its owner is there. With `renew` the lease starts again too, or Refused says why not."""
@@ -123,57 +161,30 @@ class WorkspaceService:
             for pair in self._table.overview(next(iter(users)) if users and len(users) == 1 else None)
             if users is None or pair[0].account.name in users
         ]
-        tickets = self._table.snapshot()[1]
-        places = {ticket.workspace.id: (number, ticket) for number, ticket in enumerate(tickets, 1)}
+        shown = {workspace.id for workspace, _ in overview}
+        tickets = {
+            each.workspace.id: each for each in self._table.snapshot()[1] if each.workspace.id in shown
+        }
+        line = self._line() if tickets else Line(())
         on_gpus = any(record and record.grant.devices for _, record in overview)
         snapshot = self._sampler.current() if on_gpus else self._sampler.latest
         found = []
         for workspace, record in overview:
-            status = _running(workspace, record, snapshot, now) if record else _stopped(workspace)
-            if workspace.id in places:
-                status = self._in_queue(status, *places[workspace.id], now)
+            status = (
+                statuses.running(workspace, record, snapshot, now) if record else statuses.stopped(workspace)
+            )
+            if ticket := tickets.get(workspace.id):
+                status = statuses.with_ticket(status, ticket, line, self.policy, now)
             home = snapshot.homes.get(workspace.home)
             on_disk = disk_notices(home, snapshot.homes_disk, status.resources.home_is_full)
             notices = status.notices + status.resources.notices + on_disk
             found.append(replace(status, home=home, notices=notices))
         return found
 
-    def _in_queue(
-        self, status: WorkspaceStatus, position: int, ticket: Ticket, now: float
-    ) -> WorkspaceStatus:
-        place = QueuePlace(position, parse_request(ticket.options), now - ticket.joined_at)
-        status = replace(status, place=place)
-        if status.state == "stopped":
-            message = f"It is number {position} in the queue."
-            return replace(status, state="queued", waiting=False, message=message)
-        if ticket.ready_at:
-            return replace(status, notices=(ready_notice(ticket.ready_at + self.policy.queue_hold - now),))
-        return status
-
-
-def _running(workspace: Workspace, record: GrantRecord, snapshot: Snapshot, now: float) -> WorkspaceStatus:
-    gpu = snapshot.gpu_use.get(record.id)
-    active_at = snapshot.active_at.get(record.id, record.active_at)
-    near = snapshot.deadlines.get(record.id, ())
-    return WorkspaceStatus(
-        workspace.account.name,
-        workspace.server or "",
-        state=_SHOWN_STATE[record.state],
-        request=workspace.request,
-        message=workspace.message,
-        grant=gpu.grant if gpu else record.grant,
-        devices=gpu.devices if gpu else device_use(record.id, record.grant, Inventory()),
-        limits=record.limits,
-        unapplied_limits=record.location.unapplied_limits if record.location else (),
-        activity=snapshot.activity.get(record.id) or Activity(),
-        resources=snapshot.resources.get(record.id) or ResourceUse(),
-        notices=tuple(Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"),
-        idle_s=None if active_at is None else max(0, now - active_at),
-    )
-
-
-def _stopped(workspace: Workspace) -> WorkspaceStatus:
-    user, server = workspace.account.name, workspace.server or ""
-    return WorkspaceStatus(
-        user, server, request=workspace.request, message=workspace.message, waiting=workspace.waiting
-    )
+    def _line(self) -> Line:
+        """Returns the line. While a cluster does not answer, that is why everyone in it waits."""
+        try:
+            return self._allocator.current().line
+        except Unavailable as error:
+            live, tickets = self._table.snapshot()
+            return Line([(ticket, Turn(Busy(str(error)))) for ticket in in_line(tickets, live)])

@@ -65,6 +65,7 @@ class Database:
         # It never writes, so its data_version changes with every commit of every process.
         self._lookout: sqlite3.Connection | None = None
         self._remembered: tuple[int | None, dict[Hashable, Any]] = None, {}
+        self._remembered_before: dict[Hashable, Any] = {}
         self._remembering = threading.Lock()
 
     @contextmanager
@@ -86,17 +87,22 @@ class Database:
             self._one_writer.release()
 
     def remembered(self, key: Hashable, read: Callable[[Connection], T]) -> T:
-        """Returns what `read` gives, from a cache that lasts until the next commit. Nobody may change it."""
+        """Returns what `read` gives, from a cache that lasts until the next commit. Nobody may change it.
+
+        If a commit leaves the answer equal, it stays the same object, so that comparing the two costs nothing.
+        """
         with self._opened():
             with self._remembering:
                 self._lookout = self._lookout or self._connect()
                 ((version,),) = self._lookout.execute("PRAGMA data_version")
                 if version != self._remembered[0]:
-                    self._remembered = version, {}
+                    self._remembered_before, self._remembered = self._remembered[1], (version, {})
                 known: dict[Hashable, T] = self._remembered[1]
             if key not in known:
                 with self._transaction("BEGIN") as connection:
-                    known.setdefault(key, read(connection))
+                    answer = read(connection)
+                before = self._remembered_before.get(key, answer)
+                known.setdefault(key, before if before == answer else answer)
             return known[key]
 
     def close(self) -> None:

@@ -23,7 +23,10 @@ class Account:
 
 @dataclass(frozen=True)
 class Workspace:
-    """One of a user's servers, with its saved request. `server` is None once the server or its owner is deleted."""
+    """One of a user's servers, with its saved request.
+
+    `server` is None once the server or its owner is deleted. `title` is the name that its owner typed for it.
+    """
 
     id: int
     account: Account
@@ -32,6 +35,7 @@ class Workspace:
     options: dict[str, Any] | None
     message: str | None
     waiting: bool
+    title: str | None = None
 
     @property
     def names(self) -> tuple[str, str | None]:
@@ -52,7 +56,9 @@ class Ticket:
     """A request's place in the queue.
 
     `ready_at` is when a GPU began to be held for a workspace that runs on CPU meanwhile. `defaults` are what its
-    start would get, where that differs from the hub's own.
+    start would get, where that differs from the hub's own. `failures` counts its own failed starts, and `setbacks`
+    those that an outage or a lack of room undid. `first_at` is when an admin moved it to the front, and `served_at`
+    when its owner last had a turn.
     """
 
     id: int
@@ -61,6 +67,20 @@ class Ticket:
     joined_at: float
     ready_at: float | None
     defaults: Defaults | None = None
+    failures: int = 0
+    setbacks: int = 0
+    paused: bool = False
+    first_at: float | None = None
+    served_at: float | None = None
+
+    @cached_property
+    def request(self) -> Request:
+        """What it waits for."""
+        return parse_request(self.options)
+
+    def is_served_by(self, grant: Grant) -> bool:
+        """Tells whether this grant of its workspace's ends the wait. One that starts on CPU still waits for a GPU."""
+        return bool(grant.devices) or not self.request.wants_gpu
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -11,6 +12,7 @@ from .owners import find_owner, owner_with
 from .records import GrantRecord
 from .rows import LIVE, insert_grant, insert_workspace
 from .schema import grants, owners, workspaces
+from .tickets import find_ticket
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +74,9 @@ def restore_grant(connection: Connection, record: GrantRecord) -> bool:
     ) or insert_workspace(connection, owner_id, workspace.server, workspace.options)
     if connection.scalar(select(grants.c.id).where(grants.c.workspace_id == workspace_id, LIVE)):
         return False
+    # A ticket lasts until its start is running, so this container's server had not answered yet.
+    if (ticket := find_ticket(connection, workspace_id)) and ticket.is_served_by(record.grant):
+        record = replace(record, state="starting", from_queue=True)
     insert_grant(connection, workspace_id, record)
     log.warning("The table did not have %r's grant. It is rebuilt from its container.", account.name)
     return True

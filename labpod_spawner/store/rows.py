@@ -40,7 +40,7 @@ def update_workspace(connection: Connection, workspace_id: int, **values: Any) -
 def as_workspace(row: Row[Any]) -> Workspace:
     """Turns a row of the WORKSPACES query into a Workspace."""
     account = Account(row.account, row.name, tuple(row.groups or ()))
-    return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting)
+    return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting, row.title)
 
 
 def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[GrantRecord]:
@@ -62,11 +62,11 @@ def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[Gr
 
 
 def insert_workspace(
-    connection: Connection, owner_id: int, server: str | None, options: dict[str, Any] | None
+    connection: Connection, owner_id: int, server: str | None, options: dict[str, Any] | None, old_id: int = 0
 ) -> int:
     """Inserts a workspace's row, and returns its id."""
     # Random, so that an id from before the table was lost cannot name someone else's workspace.
-    workspace_id = secrets.randbits(62) + 1
+    workspace_id = old_id or secrets.randbits(62) + 1
     row = {"id": workspace_id, "owner_id": owner_id, "server": server, "options": options, "waiting": False}
     connection.execute(insert(workspaces).values(row))
     return workspace_id

@@ -40,6 +40,7 @@ owners = Table(
     Column("home", Text, nullable=False, unique=True),
     Column("deleted", Boolean, nullable=False),
     Column("groups", JSON(none_as_null=True)),
+    Column("served_at", Float),
     Index("owners_by_account", "account", unique=True, sqlite_where=text("deleted = 0")),
     Index("owners_by_name", "name", unique=True, sqlite_where=text("deleted = 0")),
 )
@@ -54,6 +55,7 @@ workspaces = Table(
     Column("options", JSON(none_as_null=True)),
     Column("message", Text),
     Column("waiting", Boolean, nullable=False),
+    Column("title", Text),
     UniqueConstraint("owner_id", "server"),
 )
 
@@ -74,7 +76,6 @@ grants = Table(
     Index("one_live_grant", "workspace_id", unique=True, sqlite_where=text("released_at IS NULL")),
 )
 
-# In the order of their ids.
 tickets = Table(
     "tickets",
     metadata,
@@ -84,15 +85,19 @@ tickets = Table(
     Column("joined_at", Float, nullable=False),
     Column("ready_at", Float),
     Column("defaults", Stored(Defaults)),
+    Column("failures", Integer, nullable=False, server_default="0"),
+    Column("setbacks", Integer, nullable=False, server_default="0"),
+    Column("paused", Boolean, nullable=False, server_default="0"),
+    Column("first_at", Float),
 )
 
-# Seconds of one whole card, for each day in UTC.
+# Seconds of one whole card, for each day in UTC, and the groups that the owner was in at the time.
 usage = Table(
     "usage",
     metadata,
     Column("day", Text, primary_key=True),
     Column("owner_id", ForeignKey("owners.id"), primary_key=True),
-    Column("groups", JSON, nullable=False),
+    Column("groups", JSON, primary_key=True),
     Column("granted_s", Float, nullable=False),
     Column("used_s", Float, nullable=False),
     Column("unmeasured_s", Float, nullable=False),

@@ -26,7 +26,7 @@ from .rows import (
     update_workspace,
 )
 from .schema import grants, owners, workspaces
-from .tickets import Tickets, delete_ticket, has_ticket, read_tickets
+from .tickets import Tickets, find_ticket, has_ticket, read_tickets
 from .usage import UsageLog
 
 
@@ -47,6 +47,7 @@ class AllocationTable:
 
     def _recover(self, connection: Connection) -> None:
         load_owners(connection, self._owners_file)
+        self.tickets.recover(connection)
         if self._in_containers is None:
             return
         is_new = not connection.exec_driver_sql("PRAGMA user_version").scalar()
@@ -79,7 +80,9 @@ class AllocationTable:
 
         return self.database.remembered(("overview", user), read)
 
-    def save_request(self, account: Account, server: str, options: dict[str, Any]) -> Workspace:
+    def save_request(
+        self, account: Account, server: str, options: dict[str, Any], title: str | None = None
+    ) -> Workspace:
         """Saves a workspace's request and clears its message. It adds the owner and workspace if they are new."""
         with self.database.writing() as connection:
             owner_id = owner_with(connection, account=account.key, name=account.name, deleted=False)
@@ -87,26 +90,35 @@ class AllocationTable:
                 owner_id = ensure_owner(connection, account)
                 save_owners(connection, self._owners_file)
             update_owner(connection, owner_id, groups=account.groups)
-            if found := find_workspace(connection, account, server):
-                update_workspace(connection, found.id, options=options, message=None, waiting=False)
-            else:
-                insert_workspace(connection, owner_id, server, options)
+            found = find_workspace(connection, account, server)
+            workspace_id = found.id if found else insert_workspace(connection, owner_id, server, options)
+            title = title or (found.title if found else None)
+            update_workspace(
+                connection, workspace_id, options=options, message=None, waiting=False, title=title
+            )
             saved = find_workspace(connection, account, server)
             assert saved is not None
             return saved
 
-    def tell(self, workspace: Workspace, message: str, *, waiting: bool = False) -> None:
+    def tell(self, workspace: Workspace, message: str | None, *, waiting: bool = False) -> None:
         """Records why a workspace is not running."""
         with self.database.writing() as connection:
             update_workspace(connection, workspace.id, message=message, waiting=waiting)
+
+    def set_title(self, workspace: Workspace, title: str | None) -> None:
+        """Saves the name that a server's owner typed for it."""
+        with self.database.writing() as connection:
+            update_workspace(connection, workspace.id, title=title)
 
     def rename_server(self, account: Account, server: str, new_name: str | None) -> None:
         """Renames one of a user's servers. A new name of None deletes it."""
         with self.database.writing() as connection:
             if new_name is not None and (stale := find_workspace(connection, account, new_name)):
                 update_workspace(connection, stale.id, server=None)
+                self.tickets.copy(connection, stale.id)
             if found := find_workspace(connection, account, server):
                 update_workspace(connection, found.id, server=new_name)
+                self.tickets.copy(connection, found.id)
 
     def rename_user(self, account: Account, new_name: str | None) -> None:
         """Renames a user. A new name of None deletes them: their home stays, and goes to nobody."""
@@ -115,6 +127,7 @@ class AllocationTable:
                 return
             if new_name is None:
                 retire_owner(connection, owner_id)
+                self.tickets.recover(connection)  # It drops the copies of their tickets.
             else:
                 set_account(connection, owner_id, Account(account.key, new_name))
             save_owners(connection, self._owners_file)
@@ -180,9 +193,6 @@ class AllocationTable:
         with self.database.writing() as connection:
             grant, limits = choose(read_records(connection, LIVE), tickets := read_tickets(connection))
             asked = has_ticket(tickets, workspace, workspace.options)
-            # A workspace that starts on CPU keeps its place in line for a GPU.
-            if asked or grant.devices:
-                delete_ticket(connection, workspace)
             record = GrantRecord(uuid.uuid4().hex, workspace, "reserved", grant, limits, from_queue=asked)
             insert_grant(connection, workspace.id, record)
             return record
@@ -204,7 +214,10 @@ class AllocationTable:
         location: ContainerLocation | None = None,
         message: str | None = None,
     ) -> bool:
-        """Moves a grant to a new state. Returns False, and changes nothing, if it is in no `expected` state."""
+        """Moves a grant to a new state. Returns False, and changes nothing, if it is in no `expected` state.
+
+        Once it is running, the ticket that it serves is used up.
+        """
         values: dict[str, Any] = {"state": state}
         if location:
             values["placed"] = location
@@ -215,4 +228,7 @@ class AllocationTable:
             changed = connection.execute(change).rowcount == 1
             if changed and message:
                 update_workspace(connection, record.workspace.id, message=message)
+            ticket = find_ticket(connection, record.workspace.id) if changed and state == "running" else None
+            if ticket and ticket.is_served_by(record.grant):
+                self.tickets.use_up(connection, ticket)
             return changed

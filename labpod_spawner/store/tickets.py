@@ -1,34 +1,70 @@
-"""The queue's rows. A workspace has at most one ticket, which its grant uses up."""
+"""The queue's rows. A workspace has at most one ticket, which lasts until the start that it asked for is running."""
 
+import json
 import time
 from collections.abc import Iterable
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, update
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Connection, Text, delete, func, insert, select, type_coerce, update
 
+from ..core.errors import Refused
 from ..core.grant import Defaults
+from ..core.wording import counted
 from .database import Database
-from .records import Ticket, Workspace
-from .rows import WORKSPACES, as_workspace, update_workspace
-from .schema import tickets, workspaces
+from .records import Account, Ticket, Workspace
+from .rows import update_workspace
+from .schema import owners, tickets, workspaces
+from .ticket_copies import TicketCopies
 
-_TICKETS = WORKSPACES.join(tickets).add_columns(
-    tickets.c.id.label("ticket_id"),
-    tickets.c.options.label("wanted"),
-    tickets.c.joined_at,
-    tickets.c.ready_at,
-    tickets.c.defaults,
+MOST_FAILURES = 3
+
+_DEFAULTS: TypeAdapter[Defaults | None] = TypeAdapter(Defaults | None)
+# As text, so that a row can be the key of a cache.
+_JSON = (owners.c.groups, workspaces.c.options, tickets.c.options, tickets.c.defaults)
+_TICKETS = (
+    select(
+        *(func.coalesce(type_coerce(column, Text), "null") for column in _JSON),
+        *owners.c["account", "name", "home", "served_at"],
+        *workspaces.c["id", "server", "message", "waiting", "title"],
+        *tickets.c["id", "joined_at", "ready_at", "failures", "setbacks", "paused", "first_at"],
+    )
+    .select_from(tickets.join(workspaces).join(owners))
+    .where(workspaces.c.server.is_not(None))
+    .order_by(tickets.c.joined_at, tickets.c.id)
 )
 
 
-def read_tickets(connection: Connection) -> list[Ticket]:
+def read_tickets(connection: Connection, *where: ColumnElement[bool]) -> list[Ticket]:
     """Returns the tickets, oldest first. That of a deleted user or server is left out."""
-    rows = connection.execute(_TICKETS.where(workspaces.c.server.is_not(None)).order_by(tickets.c.id))
-    return [
-        Ticket(row.ticket_id, as_workspace(row), row.wanted, row.joined_at, row.ready_at, row.defaults)
-        for row in rows
-    ]
+    return [_as_ticket(*row) for row in connection.execute(_TICKETS.where(*where)).all()]
+
+
+@lru_cache(maxsize=8192)
+def _as_ticket(groups: str, saved: str, wanted: str, defaults: str, *plain: Any) -> Ticket:
+    """Every commit has the whole queue read again, and few of its rows have changed."""
+    key, name, home, served_at, workspace_id, server, message, waiting, title, *own = plain
+    ticket_id, joined_at, ready_at, failures, setbacks, paused, first_at = own
+    account = Account(key, name, tuple(json.loads(groups) or ()))
+    return Ticket(
+        ticket_id,
+        Workspace(workspace_id, account, home, server, json.loads(saved), message, waiting, title),
+        json.loads(wanted),
+        joined_at,
+        ready_at,
+        _DEFAULTS.validate_json(defaults),
+        failures,
+        setbacks,
+        paused,
+        first_at,
+        served_at,
+    )
+
+
+def find_ticket(connection: Connection, workspace_id: int) -> Ticket | None:
+    """Returns the workspace's ticket, or None."""
+    return next(iter(read_tickets(connection, workspaces.c.id == workspace_id)), None)
 
 
 def has_ticket(waiting: Iterable[Ticket], workspace: Workspace, options: object) -> bool:
@@ -36,61 +72,137 @@ def has_ticket(waiting: Iterable[Ticket], workspace: Workspace, options: object)
     return any((each.workspace.id, each.options) == (workspace.id, options) for each in waiting)
 
 
-def delete_ticket(connection: Connection, workspace: Workspace) -> bool:
-    """Deletes the workspace's ticket, and returns whether it had one."""
-    return connection.execute(delete(tickets).where(tickets.c.workspace_id == workspace.id)).rowcount > 0
-
-
 class Tickets:
-    """Reads and changes the queue. Every call blocks."""
+    """Reads and changes the queue. Every call blocks, and those with a `connection` are a part of its transaction.
+
+    A ticket that is passed in stands for that place in the queue: if its workspace has since left or joined again,
+    nothing changes.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._copies = TicketCopies(database.path.with_name("tickets"))
 
     def all(self) -> list[Ticket]:
         """Returns the tickets, oldest first."""
         return self._database.remembered("tickets", read_tickets)
 
-    def join(self, workspace: Workspace, options: dict[str, Any], defaults: Defaults | None = None) -> None:
-        """Puts a workspace at the back. If it asks again for the same, it keeps its place."""
-        with self._database.writing() as connection:
-            if not has_ticket(read_tickets(connection), workspace, options):
-                delete_ticket(connection, workspace)
-                _insert(connection, Ticket(0, workspace, options, time.time(), None, defaults))
+    def of(self, workspace: Workspace) -> Ticket | None:
+        """Returns the workspace's ticket, or None."""
+        return self._database.remembered(("ticket", workspace.id), lambda it: find_ticket(it, workspace.id))
 
-    def put_back(self, ticket: Ticket, why: str) -> None:
-        """Gives a start that found no room its place again. If its workspace has a new ticket, that one stays."""
-        with self._database.writing() as connection:
-            waiting = read_tickets(connection)
-            if has_ticket(waiting, ticket.workspace, ticket.options):
-                connection.execute(update(tickets).filter_by(id=ticket.id).values(defaults=ticket.defaults))
-            elif all(each.workspace.id != ticket.workspace.id for each in waiting):
-                later = [each for each in waiting if each.joined_at > ticket.joined_at]
-                connection.execute(delete(tickets).where(tickets.c.id.in_([each.id for each in later])))
-                for each in (replace(ticket, ready_at=None), *later):
-                    _insert(connection, each)
-            update_workspace(connection, ticket.workspace.id, message=why, waiting=True)
+    def check_room(self, user: str, server: str, most: int | None) -> None:
+        """Raises Refused if the user has `most` tickets for their other servers."""
+        with self._database.reading() as connection:
+            _check_room(connection, user, server, most)
 
-    def leave(self, workspace: Workspace, why: str | None = None) -> None:
-        """Takes a workspace out of the queue, if it is in it, and saves `why` as its message."""
-        with self._database.writing() as connection:
-            if delete_ticket(connection, workspace):
-                update_workspace(connection, workspace.id, message=why, waiting=False)
+    def join(
+        self,
+        workspace: Workspace,
+        options: dict[str, Any],
+        defaults: Defaults | None = None,
+        *,
+        keep_place: bool = False,
+        most: int | None = None,
+    ) -> None:
+        """Puts a workspace at the back, or raises Refused if its owner has `most` other tickets.
 
-    def give_up(self, workspace: Workspace, why: str) -> None:
-        """Ends the ticket of a start that failed. One that only found no room after all keeps its place."""
+        One that has a ticket stays where it is, and is no longer paused, if it asks for the same or with `keep_place`.
+        """
         with self._database.writing() as connection:
-            row = connection.execute(WORKSPACES.where(workspaces.c.id == workspace.id)).first()
-            if row and not row.waiting and delete_ticket(connection, workspace):
-                update_workspace(connection, workspace.id, message=row.message or why)
+            before = find_ticket(connection, workspace.id)
+            if before is None:
+                _check_room(connection, workspace.account.name, workspace.server, most)
+            if before and (keep_place or before.options == options):
+                failures = before.failures if before.options == options else 0
+                self._set(
+                    connection, before, options=options, defaults=defaults, paused=False, failures=failures
+                )
+            else:
+                connection.execute(delete(tickets).filter_by(workspace_id=workspace.id))
+                row = {"workspace_id": workspace.id, "options": options, "defaults": defaults}
+                connection.execute(insert(tickets).values(**row, joined_at=time.time()))
+                self.copy(connection, workspace.id)
+            update_workspace(connection, workspace.id, message=None, waiting=False)
 
-    def change(self, ticket: Ticket, **values: Any) -> None:
-        """Sets a ticket's `ready_at` or `defaults`."""
+    def change(self, ticket: Ticket, why: str | None = None, **values: Any) -> bool:
+        """Sets some of a ticket's fields, and saves `why` as its workspace's message. Returns whether it is there."""
+        with self._database.writing() as connection:
+            if (changed := self._set(connection, ticket, **values)) and why:
+                update_workspace(connection, ticket.workspace.id, message=why, waiting=False)
+            return changed
+
+    def excuse(self, ticket: Ticket, why: str | None = None, **values: Any) -> bool:
+        """Notes a start that failed through no fault of the ticket's, which keeps its place."""
+        return self.change(ticket, why, setbacks=tickets.c.setbacks + 1, ready_at=None, **values)
+
+    def count_failure(self, ticket: Ticket, why: str) -> str | None:
+        """Notes that the ticket's start failed, unless it was excused. If that ends it, returns what its owner is told.
+
+        `why` is used if the start left no message of its own.
+        """
+        with self._database.writing() as connection:
+            now = find_ticket(connection, ticket.workspace.id)
+            if not now or (now.joined_at, now.setbacks) != (ticket.joined_at, ticket.setbacks):
+                return None
+            why = now.workspace.message or why
+            if now.failures + 1 < MOST_FAILURES:
+                self._set(connection, now, failures=now.failures + 1)
+                update_workspace(connection, now.workspace.id, message=why, waiting=False)
+                return None
+            why = f"It left the queue, because its start failed {MOST_FAILURES} times. {why}"
+            self._end(connection, now.workspace.id, why)
+            return why
+
+    def end(self, ticket: Ticket, why: str) -> bool:
+        """Ends a ticket, and saves `why` as its workspace's message. Returns whether it was there."""
+        with self._database.writing() as connection:
+            now = find_ticket(connection, ticket.workspace.id)
+            return bool(
+                now and now.joined_at == ticket.joined_at and self._end(connection, now.workspace.id, why)
+            )
+
+    def leave(self, workspace: Workspace, why: str | None = None) -> bool:
+        """Takes a workspace out of the queue, and saves `why` as its message. Returns whether it was in it."""
+        with self._database.writing() as connection:
+            return self._end(connection, workspace.id, why)
+
+    def use_up(self, connection: Connection, ticket: Ticket) -> None:
+        """Ends a ticket whose start is running, and notes that its owner has had a turn."""
+        self._end(connection, ticket.workspace.id, None)
+        connection.execute(update(owners).filter_by(home=ticket.workspace.home).values(served_at=time.time()))
+
+    def copy(self, connection: Connection, workspace_id: int) -> None:
+        """Brings the copy of a workspace's ticket up to date."""
+        if ticket := find_ticket(connection, workspace_id):
+            self._copies.write(ticket)
+        else:
+            self._copies.remove(workspace_id)
+
+    def recover(self, connection: Connection) -> None:
+        """Puts back the tickets that have a copy and no row, and writes the copies that are missing."""
+        known = {ticket.workspace.id for ticket in read_tickets(connection)}
+        for workspace_id in known ^ self._copies.workspace_ids():
+            if workspace_id not in known and (restored := self._copies.restore(connection, workspace_id)):
+                self.copy(connection, restored)
+            self.copy(connection, workspace_id)
+
+    def _set(self, connection: Connection, ticket: Ticket, **values: Any) -> bool:
         its_row = update(tickets).filter_by(workspace_id=ticket.workspace.id, joined_at=ticket.joined_at)
-        with self._database.writing() as connection:
-            connection.execute(its_row.values(values))
+        changed = connection.execute(its_row.values(values)).rowcount > 0
+        self.copy(connection, ticket.workspace.id)
+        return changed
+
+    def _end(self, connection: Connection, workspace_id: int, why: str | None) -> bool:
+        if had := connection.execute(delete(tickets).filter_by(workspace_id=workspace_id)).rowcount > 0:
+            update_workspace(connection, workspace_id, message=why, waiting=False)
+        self._copies.remove(workspace_id)
+        return had
 
 
-def _insert(connection: Connection, ticket: Ticket) -> None:
-    values = {name: getattr(ticket, name) for name in ("options", "joined_at", "ready_at", "defaults")}
-    connection.execute(insert(tickets).values(workspace_id=ticket.workspace.id, **values))
+def _check_room(connection: Connection, user: str, server: str | None, most: int | None) -> None:
+    others = select(func.count()).select_from(tickets.join(workspaces).join(owners))
+    others = others.where(owners.c.name == user, ~owners.c.deleted, workspaces.c.server != server)
+    if most is not None and connection.execute(others).scalar_one() >= most:
+        way_on = " Take one out, or wait until one has started." if most else ""
+        raise Refused(f"You may have {counted(most, 'workspace')} in the queue at once.{way_on}")

@@ -55,7 +55,7 @@ class UsageLog:
         query = (
             select(usage.c.owner_id, func.min(usage.c.day).label("day"), usage.c.groups, *sums)
             .where(usage.c.day >= day)
-            .group_by(usage.c.owner_id, usage.c.day if daily else usage.c.groups)
+            .group_by(usage.c.owner_id, usage.c.groups, *([usage.c.day] if daily else []))
         )
         if user is not None:
             # The key begins with the day, so naming the days finds one owner's rows without reading the others'.
@@ -67,7 +67,7 @@ class UsageLog:
         named = (
             select(owners.c.name, owners.c.deleted, summed)
             .join_from(summed, owners)
-            .order_by(summed.c.day, owners.c.name)
+            .order_by(summed.c.day, owners.c.name, summed.c.groups)
         )
         with self._database.reading() as connection:
             return [

@@ -49,5 +49,6 @@ def propose(inventory: Inventory) -> list[Proposed]:
         found += [
             Proposed("idle_gpu_timeout", "2h", "An idle GPU workspace is warned and then stopped,"),
             Proposed("idle_only_when_waiting", True, "but only while someone waits for its GPU."),
+            Proposed("lease_only_when_waiting", True, "So too a lease, if you set max_lease."),
         ]
     return found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ...core.errors import NoRoom, StartFailed
+from ...core.errors import NoRoom, Outage, StartFailed
 from ...scheduling.engine import Container
 from ...scheduling.messages import ended_with, stopped_while_starting, with_last_output
 from ...store.records import GrantRecord
@@ -77,12 +77,17 @@ def no_answer(url: str, timeout_s: float) -> StartFailed:
     )
 
 
-def not_created(error: Any) -> StartFailed:
+def not_created(error: Any) -> NoRoom | StartFailed:
     """Passes on the words of the quota or the admission rule that refused the pod."""
     said = str(error.reason)
     with suppress(ValueError, KeyError, TypeError):
         said = json.loads(error.body)["message"]
-    return StartFailed(f"Kubernetes refused your workspace. Please tell your admin. It said: {said}")
+    message = f"Kubernetes refused your workspace. Please tell your admin. It said: {said}"
+    if "exceeded quota" in said:
+        return NoRoom(message)
+    return (Outage if not error.status or error.status == 429 or error.status >= 500 else StartFailed)(
+        message
+    )
 
 
 def why_it_ended(record: GrantRecord, container: Container | None) -> str:

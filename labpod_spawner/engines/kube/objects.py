@@ -105,7 +105,11 @@ def read_node(raw: Any, selector: Mapping[str, str], tolerations: Sequence[Any] 
         cards.append(replace(split, stands_for=max(1, count)))
     memory_mb = quantity(has.get("memory")) // 2**20
     card_count = sum(card.stands_for for card in cards)
-    cards = [replace(card, host_memory_mb=memory_mb // card_count) for card in cards]
+    drained = ready and not usable
+    cards = [
+        replace(card, host_memory_mb=memory_mb // card_count, drained=card.drained or drained)
+        for card in cards
+    ]
     return Node(name, its_labels.get(names.HOSTNAME, name), memory_mb, tuple(cards)) if cards else None
 
 
@@ -138,6 +142,7 @@ def _hami_cards(node: str, annotations: Mapping[str, str], usable: bool) -> list
                 healthy=usable and each.get("health") in (True, "true") and each["id"] not in cordoned,
                 node=node,
                 max_shares=max(1, int(each["count"])),
+                drained=each["id"] in cordoned,
             )
             for each in (json.loads(text) if text.startswith("[") else _older_registration(text))
             if each.get("mode", "hami-core") == "hami-core"

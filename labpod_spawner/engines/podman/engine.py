@@ -56,7 +56,10 @@ class PodmanEngine(Engine[LaunchSettings]):
         read, out = self.gpus.inventory(max_age_s), self.faults.reasons()
         before, inventory = self._attributed
         if (read, out, live) != before:
-            cards = (replace(card, healthy=False) if card.uuid in out else card for card in read.cards)
+            cards = (
+                replace(card, healthy=False, drained=out[card.uuid] == DRAINED) if card.uuid in out else card
+                for card in read.cards
+            )
             located = [(record.location, record.id) for record in live if record.location]
             inventory = self._attribution.apply(
                 replace(read, cards=tuple(cards)),

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from shlex import join
 
-from ...core.errors import SAFE_MODE_OFFER, BrokenHome, StartFailed, TryAgain
+from ...core.errors import SAFE_MODE_OFFER, BrokenHome, Outage, StartFailed, TryAgain
 from ...core.wording import listed
 from ...gpu import cdi
 from ...scheduling.messages import MAX_OUTPUT_CHARS, SIGKILL_EXIT, safe_to_show, with_last_output
@@ -13,6 +13,11 @@ from ...workspace.launch import NO_DEVICE, NO_GUARD, NO_HOME
 from ...workspace.report import Report
 from .client import PodmanRefused
 from .spec import LaunchSettings
+
+_DISK_FULL = "no space left on device"
+_REGISTRY_DOWN = (
+    r"dial tcp|i/o timeout|handshake timeout|connection reset|toomanyrequests|status(?: code)?:? 5\d\d"
+)
 
 
 class GuardFailed(StartFailed):
@@ -50,7 +55,9 @@ def pull_failed(image: str, error: PodmanRefused) -> StartFailed:
         # Podman's usual file for logins is under /run, and is gone after a reboot.
         login = f"podman login --authfile ~/.config/containers/auth.json {registry}"
         fix = f"The registry wants a login: as Podman's user, run `{login}`. If the image is public, check its name."
-    return StartFailed(
+    # No registry has an image named localhost/, so there the name is at fault.
+    is_down = re.search(_REGISTRY_DOWN, error.detail) and not image.startswith("localhost/")
+    return (Outage if is_down or _DISK_FULL in error.detail else StartFailed)(
         f"The image {image} is not on this machine and could not be downloaded. Please tell your admin.",
         f"Pulling {image} failed: {error.detail}. {fix}",
     )
@@ -68,16 +75,16 @@ def container_failed(record: GrantRecord, error: PodmanRefused) -> StartFailed:
     if record.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
         return _gpu_not_attached(error.detail)
     if "cgroups in hybrid mode" in error.detail:
-        return StartFailed(
+        return Outage(
             str(error),
             f"{error.detail}. Boot with cgroup v2 alone. Or install runc, put "
             '`runtime = "runc"` under `[engine]` in /etc/containers/containers.conf, and restart Podman.',
         )
-    return StartFailed(str(error), error.detail)
+    return (Outage if _DISK_FULL in error.detail else StartFailed)(str(error), error.detail)
 
 
-def _gpu_not_attached(said: str) -> StartFailed:
-    return StartFailed(
+def _gpu_not_attached(said: str) -> Outage:
+    return Outage(
         "The GPU could not be attached to your workspace. Please tell your admin. CPU only still works.",
         f"{said}. The CDI spec is missing, out of date, or too new for this Podman. Run "
         f"`{cdi.generate_command()}`, and check its cdiVersion: "

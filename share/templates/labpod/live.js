@@ -1,11 +1,13 @@
 // Keeps a page current: fetches the server's own drawing of it, and swaps in the data-live parts that changed.
-// With `stream`, the server then sends each new drawing by itself, and asking again is only the fallback.
+// `url` is a function. With `stream`, the server then sends each new drawing by itself, and asking again is only the fallback.
 function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh = () => {}, onLost = () => {} } = {}) {
   const FIRST_ANSWER_MS = 8000;
   const SILENCE_MS = 45000;
   let running = false;
   let stopped = false;
   let asking = null;
+  let isPressed = false;
+  let postponed = null;
   const drawn = new Map();
 
   function showLocalTimes() {
@@ -15,15 +17,27 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     }
   }
 
+  // Someone at the keyboard stays on the button or link that they were on, if it is still there.
+  function keepingFocus(part, html) {
+    const identity = (each) => ["name", "value", "href"].map((key) => each.getAttribute(key)).join("\n");
+    const controls = (wanted) => [...part.querySelectorAll("a, button")].filter((each) => identity(each) === wanted);
+    const focused = part.contains(document.activeElement) && identity(document.activeElement);
+    const index = focused ? controls(focused).indexOf(document.activeElement) : -1;
+    part.innerHTML = html;
+    if (focused) controls(focused)[index]?.focus({ preventScroll: true });
+  }
+
   function swapIn(text) {
+    // A part that was replaced between a press and its release would swallow the click.
+    if (isPressed) return void (postponed = text);
     const parts = new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]");
     // A lapsed login answers with the Hub's login page.
     if (!parts.length) throw new Error("Not our page");
     for (const part of parts) {
       const shown = document.getElementById(part.id);
       const html = part.innerHTML;
-      // Leaving an unchanged part alone keeps focus and selected text.
-      if (shown && (drawn.get(part.id) ?? shown.innerHTML) !== html) shown.innerHTML = html;
+      // Leaving an unchanged part alone keeps selected text.
+      if (shown && (drawn.get(part.id) ?? shown.innerHTML) !== html) keepingFocus(shown, html);
       drawn.set(part.id, html);
     }
     showLocalTimes();
@@ -35,7 +49,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     let timer = setTimeout(() => mine.abort(), FIRST_ANSWER_MS);
     try {
       const headers = { ...request.headers, Accept: streaming ? "text/event-stream" : "text/html" };
-      const response = await fetch(url, { cache: "no-store", signal: mine.signal, ...request, headers });
+      const response = await fetch(url(), { cache: "no-store", signal: mine.signal, ...request, headers });
       if (!response.ok) throw new Error(response.statusText);
       if (response.headers.get("Content-Type") !== "text/event-stream") return swapIn(await response.text());
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -68,6 +82,16 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     running = false;
   }
 
+  function release() {
+    const text = postponed;
+    [isPressed, postponed] = [false, null];
+    if (text) swapIn(text);
+  }
+  document.addEventListener("pointerdown", ({ target, button }) => {
+    isPressed = button === 0 && Boolean(target.closest("[data-live] :is(a, button)"));
+  });
+  for (const name of ["pointerup", "pointercancel"]) document.addEventListener(name, () => setTimeout(release));
+
   // A browser has only six connections to a host, so a hidden tab gives its own back.
   document.addEventListener("visibilitychange", () => (document.hidden ? asking?.abort() : run()));
   window.addEventListener("pageshow", () => {
@@ -75,5 +99,9 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     stopped = false;
     run();
   });
-  return { stop: () => (stopped = true) };
+  const refresh = () => {
+    asking?.abort();
+    ask(false).catch(onLost);
+  };
+  return { stop: () => (stopped = true), refresh };
 }

@@ -42,7 +42,12 @@
       const others = Object.assign(link.cloneNode(), { id: "labpod-resources" });
       statusBar?.registerStatusItem("labpod-resources", { item: new Widget({ node: others }), align: "right" });
 
-      const post = (route) => () => call("POST", route).catch((error) => Notification.error(error.message));
+      // JupyterLab closes a notice at a click on its action, unless the default is prevented. This one stays until
+      // the service no longer gives it.
+      const post = (route) => (event) => {
+        event.preventDefault();
+        call("POST", route).then(show, (error) => Notification.error(error.message, { autoClose: false }));
+      };
       const details = (label) => ({ label, callback: () => window.open(page, "_blank") });
       const actions = {
         idle: { label: "I still need it", callback: post("keep") },

@@ -1,0 +1,34 @@
+"""Says why cards that look free cannot be had."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from .inventory import Card
+from .pool import Pool, computes_outside
+from .request import Mode
+
+_DRAINED = "taken out of service by an admin"
+_FAULTY = "out of service with a fault"
+_KEPT = "kept for someone ahead in the queue"
+_OUTSIDE = "in use by a program outside the Hub"
+
+
+def held_back(pool: Pool, cards: Iterable[Card], mode: Mode) -> str:
+    """Returns a sentence on those of the cards that something other than a workspace keeps from a request.
+
+    It is empty if there are none.
+    """
+    counts = Counter(filter(None, (_obstacle(pool, card, mode) for card in cards)))
+    parts = [f"{count} {'GPU is' if count == 1 else 'GPUs are'} {why}" for why, count in counts.items()]
+    return ", and ".join(parts) + "." if parts else ""
+
+
+def _obstacle(pool: Pool, card: Card, mode: Mode) -> str | None:
+    if not card.healthy:
+        return _DRAINED if card.drained else _FAULTY
+    running = pool.running_modes(card)
+    if "whole" in running or (running and mode == "whole"):
+        return None
+    if pool.is_kept(card):
+        return _KEPT
+    return _OUTSIDE if any(map(computes_outside, (card, *card.slices))) else None

@@ -1,0 +1,126 @@
+"""What the pages' buttons do. Each leads to a current page, with a sentence if it could not do as it said."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from ..core.request import Request
+from ..core.status import WorkspaceStatus
+from .actions import MAX_REASON
+from .base import Problem
+from .pages import Page
+
+_CARD_ACTIONS = ("drain", "undrain")
+_ACTIONS = (
+    "wait",
+    "cpu",
+    "requeue",
+    "resume",
+    "leave",
+    "front",
+    "keep",
+    "renew",
+    "switch",
+    "stop",
+    "rechoose",
+)
+
+
+class Do(Page):
+    """The route that every button posts to. A button's name is the action, and its value a workspace or a card."""
+
+    async def get(self, *names: Any) -> None:
+        """Answers a reload, or the return from a login that a button's press had to go through."""
+        self.say("That page was out of date, so nothing was changed. This is how things are now.")
+        self.redirect(self.links.overview, status=303)
+
+    async def post(self) -> None:
+        """Does the button's action, and sends the browser to the next page."""
+        action = next(
+            (name for name in (*_CARD_ACTIONS, *_ACTIONS) if name in self.request.body_arguments), ""
+        )
+        target = self.get_body_argument(action, "")
+        then = self.links.overview
+        try:
+            if action in _CARD_ACTIONS:
+                await self.drain(target, action == "drain")
+            elif action:
+                user, _, server = map(unquote, target.partition("/"))
+                workspace = await self.find_workspace(user, server)
+                if not self.get_body_argument("from_overview", ""):
+                    then = self.links.detail(workspace)
+                then = await self._press(action, workspace) or then
+            else:
+                raise Problem(400, "There is no such button now. This is the current page.")
+        except Problem as problem:
+            if problem.status_code == 403:
+                raise
+            self.say(problem.message)
+        self.redirect(then, status=303)
+
+    async def _press(self, action: str, workspace: WorkspaceStatus) -> str | None:
+        """Does one workspace's action. Returns the next page, unless it is the one that the button was on."""
+        user, server, place = workspace.user, workspace.server, workspace.place
+        reason = self.get_body_argument("reason", None)
+        _require_current(action, workspace)
+        if action in ("stop", "leave") and user != self.me and reason is None:
+            return self.links.ask(action, workspace)
+        if action in ("wait", "cpu") and place:
+            self.require_change(user, server)
+        elif action in ("wait", "cpu", "resume"):
+            await self.join(user, server, {})
+        elif action == "requeue" and workspace.request:
+            await self.join(user, server, workspace.request.to_options())
+        elif action == "leave":
+            await self.leave(user, server, reason or "")
+        elif action == "front":
+            await self.move_to_front(user, server)
+        elif action in ("keep", "renew"):
+            await self.keep(user, server, renew=action == "renew")
+        else:
+            await self.stop(user, server, reason or "")
+        if action == "cpu" and workspace.request:
+            return self.links.start(workspace, Request(gpu_mode="none", image=workspace.request.image))
+        return self.links.form(workspace) if action == "rechoose" else None
+
+
+def _require_current(action: str, workspace: WorkspaceStatus) -> None:
+    """Raises Problem for a button that the workspace's page no longer has."""
+    place, state = workspace.place, workspace.state
+    if action in ("requeue", "resume", "leave", "front") and not place:
+        raise Problem(409, f"It is no longer in the queue: it is {state}.")
+    if action == "switch" and not (place and place.is_held):
+        raise Problem(409, "No GPU is held for it now, so it was not restarted.")
+    if action in ("stop", "rechoose") and state not in ("starting", "running"):
+        raise Problem(409, f"There is nothing to stop: it is {state}.")
+    if action in ("wait", "cpu", "requeue") and state not in ("stopped", "queued"):
+        raise Problem(409, f"It is {state} already, so nothing was changed.")
+
+
+class Ask(Page):
+    """The page that asks before a workspace is stopped or taken out of the queue, and takes the reason."""
+
+    part = "labpod/ask_part.html"
+    is_live = False
+
+    async def get(self, *names: Any) -> None:
+        """Answers with the question, or with a current page if it no longer applies."""
+        action, user, server = names
+        then = self.links.overview
+        try:
+            workspace = await self.find_workspace(user, server)
+            then = self.links.detail(workspace)
+            _require_current(action, workspace)
+        except Problem as problem:
+            self.say(problem.message)
+            self.redirect(then, status=303)
+        else:
+            await super().get(action, workspace)
+
+    async def content(self, action: str, workspace: WorkspaceStatus) -> dict[str, Any]:
+        """Returns what the question is about."""
+        return {
+            "page_title": "Are you sure?",
+            "action": action,
+            "workspace": workspace,
+            "max_reason": MAX_REASON,
+        }
