@@ -31,4 +31,4 @@ def _obstacle(pool: Pool, card: Card, mode: Mode) -> str | None:
         return None
     if pool.is_kept(card):
         return _KEPT
-    return _OUTSIDE if any(map(computes_outside, (card, *card.slices))) else None
+    return _OUTSIDE if computes_outside(card) or any(map(computes_outside, card.slices)) else None

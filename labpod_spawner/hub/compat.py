@@ -120,7 +120,7 @@ def before_each_stop(note: Callable[[Any, Any], None]) -> None:
 
 
 def before_each_form_post(page_instead: Callable[[Any, str, str], str | None]) -> None:
-    """Calls `page_instead` with the handler, the user's name and the server's. If it gives a URL, the browser goes there.
+    """Calls `page_instead` with the handler, the user's name and the server's. The browser goes to any URL it gives.
 
     Only `_post` checks the caller's rights, so it is the one that is wrapped.
     https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/handlers/pages.py (`SpawnHandler._post`)

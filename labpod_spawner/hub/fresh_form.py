@@ -1,4 +1,4 @@
-"""The Hub's route from which an open form gets fresh figures. The form's own address would make a deleted server again."""
+"""The route from which an open form gets fresh figures. The form's own address would make a deleted server again."""
 
 from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.scopes import needs_scope

@@ -56,7 +56,7 @@ class Dispatcher:
         """Counts a failed start against its ticket, unless a part is down. Returns the notice to send, if any."""
         try:
             self._allocator.engine.containers()
-            is_down = ticket.request.wants_gpu and self._allocator.current(0).inventory.fault
+            is_down = ticket.request.wants_gpu and self._allocator.current(0).inventory.fault is not None
         except Unavailable:
             is_down = True
         if is_down:
@@ -94,8 +94,8 @@ class Dispatcher:
             if self._tickets.change(ticket, ready_at=time.time()):
                 return [notice(ticket.workspace, "ready", ready_notice(policy.queue_hold).text)]
         elif self._has_passed(ticket.ready_at + policy.queue_hold):
-            if self._tickets.change(ticket, paused=True, ready_at=None):
-                return [notice(ticket.workspace, "paused", paused_text(policy.queue_hold))]
+            paused = self._tickets.change(ticket, paused=True, ready_at=None)
+            return [notice(ticket.workspace, "paused", paused_text(policy.queue_hold))] if paused else []
         return []
 
     def _has_passed(self, deadline: float) -> bool:

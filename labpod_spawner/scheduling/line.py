@@ -95,7 +95,7 @@ class Planner:
 
 
 def _without_use(inventory: Inventory) -> object:
-    """Returns the inventory without the figures of what workspaces use, which change all the time and decide nothing."""
+    """Returns the inventory without what workspaces use, which changes all the time and decides nothing."""
     cards = [replace(card, used_mb=None, processes=(), slices=()) for card in inventory.cards]
     outside = [
         (device.uuid, [replace(process, busy_percent=None) for process in outside_processes(device)])

@@ -43,7 +43,11 @@ class TicketCopies:
     def write(self, ticket: Ticket) -> None:
         """Writes or replaces a ticket's copy."""
         workspace = ticket.workspace
-        whose = {"home": workspace.home, "groups": workspace.account.groups, "server": workspace.server}
+        whose: dict[str, Any] = {
+            "home": workspace.home,
+            "groups": workspace.account.groups,
+            "server": workspace.server,
+        }
         self._folder.mkdir(mode=0o700, exist_ok=True)
         new = self._folder / "new"
         new.write_bytes(_Copy(**vars(ticket), **whose, saved=workspace.options).model_dump_json().encode())

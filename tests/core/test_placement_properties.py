@@ -133,7 +133,7 @@ def check(inventory, policy, script):
             grant = pick(request, Pool(inventory, policy, held, mine)).grant
             outcome = grant.mode
         except (Busy, Refused) as error:
-            grant, outcome = None, type(error).__name__.lower()
+            grant, outcome = None, "busy" if isinstance(error, Busy) else "refused"
         assert outcome == expected(request, rules, Rules(inventory, policy))
         if grant:
             assert_there_was_room(grant, request, rules)

@@ -150,8 +150,8 @@ def test_memory_and_cpus_are_capped_over_all_of_a_users_workspaces():
     policy, cpu = replace(ALL, max_memory_gb=12, max_cpus=4), Request(gpu_mode="none")
     assert limits_after(policy, ("a", replace(cpu, cpus=3)), ("a", cpu), ("b", cpu)) == [
         (8192, 3),
-        (4096, 1),
-        (8192, 4),
+        (4096, 0.5),
+        (8192, 2),
     ]
     with pytest.raises(Busy, match="4 GB of RAM is left of your limit of 12 GB"):
         limits_after(policy, ("a", replace(cpu, cpus=1)), ("a", replace(cpu, memory_gb=5)))
@@ -232,3 +232,8 @@ def test_a_waiter_wants_only_the_devices_that_it_could_use(name, request_, count
     lab.dispatch()
     assert lab.turns()[0].could_use == set(lab.running[0][0].grant.devices)
     assert len(lab.turns()[0].could_use) == count
+
+
+def test_default_cpus_leave_room_for_another_workspace():
+    asks = [("a", Request(gpu_mode="none"))] * 3
+    assert [cpus for _, cpus in limits_after(replace(ALL, max_cpus=16), *asks)] == [8, 4, 2]

@@ -10,6 +10,7 @@ from jupyterhub import apihandlers
 from jupyterhub.app import JupyterHub
 from jupyterhub.auth import Authenticator
 from jupyterhub.handlers.base import BaseHandler
+from jupyterhub.handlers.pages import SpawnHandler
 from jupyterhub.services.service import Service
 from jupyterhub.spawner import Spawner
 from jupyterhub.user import User
@@ -47,6 +48,11 @@ PACKAGE = Path(labpod_spawner.__file__).parent
             "before_each_stop",
             BaseHandler.stop_single_user,
             "def stop_single_user(self, user, server_name=.*):",
+        ),
+        (
+            "before_each_form_post",
+            SpawnHandler.post,
+            "return self._post(.*user_name=user_name, server_name=server_name, display_name=display_name",
         ),
         ("KubeSpawnerInternals", KubeSpawner._start, "self._make_create_pod_request, pod"),
         ("KubeSpawnerInternals", KubeSpawner._make_create_pod_request, "return True.*await self.stop(True)"),

@@ -13,7 +13,7 @@ from labpod_spawner.core.offers import make_offers
 from labpod_spawner.core.pool import Pool
 from labpod_spawner.core.request import parse_request
 from labpod_spawner.engines.choice import spawner_class_of
-from labpod_spawner.hub.form import draw_form
+from labpod_spawner.hub.form import FormFacts, draw_form
 
 from ..hosts import host
 
@@ -157,5 +157,6 @@ def test_a_group_with_no_limit_keeps_the_choice(name, option, groups):
     pool, defaults = Pool(host("lab"), policy.for_groups(groups)), Defaults("image", 2**16)
     _, limits = admit(parse_request({"gpu_mode": "none", option: 500}), pool, defaults)
     assert {"memory_gb": limits.memory_mb / 1024, "cpus": limits.cpus}[option] == 500
-    form = draw_form(make_offers(pool, defaults), {}, None)
+    offers = make_offers(pool, defaults)
+    form = draw_form(FormFacts(offers, offers), {}, None)
     assert (f'name="{option}"' in form, re.search(r"\binf\b", form)) == (True, None)

@@ -141,12 +141,12 @@ class Lab:
             self.accounts[user] = Account(f"key-{next(self._keys)}", user, groups)
         return self.accounts[user]
 
-    def start(self, user, options, behaviour="works", **fields):
+    def start(self, user, options, behaviour="works", server="", **fields):
         self.servers.add(user)
         defaults = self.own_defaults.get(user, DEFAULTS)
         try:
             return self.hub.lifecycle.start(
-                Start(self.account(user), "", parse_request(options), defaults, behaviour, **fields)
+                Start(self.account(user), server, parse_request(options), defaults, behaviour, **fields)
             )
         except LabPodError:
             self.stop(user)
@@ -164,11 +164,11 @@ class Lab:
                 self.hub.lifecycle.stop(self.account(user), "", grace_s)
         self.servers.discard(user)
 
-    def join_queue(self, user, options):
+    def join_queue(self, user, options, server=""):
         self.clock.now += 0.001
         model = {"name": user, "groups": self.account(user).groups}
         self.service.routes.join_queue(
-            model, "", parse_request(options), self.own_defaults.get(user, DEFAULTS)
+            model, server, parse_request(options), self.own_defaults.get(user, DEFAULTS)
         )
 
     def restart_hub(self):
@@ -226,7 +226,9 @@ class Lab:
                 except Busy:
                     pass
                 except LabPodError:
-                    self.service.table.tickets.give_up(command.workspace, "It could not start.")
+                    self._carry_out(
+                        self.service.dispatcher.start_failed(command.ticket, "It could not start.")
+                    )
 
     def status(self, user):
         (found,) = self.service.routes.workspaces([user])

@@ -1,10 +1,12 @@
 """Idle cards, leases, usage, and the figures that they are judged by."""
 
+from dataclasses import replace
+
 import pytest
 
 from labpod_spawner.core.errors import Refused
 
-from .lab import CPU, whole
+from .lab import CPU, SLICE, whole
 
 HOUR = 3600
 
@@ -22,7 +24,7 @@ def test_an_idle_card_is_warned_of_and_then_taken_back(make_lab):
     assert "its GPU was idle for 1 hour" in lab.status("ann").message
 
 
-@pytest.mark.parametrize("sign", ["gpu", "cpu", "no cpu figure", "kernel", "silent server", "owner"])
+@pytest.mark.parametrize("sign", ["gpu", "cpu", "no cpu figure", "kernel", "owner"])
 def test_any_one_sign_of_use_keeps_a_card(make_lab, sign):
     lab = make_lab(idle_gpu_timeout=600)
     record = lab.start("ann", whole())
@@ -32,13 +34,25 @@ def test_any_one_sign_of_use_keeps_a_card(make_lab, sign):
         "cpu": lambda: lab.cpus_used.update(ann=0.5),
         "no cpu figure": lambda: lab.cpus_used.update(ann=None),
         "kernel": lambda: setattr(server, "used_at", lab.clock.now),
-        "silent server": lambda: setattr(server, "used_at", None),
         "owner": lambda: lab.service.routes.keep("ann", "", renew=False),
     }[sign]
     for _ in range(20):
         show()
         lab.tick(60)
     assert (lab.running(), lab.notices) == (["ann"], [])
+
+
+@pytest.mark.parametrize(("computes", "running"), [(False, []), (True, ["ann"])])
+def test_with_a_frozen_server_the_figures_decide_after_the_usual_warning(make_lab, computes, running):
+    lab = make_lab(idle_gpu_timeout=600)
+    record = lab.start("ann", whole())
+    lab.machine.servers[record.id].used_at = None
+    if computes:
+        lab.machine.computing.add(record.id)
+    lab.wait(540)
+    assert (lab.running(), lab.notices) == (["ann"], [] if computes else [("ann", "idle")])
+    lab.wait(300)
+    assert lab.running() == running
 
 
 def test_time_in_which_nothing_was_measured_counts_as_use(make_lab):
@@ -76,6 +90,19 @@ def test_a_lease_ends_even_in_use_and_is_renewed_only_while_nobody_waits(make_la
     assert (lab.running(), "its lease of 1 hour ended" in lab.status("ann").message) == (["bob"], True)
 
 
+def test_a_lease_may_run_on_until_someone_could_use_its_card(make_lab):
+    lab = make_lab(max_lease=HOUR, lease_only_when_waiting=True)
+    lab.machine.computing.add(lab.start("ann", whole(3)).id)
+    lab.start("slicer", SLICE)
+    lab.wait(8 * HOUR, every_s=HOUR)
+    assert (lab.running(), lab.notices) == (["ann", "slicer"], [])
+    lab.join_queue("bob", whole())
+    lab.wait(lab.policy.idle_gpu_warning)
+    assert (lab.running(), lab.notices) == (["ann", "slicer"], [("ann", "lease")])
+    lab.wait(120)
+    assert lab.running() == ["bob", "slicer"]
+
+
 @pytest.mark.parametrize(("is_opened", "runs"), [(False, ["bob"]), (True, ["ann"])])
 def test_a_start_from_the_queue_yields_only_if_nobody_opened_it(lab, is_opened, runs):
     lab.join_queue("ann", whole(3))
@@ -92,6 +119,17 @@ def test_usage_counts_what_was_granted_and_what_was_used(lab):
     lab.wait(HOUR, every_s=600)
     (day,) = lab.table.usage.since("")
     assert (day.user, day.seconds) == ("ann", (2 * HOUR, HOUR, 0))
+
+
+def test_an_hour_counts_for_the_groups_that_its_user_was_in_then(lab):
+    account = lab.account("ann", ("vision",))
+    lab.start("ann", whole())
+    lab.wait(HOUR, every_s=600)
+    lab.table.set_groups(replace(account, groups=("speech",)))
+    lab.wait(HOUR / 2, every_s=600)
+    for daily in (True, False):
+        found = {each.groups: each.seconds.granted_s for each in lab.table.usage.since("", daily=daily)}
+        assert found == {("vision",): HOUR, ("speech",): HOUR / 2}
 
 
 def test_a_snapshot_never_changes_and_pages_read_the_latest(lab):

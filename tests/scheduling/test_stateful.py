@@ -1,6 +1,7 @@
-"""Random work, with crashes, outages and lost tables at any step. Three promises must hold through all of it."""
+"""Random work, with crashes, outages and lost tables at any step. Four promises must hold through all of it."""
 
 import random
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,8 @@ import pytest
 
 from labpod_spawner.core.errors import LabPodError, Unavailable
 from labpod_spawner.scheduling.labels import record_of
+from labpod_spawner.store.rows import LIVE, read_records
+from labpod_spawner.store.tickets import Tickets, find_ticket
 
 from .lab import CPU, SHARE, SLICE, whole
 
@@ -23,11 +26,13 @@ class Run:
     def __init__(self, lab, seed):
         self.lab, self.random, self.seen = lab, random.Random(seed), Counter()
         self._fault_rate = 0
+        # The homes of those who joined the queue, and have neither had their turn nor been told that they left.
+        self.owed = set()
         self._is_in_fault = False
 
     def act(self):
         action = self.random.choice(
-            [*[self.start] * 4, *[self.stop] * 3, self.join, self.tick, self.rename, self.heal]
+            [*[self.start] * 4, *[self.stop] * 3, self.join, self.join, self.tick, self.rename, self.heal]
         )
         self._fault_rate = self.random.choice([0, 0.1, 0.3]) * (action not in (self.rename, self.heal))
         with self.lab.at_each_step(self.at_step), suppress(LabPodError):
@@ -53,6 +58,23 @@ class Run:
                 fault(process)
             self._is_in_fault = False
 
+    def note_ends(self, monkeypatch):
+        """A ticket may end only with its start running, or with one of the reasons."""
+        end = Tickets._end
+
+        def noting(tickets, connection, workspace_id, why):
+            home = find_ticket(connection, workspace_id).workspace.home
+            if why is None:
+                assert "running" in [
+                    each.state for each in read_records(connection, LIVE) if each.workspace.home == home
+                ]
+            else:
+                assert re.match("It left the queue(, because its start failed 3 times| after waiting)", why)
+            self.owed.discard(home)
+            return end(tickets, connection, workspace_id, why)
+
+        monkeypatch.setattr(Tickets, "_end", noting)
+
     # Actions
 
     def start(self):
@@ -67,7 +89,8 @@ class Run:
             self.lab.stop(self.random.choice(sorted(self.lab.servers)))
 
     def join(self):
-        self.lab.join_queue(self.random.choice(USERS), self.random.choice(OPTIONS))
+        self.lab.join_queue(user := self.random.choice(USERS), self.random.choice(OPTIONS))
+        self.owed.add(self.lab.table.overview(user)[0][0].home)
 
     def tick(self):
         self.lab.tick(self.random.choice([1, 5, 1000, 4000]))
@@ -92,6 +115,8 @@ class Run:
         self.lab.tick()
         self.lab.tick()
         assert self.lab.agrees()
+        owners = {home.name for home in self.lab.table.homes() if not home.is_detached}
+        assert self.owed & owners <= {each.workspace.home for each in self.lab.table.tickets.all()}
 
     # Faults
 
@@ -136,9 +161,12 @@ class Run:
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_no_device_is_granted_twice_no_grant_leaks_and_no_home_changes_hands(make_lab, seed):
+def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_ticket_is_lost(
+    make_lab, monkeypatch, seed
+):
     lab = make_lab(idle_gpu_timeout=3600)
     run = Run(lab, seed)
+    run.note_ends(monkeypatch)
     for _ in range(ACTIONS):
         run.act()
     run.heal()

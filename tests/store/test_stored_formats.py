@@ -93,3 +93,20 @@ def test_stored_tickets_groups_and_usage_open_whole(folder, tmp_path):
 def test_a_stored_ticket_has_its_own_limits_or_follows_the_hubs(name, defaults, tmp_path):
     (ticket,) = stored_table(FORMATS[0].with_name(name), tmp_path / "allocations.sqlite").tickets.all()
     assert ticket.defaults == defaults
+
+
+def test_a_stored_copy_of_a_ticket_rebuilds_it(tmp_path):
+    folder = FORMATS[0].with_name("0004")
+    shutil.copy(folder / "owners.json", tmp_path)
+    shutil.copytree(folder / "tickets", tmp_path / "tickets")
+    (rebuilt,) = AllocationTable(tmp_path / "allocations.sqlite").tickets.all()
+    (stored,) = stored_table(folder, tmp_path / "stored.sqlite").tickets.all()
+    for ticket in (rebuilt, stored):
+        found = (
+            ticket.workspace.names,
+            ticket.options["gpu_count"],
+            ticket.failures,
+            ticket.paused,
+            ticket.first_at,
+        )
+        assert found == (("zoë", ""), 3, 1, True, 1798195400)

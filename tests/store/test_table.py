@@ -93,15 +93,36 @@ def test_a_lock_keeps_others_off_one_workspace_only(table, tmp_path):
         assert later
 
 
-def test_a_ticket_outlives_a_start_that_found_no_room_but_not_one_that_failed(table):
+def test_a_ticket_that_has_left_and_joined_again_is_not_ended_for_the_old_one(table):
     workspace = table.save_request(ANN, "", {})
     table.tickets.join(workspace, {})
-    table.tell(workspace, "Busy.", waiting=True)
-    table.tickets.give_up(workspace, "It failed.")
-    assert len(table.tickets.all()) == 1
-    table.tell(workspace, "The image is missing.")
-    table.tickets.give_up(workspace, "It failed.")
-    assert (table.tickets.all(), table.workspace(ANN, "").message) == ([], "The image is missing.")
+    (old,) = table.tickets.all()
+    table.tickets.leave(workspace)
+    table.tickets.join(workspace, {})
+    assert [table.tickets.count_failure(old, "It failed.") for _ in range(3)] == [None] * 3
+    assert (table.tickets.end(old, "It expired."), len(table.tickets.all())) == (False, 1)
+
+
+def test_a_lost_table_gets_back_the_tickets_that_stood_and_no_other(table):
+    bob = Account("bob's key", "bob")
+    for account, server in (
+        (ANN, "first"),
+        (bob, ""),
+        (ANN, "left"),
+        (ANN, "deleted"),
+        (ANN, "old"),
+        (ANN, "torn"),
+    ):
+        table.tickets.join(torn := table.save_request(account, server, {"size": "heavy"}), {"size": "heavy"})
+    table.tickets.leave(table.workspace(ANN, "left"))
+    table.rename_server(ANN, "deleted", None)
+    table.rename_server(ANN, "old", "new")
+    table.rename_user(bob, None)
+    table.tickets.change(table.tickets.all()[0], paused=True)
+    table.database.path.with_name("tickets").joinpath(f"{torn.id}.json").write_text("{")
+    table.database.path.unlink()
+    found = [(each.workspace.names, each.options, each.paused) for each in table.tickets.all()]
+    assert found == [(("ann", "first"), {"size": "heavy"}, True), (("ann", "new"), {"size": "heavy"}, False)]
 
 
 def test_a_deleted_users_hours_are_not_a_namesakes(table):

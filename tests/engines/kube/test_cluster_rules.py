@@ -25,6 +25,7 @@ from labpod_spawner.engines.kube.metrics import Usage
 from labpod_spawner.engines.kube.objects import quantity, read_container, read_node, read_pod
 from labpod_spawner.engines.kube.pod_placement import PodPlacement
 from labpod_spawner.scheduling.allocations import AllocationSnapshot
+from labpod_spawner.scheduling.line import Planner
 from labpod_spawner.store.records import Account, GrantRecord, Ticket, Workspace
 
 ANN = Account("ann", "ann")
@@ -56,7 +57,9 @@ def line(nodes, pods=(), live=(), tickets=()):
     inventory, placed = PodPlacement().place_all(
         {each.name: each for each in nodes}, filter(None, pods), live, Usage()
     )
-    return AllocationSnapshot(Policy(gpu_modes=MODES), Defaults("image", 0), inventory, placed, tickets)
+    return AllocationSnapshot(
+        Planner(Policy(gpu_modes=MODES), Defaults("image", 0)), inventory, placed, tickets
+    )
 
 
 def workspace(number):

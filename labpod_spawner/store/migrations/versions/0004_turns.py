@@ -1,4 +1,4 @@
-"""Turns between users, a ticket's failed starts and pause, servers' typed names, and usage by the groups of the time."""
+"""Users' turns, failed starts, paused tickets, servers' typed names, and usage by the groups at the time."""
 
 import sqlalchemy as sa
 from alembic import op
