@@ -1,7 +1,8 @@
 """Starts and stops workspaces on the real stack while things are killed. As root: python -m benchmarks.chaos
 
 An observer reads Podman itself and counts cards booked twice. At the end nothing may be left, and every file that a
-workspace wrote must still be in its home. The workspaces run a tiny server in place of JupyterLab.
+workspace wrote must still be in its home. Four users go through the queue, and may lose no ticket. The
+workspaces run a tiny server in place of JupyterLab.
 """
 
 import argparse
@@ -26,6 +27,8 @@ from podman.errors import APIError
 from labpod_spawner.cli.errors import CommandError
 from labpod_spawner.simulator.hostfile import read_host
 from tests.stack.harness import TINY_SERVER, Demo, wait_for
+
+from . import chaos_waiters
 
 USERS = 6
 REQUESTS = [
@@ -92,17 +95,19 @@ class Observer(threading.Thread):
 
 
 class Chaos:
-    def __init__(self, hub, seed, cycles):
+    def __init__(self, hub, seed, cycles, waiters):
         self.hub, self.seed, self.cycles = hub, seed, cycles
         self.users = [hub.add_user(f"user-{number}") for number in range(USERS)]
         self.files, self.faults, self.recoveries_s = defaultdict(list), Counter(), []
         self.calm, self.resting = threading.Event(), threading.Barrier(USERS + 1)
         self.started, self.finished = [], False
+        self.waiters = {name: chaos_waiters.Waiter(hub, name, seed, self.calm) for name in waiters}
+        self.waiting_at_faults = []
 
     @property
     def completed(self):
         """Starts that gave a working server. Each is stopped again, by its user or by a fault."""
-        return len(self.started)
+        return len(self.started) + sum(each.counts["served"] for each in self.waiters.values())
 
     def work(self, user):
         chance = random.Random(f"{self.seed}{user}")
@@ -130,6 +135,7 @@ class Chaos:
 
     def inject(self, fault, chance):
         hub = self.hub
+        self.waiting_at_faults.append(sum(each.is_waiting for each in self.waiters.values()))
         if fault in ("hub", "service", "podman"):
             hub.restart(fault)
         elif fault == "container":
@@ -154,11 +160,15 @@ class Chaos:
     def cancel_a_start(self):
         for user in self.hub.api("GET", "users", params={"state": "active"}):
             if user["pending"] == "spawn":
+                if waiter := self.waiters.get(user["name"]):
+                    waiter.was_cancelled = True
                 return self.hub.request("DELETE", f"/hub/api/users/{user['name']}/server").ok
 
     def run(self, faults):
         chance = random.Random(self.seed)
         plan = [fault for _ in range(faults) for fault in chance.sample(FAULTS, len(FAULTS))][:faults]
+        for waiter in self.waiters.values():
+            waiter.start()
         with ThreadPoolExecutor(USERS) as threads:
             workers = [threads.submit(self.work, user) for user in self.users]
             try:
@@ -167,12 +177,21 @@ class Chaos:
                     time.sleep(chance.uniform(0, 0.5))
                     self.inject(fault, chance)
                     self.time_the_recovery()
+                    if number % 25 == 0:
+                        print(f"{number} faults. Lost tickets: {self.lost_tickets()}", file=sys.stderr)
             finally:
                 self.finished = True
                 self.resting.abort()
         for worker in workers:
             with suppress(threading.BrokenBarrierError):
                 worker.result()
+        for waiter in self.waiters.values():
+            waiter.finished = True
+        # A ticket that never has its turn is as good as lost.
+        wait_for(lambda: not any(waiter.is_alive() for waiter in self.waiters.values()), 180)
+
+    def lost_tickets(self):
+        return [each for waiter in self.waiters.values() for each in waiter.lost]
 
     def time_the_recovery(self):
         """From when the parts are back. Users finish what they were doing and then rest, so that a look is exact."""
@@ -194,8 +213,8 @@ class Chaos:
 
 
 def run_chaos(folder, seed, cycles, faults, weakened=False):
-    with Demo(folder, config=TINY_SERVER + (WEAKENED if weakened else "")) as hub:
-        observer, chaos = Observer(hub), Chaos(hub, seed, cycles)
+    with Demo(folder, config=TINY_SERVER + (WEAKENED if weakened else chaos_waiters.CONFIG)) as hub:
+        observer, chaos = Observer(hub), Chaos(hub, seed, cycles, () if weakened else chaos_waiters.GROUPS)
         observer.start()
         chaos.run(faults)
         hub.stop_everything()
@@ -205,6 +224,8 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
         return {
             "cycles": chaos.completed,
             "faults": dict(chaos.faults),
+            "queue": dict(sum((each.counts for each in chaos.waiters.values()), Counter())),
+            "mean tickets at a fault": round(statistics.mean(chaos.waiting_at_faults), 1),
             "looks": observer.looks,
             "median recovery s": round(statistics.median(chaos.recoveries_s), 1),
             "slowest recovery s": round(max(chaos.recoveries_s), 1),
@@ -214,13 +235,14 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
                 "leaked containers": len(hub.containers()),
                 "leaked networks": len(hub.networks()),
                 "lost files": chaos.lost_files(),
+                "lost tickets": len(chaos.lost_tickets()),
             },
         }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"seed": 1, "cycles": 1000, "faults": 104}.items():
+    for name, default in {"seed": 1, "cycles": 1000, "faults": 1000}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--dir", help="keep the hub's folder here")
     options = parser.parse_args()

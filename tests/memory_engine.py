@@ -74,7 +74,8 @@ class MemoryEngine(Engine):
             there = [each.id for each in live if card.uuid in each.grant.devices]
             busy = self.machine.computing
             processes = tuple(Process(1, 100, grant_id=it, busy_percent=50 * (it in busy)) for it in there)
-            return replace(card, processes=processes, healthy=card.uuid not in self.machine.drained)
+            drained = card.uuid in self.machine.drained
+            return replace(card, processes=processes, healthy=not drained, drained=drained)
 
         return Inventory(tuple(map(with_processes, self.machine.inventory.cards)))
 

@@ -21,6 +21,9 @@ PAGES = {
     "queued": "services/labpod/workspaces/researcher/sweep",
     "broken": "services/labpod/workspaces/researcher/broken",
     "failed": "hub/spawn-pending/researcher/broken",
+    "waiting-form": "hub/spawn/researcher/sweep",
+    "wrong": "hub/spawn/researcher/next?opt-gpu_mode=whole&opt-gpu_count=9",
+    "ask": "services/labpod/ask/rechoose/researcher",
     "gpus": "services/labpod/",
     "usage": "services/labpod/usage",
 }
@@ -59,6 +62,8 @@ def main(folder):
             admin = hub.log_in(browser.new_page(**options), "admin")
             admin.goto(f"{hub.url}/services/labpod/")
             admin.screenshot(path=folder / f"admin-{look}.png", full_page=True)
+            admin.goto(f"{hub.url}/services/labpod/ask/leave/researcher/sweep")
+            admin.screenshot(path=folder / f"remove-{look}.png", full_page=True)
         page = hub.log_in(browser.new_page(**LOOKS["light"]), "researcher")
         hub.kernel("researcher").run_on_gpu("gpu.driver.cuMemAlloc(2**35)")
         page.goto(f"{hub.url}/user/researcher/lab")

@@ -82,12 +82,11 @@ def prepare_server(home: str, *, safe_mode: bool) -> None:
     _add_to("JUPYTER_CONFIG_PATH", f"{SCRATCH}/settings")
     if not _takes_a_file("/tmp"):
         os.environ.setdefault("TMPDIR", SCRATCH)
+    os.environ["PYTHONPATH"] = ":".join(filter(None, [f"{_HERE}/server", os.environ.get("PYTHONPATH")]))
     if safe_mode:
         _leave_out_the_home(settings)
-    else:
-        os.environ["PYTHONPATH"] = ":".join(filter(None, [f"{_HERE}/server", os.environ.get("PYTHONPATH")]))
-        if is_full(home) or not _takes_a_file(home):
-            _write_nothing_in(home, settings)
+    elif is_full(home) or not _takes_a_file(home):
+        _write_nothing_in(home, settings)
     _write_settings("jupyter_server_config.json", settings)
 
 

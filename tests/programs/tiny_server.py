@@ -35,7 +35,6 @@ while True:
             if action == "write":
                 open(name.replace("+", "/"), "w").close()
             body = " ".join(sorted(os.listdir())).encode()
-            # With no list of kernels and terminals, a server counts as in use.
             if "limited" in user and action.startswith(("kernels", "terminals")):
                 body = b"[]"
             client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))

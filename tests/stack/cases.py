@@ -20,6 +20,7 @@ c.LabPod.max_gpu_memory_mb = "40 GB"
 c.LabPod.max_memory_gb = 64
 c.LabPod.group_policies = {"students": {"gpu_modes": ["none", "mig"], "max_mig_slices": 1}}
 c.JupyterHub.load_groups = {"students": {"users": []}}
+c.LabPod.images = ["localhost/never-built"]
 c.Spawner.mem_limit = "3G"
 async def linger(spawner):
     import asyncio
@@ -118,3 +119,32 @@ class OptionsAndPolicy:
         wait_for(lambda: hub.server(third, "tiny")["ready"], hub.patience_s)
         devices = [uuid for user in (second, third) for uuid in hub.workspace(user, "tiny")["devices"]]
         assert len(set(devices)) == 4
+
+
+class Queue:
+    def test_people_take_turns_and_an_admin_may_move_or_remove_a_ticket(self, hub):
+        holders, (eager, other, urgent) = ([hub.add_tiny_user() for _ in range(count)] for count in (2, 3))
+        for user in holders:
+            hub.start(user, whole(2))
+        places = [hub.join_queue(eager, whole(2), server)["queue_position"] for server in "abc"]
+        places += [hub.join_queue(user, whole(2))["queue_position"] for user in (other, urgent)]
+        assert places == [1, 2, 3, 2, 3]
+
+        front = f"/services/labpod/api/front/{urgent}"
+        assert hub.request("POST", front, hub.token_of(urgent)).status_code == 403
+        assert hub.request("POST", front).json()["queue_position"] == 1
+        remove = f"/services/labpod/api/queue/{other}"
+        assert hub.request("DELETE", remove, params={"reason": "x" * 501}).status_code == 400
+        removed = hub.request("DELETE", remove, params={"reason": "Not today"}).json()
+        assert (removed["state"], removed["message"].endswith("The reason: Not today")) == ("stopped", True)
+        hub.stop(holders[0])
+        hub.wait_for(lambda: (hub.server(urgent) or {}).get("ready"))
+        assert hub.workspace(eager, "a")["queue_position"] == 1
+
+    def test_a_broken_image_ends_its_ticket_after_three_starts(self, hub):
+        user = hub.add_tiny_user()
+        hub.join_queue(user, {**whole(2), "image": "localhost/never-built"})
+        hub.wait_for(lambda: hub.workspace(user)["state"] == "stopped")
+        told = hub.workspace(user)["message"]
+        assert told.startswith("It left the queue, because its start failed 3 times. "), told
+        assert "never-built" in told

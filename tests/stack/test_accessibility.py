@@ -1,4 +1,4 @@
-"""Every page passes axe with no serious finding, in light and in dark."""
+"""Every page passes axe with no serious finding, in light and in dark, and fits a phone."""
 
 import sys
 from pathlib import Path
@@ -13,13 +13,14 @@ SERIOUS = """async () => (await axe.run()).violations
 
 def serious(page):
     page.evaluate(AXE.read_text() + ";0")
-    return page.evaluate(SERIOUS)
+    too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
+    return page.evaluate(SERIOUS) + [f"It scrolls sideways: {page.url}"] * too_wide
 
 
 def test_no_page_has_a_serious_finding(hub, log_in):
     fill(hub)
     found = {}
-    for look in ("light", "dark"):
+    for look in ("dark", "phone"):
         options = LOOKS[look]
         page = log_in(hub, "researcher", **options)
         for name, path in PAGES.items():
@@ -30,8 +31,9 @@ def test_no_page_has_a_serious_finding(hub, log_in):
                 page.wait_for_selector("#labpod-workspaces li")
             found.update(dict.fromkeys(serious(page), f"{name}, {look}"))
         admin = log_in(hub, "admin", **options)
-        admin.goto(PAGES["gpus"])
-        found.update(dict.fromkeys(serious(admin), f"admin, {look}"))
+        for path in (PAGES["gpus"], "services/labpod/ask/leave/researcher/sweep"):
+            admin.goto(path)
+            found.update(dict.fromkeys(serious(admin), f"admin, {path}, {look}"))
     assert found == {}
 
     admin.evaluate("document.querySelector('main').append(document.createElement('button'))")

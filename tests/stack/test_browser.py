@@ -110,7 +110,7 @@ def test_an_error_keeps_the_input_and_the_next_form_remembers_the_choice(hub, lo
     page.click(f"#start-{server}".rstrip("-"))
     choose(page, "mode-shared", gpu_memory_mb='"><b>lots', compute_percent="40")
     page.click(START)
-    expect(page.locator(".spawn-error-msg")).to_contain_text("""gpu_memory_mb cannot be '"><b>lots'""")
+    expect(page.locator(".spawn-error-msg")).to_contain_text("VRAM cap in MB: It must be")
     expect(page.locator("#labpod-gpu_memory_mb")).to_have_value('"><b>lots')
     expect(page.locator("#labpod-mode-shared")).to_be_checked()
     assert hub.holds_nothing()

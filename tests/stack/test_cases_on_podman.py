@@ -18,5 +18,5 @@ def hub(machine):
     wait_for(machine.holds_nothing)
 
 
-class TestOnPodman(cases.WrongRequests, cases.OptionsAndPolicy):
+class TestOnPodman(cases.WrongRequests, cases.OptionsAndPolicy, cases.Queue):
     pass

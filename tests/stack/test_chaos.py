@@ -5,6 +5,7 @@ def test_a_short_chaos_run_books_nothing_twice_and_loses_nothing(tmp_path):
     result = run_chaos(tmp_path, seed=1, cycles=24, faults=len(FAULTS))
     assert set(result["faults"]) == set(FAULTS)
     assert set(result["failures"].values()) == {0}, result
+    assert result["queue"]["served"] >= 4, result
 
 
 def test_it_finds_double_bookings_when_the_reservation_is_weakened(tmp_path):

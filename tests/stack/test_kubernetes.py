@@ -30,7 +30,6 @@ CONFIG = """
 c.LabPodKubeSpawner.prometheus_url = "http://127.0.0.1:9090"
 c.Spawner.poll_interval = 1
 c.LabPodKubeSpawner.http_timeout = 400
-c.LabPod.images = ["localhost/never-built"]
 c.LabPodKubeSpawner.scheduling_timeout = 300
 def hold_back(spawner, pod):
     if spawner.user.name == "gated":
@@ -57,7 +56,7 @@ def hub(cluster):
     cluster.tidy()
 
 
-class TestOnKubernetes(cases.OptionsAndPolicy):
+class TestOnKubernetes(cases.OptionsAndPolicy, cases.Queue):
     pass
 
 

@@ -5,10 +5,12 @@ import html
 import io
 import json
 import re
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -107,6 +109,34 @@ def test_from_a_full_machine_to_an_automatic_start_with_the_browser_closed(hub, 
     started = wait_until_running(hub, user)
     assert (len(started["devices"]), started["queue_position"]) == (2, None)
     wait_for(lambda: hub.webhook.kinds_for(user) == ["ready"])
+
+
+def test_waiters_outlive_a_podman_that_is_down_and_a_hub_that_is_killed_at_their_turn(hub):
+    users = [hub.add_user(f"slow-{number}") for number in range(3)]
+    socket = Path(hub.details["podman_url"].removeprefix("unix://"))
+    hidden = socket.rename(socket.with_name("hidden"))
+    try:
+        hub.restart("hub")  # It has connections that are open already.
+        for user in users:
+            hub.join_queue(user, whole(3))
+        wait_for(lambda: hub.table.tickets.all()[0].setbacks > 3)
+        assert [hub.workspace(user)["queue_position"] for user in users] == [1, 2, 3]
+        wait_for(lambda: "will be tried again" in hub.workspace(users[0])["message"])
+    finally:
+        hidden.rename(socket)
+    for user, how in zip(users, (signal.SIGKILL, signal.SIGTERM, None), strict=True):
+        wait_for(lambda: hub.workspace(user)["state"] in ("starting", "running"), every_s=0.02)  # noqa: B023
+        if how:
+            hub.restart("hub", how)
+        wait_until_running(hub, user)
+        hub.stop(user)
+
+
+def test_cancelling_a_start_from_the_queue_ends_its_ticket(hub):
+    hub.join_queue(user := hub.add_user("mute-waiter"), whole())
+    wait_for(hub.containers)
+    hub.stop(user)
+    assert (hub.table.tickets.all(), hub.workspace(user)["state"]) == ([], "stopped")
 
 
 def test_something_smaller_is_one_click_away(hub, log_in):
@@ -218,7 +248,8 @@ def test_the_admin_sees_who_holds_what_stops_a_workspace_and_drains_a_card(hub, 
         f"{holder} Shared GPU, 19.8 GB, 25% compute 1,200 MB used", use_inner_text=True
     )
     card.get_by_role("button", name="Drain").click()
-    card.get_by_role("button", name="Stop").click()
+    card.get_by_role("link", name="Stop").click()
+    page.get_by_role("button", name="Stop it").click()
     wait_for(hub.holds_nothing)
     assert (hub.gpus()[0]["state"], hub.workspace(waiter)["state"]) == ("unavailable", "queued")
     card.get_by_role("button", name="Put back").click()

@@ -129,6 +129,33 @@ def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
     assert [hub.webhook.kinds_for(user) for user in workers] == [[]] * 4
 
 
+def test_a_refused_renewal_shows_its_reason_in_jupyterlab_and_the_warning_stays(hub, log_in):
+    hub.start(user := hub.add_user(), whole(3))
+    hub.api("POST", "groups/renewers/users", json={"users": [user]})
+    hub.join_queue(waiter := hub.add_tiny_user(), whole())
+    with hub.table.database.writing() as connection:
+        connection.execute(update(grants).values(renewed_at=time.time() - 110 * 60))
+    page = open_lab(hub, log_in, user)
+    warning = toast(page, "Your GPU lease is ending")
+    warning.get_by_text("Renew").click()
+    expect(toast(page, "Someone is waiting for a GPU")).to_be_visible()
+    hub.request("DELETE", f"/services/labpod/api/queue/{waiter}")
+    page.wait_for_timeout(1500)  # A notice that was closed takes a moment to go.
+    warning.get_by_text("Renew").click()
+    expect(warning).to_have_count(0)
+    assert hub.workspace(user)["notices"] == []
+
+
+def test_a_frozen_server_is_warned_and_reclaimed(hub):
+    hub.start(user := hub.add_tiny_user(), whole())
+    hub.run(user, "python3", "-S", "-c", "import os, signal; os.kill(-1, signal.SIGSTOP)")
+    hub.api("POST", "groups/idlers/users", json={"users": [user]})
+    hub.notice(user, "idle")
+    wait_for(lambda: "its GPU was idle" in (hub.workspace(user)["message"] or ""))
+    for container in hub.containers():  # It cannot take its SIGTERM, and would have a minute for that.
+        hub.podman.run("kill", container["Id"])
+
+
 def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
     user, waiter = hub.add_tiny_user(), hub.add_tiny_user()
     hub.start(user, whole(3))

@@ -1,6 +1,7 @@
-"""Puts the home's packages after the image's, in the server alone. Its kernels and terminals have the usual order.
+"""Puts the home's packages after the image's, and defers a slow import, in the server alone.
 
-Python imports this at start-up, because the launcher puts its folder first on the server's PYTHONPATH.
+Its kernels and terminals have the usual Python. Python imports this at start-up, because the launcher puts its folder
+first on the server's PYTHONPATH.
 """
 
 import os
@@ -11,6 +12,8 @@ from typing import Any
 
 
 def _main() -> None:
+    import_module("labpod_deferred").install()
+
     here = os.path.dirname(__file__)
     home = os.path.expanduser("~/")
     sys.path[:] = sorted((path for path in sys.path if path != here), key=lambda path: path.startswith(home))

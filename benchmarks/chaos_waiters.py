@@ -1,0 +1,65 @@
+"""The chaos run's users who get every GPU through the queue, and keep it until it is taken back."""
+
+import random
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import requests
+
+# Each group's name is its one member's too.
+GROUPS = ("idler-0", "idler-1", "leaser-0", "leaser-1")
+LIMITS = {"idler": {"idle_gpu_timeout": 3}, "leaser": {"max_lease": 3}}
+CONFIG = f"""
+c.LabPod.group_policies = { {name: LIMITS[name.partition("-")[0]] for name in GROUPS} }
+c.JupyterHub.load_groups = { {name: {"users": [name]} for name in GROUPS} }
+"""
+REQUESTS = [{"gpu_mode": "whole", "gpu_count": count} for count in (1, 2, 2)] + [{"size": "medium"}]
+# What only a workspace that was running is told.
+ENDINGS = {"idle for": "reclaimed idle", "lease of": "leases ended", "It was killed": "killed while running"}
+
+
+class Waiter(threading.Thread):
+    """Judges each ticket by what its owner sees: it must run, unless its start was cancelled on purpose."""
+
+    def __init__(self, hub, user, seed, calm):
+        super().__init__(daemon=True)
+        self.hub, self.user, self.calm = hub, user, calm
+        self.chance = random.Random(f"{seed}{user}")
+        self.counts, self.lost = Counter(), []
+        self.is_waiting = self.was_cancelled = self.finished = False
+
+    def run(self):
+        while not self.finished:
+            time.sleep(0.2)
+            self.was_cancelled = False
+            if not self.calm.is_set() and self.look()["state"] == "stopped" and self.join_queue():
+                self.follow()
+
+    def join_queue(self):
+        with suppress(requests.RequestException):
+            path = f"/services/labpod/api/queue/{self.user}"
+            return self.hub.request("POST", path, json=self.chance.choice(REQUESTS)).ok
+
+    def look(self):
+        while True:
+            with suppress(requests.RequestException, AssertionError):
+                return self.hub.workspace(self.user)
+            time.sleep(0.3)
+
+    def follow(self):
+        self.is_waiting, has_run = True, False
+        while (seen := self.look())["state"] != "stopped":
+            has_run |= seen["state"] == "running"
+            self.is_waiting = not has_run
+            time.sleep(0.3)
+        self.is_waiting = False
+        ending = next((name for sign, name in ENDINGS.items() if sign in (seen["message"] or "")), None)
+        self.counts["tickets"] += 1
+        if has_run or ending:
+            self.counts.update(["served", ending or "ended otherwise"])
+        elif self.was_cancelled:
+            self.counts["cancelled on purpose"] += 1
+        else:
+            self.lost.append((time.strftime("%X"), self.user, seen["message"]))
