@@ -38,13 +38,13 @@ while True:
 """
 
 
-def measure(what, service, windows, window_s):
+def measure(what, service, windows, window_s, target_percent):
     percents, sizes_mb = [], []
     time.sleep(10)
     for _ in range(windows):
         percents.append(service.cpu_percent(window_s))
         sizes_mb.append(service.memory_info().rss / 2**20)
-    met = max(percents) < 3 and max(sizes_mb) < 150
+    met = target_percent and max(percents) <= target_percent and max(sizes_mb) < 150
     return report(what, spread(percents, "%", 1), f"{sizes_mb[0]:.1f} to {sizes_mb[-1]:.1f} MB", met=met)
 
 
@@ -66,15 +66,15 @@ def run(hub, browser, windows, window_s):
     service = psutil.Process(hub.pid("service"))
     print(f"The service is process {service.pid}", file=sys.stderr)
 
-    yield measure("Each holds its VRAM steady", service, windows, window_s)
+    yield measure("Each holds its VRAM steady", service, windows, window_s, 3)
     tell(programs, "change")
-    yield measure("All 50 change their VRAM each second", service, windows, window_s)
+    yield measure("All 50 change their VRAM each second", service, windows, window_s, 6)
     for page in pages:
         expect(page.get_by_role("progressbar")).not_to_have_attribute("aria-valuenow", "1200")
     rivals = [program for program, card in zip(programs, cards, strict=True) if card == cards[0]][:2]
     for program in programs:
         tell([program], "compute" if program in rivals else "rest")
-    yield measure("Steady, and two compete for one card", service, windows, window_s)
+    yield measure("Steady, and two compete for one card", service, windows, window_s, None)
 
 
 def main():

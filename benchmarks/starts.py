@@ -121,7 +121,7 @@ def single(ours, theirs, rounds):
     times = interleaved(ours, rounds, others)
     for name, each in times.items():
         over = ratio(each, times["bare"])
-        yield report(name, spread(each, " s"), f"{over:.2f}", met=over <= 1.1 if name in MODES else None)
+        yield report(name, spread(each, " s"), f"{over:.2f}", met=over <= 0.8 if name in MODES else None)
 
 
 def fixed(ours, rounds):
@@ -162,12 +162,12 @@ def crowd(ours, theirs, rounds):
     for number in range(rounds):
         for hub in list(hubs)[:: -1 if number % 2 else 1]:
             runs[hub].append(crowd_start(hub, users[hub], hubs[hub]))
-    for index, (what, unit) in enumerate(
-        ((f"{CROWD} starts at once", " s"), ("Hub API p95 meanwhile", " ms"))
+    for index, (what, unit, target) in enumerate(
+        ((f"{CROWD} starts at once", " s", 0.75), ("Hub API p95 meanwhile", " ms", 1))
     ):
         mine, other = ([run[index] for run in runs[hub]] for hub in hubs)
         over = ratio(mine, other)
-        yield report(what, spread(mine, unit, 1), spread(other, unit, 1), f"{over:.2f}", met=over <= 1)
+        yield report(what, spread(mine, unit, 1), spread(other, unit, 1), f"{over:.2f}", met=over <= target)
 
 
 def polls(folder, ours):

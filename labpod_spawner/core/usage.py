@@ -48,5 +48,5 @@ def totals(days: Iterable[DayUse], by: Literal["user", "group"]) -> list[tuple[s
     found: dict[str, Seconds] = {}
     for day in days:
         for name in [day.user] if by == "user" else day.groups or [NO_GROUP]:
-            found[name] = day.seconds.plus(found.get(name, Seconds()))
+            found[name] = found[name].plus(day.seconds) if name in found else day.seconds
     return sorted(found.items(), key=lambda pair: (-pair[1].granted_s, pair[0]))

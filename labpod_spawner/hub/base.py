@@ -24,7 +24,7 @@ from . import accounts, admin_panel, compat, interruptions
 from .defaults import DefaultsHandler
 from .form import FormFacts
 from .fresh_form import FreshFormHandler
-from .links import ACCESS_SCOPE, FORM_PATH, SERVICE_NAME
+from .links import ACCESS_SCOPE, FORM_PATH
 from .options import OptionsMixin
 from .runtime import Runtime
 from .service_settings import DEFAULTS_PATH, ServiceSettings
@@ -232,10 +232,8 @@ class BaseSpawner(OptionsMixin):
         self._abort.set()
         by = self._stopped_by
         grace_s = self._grace_s(by_owner=by is self.user, now=now)
-        # Our own service has given its reason already.
-        is_another = (
-            by is not None and by is not self.user and (by.kind, by.name) != ("service", SERVICE_NAME)
-        )
+        # A service may act for the owner, and our own has given its reason already.
+        is_another = by is not None and by is not self.user and by.kind == "user"
         why = done_by("stopped", by.name) if is_another else None
         try:
             await self._runtime.run(self._runtime.lifecycle.stop, *self._workspace, grace_s, why)

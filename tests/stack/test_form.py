@@ -74,7 +74,8 @@ def test_a_wrong_value_is_marked_at_its_field_in_the_forms_words(hub, log_in, ch
     assert field not in page.inner_text(".spawn-error-msg")
     kept = [page.input_value(f"#labpod-{name}") for name in (field, "memory_gb", "image")]
     assert kept == [typed, "4 GB", "localhost/changed"]
-    assert page.is_checked(f"#labpod-{choice}") and page.is_checked("#labpod-safe-mode")
+    assert page.is_checked(f"#labpod-{choice}")
+    assert page.is_checked("#labpod-safe-mode")
 
 
 def test_after_back_the_form_shows_one_choice_and_starts_that_one(hub, log_in):

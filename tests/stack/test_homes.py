@@ -123,7 +123,7 @@ def test_a_broken_setting_is_named_and_safe_mode_lets_its_owner_delete_it(hub, l
     wait_for(lambda: not (home / ".jupyter/jupyter_server_config.py").exists())
     page.close()
     hub.stop(user)
-    assert hub.server(user)["user_options"] == {"size": "light", "image": hub.details["image"]}
+    assert hub.server(user)["user_options"] == {"size": "light"}
     hub.start(user)
     assert hub.python(user, "import site; print(site.ENABLE_USER_SITE)") == "True"
 

@@ -210,8 +210,8 @@ def test_the_hubs_buttons_agree_with_our_section_and_names_show_as_typed(hub, lo
     expect(section.get_by_text("Running")).to_have_count(2)
     expect(start).to_have_text("My Server")
     expect(page.locator(".stop-server")).to_be_visible()
-    hub.stop(user, slug)
-    expect(section).to_contain_text("It was stopped by tester.")
+    assert hub.request("DELETE", f"/hub/api/{hub.server_path(user, slug)}", hub.token_of("admin")).ok
+    expect(section).to_contain_text("It was stopped by admin.")
     expect(page.locator(".start-server")).to_be_visible()
     expect(page.locator(".stop-server")).to_be_hidden()
     stop.click()

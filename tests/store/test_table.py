@@ -1,4 +1,5 @@
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -129,3 +130,19 @@ def test_a_deleted_users_hours_are_not_a_namesakes(table):
     table.usage.add([(table.save_request(ANN, "", {}), Seconds(60))], {})
     table.rename_user(ANN, None)
     assert [day.user for day in table.usage.since("")] == ["ann/deleted"]
+
+
+def test_everyones_totals_join_past_days_and_today_and_follow_a_rename_and_a_lost_table(table, monkeypatch):
+    def totals():
+        return [(each.user, each.seconds.granted_s) for each in table.usage.since("", daily=False)]
+
+    workspace, now = table.save_request(ANN, "", {}), time.time()
+    for days_ago, total in ((3, 60), (1, 120), (0, 180), (0, 240)):
+        with monkeypatch.context() as then:
+            then.setattr(time, "time", lambda back=days_ago: now - back * 86400)
+            table.usage.add([(workspace, Seconds(60))], {})
+        assert totals() == [("ann", total)]
+    table.rename_user(ANN, "anna")
+    assert totals() == [("anna", 240)]
+    table.database.path.unlink()
+    assert totals() == []
