@@ -63,3 +63,25 @@ def off_the_cards(pool: Pool, workspaces: Sequence[WorkspaceStatus]) -> list[Wor
     """Returns the workspaces that hold a card which is not listed, as while the driver is down."""
     listed = pool.inventory.by_uuid.keys()
     return [each for each in workspaces if each.grant and not listed >= set(each.grant.cards)]
+
+
+@dataclass(frozen=True)
+class Board:
+    """The whole machine at one moment. Every open GPUs page is drawn from the same one."""
+
+    cards: list[CardView]
+    off_the_cards: list[WorkspaceStatus]
+    waiters: list[WorkspaceStatus]
+    holders_first: list[WorkspaceStatus]
+    driver_down: bool
+
+    @classmethod
+    def of(cls, pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str]) -> "Board":
+        """Returns the board of these cards and workspaces."""
+        return cls(
+            card_views(pool, workspaces, drained),
+            off_the_cards(pool, workspaces),
+            in_queue(workspaces),
+            sorted(workspaces, key=lambda each: each.grant is None),
+            pool.inventory.fault is not None,
+        )

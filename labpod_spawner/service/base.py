@@ -178,8 +178,10 @@ class Handler(HubOAuthenticated, RequestHandler):
         """Returns whether the caller may see that workspace. Scopes that cover a group do not count here."""
         if self.only_workspace:
             return (user, server) == self.only_workspace
-        if user == self.me:
+        if user == self.me or "read:servers" in self.current_user["scopes"]:
             return True
+        if not self._sees_others:
+            return False
         scopes = [scope for scope in self.current_user["scopes"] if _is_usable(scope)]
         return covers_server(scopes, "read:servers", user, server)
 
@@ -204,15 +206,24 @@ class Handler(HubOAuthenticated, RequestHandler):
         self.refuse_workspace_token()
         return await self.ask(self.service.pool)
 
-    async def visible_workspaces(self) -> list[WorkspaceStatus]:
-        """Returns every workspace that the caller may read."""
+    @cached_property
+    def _sees_others(self) -> bool:
         own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")
-        sees_others = any(
+        return any(
             _is_usable(scope) and scope != own_only[0] and not scope.startswith(own_only[1])
             for scope in self.current_user["scopes"]
         )
-        found = await self.workspaces_of(None if sees_others else self.me or "")
-        return [workspace for workspace in found if self.may_read(workspace.user, workspace.server)]
+
+    def readable(self, workspaces: list[WorkspaceStatus]) -> list[WorkspaceStatus]:
+        """Returns those of the workspaces that the caller may read."""
+        if not self._sees_others:
+            me = self.me
+            workspaces = [each for each in workspaces if each.user == me]
+        return [each for each in workspaces if self.may_read(each.user, each.server)]
+
+    async def visible_workspaces(self) -> list[WorkspaceStatus]:
+        """Returns every workspace that the caller may read."""
+        return self.readable(await self.workspaces_of(None if self._sees_others else self.me or ""))
 
     async def find_workspace(self, user: str, server: str) -> WorkspaceStatus:
         """Returns one workspace. Someone else's gets the same 404 as one that does not exist."""

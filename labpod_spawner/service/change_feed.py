@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..core.status import WorkspaceStatus
 from .workspaces import WorkspaceService
@@ -13,9 +14,19 @@ from .workspaces import WorkspaceService
 LOOK_EVERY_S = 1
 # With no change, only the clocks move.
 LOOK_AT_LEAST_EVERY_S = 10
+# Pages are woken one by one, so that a request never waits while all of them are drawn.
+WAKE_GAP_S = 0.003
 
-# By the user that is followed: the workspaces, and whatever else such a page shows.
-_Looks = dict[str | None, tuple[list[WorkspaceStatus], object]]
+
+class _Look(NamedTuple):
+    """What the pages that follow one user show: the workspaces, the rest, and when either last changed."""
+
+    workspaces: list[WorkspaceStatus]
+    rest: object
+    changed_at: float
+
+
+_Looks = dict[str | None, _Look]
 
 
 @dataclass(eq=False)
@@ -56,17 +67,20 @@ class ChangeFeed:
             self._subscribers.discard(subscriber)
 
     async def _keep_looking(self) -> None:
+        looked_at = time.monotonic()
         while self._subscribers:
-            await asyncio.sleep(LOOK_EVERY_S)
+            await asyncio.sleep(looked_at + LOOK_EVERY_S - time.monotonic())
+            looked_at = time.monotonic()
             looks: _Looks = {}
             # After a failure each page asks for itself, and so gets the error to show.
             with suppress(Exception):
                 looks = await asyncio.to_thread(self._look, {each.user for each in self._subscribers})
-            for subscriber in self._subscribers:
-                subscriber.workspaces, rest = looks.get(subscriber.user, (None, None))
-                if subscriber.workspaces is None or (subscriber.workspaces, rest) != subscriber.seen:
-                    subscriber.seen = subscriber.workspaces, rest
+            for subscriber in list(self._subscribers):
+                subscriber.workspaces, _, changed_at = looks.get(subscriber.user, (None, None, None))
+                if changed_at is None or (subscriber.user, changed_at) != subscriber.seen:
+                    subscriber.seen = subscriber.user, changed_at
                     subscriber.woken.set()
+                    await asyncio.sleep(WAKE_GAP_S)
 
     def _look(self, users: set[str | None]) -> _Looks:
         service, named, now = self._service, {user for user in users if user is not None}, time.monotonic()
@@ -77,9 +91,14 @@ class ChangeFeed:
         by_user = defaultdict(list)
         for workspace in found:
             by_user[workspace.user].append(workspace)
-        looks = {user: (by_user[user], service.warnings) for user in named}
+        shown: dict[str | None, tuple[list[WorkspaceStatus], object]]
+        shown = {user: (by_user[user], service.warnings) for user in named}
         if None in users:
             machine = service.warnings, service.pool().inventory, service.drained(), service.homes()
-            looks[None] = found, machine
+            shown[None] = found, machine
+        looks = {
+            user: _Look(*each, looks[user].changed_at if user in looks and looks[user][:2] == each else now)
+            for user, each in shown.items()
+        }
         self._last = stamp, now, looks
         return looks

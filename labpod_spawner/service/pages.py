@@ -11,13 +11,13 @@ from ..core.admission import admit
 from ..core.errors import Busy, Refused
 from ..core.grant import Defaults
 from ..core.offers import free_instead
-from ..core.overview import card_views, in_queue, off_the_cards
 from ..core.request import Request
 from ..core.status import WorkspaceStatus
 from ..hub.links import ALREADY_ACTIVE, detail_url, safe_start_url, service_url, workspace_path
 from .actions import Actions
 
 LARGEST_HOMES = 10
+LONGEST_LIST = 50
 SAID_COOKIE = "labpod-said"
 MAX_SAID = 600
 
@@ -114,9 +114,8 @@ class Page(Actions):
             return self._templates.get_template(self.part).render(await values())
 
         if not self._part_only:
-            prefix = self.links.overview
+            prefix, shown = self.links.overview, {**await values(), "said": self._take_sentence()}
             part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}" if self.is_live else None
-            shown = {**await values(), "said": self._take_sentence()}
             self._show_in_hub_page("labpod/page.html", part=self.part, part_url=part_url, **shown)
         elif self.wants_stream:
             await self.stream(part)
@@ -152,20 +151,28 @@ class Overview(Page):
 
     async def content(self) -> dict[str, Any]:
         """Returns the cards, the queue, and the workspaces and homes that the caller may see."""
-        pool = await self.pool()
-        everyones = await self.workspaces_of(None)
+        self.refuse_workspace_token()
+        board = await self.ask(self.service.board, await self.workspaces_of(None))
+        self.is_live = not self.get_query_argument("all", "")
+        visible = self.readable(board.holders_first)
         return {
             "page_title": "GPUs",
-            "cards": card_views(pool, everyones, await self.ask(self.service.drained)),
-            "unlisted": off_the_cards(pool, everyones),
-            "waiters": in_queue(everyones),
-            "workspaces": [each for each in everyones if self.may_read(each.user, each.server)],
-            "driver_down": pool.inventory.fault,
+            "board": board,
+            "waiters": self._shortened(board.waiters),
+            "workspaces": self._shortened(visible),
+            "workspace_count": len(visible),
             "may_read": self.may_read,
             "is_admin": self.is_admin,
             "homes": (await self.ask(self.service.homes))[:LARGEST_HOMES] if self.is_admin else (),
             "show_holders": self.service.policy.show_holders,
         }
+
+    def _shortened(self, workspaces: list[WorkspaceStatus]) -> list[WorkspaceStatus]:
+        """Returns the first ones and the caller's own. The page with all of them is not kept current."""
+        if not self.is_live:
+            return workspaces
+        me = self.me
+        return workspaces[:LONGEST_LIST] + [each for each in workspaces[LONGEST_LIST:] if each.user == me]
 
 
 class Home(Page):
@@ -175,8 +182,7 @@ class Home(Page):
 
     async def content(self) -> dict[str, Any]:
         """Returns the caller's own workspaces."""
-        own = await self.workspaces_of(self.me or "")
-        return {"workspaces": [each for each in own if self.may_read(each.user, each.server)]}
+        return {"workspaces": self.readable(await self.workspaces_of(self.me or ""))}
 
 
 class Detail(Page):

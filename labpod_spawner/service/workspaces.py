@@ -10,6 +10,7 @@ from typing import Any
 from ..core.admission import admit
 from ..core.errors import Busy, Refused, Unavailable
 from ..core.grant import Defaults
+from ..core.overview import Board
 from ..core.policy import Policy
 from ..core.pool import Pool
 from ..core.queue import Turn
@@ -47,6 +48,7 @@ class WorkspaceService:
         self._table = allocator.table
         self._sampler = sampler
         self._idleness = idleness
+        self._board: tuple[list[WorkspaceStatus], Board] | None = None
 
     @property
     def warnings(self) -> list[str]:
@@ -60,6 +62,13 @@ class WorkspaceService:
     def pool(self) -> Pool:
         """Returns the cards as they are now."""
         return self._allocator.current().as_it_is()
+
+    def board(self, everyones: list[WorkspaceStatus]) -> Board:
+        """Returns the board of an answer of `workspaces`. For the same answer, it is the same board."""
+        last = self._board
+        if not last or last[0] is not everyones:
+            last = self._board = everyones, Board.of(self.pool(), everyones, self.drained())
+        return last[1]
 
     def pool_for(self, user: str, server: str) -> Pool:
         """Returns what the queue leaves for that workspace."""

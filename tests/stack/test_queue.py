@@ -301,3 +301,17 @@ def test_the_usage_page_shows_the_twenty_largest_and_links_to_all(hub):
     everyone = hub.request("GET", f"/services/labpod/usage{html.unescape(query)}").text
     assert re.findall(r"trainer-\d+", everyone) == names[::-1]
     assert "Usage in the last 7 days" in everyone
+
+
+def test_the_gpus_page_lists_the_first_fifty_waiters_and_ones_own_and_links_to_all(hub, log_in):
+    hub.start(hub.add_tiny_user(), whole(2))
+    users = [hub.add_user() for _ in range(53)]
+    for user in users:
+        hub.join_queue(user, whole(3))
+    page = log_in(hub, users[-1])
+    page.goto("services/labpod/")
+    rows = page.locator("#labpod-queue li")
+    expect(rows).to_have_count(51)
+    expect(rows.last).to_contain_text(f"53. {users[-1]}")
+    page.get_by_role("link", name="Show all 53").click()
+    expect(rows).to_have_count(53)
