@@ -53,6 +53,13 @@ class BaseSpawner(OptionsMixin):
     _instead: ClassVar[Mapping[str, str]] = {}
     # The user or service that asked the Hub for the stop that is under way.
     _stopped_by: Any = None
+    # Whether someone's request to stop is cancelling a start.
+    _cancelling = False
+
+    @property
+    def ready(self) -> bool:
+        """Whether the server can be used. The Hub takes a cancelled start for a ready one until it has stopped it."""
+        return not self._cancelling and bool(super().ready)
 
     def _make_runtime(self) -> Runtime:
         """Opens the engine, once for the whole Hub."""

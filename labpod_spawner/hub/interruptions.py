@@ -16,11 +16,17 @@ def mend() -> None:
 
     @needs_scope("delete:servers")  # type: ignore[untyped-decorator]
     async def delete(self: Any, user_name: str, server_name: str = "") -> None:
-        # First, since the queue would take the cancelled start for a failure, and try again.
         spawner = _spawner(self, user_name, server_name)
-        if spawner and spawner.pending == "spawn" and hasattr(spawner, "_drop_ticket"):
-            await spawner._drop_ticket()
-        await hubs_own(self, user_name=user_name, server_name=server_name)
+        if not (spawner and spawner.pending == "spawn" and hasattr(spawner, "_drop_ticket")):
+            await hubs_own(self, user_name=user_name, server_name=server_name)
+            return
+        # First, since the queue would take the cancelled start for a failure, and try again.
+        await spawner._drop_ticket()
+        spawner._cancelling = spawner.pending == "spawn"
+        try:
+            await hubs_own(self, user_name=user_name, server_name=server_name)
+        finally:
+            spawner._cancelling = False
 
     UserServerAPIHandler.delete = delete  # type: ignore[method-assign]
     compat.before_each_form_post(_instead_of_a_second_start)

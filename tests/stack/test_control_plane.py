@@ -130,13 +130,15 @@ def test_the_form_counts_strangers_pods_and_no_cordoned_tainted_or_unready_node(
         hub.declare_node(name, 2)
         hub.add_strangers_pod(name, name, {"nvidia.com/gpu": 1})
     hub.declare_node("unready", 8, ready=False)
-    shows("5 of 8 cards free")
+    shows("2 of 4 cards free now: NVIDIA L40S")
+    shows("3 of 4 cards free now: NVIDIA A100")
     for node, key in (("two", "lab"), ("one", "repairs")):
         hub.patch_node({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}, node)
-    shows("4 of 6 cards free")
+    shows("1 of 2 cards free now: NVIDIA L40S")
     hub.patch_node({"spec": {"taints": None}}, "one")
     hub.patch_node({"spec": {"unschedulable": True}})
-    shows("2 of 4 cards free")
+    shows("2 of 4 cards free now: NVIDIA L40S")
+    expect(page.locator("#labpod-whole-now")).not_to_contain_text("3 of 4")
     assert "You asked for 2 whole GPUs and 1 is free on one node" in hub.start_fails(user, whole(2))
     assert "default/share" in hub.request("GET", "/services/labpod/").text
     assert "default/share" not in hub.request("GET", "/services/labpod/", hub.token_of(user)).text

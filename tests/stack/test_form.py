@@ -114,7 +114,7 @@ def test_while_the_driver_is_down_the_saved_choice_shows_and_can_wait(hub, log_i
     user = holder_of(hub, saved)
     hub.stop(user)
     hub.simulator.set_fault("fails")
-    wait_for(lambda: hub.gpus() == [])
+    wait_for(lambda: {gpu["state"] for gpu in hub.gpus()} == {"unavailable"})
     page = log_in(hub, user)
     page.goto("hub/spawn")
     expect(page.locator(".labpod-choice:has(:checked)")).to_contain_text(

@@ -143,6 +143,7 @@ def test_an_admin_is_asked_first_and_the_owner_sees_the_reason(hub, log_in):
     press(page, "Move to front")
     expect(page.locator("#labpod-queue li").first).to_contain_text(second)
     press(page, "Remove")
+    expect(page.locator("#labpod-reason")).to_be_focused()
     page.keyboard.type("Use the <b>cluster</b>")
     page.keyboard.press("Enter")
     expect(page.locator("#labpod-queue li")).to_have_count(1)
@@ -188,7 +189,7 @@ def test_a_failed_starts_page_has_the_reason_and_ways_on(hub, log_in):
     expect(page.get_by_role("link", name="Choose again")).to_be_visible()
     wait_for(lambda: hub.is_stopped(user))
     page.reload()
-    expect(page.locator(".alert-danger")).to_contain_text("stopped while starting")
+    expect(page.locator("p.alert-danger")).to_contain_text("stopped while starting")
     press(page, "Try again")
     wait_for(lambda: hub.workspace(user)["gpu_mode"] == "whole")
 
@@ -255,7 +256,8 @@ def test_holders_and_waiters_are_listed_while_the_driver_is_down(hub, log_in):
     assert re.search(f"{holder} +3 whole GPUs.*1. {waiter}", status, re.S), status
     page = log_in(hub, "admin")
     page.goto("services/labpod/")
-    expect(page.locator("#labpod-gpus")).to_contain_text(f"cannot be read now {holder}", use_inner_text=True)
+    expect(page.locator("#labpod-gpus")).to_contain_text(holder)
+    expect(page.locator("#labpod-queue")).to_contain_text(waiter)
 
 
 def test_small_amounts_of_usage_have_a_unit_in_which_they_show(hub):

@@ -6,6 +6,10 @@ function labpodFollowOnHome() {
   const named = () => [...document.querySelectorAll(".home-server-row[data-server-name]")];
   let inHub = {};
   let seen, timer;
+  // A reload would cancel a click on a link whose page is slow to come, such as a start's.
+  let leaving = false;
+  addEventListener("beforeunload", () => (leaving = true));
+  addEventListener("pageshow", () => (leaving = false));
 
   function showDefault(state, links) {
     const start = document.getElementById("start");
@@ -59,7 +63,8 @@ function labpodFollowOnHome() {
       for (const row of named()) if (!(row.dataset.serverName in servers)) row.remove();
       const listed = named().map((row) => row.dataset.serverName);
       const typing = document.querySelector(".new-server-name");
-      if (typing?.value === "" && Object.keys(servers).some((name) => name && !listed.includes(name))) location.reload();
+      const hasNew = Object.keys(servers).some((name) => name && !listed.includes(name));
+      if (hasNew && typing?.value === "" && !leaving) location.reload();
       if (Object.values(servers).some((server) => server.pending)) timer = setTimeout(askHub, 1000);
     } finally {
       show();
