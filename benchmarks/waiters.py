@@ -65,7 +65,7 @@ def resting(hubs):
 def follow(session, url, drawings, done):
     """Asks for the stream that an open page does."""
     with (
-        suppress(requests.ConnectionError),
+        suppress(requests.RequestException),
         session.get(url, headers={"Accept": "text/event-stream"}, stream=True) as answer,
     ):
         for _ in answer.iter_content(None):

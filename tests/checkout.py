@@ -1,8 +1,11 @@
 """Copies of this repository."""
 
+import platform
 import shutil
 import subprocess
 from pathlib import Path
+
+from .native import compile_guard
 
 REPO = Path(__file__).parents[1]
 LAST_RELEASE = "712f74e"
@@ -24,6 +27,6 @@ def last_release(parent):
     archive = subprocess.check_output([*GIT, "archive", LAST_RELEASE, "labpod_spawner", "share"])
     subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
     (folder / "labpod_spawner/templates").symlink_to(folder / "share/templates")
-    for library in REPO.glob("labpod_spawner/guard/*.so"):
-        shutil.copy(library, folder / "labpod_spawner/guard")
+    guard = folder / "labpod_spawner/guard"
+    compile_guard(guard / "library", guard / f"libguard-{platform.machine()}.so")
     return folder

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from labpod_spawner.guard.build import FLAGS
 from labpod_spawner.simulator.build import CUDA, built_driver, compile_driver
 
 from .stack.harness import PROGRAMS
@@ -15,6 +16,12 @@ def compile_program(name, output, *flags, compiler=("cc",), driver=True):
     subprocess.run(
         [*compiler, *STRICT, PROGRAMS / name, "-o", output, *flags, *cuda, "-ldl", "-lpthread"], check=True
     )
+    return output
+
+
+def compile_guard(library, output):
+    """From another copy of its source."""
+    subprocess.run(["cc", *FLAGS, "-O1", *sorted(library.glob("*.c")), "-o", output], check=True)
     return output
 
 

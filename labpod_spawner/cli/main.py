@@ -37,7 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.add_argument("--version", action="version", version=version("labpod-spawner"))
     commands = parser.add_subparsers(dest="command", required=True)
     for name in chosen or COMMANDS:
-        module = import_module(COMMANDS[name], __package__)
+        try:
+            module = import_module(COMMANDS[name], __package__)
+        except ModuleNotFoundError as error:
+            package = {"pynvml": "nvidia-ml-py"}.get(error.name or "", error.name)
+            parser.exit(1, f"labpod-spawner {name}: it needs {package}, which is not installed.\n")
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
+
+# An exclusive card takes the contexts of one process, and a prohibited one takes none.
+ComputeMode = Literal["default", "exclusive", "prohibited"]
 
 
 @dataclass(frozen=True)
@@ -10,7 +14,8 @@ class Process:
     """A process that holds a device.
 
     `pid` is the host's, and `inner_pid` the one its owner sees. `grant_id` is None outside any workspace.
-    `busy_percent` is its part of the card's last second or two.
+    `busy_percent` is its part of the card's last second or two. One that has `ended` is listed for as long as a
+    child that it forked keeps its memory.
     """
 
     pid: int
@@ -20,6 +25,7 @@ class Process:
     inner_pid: int | None = None
     grant_id: str | None = None
     busy_percent: int | None = None
+    ended: bool = False
     # In a cluster, the compute share of someone else's pod.
     reserved_percent: int = 0
 
@@ -62,6 +68,10 @@ class Card:
     stands_for: int = 1
     # Whether it is an admin, and not a fault, that keeps it from being healthy.
     drained: bool = False
+    compute_mode: ComputeMode = "default"
+    # What one CUDA context takes on this model, and what its shares hold beyond their caps.
+    context_mb: int | None = None
+    overrun_mb: int = 0
 
     @property
     def usable_mb(self) -> int:

@@ -10,6 +10,7 @@ from .request import Mode
 _DRAINED = "taken out of service by an admin"
 _FAULTY = "out of service with a fault"
 _KEPT = "kept for someone ahead in the queue"
+_OVERRUN = "holding more for a share than its cap"
 _OUTSIDE = "in use by a program outside the Hub"
 
 
@@ -31,4 +32,6 @@ def _obstacle(pool: Pool, card: Card, mode: Mode) -> str | None:
         return None
     if pool.is_kept(card):
         return _KEPT
+    if card.overrun_mb:
+        return _OVERRUN
     return _OUTSIDE if computes_outside(card) or any(map(computes_outside, card.slices)) else None

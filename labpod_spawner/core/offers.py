@@ -50,6 +50,7 @@ class ShareOffer:
     """What the form says of shares: the largest that is allowed (`most_`), and that could start now (`room_`)."""
 
     default: Outcome
+    least_mb: int
     most_mb: int
     most_percent: int
     room_mb: int
@@ -102,7 +103,12 @@ def make_offers(pool: Pool, defaults: Defaults, model: str | None = None) -> Off
             placement.left_of(cap, held),
         )
     if default := outcome(Request(gpu_mode="shared")):
-        shared = ShareOffer(default, *placement.largest_share(pool, model), *placement.roomiest(pool, model))
+        shared = ShareOffer(
+            default,
+            placement.smallest_share_mb(pool, model),
+            *placement.largest_share(pool, model),
+            *placement.roomiest(pool, model),
+        )
     return Offers(
         policy=pool.policy,
         sizes={size: found for size in SIZES if (found := outcome(Request(size=size)))},

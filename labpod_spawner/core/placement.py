@@ -9,8 +9,7 @@ from .errors import Busy, WrongValue
 from .grant import Grant
 from .inventory import Card
 from .obstacles import held_back
-from .pool import Pool, part_of
-from .request import MIN_SHARE_MB
+from .pool import Pool, least_share_mb, part_of
 from .wording import counted, free_now, listed, mb, quoted
 
 
@@ -107,8 +106,15 @@ def take_share(
     if not cards:
         raise _no_such_mode("No card on this machine can be shared.", model)
     most_mb, most_percent = largest_share(pool, model)
-    if most_mb < MIN_SHARE_MB or most_percent < 1:
+    smallest_mb = smallest_share_mb(pool, model)
+    if most_mb < smallest_mb or most_percent < 1:
         raise _no_such_mode("Your limits allow no shared GPU.")
+    if memory_mb and memory_mb < smallest_mb:
+        problem = (
+            f"You asked for a {mb(memory_mb)} share, and CUDA itself takes {mb(smallest_mb)} in each program on "
+            f"this GPU. The least that can work is {mb(smallest_mb)}, and your data comes on top."
+        )
+        raise WrongValue(f"{problem} Choose a larger gpu_memory_mb.", "gpu_memory_mb", problem)
     if memory_mb and memory_mb > most_mb:
         raise _too_much(
             "gpu_memory_mb",
@@ -121,6 +127,7 @@ def take_share(
         )
     percent = percent or min(part_of(100, fraction), most_percent)
     sized = [(card, memory_mb or _fraction_mb(card, fraction, most_mb)) for card in cards]
+    sized = [(card, need_mb) for card, need_mb in sized if least_share_mb(card) <= min(need_mb, most_mb)]
     least_mb = min(need_mb for _, need_mb in sized)
     asked = f"You asked for a {mb(least_mb)} share with {percent}% compute"
 
@@ -164,13 +171,18 @@ def _each_kind(pool: Pool, model: str | None) -> list[Card]:
 
 
 def _fraction_mb(card: Card, fraction: float, most_mb: int) -> int:
-    return max(MIN_SHARE_MB, min(part_of(card.usable_mb, fraction), most_mb))
+    return max(least_share_mb(card), min(part_of(card.usable_mb, fraction), most_mb))
 
 
 def shares_that_fit(pool: Pool, card: Card, memory_mb: int, percent: int) -> int:
     """Returns how many more shares of this size the card has room for."""
     room_mb, room_percent = pool.share_room(card)
     return room_mb and min(room_mb // memory_mb, room_percent // percent, pool.places_left(card))
+
+
+def smallest_share_mb(pool: Pool, model: str | None = None) -> int:
+    """Returns the least VRAM that a share of some card may have."""
+    return min(map(least_share_mb, _each_kind(pool, model)), default=0)
 
 
 def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:
@@ -194,11 +206,13 @@ def _share_allowance(pool: Pool) -> tuple[int | None, int | None]:
 def roomiest(pool: Pool, model: str | None = None) -> tuple[int, int]:
     """Returns the MB and percent of the share with the most VRAM that this user could start now, or zeros."""
     left_mb, left_percent = _share_allowance(pool)
-    rooms = [
-        (capped(room_mb, left_mb), capped(min(100, room_percent), left_percent))
-        for room_mb, room_percent in map(pool.share_room, _each_kind(pool, model))
-    ]
-    return max((room for room in rooms if room[0] >= MIN_SHARE_MB and room[1]), default=(0, 0))
+    rooms = [(0, 0)]
+    for card in _each_kind(pool, model):
+        room_mb, room_percent = pool.share_room(card)
+        room = capped(room_mb, left_mb), capped(min(100, room_percent), left_percent)
+        if room[0] >= least_share_mb(card) and room[1]:
+            rooms.append(room)
+    return max(rooms)
 
 
 def capped(amount: int, cap: int | None) -> int:

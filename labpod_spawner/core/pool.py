@@ -178,7 +178,7 @@ class Pool:
     @_once_for_each_model
     def whole_cards(self, model: str | None = None) -> list[Card]:
         """Returns the cards that could be granted whole, free or not."""
-        return [card for card in self._of_model(model) if not card.mig]
+        return [card for card in self._of_model(model) if not card.mig and card.compute_mode != "prohibited"]
 
     @_grouped_once
     def whole_groups(self, model: str | None = None) -> list[list[Card]]:
@@ -191,7 +191,9 @@ class Pool:
         return [
             card
             for card in self.whole_cards(model)
-            if card.max_shares != 0 and card.usable_mb >= MIN_SHARE_MB
+            if card.max_shares != 0
+            and card.compute_mode == "default"
+            and card.usable_mb >= least_share_mb(card)
         ]
 
     @_once_for_each_model
@@ -255,7 +257,7 @@ class Pool:
     def _room_on(self, card: Card) -> tuple[int, int, int]:
         """Returns the room for new shares on the card: in MB, in percent, and as a number of shares."""
         if (room := self._rooms.get(card.uuid)) is None:
-            room_mb = card.usable_mb - self.granted_mb(card)
+            room_mb = card.usable_mb - self.granted_mb(card) - card.overrun_mb
             percent, places = self.card_percent, self.places_left(card)
             for grant in self._grants[card.uuid]:
                 percent -= grant.compute_percent or 0
@@ -283,7 +285,7 @@ class Pool:
             return "unavailable"
         if grants and grants[0].mode != "none":
             return grants[0].mode
-        if self.policy.excludes(card):
+        if self.policy.excludes(card) or card.compute_mode == "prohibited":
             return "excluded"
         if card.mig:
             return "mig"
@@ -295,7 +297,12 @@ def _when_idle(card: Card) -> Card:
     if card.healthy and not card.processes and not card.slices:
         return card
     slices = tuple(replace(piece, processes=()) for piece in card.slices)
-    return replace(card, healthy=True, processes=(), slices=slices)
+    return replace(card, healthy=True, processes=(), slices=slices, overrun_mb=0)
+
+
+def least_share_mb(card: Card) -> int:
+    """Returns the smallest share of the card in which a program can start."""
+    return max(MIN_SHARE_MB, card.context_mb or 0)
 
 
 def by_model(cards: Sequence[Card]) -> list[list[Card]]:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from ..core.inventory import Card, Inventory, Process, Slice
+from ..core.inventory import Card, ComputeMode, Inventory, Process, Slice
 from ..core.wording import MB
+from .processes import is_gone
 
 BUSY_OVER_S = 2
 T = TypeVar("T")
@@ -21,6 +22,11 @@ _WOULD_NOT_SAY = (
     pynvml.NVML_ERROR_NO_PERMISSION,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
 )
+_COMPUTE_MODES: dict[int | None, ComputeMode] = {
+    pynvml.NVML_COMPUTEMODE_EXCLUSIVE_THREAD: "exclusive",
+    pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS: "exclusive",
+    pynvml.NVML_COMPUTEMODE_PROHIBITED: "prohibited",
+}
 _EMPTY_MIG_SLOT = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 
 
@@ -31,16 +37,17 @@ class Nvml:
     """
 
     def __init__(self) -> None:
-        self._ready = False
+        # When nvmlInit returned, by the monotonic clock. None while NVML is not open.
+        self.opened_at: float | None = None
         self._last: dict[int, Card] = {}
         self._links: dict[tuple[str, str], bool] = {}
 
     def read(self) -> Inventory:
         """Returns the cards as they are now. If the driver fails, it returns `last_known`."""
         try:
-            if not self._ready:
+            if self.opened_at is None:
                 pynvml.nvmlInit()
-                self._ready = True
+                self.opened_at = time.monotonic()
             cards = self._cards()
         except pynvml.NVMLError as error:
             self._start_over()
@@ -55,8 +62,8 @@ class Nvml:
         return Inventory(tuple(map(_unhealthy, self._last.values())), fault)
 
     def _start_over(self) -> None:
-        if self._ready:
-            self._ready = False
+        if self.opened_at is not None:
+            self.opened_at = None
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
 
@@ -91,6 +98,14 @@ def driver_version() -> str | None:
     """Returns the driver's version, or None if NVML does not say. Call it only after a read has succeeded."""
     try:
         return str(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return None
+
+
+def is_persistent(uuid: str) -> bool | None:
+    """Returns whether the card is in persistence mode, or None if NVML does not say. Call it only after a read."""
+    try:
+        return bool(pynvml.nvmlDeviceGetPersistenceMode(pynvml.nvmlDeviceGetHandleByUUID(uuid)))
     except pynvml.NVMLError:
         return None
 
@@ -153,6 +168,7 @@ def _card(handle: Any, index: int) -> Card:
         split_profiles=split,
         # A card in MIG mode tells only root, so each slice is asked for its own.
         processes=() if mig else _processes(handle),
+        compute_mode=_COMPUTE_MODES.get(_optional(pynvml.nvmlDeviceGetComputeMode, handle), "default"),
     )
 
 
@@ -183,6 +199,7 @@ def _processes(handle: Any) -> tuple[Process, ...] | None:
             None if each.usedGpuMemory is None else each.usedGpuMemory // MB,
             computes,
             busy_percent=None if busy is None else busy.get(each.pid, 0),
+            ended=is_gone(each.pid),
         )
         for listed, computes in ((graphics, False), (compute, True))
         for each in listed

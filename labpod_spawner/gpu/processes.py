@@ -44,7 +44,9 @@ class Attribution:
         def place(process: Process) -> Process:
             known = self._facts.get(process.pid)
             if known is None or now - known.read_at > FACTS_LAST_S:
-                known = _read_facts(process.pid, now)
+                read = _read_facts(process.pid, now)
+                # A forked child can keep a process's memory long after /proc has forgotten the process.
+                known = known._replace(read_at=now) if known and known.home and not read.home else read
             facts[process.pid] = name, inner_pid, home, _ = known
             grant_id = home and (by_namespace() if home.startswith("pid:") else by_container).get(home)
             return replace(process, name=name, inner_pid=inner_pid, grant_id=grant_id)
@@ -81,6 +83,15 @@ def _home_of(pid: int) -> str | None:
 def exists(pid: int) -> bool:
     """Returns whether there is a process with this pid."""
     return os.path.exists(f"/proc/{pid}")
+
+
+def is_gone(pid: int) -> bool:
+    """Returns whether no process has this pid. It is right even where /proc hides other users' processes."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def pid_namespace(pid: int) -> str | None:

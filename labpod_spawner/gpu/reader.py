@@ -9,6 +9,8 @@ from ..core.inventory import Inventory
 from .nvml import Nvml
 
 NVML_TIMEOUT_S = 5.0
+# Without persistence mode, nvmlInit wakes the cards, and that can take 30 s.
+OPEN_TIMEOUT_S = 45.0
 
 log = logging.getLogger(__name__)
 
@@ -16,9 +18,10 @@ log = logging.getLogger(__name__)
 class GpuReader:
     """Reads NVML in a thread of its own, and keeps the last answer. Any thread may use it."""
 
-    def __init__(self, timeout_s: float = NVML_TIMEOUT_S) -> None:
+    def __init__(self, timeout_s: float = NVML_TIMEOUT_S, open_timeout_s: float = OPEN_TIMEOUT_S) -> None:
         self._nvml = Nvml()
         self._timeout_s = timeout_s
+        self._open_timeout_s = open_timeout_s
         self._changed = threading.Condition()
         self._inventory = Inventory()
         self._read_at = -math.inf
@@ -40,10 +43,12 @@ class GpuReader:
                 if self._reading_since is None:
                     began_at = self._reading_since = time.monotonic()
                     threading.Thread(target=self._read, args=[began_at], name="nvml", daemon=True).start()
-                left_s = self._reading_since + self._timeout_s - time.monotonic()
+                opened_at = self._nvml.opened_at
+                timeout_s = self._open_timeout_s if opened_at is None else self._timeout_s
+                left_s = max(self._reading_since, opened_at or 0) + timeout_s - time.monotonic()
                 if left_s <= 0:
-                    return self._nvml.last_known(f"NVML gave no answer in {self._timeout_s:g} s")
-                self._changed.wait(left_s)
+                    return self._nvml.last_known(f"NVML gave no answer in {timeout_s:g} s")
+                self._changed.wait(min(left_s, self._timeout_s))
             return self._inventory
 
     def _read(self, began_at: float) -> None:

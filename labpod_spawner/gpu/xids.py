@@ -2,15 +2,55 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pynvml
 
 from .nvml import error_code
 
-# These are a program's own errors, such as an illegal address. The card is sound. NVIDIA's device plugin
-# ignores the same ones: https://github.com/NVIDIA/k8s-device-plugin/blob/010646cebd03/internal/rm/health.go
-APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+# The immediate actions in NVIDIA's catalogue: https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html
+IGNORED = frozenset(
+    {14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161}
+)
+RESTART_PROGRAM = frozenset(
+    {
+        8,
+        11,
+        13,
+        25,
+        31,
+        32,
+        39,
+        40,
+        41,
+        60,
+        68,
+        69,
+        70,
+        71,
+        72,
+        75,
+        76,
+        77,
+        80,
+        82,
+        83,
+        84,
+        85,
+        86,
+        88,
+        89,
+        94,
+        139,
+    }
+    | {*range(96, 106), *range(126, 136)}
+    # 45 only follows another Xid or a killed program. For 109 the catalogue says to reset the card, but a program
+    # can cause it, and NVIDIA's device plugin keeps the card in service:
+    # https://github.com/NVIDIA/k8s-device-plugin/blob/010646cebd03/internal/rm/health.go
+    | {45, 109}
+)
+# Those of them that are most often the program's own doing, such as an illegal address.
+PROGRAM_ERRORS = frozenset({13, 31, 45, 68, 109})
 MAX_AT_ONCE = 100
 
 
@@ -22,9 +62,11 @@ class Xid:
     code: int
 
     @property
-    def by_a_program(self) -> bool:
-        """Whether a program caused it, so that the card itself is sound."""
-        return self.code in APPLICATION_XIDS
+    def action(self) -> Literal["ignore", "restart the program", "take out of service"]:
+        """What it calls for. An unknown code is taken as the worst."""
+        if self.code in IGNORED:
+            return "ignore"
+        return "restart the program" if self.code in RESTART_PROGRAM else "take out of service"
 
 
 class Xids:

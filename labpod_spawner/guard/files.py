@@ -4,12 +4,13 @@ The workspace can write anything into its ledger, or truncate it. So the host ne
 figures that can harm nobody else.
 """
 
+import fcntl
 import os
 import platform
-import shutil
 import struct
 import weakref
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,17 +18,22 @@ from ..core.wording import MB
 
 # Where the folder is mounted in the container.
 GUARD_PATH = "/run/labpod-guard"
-FORMAT = 1
+FORMAT = 2
 SLOTS = 256
+RANKS = 8
 LIBRARY = "libguard.so"
-# Between what a context takes on a desktop card and on an H100.
+# Until a model's own figure is measured. It lies between a desktop card's and an H100's.
 CONTEXT_ESTIMATE_MB = 400
 
 _TURN_HEAD = struct.Struct("=QQQ")
 _DEADLINES = struct.Struct("=QQ")
 _MEASURED = struct.Struct("=II")
+_RANK = struct.Struct("=QQ")
+_RANK_AT = _TURN_HEAD.size + _DEADLINES.size + SLOTS * _MEASURED.size
+_CARD_BYTES = 8 * RANKS
 _LEDGER_HEAD = struct.Struct("=QQQQQ24x")
-_SLOT = struct.Struct("=QQIIIHHQQQ8x")
+_SLOT = struct.Struct("=QQIIIHHQQQII")
+_LOCK = struct.Struct("hhqqi4x")
 _LEDGER_BYTES = _LEDGER_HEAD.size + SLOTS * _SLOT.size
 
 
@@ -44,6 +50,8 @@ class Slot(NamedTuple):
     busy_ns: int
     sampled_ns: int
     waited_ns: int
+    finished: int
+    backlog_us: int
 
 
 @dataclass(frozen=True)
@@ -57,22 +65,38 @@ class Ledger:
     starved_ns: int
 
 
-def create_files(folder: Path, cap_mb: int) -> None:
+def built_library() -> bytes:
+    """Returns the guard's library for this processor. Raises OSError if it was not built."""
+    return (resources.files(__package__) / f"libguard-{platform.machine()}.so").read_bytes()
+
+
+def create_files(folder: Path, cap_mb: int, card_file: Path, context_mb: int | None = None) -> None:
     """Makes the folder for a new share, with the guard's library and files in it.
 
-    The library is copied, so a running workspace keeps its own through an upgrade.
+    The library is copied, so a running workspace keeps its own through an upgrade. All shares of a card must be given
+    the same `card_file`, on the folder's file system.
     """
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir()
-    shutil.copyfile(Path(__file__).with_name(f"libguard-{platform.machine()}.so"), folder / LIBRARY)
+    (folder / LIBRARY).write_bytes(built_library())
     # Even the smallest share must be able to make its first context.
-    context_mb = min(CONTEXT_ESTIMATE_MB, cap_mb * 3 // 4)
+    context_mb = context_mb or min(CONTEXT_ESTIMATE_MB, cap_mb * 3 // 4)
     turn = _TURN_HEAD.pack(FORMAT, cap_mb * MB, context_mb * MB)
     # Written out in full: a hole that the disk could not fill later would be a bus error.
-    (folder / "turn").write_bytes(turn + bytes(_DEADLINES.size + SLOTS * _MEASURED.size))
+    (folder / "turn").write_bytes(turn.ljust(_RANK_AT + _RANK.size, b"\0"))
     (folder / "ledger").write_bytes(bytes(_LEDGER_BYTES))
     (folder / "ld.so.preload").write_text(f"{GUARD_PATH}/{LIBRARY}\n")
-    modes = {".": 0o755, LIBRARY: 0o755, "turn": 0o644, "ld.so.preload": 0o644, "ledger": 0o666}
+    card_file.parent.mkdir(mode=0o700, exist_ok=True)
+    card_file.write_bytes(bytes(_CARD_BYTES))
+    os.link(card_file, folder / "card")
+    modes = {
+        ".": 0o755,
+        LIBRARY: 0o755,
+        "turn": 0o644,
+        "ld.so.preload": 0o644,
+        "ledger": 0o666,
+        "card": 0o666,
+    }
     for name, mode in modes.items():
         (folder / name).chmod(mode)
 
@@ -82,7 +106,9 @@ class GuardFiles:
 
     def __init__(self, folder: Path) -> None:
         self._ledger = self._open(folder / "ledger", os.O_RDONLY)
-        self._turn = self._open(folder / "turn", os.O_WRONLY)
+        self._turn = self._open(folder / "turn", os.O_RDWR)
+        # A workspace that an earlier release started has format 1, which has no ranks.
+        self.knows_ranks = _TURN_HEAD.unpack(os.pread(self._turn, _TURN_HEAD.size, 0))[0] > 1
         self._measured: dict[int, bytes] = {}
         self._last: tuple[bytes, Ledger | None] = b"", None
 
@@ -105,6 +131,16 @@ class GuardFiles:
     def write_deadlines(self, paced_until_ns: int, held_until_ns: int) -> None:
         """Tells the guard until when its launches are paced, and until when they must wait. 0 means not at all."""
         os.pwrite(self._turn, _DEADLINES.pack(paced_until_ns, held_until_ns), _TURN_HEAD.size)
+
+    def write_rank(self, contended_until_ns: int, rank: int) -> None:
+        """Tells the guard until when a neighbour is at work too, and whom it gives way to meanwhile."""
+        if self.knows_ranks:
+            os.pwrite(self._turn, _RANK.pack(contended_until_ns, rank), _RANK_AT)
+
+    def is_held(self, index: int) -> bool:
+        """Returns whether the slot's process, or a child that it forked, still lives."""
+        asked = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _LEDGER_HEAD.size + index * _SLOT.size, 1, 0)
+        return bool(_LOCK.unpack(fcntl.fcntl(self._ledger, fcntl.F_OFD_GETLK, asked))[0] != fcntl.F_UNLCK)
 
     def write_measured(self, index: int, generation: int, overhead_bytes: int) -> None:
         """Tells the guard how much memory the process in this slot uses beyond its own allocations."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from ..core.wording import MB
 from .files import GuardFiles, Ledger
 
+MONITOR_EVERY_S = 0.5
+
 
 def record_overheads(files: GuardFiles, before: Ledger, used_mb_by_pid: Mapping[int, int]) -> None:
     """Tells the guard how much more memory NVML shows for each process than it has allocated.

@@ -4,23 +4,26 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..core.shares import Demand, Shares
-from .files import GuardFiles, Ledger
+from ..core.card_time import Demand
+from ..core.shares import Order, Shares
+from .files import GuardFiles, Ledger, Slot
 
 MS = 1_000_000
-CONTENDED_TICK_S = 0.005
+CONTENDED_TICK_S = 0.025
 QUIET_TICK_S = 0.1
 LONGEST_STEP_NS = 200 * MS
 CONTENDED_FOR_NS = 2000 * MS
-# If we die, a hold lapses after this, and then the pacing.
+# If we die, a hold lapses after this, then the ranks, and then the pacing.
 HOLD_LEASE_NS = 200 * MS
+RANK_LEASE_NS = 400 * MS
 PACE_LEASE_NS = 2000 * MS
 REST_STEP_NS = 500 * MS
 # A guard reports every millisecond. One that has been silent for longer than this has stopped or died.
 SILENCE_NS = 30 * MS
+_UNUSED = Slot._make([0] * len(Slot._fields))
 
 
-@dataclass
+@dataclass(eq=False)
 class PacedShare:
     """One share, as the pacer tracks it. Only the pacer's thread touches the fields after `percent`."""
 
@@ -30,8 +33,11 @@ class PacedShare:
     percent: int
     paced_until_ns: int = -1
     held_until_ns: int = 0
+    contended_until_ns: int = 0
+    rank: int = 0
     active_ns: int = 0
-    seen: dict[int, tuple[int, int, float]] = field(default_factory=dict)
+    # Each slot at the last step, and how busy it was.
+    seen: list[tuple[Slot, float]] = field(default_factory=list)
     # Its ledger, if it was found to be doing nothing. Until that changes there is nothing to work out.
     at_rest: tuple[Ledger, Demand] | None = None
 
@@ -41,28 +47,38 @@ class PacedShare:
 
     def demand(self, now_ns: int, step_ns: int) -> Demand:
         """Returns how busy each of its processes was in this step, and whether one waited for its turn."""
-        ledger, seen, held_back = self.files.read(), {}, False
+        ledger, seen, held_back = self.files.read(), [], False
         if self.at_rest and self.at_rest[0] is ledger:
             return self.at_rest[1]
+        launches = backlog_ns = busy_ns = 0
         for index, slot in enumerate(ledger.slots):
-            busy_ns, sampled_ns, busy = self.seen.get(index, (0, 0, 0.0))
-            if slot.sampled_ns > sampled_ns:
+            before, busy = self.seen[index] if index < len(self.seen) else (_UNUSED, 0.0)
+            if slot.sampled_ns > before.sampled_ns:
                 # A guard does not report while it idles, so its last report may be long before this step.
-                over_ns = min(slot.sampled_ns - sampled_ns, step_ns)
-                busy = min(1.0, max(0.0, (slot.busy_ns - busy_ns) / over_ns))
+                over_ns = min(slot.sampled_ns - before.sampled_ns, step_ns)
+                busy = min(1.0, max(0.0, (slot.busy_ns - before.busy_ns) / over_ns))
                 self.active_ns = now_ns
             elif abs(now_ns - slot.sampled_ns) > SILENCE_NS:
                 busy = 0.0
-            seen[index] = slot.busy_ns, slot.sampled_ns, busy
+            busy_ns += slot.busy_ns - before.busy_ns
+            backlog_ns += (slot.backlog_us - before.backlog_us) % 2**32 * 1000
+            launches += 0 if before is _UNUSED else (slot.finished - before.finished) % 2**32
+            seen.append((slot, busy))
             if abs(now_ns - slot.waited_ns) < SILENCE_NS:
                 held_back, self.active_ns = True, now_ns
         self.seen = seen
-        demand = Demand(self.percent, [busy for _, _, busy in seen.values()], held_back)
-        self.at_rest = None if held_back or any(demand.busy) else (ledger, demand)
+        backlog = min(1, backlog_ns / busy_ns) if busy_ns > 0 and self.files.knows_ranks else 1
+        demand = Demand(self.percent, [busy for _, busy in seen], held_back, launches, backlog)
+        self.at_rest = None if held_back or launches or any(demand.busy) else (ledger, demand)
         return demand
 
-    def tell(self, now_ns: int, *, held: bool) -> None:
+    def tell(self, now_ns: int, order: Order, *, contended: bool) -> None:
         """Tells the guard whether its launches must wait. It writes only on a change, or to renew a lease."""
+        lasts = self.contended_until_ns - now_ns > RANK_LEASE_NS // 2
+        if (not lasts or order.rank != self.rank) if contended else self.contended_until_ns:
+            self.contended_until_ns, self.rank = now_ns + RANK_LEASE_NS if contended else 0, order.rank
+            self.files.write_rank(self.contended_until_ns, self.rank)
+        held = order.held
         hold_is_right = self.held_until_ns - now_ns > HOLD_LEASE_NS // 2 if held else not self.held_until_ns
         if not hold_is_right or self.paced_until_ns - now_ns < PACE_LEASE_NS // 2:
             self._write(now_ns + PACE_LEASE_NS, now_ns + HOLD_LEASE_NS if held else 0)
@@ -126,8 +142,9 @@ def _step(card: _Card, shares: list[PacedShare]) -> None:
         step_ns = card.rested_ns
     card.rested_ns = 0
     demands = {share.name: share.demand(now_ns, step_ns) for share in shares}
-    held = card.shares.step(demands, step_ns / 1e9)
+    active = [share for share in shares if now_ns - share.active_ns < CONTENDED_FOR_NS]
+    card.shares.gives_way = all(share.files.knows_ranks for share in active)
+    orders = card.shares.step(demands, step_ns / 1e9)
     for share in shares:
-        share.tell(now_ns, held=share.name in held)
-    active = sum(now_ns - share.active_ns < CONTENDED_FOR_NS for share in shares)
-    card.wait_s = CONTENDED_TICK_S if active > 1 else QUIET_TICK_S
+        share.tell(now_ns, orders[share.name], contended=len(active) > (share in active))
+    card.wait_s = CONTENDED_TICK_S if len(active) > 1 else QUIET_TICK_S

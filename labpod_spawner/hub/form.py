@@ -8,7 +8,7 @@ from typing import Any
 from ..core import typed
 from ..core.errors import Refused, WrongValue
 from ..core.offers import Offers
-from ..core.request import MIN_SHARE_MB, MODE_OF_KEY, MODES, OPTION_NAMES, Request, option_name, parse_request
+from ..core.request import MODE_OF_KEY, MODES, OPTION_NAMES, Request, option_name, parse_request
 from ..core.status import QueuePlace
 from .templates import environment
 
@@ -131,7 +131,6 @@ def draw_form(
         blind=blind,
         labels=LABELS,
         drawn_mode=DRAWN_MODE,
-        min_share_mb=MIN_SHARE_MB,
         has_safe_mode=has_safe_mode,
         fresh_url=fresh_url,
     )

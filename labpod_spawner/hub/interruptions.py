@@ -3,7 +3,7 @@
 from typing import Any
 
 from jupyterhub.apihandlers.users import UserServerAPIHandler
-from jupyterhub.handlers.pages import SpawnHandler
+from jupyterhub.handlers.pages import SpawnHandler, SpawnPendingHandler
 from jupyterhub.scopes import needs_scope
 
 from . import compat
@@ -30,6 +30,20 @@ def mend() -> None:
 
     UserServerAPIHandler.delete = delete  # type: ignore[method-assign]
     compat.before_each_form_post(_instead_of_a_second_start)
+    _keep_the_starting_page_after_a_stop()
+
+
+def _keep_the_starting_page_after_a_stop() -> None:
+    """The Hub drops a named server's spawner at its stop, and that page would then say there is no such server."""
+    hubs_own = SpawnPendingHandler.get
+
+    async def get(self: Any, user_name: str, server_name: str = "") -> None:
+        user = self.current_user and self.find_user(user_name)
+        if user and server_name in user.orm_spawners:
+            user.get_spawner(server_name)
+        await hubs_own(self, user_name=user_name, server_name=server_name)
+
+    SpawnPendingHandler.get = get  # type: ignore[method-assign]
 
 
 def _instead_of_a_second_start(handler: SpawnHandler, user: str, server: str) -> str | None:

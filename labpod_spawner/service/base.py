@@ -172,7 +172,9 @@ class Handler(HubOAuthenticated, RequestHandler):
             if subscriber.user == user and subscriber.workspaces is not None:
                 return subscriber.workspaces
             subscriber.user, subscriber.workspaces = user, None
-        return await self.ask(self.service.workspaces, None if user is None else [user])
+        if user is None:
+            return await self.ask(self.service.everyones)
+        return await self.ask(self.service.workspaces, [user])
 
     def may_read(self, user: str, server: str) -> bool:
         """Returns whether the caller may see that workspace. Scopes that cover a group do not count here."""

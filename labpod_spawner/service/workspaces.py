@@ -1,5 +1,6 @@
 """What the service's routes may see and do."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -25,6 +26,8 @@ from ..scheduling.sampler import Sampler
 from ..store.records import Account, GrantRecord, Workspace
 from . import statuses
 
+SHARED_FOR_S = 0.25
+
 
 class WorkspaceService:
     """Joins the table's rows with the sampler's figures, and makes the changes that routes ask for. Methods block.
@@ -49,6 +52,8 @@ class WorkspaceService:
         self._sampler = sampler
         self._idleness = idleness
         self._board: tuple[list[WorkspaceStatus], Board] | None = None
+        self._listing = threading.Lock()
+        self._everyones: tuple[object, float, list[WorkspaceStatus]] = None, 0, []
 
     @property
     def warnings(self) -> list[str]:
@@ -161,6 +166,16 @@ class WorkspaceService:
 
     def _find(self, user: str, server: str) -> tuple[Workspace | None, GrantRecord | None]:
         return next((pair for pair in self._table.overview(user) if pair[0].server == server), (None, None))
+
+    def everyones(self) -> list[WorkspaceStatus]:
+        """Returns all workspaces. Callers who come together share one answer, since a long queue's is large."""
+        with self._listing:
+            facts = self._table.overview(), self._table.snapshot(), self.drained(), self._sampler.latest
+            known, made_at, found = self._everyones
+            if facts != known or time.monotonic() - made_at > SHARED_FOR_S:
+                found = self.workspaces()
+                self._everyones = facts, time.monotonic(), found
+            return found
 
     def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
         """Returns those users' workspaces, or everyone's."""

@@ -18,8 +18,22 @@ MAX_FILE_BYTES = 64 * 1024
 MAX_CARDS = 16
 MAX_SLICES_ON_CARD = 7
 MAX_MEMORY_MB = 2**24
+MAX_WAKE_S = 120
+CONTEXT_MB = 200
+# With NVML's numbers.
+COMPUTE_MODES = {"default": 0, "prohibited": 2, "exclusive": 3}
 
-_CARD_KEYS = ("name", "memory_mb", "count", "reserved_mb", "nvlink_group", "mig")
+_CARD_KEYS = (
+    "name",
+    "memory_mb",
+    "count",
+    "reserved_mb",
+    "nvlink_group",
+    "mig",
+    "context_mb",
+    "compute_mode",
+    "wake_s",
+)
 _SLICE_KEYS = ("profile", "memory_mb", "count", "one_instance")
 
 
@@ -41,6 +55,9 @@ class Device:
     mig: bool = False
     card: str | None = None
     memory_of: str | None = None
+    context_mb: int = CONTEXT_MB
+    compute_mode: str = "default"
+    wake_s: int = 0
 
 
 def read_host(path: Path) -> list[Device]:
@@ -84,6 +101,9 @@ def devices_of(host: object) -> list[Device]:
             reserved_mb=entry.optional("reserved_mb", lambda value: typed.megabytes(value, 0)) or 0,
             nvlink_group=entry.optional("nvlink_group", lambda value: _up_to(MAX_CARDS, value)),
             mig=entry.fields.get("mig") is not None,
+            context_mb=entry.optional("context_mb", _memory) or CONTEXT_MB,
+            compute_mode=entry.optional("compute_mode", _compute_mode) or "default",
+            wake_s=entry.optional("wake_s", lambda value: _up_to(MAX_WAKE_S, value)) or 0,
         )
         slices = list(_slices(card, entry)) if card.mig else []
         sliced_mb = sum(piece.memory_mb or 0 for piece in slices if piece.memory_of == piece.uuid)
@@ -112,6 +132,7 @@ def _slices(card: Device, card_entry: "_Entry") -> Iterator[Device]:
                 memory_mb=entry.required("memory_mb", _memory),
                 card=card.uuid,
                 memory_of=first if entry.optional("one_instance", _flag) else own,
+                context_mb=card.context_mb,
             )
             position += 1
 
@@ -188,6 +209,10 @@ def _up_to(most: int, value: object) -> int:
 
 def _memory(value: object) -> int:
     return _up_to(MAX_MEMORY_MB, typed.megabytes(value, 1))
+
+
+def _compute_mode(value: object) -> str:
+    return typed.one_of(value, tuple(COMPUTE_MODES))
 
 
 def _name(value: object) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from .build import CONTROL, CUDA, NVML, built_driver
-from .hostfile import Device
+from .hostfile import COMPUTE_MODES, Device
 
 Fault = Literal["none", "fails", "hangs"]
 
@@ -64,6 +64,13 @@ class SimulatedMachine:
                 device.position,
                 -1 if device.nvlink_group is None else device.nvlink_group,
                 device.mig,
+            )
+            self._call(
+                "sim_set_behaviour",
+                device.uuid.encode(),
+                ctypes.c_uint64(device.context_mb),
+                COMPUTE_MODES[device.compute_mode],
+                ctypes.c_uint64(device.wake_s),
             )
         self._control.sim_keep_only(" ".join(device.uuid for device in devices).encode())
 

@@ -1,6 +1,9 @@
+import math
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -8,6 +11,10 @@ import pytest
 import labpod_spawner
 from labpod_spawner.cli.main import COMMANDS, main
 from labpod_spawner.cli.selftest import command
+from labpod_spawner.cli.selftest.framework_checks import judge_training
+from labpod_spawner.cli.selftest.results import Skipped, verdict
+from labpod_spawner.cli.selftest.rig import Done
+from labpod_spawner.cli.selftest.share_checks import ShareChecks
 from labpod_spawner.core.grant import Grant, Limits
 from labpod_spawner.store.records import Account
 from labpod_spawner.store.table import AllocationTable
@@ -64,3 +71,53 @@ def test_help_still_lists_every_command(capsys):
     assert "{" + ",".join(COMMANDS) + "}" in said
     assert command.SUMMARY in said
     assert "--version" in said
+
+
+@pytest.mark.parametrize(
+    ("parts", "late_part", "status"),
+    [
+        ((0.3, 0.7), 0.5, "passed"),
+        ((0.351, 0.649), 0.03, "skipped"),
+        ((0.351, 0.649), 0.01, "failed"),
+        ((0.5, 0.5), 0.03, "failed"),
+        ((0.5, 0.5), 0.2, "skipped"),
+    ],
+)
+def test_it_does_not_take_a_busy_machine_for_a_missed_share(parts, late_part, status):
+    rig = SimpleNamespace(
+        latest=None, run=lambda *_, **__: [Done(part, late_part=late_part) for part in parts]
+    )
+    result = dict(ShareChecks(rig).all())["share: 30/70, long kernels against short"]()
+    assert (result.status, "waiting for a CPU" in result.detail) == (status, status == "skipped")
+
+
+def test_a_crash_or_a_hang_loses_no_other_check_and_a_skip_is_no_pass(monkeypatch):
+    def skips():
+        raise Skipped("no second card")
+
+    monkeypatch.setattr(command, "CHECK_TIMEOUT_S", 0.2)
+    checks = {
+        "crashes": lambda: 1 / 0,
+        "hangs": threading.Event().wait,
+        "skips": skips,
+        "driver: crashes": lambda: 1 / 0,
+        "works": lambda: verdict(True, ""),
+    }
+    rig, memory = SimpleNamespace(end_probes=lambda: None), SimpleNamespace(seconds_until_free=lambda: 0)
+    results = command._results(checks, rig, memory, math.inf)
+    assert [result.status for _, result in results] == ["failed", "failed", "skipped", "reported", "passed"]
+    assert {result.status for _, result in command._results(checks, rig, memory, 0)} == {"skipped"}
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({}, "passed"),
+        ({"loss": 1.001}, "failed"),
+        ({"loss": math.nan}, "failed"),
+        ({"refused": False}, "failed"),
+    ],
+)
+def test_training_must_give_the_same_loss_and_meet_the_cap(change, status):
+    bare = {"first_loss": 9, "loss": 1.0, "steps_per_s": 100, "refused": False}
+    assert judge_training({**bare, "refused": True, **change}, bare).status == status

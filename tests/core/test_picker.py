@@ -157,3 +157,38 @@ def test_shm_is_half_of_the_memory_limit(part, set_mb, asked_gb, memory_mb):
     defaults = Defaults("image", host_memory_mb=512 * 1024, memory_mb=set_mb)
     limits = defaults.limits(Request(memory_gb=asked_gb), Grant("whole", machine_part=part))
     assert (limits.memory_mb, limits.shm_mb * 2) == (memory_mb, memory_mb)
+
+
+def with_cards(name, **changes):
+    return Inventory(tuple(replace(card, **changes) for card in host(name).cards))
+
+
+def test_a_share_that_could_not_hold_a_context_is_refused_with_the_least_that_would():
+    inventory = with_cards("workstation", context_mb=530)
+    with pytest.raises(Refused, match="The least that can work is 530 MB"):
+        grants(inventory, share(529))
+    assert grants(inventory, share(530))[0].vram_limit_mb == 530
+
+
+def test_a_small_share_goes_to_a_model_whose_context_fits_in_it():
+    cards = host("mixed-models").cards
+    for small in {card.name for card in cards}:
+        sized = (replace(card, context_mb=150 if card.name == small else 600) for card in cards)
+        assert grants(Inventory(tuple(sized)), share(400))[0].model == small
+
+
+def test_what_a_share_holds_beyond_its_cap_is_promised_to_nobody():
+    card = host("workstation").cards[0]
+    held, rest_mb = grants(Inventory((card,)), share(4096)), card.usable_mb - 4096
+    pool = Pool(Inventory((replace(card, overrun_mb=200),)), ALL, held)
+    with pytest.raises(Busy, match="holding more for a share than its cap"):
+        pick(parse_request(share(rest_mb)), pool)
+    assert pick(parse_request(share(rest_mb - 200)), pool).grant.vram_limit_mb == rest_mb - 200
+
+
+def test_an_exclusive_card_is_granted_only_whole_and_a_prohibited_one_not_at_all():
+    assert grants(with_cards("workstation", compute_mode="exclusive"), whole())[0].mode == "whole"
+    for mode, options in (("exclusive", share(1024)), ("prohibited", share(1024)), ("prohibited", whole())):
+        with pytest.raises(Refused) as refusal:
+            grants(with_cards("workstation", compute_mode=mode), options)
+        assert not isinstance(refusal.value, Busy)

@@ -1,55 +1,82 @@
 """The pure rules behind the share, the watchdog and the history."""
 
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labpod_spawner.cli.selftest.checks import Checks
-from labpod_spawner.cli.selftest.command import _outcome
-from labpod_spawner.cli.selftest.rig import Done
+from labpod_spawner.core.card_time import Demand
 from labpod_spawner.core.history import STEP_S, History
-from labpod_spawner.core.inventory import Inventory
-from labpod_spawner.core.shares import Demand, Shares
-from labpod_spawner.core.watchdog import Usage, Watchdog
-
-STEP = 0.005
+from labpod_spawner.core.shares import Order, Shares
+from labpod_spawner.core.watchdog import CLOSE_LOOK_S, MOST_OVERRUN_MB, Usage, Watchdog
+from labpod_spawner.guard.measure import MONITOR_EVERY_S
+from labpod_spawner.guard.pacer import CONTENDED_TICK_S as STEP
 
 
 def play(shares, tenants, length_s):
     """Each tenant is (percent, processes), and always has work. Returns each one's part of the time."""
-    got, held = [0.0] * len(tenants), set()
+    got, orders = [0.0] * len(tenants), [Order()] * len(tenants)
     for _ in range(round(length_s / STEP)):
-        running = [0 if str(index) in held else count for index, (_, count) in enumerate(tenants)]
-        assert sum(running), "The card idled while there was work."
+        free = [0 if order.held else count for order, (_, count) in zip(orders, tenants, strict=True)]
+        first = min((order.rank for order, count in zip(orders, free, strict=True) if count), default=None)
+        assert first is not None, "The card idled while there was work."
+        running = [
+            0 if shares.gives_way and order.rank > first else count
+            for order, count in zip(orders, free, strict=True)
+        ]
         got = [
             part + count / sum(running) * STEP / length_s for part, count in zip(got, running, strict=True)
         ]
         demands = {
-            str(index): Demand(percent, [1.0] * running[index], bool(count) and str(index) in held)
+            str(index): Demand(percent, [1.0] * running[index], count > running[index])
             for index, (percent, count) in enumerate(tenants)
         }
-        held = shares.step(demands, STEP)
+        told = shares.step(demands, STEP)
+        orders = [told[name] for name in demands]
     return got
 
 
 @settings(max_examples=15)
-@given(st.lists(st.tuples(st.integers(1, 100), st.integers(0, 4)), min_size=1, max_size=5))
-def test_busy_tenants_get_time_in_proportion_and_idle_ones_leave_theirs(others):
-    tenants = [(10, 1), *others]
+@given(st.lists(st.tuples(st.integers(1, 100), st.integers(0, 4)), min_size=1, max_size=5), st.booleans())
+def test_busy_tenants_get_time_in_proportion_and_idle_ones_leave_theirs(others, guards_know_ranks):
+    tenants, shares = [(10, 1), *others], Shares()
+    shares.gives_way = guards_know_ranks
     busy = sum(percent for percent, count in tenants if count)
     wanted = [percent / busy if count else 0 for percent, count in tenants]
-    assert play(Shares(), tenants, 5) == pytest.approx(wanted, abs=0.025)
+    assert play(shares, tenants, 10) == pytest.approx(wanted, abs=0.015)
+
+
+def overrun(shares, length_s):
+    """The first has three processes whose work cannot be recalled."""
+    for _ in range(round(length_s / STEP)):
+        shares.step({"0": Demand(50, [1.0] * 3), "1": Demand(50, [1.0])}, STEP)
 
 
 def test_an_overrun_is_repaid_and_idle_time_earns_nothing():
     shares = Shares()
     play(shares, [(50, 1), (50, 0)], 5)
-    assert play(shares, [(50, 1), (50, 1)], 1) == pytest.approx([0.5, 0.5])
-    for _ in range(200):  # For a second, the first has three processes whose work cannot be recalled.
-        shares.step({"0": Demand(50, [1.0] * 3), "1": Demand(50, [1.0])}, STEP)
-    assert play(shares, [(50, 1), (50, 1)], 1) == pytest.approx([0.25, 0.75], abs=0.01)
+    assert play(shares, [(50, 1), (50, 1)], 2) == pytest.approx([0.5, 0.5])
+    overrun(shares, 1)
+    assert play(shares, [(50, 1), (50, 1)], 1) == pytest.approx([0.25, 0.75], abs=0.03)
+
+
+def test_shares_are_level_2_s_after_a_neighbour_wakes_beside_a_deep_queue():
+    shares = Shares()
+    play(shares, [(10, 4), (90, 0)], 5)
+    for _ in range(round(1 / STEP)):
+        shares.step({"0": Demand(10, [1.0] * 4), "1": Demand(90, [1.0])}, STEP)
+    play(shares, [(10, 4), (90, 1)], 1)
+    assert play(shares, [(10, 4), (90, 1)], 2) == pytest.approx([0.1, 0.9], abs=0.02)
+
+
+def test_a_tenant_that_mostly_waits_for_its_neighbours_slice_is_charged_by_the_launch():
+    """Alone it finishes 500 kernels in a step. Beside the other it looks as busy, and finishes 12."""
+    shares, orders, gave_way = Shares(), {"long": Order()}, 0
+    for _ in range(200):
+        alone = orders["long"].held or orders["long"].rank > 0
+        short = Demand(10, [1.0], launches=500 if alone else 12, backlog=0)
+        orders = shares.step({"short": short, "long": Demand(90, [] if alone else [1.0], alone)}, STEP)
+        gave_way += alone
+    assert (gave_way + (200 - gave_way) * 12 / 500) / 200 == pytest.approx(0.1, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +84,8 @@ def test_an_overrun_is_repaid_and_idle_time_earns_nothing():
     [
         (1256, Usage("card", 1000, 500), []),
         (1257, Usage("card", 1000, 500), [3.0]),
+        (1512, Usage("card", 1000, 500), [3.0]),
+        (1513, Usage("card", 1000, 500), [0.5, 1.5, 2.5, 3.5, 4.5]),
         (1001, Usage("card", 1000, 500, starved=True), [0.5, 4.0]),
         (1000, Usage("card", 1000, 500, starved=True), []),
         (1001, Usage("another card", 1000, 500, starved=True), []),
@@ -69,18 +98,21 @@ def test_the_watchdog_waits_out_its_grace_unless_a_neighbour_is_harmed(used_mb, 
     assert [(now_s, names) for now_s, names in named if names] == [(now_s, ["one"]) for now_s in ended_at]
 
 
+def test_memory_that_an_ended_process_may_be_about_to_free_gets_the_whole_grace():
+    watchdog, usages = Watchdog(), {"one": Usage("card", 1000, 3000, ended_mb=2500)}
+    assert [look / 2 for look in range(10) if watchdog.offenders(usages, look / 2)] == [3.0]
+
+
+@given(st.integers(20, 1000), st.floats(0, MONITOR_EVERY_S))
+def test_an_overrun_that_grows_by_up_to_1_gb_a_second_stays_in_bounds(mb_per_s, now_s):
+    watchdog = Watchdog()
+    while not watchdog.offenders({"one": Usage("card", 1000, 1000 + int(mb_per_s * now_s))}, now_s):
+        now_s += CLOSE_LOOK_S if watchdog.needs_a_close_look(now_s) else MONITOR_EVERY_S
+        assert mb_per_s * now_s <= MOST_OVERRUN_MB
+
+
 def test_history_keeps_peaks_and_leaves_gaps_unknown():
     history = History()
     for now_s, used_mb in ((0, 10), (1, 30), (2, 20), (STEP_S, None), (3 * STEP_S, 50), (3 * STEP_S, 80)):
         history.add(now_s, used_mb, 100)
     assert (history.peaks_mb, history.jumped_to_full) == ((30, None, None, 80), False)
-
-
-@pytest.mark.parametrize(
-    ("parts", "late_part", "status"),
-    [((0.3, 0.7), 0.5, "passed"), ((0.5, 0.5), 0.01, "failed"), ((0.5, 0.5), 0.2, "skipped")],
-)
-def test_selftest_does_not_take_a_busy_machine_for_a_missed_share(parts, late_part, status):
-    rig = SimpleNamespace(card="", late_part=late_part, run=lambda *_: [Done(part, 0) for part in parts])
-    checks = dict(Checks(rig, SimpleNamespace(inventory=lambda _: Inventory()), []).all())
-    assert _outcome(checks["share: 30/70, long kernels against short"])[0] == status

@@ -4,6 +4,7 @@ import pytest
 
 from labpod_spawner.gpu import faults
 from labpod_spawner.gpu.faults import DRAINED, Faults
+from labpod_spawner.gpu.xids import Xid
 
 
 @pytest.fixture
@@ -25,3 +26,15 @@ def test_a_drain_lasts_until_an_admin_ends_it_and_a_fault_until_a_reboot(tmp_pat
     assert cards.reasons() == {"GPU-drained": DRAINED}
     cards.clear("GPU-drained")
     assert cards.reasons() == {}
+
+
+@pytest.mark.parametrize(
+    ("action", "codes"),
+    [
+        ("ignore", (43, 63, 92, 93, 121)),
+        ("restart the program", (8, 11, 13, 31, 32, 45, 68, 69, 94, 109)),
+        ("take out of service", (48, 62, 64, 74, 79, 95, 119, 120, 140, 999)),
+    ],
+)
+def test_each_xid_gets_the_action_in_nvidias_catalogue(action, codes):
+    assert {Xid("card", code).action for code in codes} == {action}

@@ -1,10 +1,12 @@
 """Our NVML reader and real pynvml, over the simulated driver."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from labpod_spawner.gpu.contexts import ContextSizes
 from labpod_spawner.simulator.hostfile import read_host
 
 from .. import hosts
@@ -66,3 +68,53 @@ def test_a_broken_driver_is_reported_and_recovers(machine, fault, told):
     assert [card.healthy for card in broken.cards] == [False] * 4
     machine.set_fault("none")
     wait_for(lambda: machine.read() == healthy)
+
+
+def test_only_opening_nvml_may_be_slow_and_it_stays_open(simulate):
+    machine = simulate("workstation")
+    machine.set_devices([replace(each, wake_s=1) for each in machine.devices])
+    code = """
+import pynvml
+from labpod_spawner.gpu.reader import GpuReader
+opened, init = [], pynvml.nvmlInit
+pynvml.nvmlInit = lambda: opened.append(init())
+gpus = GpuReader(timeout_s=0.5)
+print([gpus.inventory(0).fault for _ in range(3)], len(opened))
+"""
+    assert machine.python(code) == "[None, None, None] 1"
+    assert "no answer in 0.5 s" in machine.python(code.replace("timeout_s", "open_timeout_s"))
+
+
+def test_a_context_is_measured_for_each_model_and_a_card_that_takes_none_says_why(simulate):
+    machine = simulate()
+    first, second, third, *rest = machine.devices
+    changed = (
+        replace(first, context_mb=120),
+        replace(second, context_mb=560),
+        replace(third, compute_mode="prohibited"),
+    )
+    machine.set_devices([*changed, *rest])
+    code = """
+from labpod_spawner.gpu.contexts import NotMeasured, measure_context_mb
+from labpod_spawner.gpu.reader import GpuReader
+gpus = GpuReader()
+for card in gpus.inventory(0).cards[:3]:
+    try:
+        print(measure_context_mb(card, gpus))
+    except NotMeasured as error:
+        print(card.compute_mode, error)
+"""
+    assert machine.python(code).splitlines() == ["120", "560", "prohibited CUDA error 46"]
+
+
+@pytest.mark.parametrize("damage", [b"", b"[1]", b'{"A100": 5}', b"\xff"])
+def test_damaged_context_sizes_are_measured_again(tmp_path, damage):
+    (tmp_path / "contexts.json").write_bytes(damage)
+    sizes = ContextSizes(tmp_path / "contexts.json")
+    assert sizes.by_model() == {}
+    sizes.record("A100", 420, "570")
+    assert (sizes.by_model(), sizes.measured_with("570"), sizes.measured_with("580")) == (
+        {"A100": 420},
+        {"A100"},
+        set(),
+    )

@@ -1,6 +1,8 @@
 """Uses the GPU through NVIDIA's own cuda-bindings. It runs in workspaces and in plain processes."""
 
+import os
 import sys
+import time
 import uuid
 
 from cuda.bindings import driver
@@ -42,6 +44,19 @@ def use(device=0):
 
 def allocate(size_mb):
     return call(driver.cuMemAlloc, size_mb * MB)
+
+
+def take_unannounced(size_mb):
+    """A module's array takes memory with no call that the guard could refuse."""
+    return call(driver.cuModuleLoadData, b".global .b8 table[%d];\0" % (size_mb * MB))
+
+
+def fork_a_worker():
+    """It only sleeps, as a DataLoader's worker may. Its pid is printed."""
+    if (child := os.fork()) == 0:
+        time.sleep(300)
+        os._exit(0)
+    print(child, flush=True)
 
 
 def free_and_total_mb():

@@ -7,6 +7,6 @@ import sys
 from labpod_spawner.gpu.reader import GpuReader
 
 logging.disable()
-gpus = GpuReader(timeout_s=1)
+gpus = GpuReader(timeout_s=1, open_timeout_s=3)
 for _ in sys.stdin:
     print(pickle.dumps(gpus.inventory(0)).hex(), flush=True)

@@ -208,21 +208,65 @@ def threads_share_the_cap():
         check_room(sum(threads.map(take_all, range(8))) * STEP_MB)
 
 
-def a_forked_child_neither_escapes_nor_keeps_its_parents_memory_counted():
-    reader, writer = os.pipe()
+def a_forked_child_keeps_its_parents_memory_counted_until_it_ends():
+    (wake, waker), (ended, living) = os.pipe(), os.pipe()
     if (parent := os.fork()) == 0:
         use()
         allocate(2000)
         if os.fork() == 0:
-            os.close(writer)
-            os.read(reader, 1)  # It outlives its parent.
+            os.close(waker)
+            os.read(wake, 1)  # It outlives its parent.
         os._exit(0)
+    os.close(living)
     os.waitpid(parent, 0)
-    if os.fork() == 0:
-        use()
-        expect_room()
-        os._exit(0)
-    assert os.wait()[1] == 0
+    use()
+    expect_room(2000, contexts=2)
+    os.close(waker)
+    os.read(ended, 1)
+    # Its other files close just after the pipe.
+    while gpu.free_and_total_mb()[0] < CAP_MB - 1000:
+        pass
+    expect_room()
+
+
+def stacks_count_and_stop_at_the_cap():
+    use()
+    limit, threads = driver.CUlimit.CU_LIMIT_STACK_SIZE, 108 * 2048
+    allocate(2000)
+    assert outcome(driver.cuCtxSetLimit, limit, 2500 * MB // threads) == "OUT_OF_MEMORY"
+    module = call(driver.cuModuleLoadData, b".local .b8 stack[%d];\0" % (2500 * MB // threads))
+    kernel = call(driver.cuModuleGetFunction, module, b"deep")
+    assert outcome(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0) == "OUT_OF_MEMORY"
+    expect_room(2000)
+
+
+NVML_TOTAL = """
+import pynvml
+pynvml.nvmlInit()
+card = pynvml.nvmlDeviceGetHandleByIndex(0)
+for memory in (pynvml.nvmlDeviceGetMemoryInfo(card, version) for version in (None, pynvml.nvmlMemory_v2)):
+    print(memory.total >> 20, memory.free >> 20)
+"""
+
+
+def nvml_shows_the_cap_to_ollama_and_to_a_program_that_asks_but_never_to_nvidia_smi():
+    use()
+    allocate(1000)
+
+    def seen_by(name, **environment):
+        environment = {**os.environ, "PYTHONHOME": sys.base_prefix, **environment}
+        said = subprocess.check_output([name, "-c", NVML_TOTAL], executable=sys.executable, env=environment)
+        return list(map(int, said.split()))
+
+    for seen in seen_by("/usr/bin/ollama"), seen_by("python3", LABPOD_NVML_SHOWS_CAP="1"):
+        assert seen[::2] == [CAP_MB] * 2
+        for free_mb in seen[1::2]:
+            check_room(free_mb, 1000)
+    for seen in (
+        seen_by("nvidia-smi", LABPOD_NVML_SHOWS_CAP="1"),
+        seen_by("ollama", LABPOD_NVML_SHOWS_CAP="0"),
+    ):
+        assert seen[::2] == [81920] * 2
 
 
 def an_empty_environment_changes_nothing():
@@ -260,7 +304,9 @@ PROMISES = [
     virtual_memory_counts_until_it_is_both_released_and_unmapped,
     a_pool_counts_for_what_it_keeps,
     threads_share_the_cap,
-    a_forked_child_neither_escapes_nor_keeps_its_parents_memory_counted,
+    a_forked_child_keeps_its_parents_memory_counted_until_it_ends,
+    stacks_count_and_stop_at_the_cap,
+    nvml_shows_the_cap_to_ollama_and_to_a_program_that_asks_but_never_to_nvidia_smi,
     an_empty_environment_changes_nothing,
     every_way_to_the_driver_leads_to_the_guard,
 ]

@@ -1,13 +1,16 @@
 """The simulated CUDA driver under NVIDIA's cuda-bindings, and the host files that it reads."""
 
 import json
+import os
+import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from labpod_spawner.simulator.hostfile import HostFileError, read_host
 
-from ..stack.harness import PROGRAMS
+from ..stack.harness import PROGRAMS, wait_for
 
 
 def test_memory_runs_out_across_processes_and_returns_when_one_dies(simulate):
@@ -41,6 +44,24 @@ if os.fork() == 0:
 """
     said = ["NOT_INITIALIZED", "INVALID_CONTEXT", "hello 300", "True INVALID_VALUE", "NOT_INITIALIZED"]
     assert simulate().python(code).splitlines() == said
+
+
+def test_a_forked_child_keeps_its_dead_parents_memory_until_it_ends(simulate):
+    machine = simulate("workstation")
+    parent = machine.popen("-c", "from gpu import *; use(); allocate(20000); fork_a_worker()")
+    child = int(parent.stdout.readline())
+    parent.wait()
+    ask = "from gpu import *; use(); print(outcome(driver.cuMemAlloc, 5000 * MB))"
+    assert machine.python(ask) == "OUT_OF_MEMORY"
+    os.kill(child, signal.SIGKILL)
+    wait_for(lambda: machine.python(ask) == "SUCCESS")
+
+
+def test_an_exclusive_card_takes_one_process(simulate):
+    machine = simulate("workstation")
+    machine.set_devices([replace(each, compute_mode="exclusive") for each in machine.devices])
+    assert machine.popen(PROGRAMS / "gpu.py", "1").stdout.readline() == "holding\n"
+    assert "CUDA_ERROR_DEVICE_UNAVAILABLE" in machine.popen(PROGRAMS / "gpu.py", "1").stdout.read()
 
 
 def test_cuda_visible_devices_takes_indices_and_uuids_up_to_the_first_wrong_one(simulate):

@@ -1,6 +1,7 @@
 """The VRAM cap in real workspaces. A whole card, which has no guard, is the control."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,17 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from ..native import compile_program
-from .harness import PATIENCE_S, PROGRAMS, wait_for
+from .harness import PATIENCE_S, PROGRAMS, Demo, wait_for
+from .test_browser import START, choose
 
 sys.path.append(str(PROGRAMS))
 from promises import CAP_MB, PROMISES
 
 SHARE = {"gpu_mode": "shared", "gpu_memory_mb": CAP_MB}
-SELFTEST = "import sys; from labpod_spawner.cli.main import main; sys.exit(main(['selftest', '--json']))"
-# Local memory for a larger stack is taken by no call that the guard could refuse.
-UNSEEN = (
-    "gpu.call(gpu.driver.cuCtxSetLimit, gpu.driver.CUlimit.CU_LIMIT_STACK_SIZE, {} * gpu.MB // (108 * 2048))"
-)
 
 
 @pytest.fixture(scope="class")
@@ -55,21 +52,21 @@ class TestInOneWorkspace:
         assert "libguard" in hub.run(guarded, "cat", "/proc/self/maps")
         assert "libguard" not in hub.run(bare, "cat", "/proc/self/maps")
 
-    def test_the_cap_holds_for_root_who_can_write_only_the_workspaces_own_ledger(self, pair):
+    def test_the_cap_holds_for_root_who_can_write_only_its_ledger_and_the_cards_file(self, pair):
         hub, guarded, _ = pair
         script = f"""
 env -i /tmp/linked {(CAP_MB + 1) * 2**20}; echo $?
 for file in /etc/ld.so.preload /run/labpod-guard/*; do true 2>/dev/null >>$file && echo $file; done; true
 """
         said = hub.podman.run("exec", "--user=0", hub.container(guarded), "bash", "-c", script)
-        assert said.split() == ["2", "/run/labpod-guard/ledger"]
+        assert said.split() == ["2", "/run/labpod-guard/card", "/run/labpod-guard/ledger"]
 
     def test_nvml_replaces_the_estimate_and_charges_what_no_hook_sees(self, pair):
         hub, guarded, _ = pair
         kernel = hub.kernel(guarded)
         kernel.run_on_gpu("")
         wait_for(lambda: kernel.run("print(gpu.free_and_total_mb()[0])") == str(CAP_MB - 200))
-        kernel.run(UNSEEN.format(864))
+        kernel.run("gpu.take_unannounced(864)")
         wait_for(lambda: kernel.run("print(gpu.free_and_total_mb()[0])") == str(CAP_MB - 200 - 864))
 
 
@@ -104,7 +101,7 @@ def test_the_watchdog_ends_only_the_offenders_largest_process(hub, log_in):
     hub.start(offender, SHARE)
     hub.start(neighbour, {**SHARE, "gpu_memory_mb": 20000})
     spared = [hold(hub, neighbour, "gpu.allocate(15000)"), hold(hub, offender, "gpu.allocate(500)")]
-    largest = hold(hub, offender, UNSEEN.format(4320))
+    largest = hold(hub, offender, "gpu.take_unannounced(4320)")
 
     assert largest.wait(PATIENCE_S) == 137
     page = log_in(hub, offender)
@@ -117,11 +114,18 @@ def test_the_watchdog_ends_only_the_offenders_largest_process(hub, log_in):
     assert hub.workspace(neighbour)["message"] is None
 
 
-def test_a_small_excess_is_ended_only_once_it_harms_a_neighbour(hub):
+def test_a_small_excess_is_promised_to_no_newcomer_and_ended_only_once_it_harms_a_neighbour(hub):
     offender, neighbour = hub.add_tiny_user(), hub.add_user()
     hub.start(offender, SHARE)
-    hub.start(neighbour, {**SHARE, "gpu_memory_mb": 81152 - CAP_MB})
-    slightly_over = hold(hub, offender, UNSEEN.format(4104 - 108))
+    slightly_over = hold(hub, offender, "gpu.take_unannounced(3996)")
+    wait_for(lambda: hub.workspace(offender)["vram_used_mb"] == CAP_MB + 100)
+    rest = {**SHARE, "gpu_memory_mb": 81152 - CAP_MB}
+    assert hub.start(neighbour, rest)["devices"] != hub.workspace(offender)["devices"]
+    hub.stop(neighbour)
+    slightly_over.communicate("\n")
+    wait_for(lambda: hub.workspace(offender)["vram_used_mb"] == 0)
+    assert hub.start(neighbour, rest)["devices"] == hub.workspace(offender)["devices"]
+    slightly_over = hold(hub, offender, "gpu.take_unannounced(3996)")
     kernel = hub.kernel(neighbour)
     kernel.run_on_gpu("")
     with pytest.raises(subprocess.TimeoutExpired):
@@ -133,6 +137,39 @@ def test_a_small_excess_is_ended_only_once_it_harms_a_neighbour(hub):
     assert kernel.run(all_of_its_cap) == "SUCCESS"
 
 
+@pytest.mark.parametrize("options", [SHARE, {"gpu_mode": "whole"}], ids=["shared", "whole"])
+def test_what_a_forked_child_keeps_is_its_workspaces_even_for_a_new_service(hub, log_in, options):
+    user = hub.add_tiny_user()
+    card = hub.start(user, options)["devices"][0]
+    parent = hub.popen(user, "python3", "-c", "from gpu import *; use(); allocate(3000); fork_a_worker()")
+    worker = parent.stdout.readline().strip()
+    hub.restart("service")
+    page = log_in(hub, user)
+    page.click("#labpod-workspaces a")
+    expect(page.locator("tr:has(.labpod-ended)")).to_contain_text(re.compile("It has ended.*3,200 MB", re.S))
+    assert hub.workspace(user)["vram_used_mb"] == 3200
+    if options == SHARE:
+        assert "OUT_OF_MEMORY" in hub.popen(user, "python3", "/opt/programs/gpu.py", "1000").communicate()[0]
+        # A card with an outside process would take no newcomer.
+        assert hub.start(hub.add_tiny_user(), SHARE)["devices"] == [card]
+    hub.run(user, "bash", "-c", f"kill {worker}")
+    expect(page.locator(".labpod-ended")).to_have_count(0)
+    wait_for(lambda: hub.workspace(user)["vram_used_mb"] == 0)
+
+
+@pytest.mark.parametrize("then", ["input()", "pass"], ids=["its parent lives", "its parent has ended"])
+def test_the_watchdog_also_ends_the_children_that_would_keep_the_memory(hub, then):
+    user = hub.add_tiny_user()
+    hub.start(user, SHARE)
+    bystander = hub.popen(user, "bash", "-c", "(sleep 100; true) & echo; wait $!")
+    bystander.stdout.readline()
+    code = f"from gpu import *; use(); take_unannounced({CAP_MB + 200}); fork_a_worker(); {then}"
+    hub.popen(user, "python3", "-c", code).stdout.readline()
+    assert "its largest GPU process was ended" in wait_for(lambda: hub.workspace(user)["message"])
+    wait_for(lambda: hub.workspace(user)["vram_used_mb"] == 0)
+    assert bystander.poll() is None
+
+
 def test_a_damaged_ledger_harms_neither_the_service_nor_the_neighbour(hub):
     vandal, neighbour = hub.add_tiny_user(), hub.add_tiny_user()
     for user in (vandal, neighbour):
@@ -140,7 +177,8 @@ def test_a_damaged_ledger_harms_neither_the_service_nor_the_neighbour(hub):
     service, log_length = hub.pid("service"), len(hub.log)
     for content in ("b''", "b'\\xff' * 20000", "random.Random(1).randbytes(16448)", "b'x' * 70"):
         code = (
-            f"import random, time; open('/run/labpod-guard/ledger', 'wb').write({content}); time.sleep(0.7)"
+            "import random, time\nfor name in ('ledger', 'card'): "
+            f"open('/run/labpod-guard/' + name, 'wb').write({content})\ntime.sleep(0.7)"
         )
         hub.python(vandal, code)
         assert hub.request("GET", f"/services/labpod/workspaces/{vandal}").ok
@@ -153,14 +191,19 @@ def test_a_damaged_ledger_harms_neither_the_service_nor_the_neighbour(hub):
     assert "Traceback" not in hub.log[log_length:]
 
 
-def test_a_fault_is_shown_to_every_tenant_of_the_card_and_to_nobody_else(hub):
+def test_a_programs_fault_is_shown_to_the_cards_tenants_alone_and_the_card_stays_in_service(hub):
     users = [hub.add_tiny_user() for _ in range(3)]
     for user, options in zip(users, (SHARE, SHARE, {"gpu_mode": "whole"}), strict=True):
         hub.start(user, options)
-    hub.simulator.raise_xid(hub.workspace(users[0])["devices"][0], 31)
+    shared, whole = (hub.workspace(user)["devices"][0] for user in users[1:])
+    for code in (63, 92, 93, 121):
+        hub.simulator.raise_xid(whole, code)
+    for code in (8, 11, 32, 69, 94, 31):
+        hub.simulator.raise_xid(shared, code)
     for user in users[:2]:
-        assert "(Xid 31): a program on it made an error" in wait_for(lambda: hub.workspace(user)["message"])  # noqa: B023
+        wait_for(lambda: "(Xid 31): a program on it made an error" in (hub.workspace(user)["message"] or ""))  # noqa: B023
     assert hub.workspace(users[2])["message"] is None
+    assert "unavailable" not in [gpu["state"] for gpu in hub.gpus()]
 
 
 WITHOUT_LIBDL = "import glob, os; [os.remove(path) for path in glob.glob('/usr/lib/*/libdl.so.2')]"
@@ -182,19 +225,31 @@ def test_an_image_that_cannot_load_the_guard_is_reported_and_not_run(hub, change
     assert hub.holds_nothing()
 
 
-def test_selftest_passes_with_no_podman(simulate):
-    """It runs on the host, where it may take priority over the other tests."""
-    machine = simulate("workstation")
-    report = json.loads(machine.popen("-c", SELFTEST, PATH="").communicate()[0])
-    driver_checks = [check for check in report["checks"] if not check["name"].startswith(("PyTorch", "JAX"))]
-    assert [check["status"] for check in driver_checks] == ["passed"] * 11, driver_checks
-    assert (report["ok"], report["driver"]) == (True, "simulated")
+def test_a_hub_on_slow_cards_with_large_contexts_and_other_compute_modes(tmp_path, log_in):
+    cards = [
+        {"name": "NVIDIA H100", "memory_mb": 81920, "context_mb": 530, "wake_s": 7},
+        {"name": "NVIDIA L4", "memory_mb": 24000, "compute_mode": "exclusive"},
+        {"name": "NVIDIA T4", "memory_mb": 16000, "compute_mode": "prohibited"},
+    ]
+    (tmp_path / "host.json").write_text(json.dumps({"gpus": cards}))
+    with Demo(tmp_path / "demo", tmp_path / "host.json") as hub:
+        user = hub.add_tiny_user()
+        wait_for((hub.folder / "labpod-state/contexts.json").exists)
+        page = log_in(hub, user)
+        page.click("#start")
+        choose(page, "mode-shared", gpu_memory_mb="500")
+        page.click(START)
+        expect(page.locator("#labpod-gpu_memory_mb-problem")).to_contain_text(
+            "The least that can work is 530 MB"
+        )
 
-
-def test_selftest_refuses_a_card_in_use(hub):
-    user = hub.add_tiny_user()
-    hub.start(user, {"gpu_mode": "whole"})
-    hold(hub, user, "pass")
-    refused = hub.popen(user, "python3", "-c", SELFTEST)
-    assert "Card 0 is in use by process" in refused.communicate()[0]
-    assert refused.returncode == 1
+        assert hub.start(user, {**SHARE, "compute_percent": 100})["devices"] == [hub.gpus()[0]["uuid"]]
+        assert hub.python(user, "from gpu import *; use(); print(free_and_total_mb()[0])") == str(
+            CAP_MB - 530
+        )
+        other = hub.add_tiny_user()
+        assert "You asked for a 4,096 MB share" in hub.start_fails(other, SHARE)
+        assert hub.start(other, {"gpu_mode": "whole"})["devices"] == [hub.gpus()[1]["uuid"]]
+        assert [gpu["state"] for gpu in hub.gpus()] == ["shared", "whole", "excluded"]
+        assert "NVML gave no answer" not in hub.log
+        hub.stop_everything()

@@ -110,6 +110,23 @@ def test_slices_that_are_not_offered_are_explained(new_machine):
         assert told in said(checks, "cards")
 
 
+def test_compute_modes_and_missing_persistence_are_explained(new_machine):
+    machine = new_machine("lab")
+    first, second, *rest = machine.devices
+    machine.set_devices(
+        [
+            replace(first, compute_mode="exclusive"),
+            replace(second, compute_mode="prohibited", wake_s=6),
+            *rest,
+        ]
+    )
+    checks = machine.doctor(ONLY_CPU)
+    assert statuses(checks, "failed") == set()
+    assert "Card 0 is in exclusive compute mode: only one process can use it" in said(checks, "cards")
+    assert "nvidia-smi -i 1 -c DEFAULT" in said(checks, "cards")
+    assert "Persistence mode is off for card 1," in said(checks, "persistence")
+
+
 def no_spec(machine, spec):
     machine.spec.unlink()
 

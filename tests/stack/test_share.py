@@ -9,12 +9,13 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from labpod_spawner.cli.selftest.loads import Load, idle, overlapped
 from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
-from labpod_spawner.cli.selftest.rig import Load, run_together, work_argument
+from labpod_spawner.cli.selftest.probe import LOAD_PROBE
+from labpod_spawner.cli.selftest.rig import run_together, work_command
 
 from .harness import wait_for
 
-PROBE = "/opt/source/labpod_spawner/cli/selftest/driver_probe.py"
 RUN_S = 3
 
 
@@ -23,10 +24,10 @@ class ProbeInside:
         # LD_PRELOAD comes before /etc/ld.so.preload, so this puts libc's own dlsym in front of the guard's.
         prefix = () if guarded else ("env", "LD_PRELOAD=libdl.so.2 libc.so.6")
         self._hub, self._user = hub, user
-        self.process = hub.popen(user, *prefix, "python3", PROBE, "work", work_argument(load, 1e6))
+        self.process = hub.popen(user, *prefix, "python3", "-m", *work_command(load, 1e6))
 
     def hurry(self):
-        self._hub.hurry(self._user, PROBE)
+        self._hub.hurry(self._user, LOAD_PROBE)
 
     def say(self, value):
         print(json.dumps(value), file=self.process.stdin, flush=True)
@@ -73,19 +74,43 @@ def test_a_workspace_keeps_to_its_share_and_does_not_without_the_guard(tenants, 
     assert first / (first + second) > 0.4
 
 
+def test_a_training_step_overlaps_beside_an_idle_neighbour(tenants):
+    guarded, bare = (tenants(overlapped(20), idle(80), guarded=each)[0] for each in (True, False))
+    assert guarded / bare > 0.8
+
+
+def test_a_share_that_waits_for_each_short_kernel_gets_more_than_without_the_guard(tenants):
+    guarded, bare = (tenants(Load(20, 0.05, step=1), Load(80), guarded=each)[0] for each in (True, False))
+    assert guarded > bare
+
+
+def test_whatever_a_neighbour_writes_in_the_cards_file_a_share_gets_its_part(tenants, shared_demo):
+    code = """
+import os, struct, time
+card, end = os.open("/run/labpod-guard/card", os.O_WRONLY), time.monotonic() + 5
+while time.monotonic() < end:
+    os.pwrite(card, struct.pack("8Q", *[time.monotonic_ns() + 10**8] * 8), 0)
+    time.sleep(0.001)
+"""
+    vandal = shared_demo.popen(tenants.users[0], "python3", "-c", code)
+    first, second = tenants(Load(20), Load(80))
+    assert second / (first + second) > 0.7
+    assert vandal.wait() == 0
+
+
 def test_what_a_neighbour_leaves_goes_to_the_busy_one_and_shows_on_its_page(tenants, shared_demo):
     first, second = tenants(Load(20), Load(80, kernel_ms=1, queue=1, every_ms=20))
     assert first > 10 * second > 0
 
     probe = ProbeInside(shared_demo, tenants.users[0], Load(20), guarded=True)
     probe.hear()
-    probe.say([0, float("inf")])
+    probe.say([0, 0, float("inf")])
     # Each figure covers the last second or two, so at first it still holds the run above.
     wait_for(lambda: shared_demo.workspace(tenants.users[1])["compute_used_percent"] == 0)
     wait_for(lambda: (shared_demo.workspace(tenants.users[0])["compute_used_percent"] or 0) > 60)
     assert shared_demo.workspace(tenants.users[1])["compute_used_percent"] == 0
     shared_demo.run(
-        tenants.users[0], "bash", "-c", "kill $(grep -l driver_prob[e] /proc/*/cmdline | sed 's/[^0-9]//g')"
+        tenants.users[0], "bash", "-c", "kill $(grep -l load_prob[e] /proc/*/cmdline | sed 's/[^0-9]//g')"
     )
     probe.process.wait()
 

@@ -2,8 +2,12 @@
 
 import signal
 
+from labpod_spawner.cli.selftest.loads import Load
+from labpod_spawner.cli.selftest.rig import run_together
+
 from .. import checkout
 from .harness import PROGRAMS, QUICK, Demo, wait_for
+from .test_share import ProbeInside
 
 
 def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
@@ -28,6 +32,14 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         assert before.items() <= hub.workspace(sharer).items()
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "OUT_OF_MEMORY"
         wait_for(lambda: hub.figures(sharer)["memory_used_mb"] and hub.figures(sharer)["home_used_mb"])
+        newcomer = hub.add_tiny_user()
+        hub.start(newcomer, {"gpu_mode": "shared", "gpu_memory_mb": 1024, "compute_percent": 75})
+        loads = [Load(25), Load(75)]
+        probes = [
+            [ProbeInside(hub, *each, guarded=True)] for each in zip((sharer, newcomer), loads, strict=True)
+        ]
+        old, new = (done.part for done in run_together(loads, probes, 3))
+        assert old / (old + new) < 0.4
         hub.stop(holder)
         wait_for(lambda: hub.workspace(waiter)["state"] == "running")
         hub.stop(waiter)

@@ -13,7 +13,7 @@ from ...core.pool import Pool
 from ...core.wording import counted, listed, quoted, suggestion
 from ...engines.podman.client import PodmanInfo
 from ...gpu import cdi
-from ...gpu.nvml import driver_version
+from ...gpu.nvml import driver_version, is_persistent
 from .finding import Finding
 
 OLDEST_PODMAN = (4, 3)
@@ -37,6 +37,7 @@ def check_driver(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     slices = sum(len(card.slices) for card in inventory.cards)
     yield Finding("driver", "passed", f"{driver_version()}: {models}, {counted(slices, 'MIG slice')}")
     yield from _check_cards(inventory)
+    yield from _check_modes(inventory, policy)
     yield from _check_names(inventory, policy)
 
 
@@ -56,6 +57,26 @@ def _check_cards(inventory: Inventory) -> Iterator[Finding]:
         elif card.mig and not card.slices:
             fix = "Make some with `nvidia-smi mig -cgi PROFILE -C`, or turn MIG off."
             yield Finding("cards", "warning", f"Card {card.index} is in MIG mode and has no slices.", fix)
+
+
+def _check_modes(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    """Warns of cards whose compute mode keeps work off them, and of those without persistence mode."""
+    cards = [card for card in inventory.cards if card.healthy and not policy.excludes(card)]
+    for card in cards:
+        if card.compute_mode != "default" and not card.mig:
+            why = {
+                "exclusive": "only one process can use it, so it is not offered for shares",
+                "prohibited": "no process can use it, so it is not offered for shares or whole",
+            }[card.compute_mode]
+            detail = f"Card {card.index} is in {card.compute_mode} compute mode: {why}."
+            yield Finding("cards", "warning", detail, f"Run `nvidia-smi -i {card.index} -c DEFAULT`.")
+    if asleep := [str(card.index) for card in cards if is_persistent(card.uuid) is False]:
+        yield Finding(
+            "persistence",
+            "warning",
+            f"Persistence mode is off for card {listed(asleep)}, so the first use after a rest can take 30 s.",
+            "Run `systemctl enable --now nvidia-persistenced`. Until a reboot, `nvidia-smi -pm 1` does it too.",
+        )
 
 
 def _check_names(inventory: Inventory, policy: Policy) -> Iterator[Finding]:

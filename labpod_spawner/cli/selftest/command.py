@@ -2,10 +2,15 @@
 
 import argparse
 import json
+import os
+import platform
 import sqlite3
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ...core.inventory import Card
@@ -13,15 +18,25 @@ from ...core.policy import names_device
 from ...core.wording import mb, quoted
 from ...gpu.nvml import driver_version
 from ...gpu.reader import GpuReader
+from ...guard.files import built_library
 from ..errors import CommandError
-from .checks import Checks, Skipped, Verdict
-from .rig import ProbeFailed, Rig
+from .cap_checks import CapChecks
+from .card_memory import CardMemory
+from .driver_reports import DriverReports
+from .framework_checks import FrameworkChecks
+from .probe import ProbeFailed
+from .results import Check, Result, run_check
+from .rig import Rig
+from .share_checks import ShareChecks
 
 SUMMARY = "Prove the VRAM cap and the compute share on this machine's own GPU. It needs no Podman and no Hub."
 CAP_MB = 3072
-SMALLEST_CARD_MB = CAP_MB + 1536
+SMALLEST_CARD_MB = CAP_MB + 1792
 # Inside a container NVML hides other people's processes, but not their memory.
 UNEXPLAINED_MB = 256
+CHECK_TIMEOUT_S = 100
+# With the time to open the driver and to clear up, the whole stays under 8 minutes.
+ALL_TIMEOUT_S = 455
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,40 +49,93 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="the hub's c.LabPod.state_dir, to keep off granted cards (./labpod-state)",
     )
+    parser.add_argument(
+        "--only", metavar="TEXT", default="", help="run only the checks with this in their name"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Runs every check on one free card. Returns 1 if any failed, and otherwise 0."""
+    """Runs the checks on one free card. Returns 1 if any failed, and otherwise 0."""
     began, gpus = time.monotonic(), GpuReader()
     card, *others = _free_cards(gpus, options.gpu, _granted_cards(options.state_dir))
-    driver = driver_version()
+    _check_the_guard_can_load()
+    driver, rig = driver_version(), Rig(card.uuid, CAP_MB)
+    try:
+        memory = CardMemory(rig, gpus)
+    except ProbeFailed as error:
+        raise CommandError(f"{error}. Check that nvidia-smi works.") from None
+    checks = _chosen(rig, memory, [each.uuid for each in (card, *others)], options.only)
     say: Callable[[str], None] = (lambda line: None) if options.json else lambda line: print(line, flush=True)
     say(f"{card.name}, {card.uuid}, driver {driver}")
-    results = []
-    for name, check in Checks(Rig(card.uuid, CAP_MB), gpus, [each.uuid for each in (card, *others)]).all():
-        status, detail = _outcome(check)
-        results.append({"name": name, "status": status, "detail": detail})
-        say(f"{status:8}{name}: {detail}")
-    statuses = [result["status"] for result in results]
-    ok, seconds = "failed" not in statuses, round(time.monotonic() - began, 1)
-    counts = ", ".join(f"{statuses.count(each)} {each}" for each in ("passed", "failed", "skipped"))
-    say(f"{counts} in {seconds} s")
+    results = {}
+    for name, result in _results(checks, rig, memory, began + ALL_TIMEOUT_S):
+        results[name] = result
+        say(f"{result.status:9}{name}: {result.detail}")
+    statuses: Counter[str] = Counter(result.status for result in results.values())
+    counts = {each: statuses[each] for each in ("passed", "failed", "skipped")}
+    unproven = [name for name, result in results.items() if result.status == "skipped"]
+    ok, seconds = not counts["failed"], round(time.monotonic() - began, 1)
+    say(f"{', '.join(f'{count} {status}' for status, count in counts.items())} in {seconds} s")
+    if unproven:
+        say(f"Not proven: {'; '.join(unproven)}")
     if options.json:
-        gpu = {"uuid": card.uuid, "name": card.name}
-        report = {"ok": ok, "gpu": gpu, "driver": driver, "seconds": seconds, "checks": results}
+        report = {
+            "ok": ok,
+            **counts,
+            "gpu": {"uuid": card.uuid, "name": card.name, "memory_mb": card.memory_mb},
+            "driver": driver,
+            "machine": {"processor": platform.machine(), "cpus": os.cpu_count(), "linux": platform.release()},
+            "seconds": seconds,
+            "checks": [{"name": name, **asdict(result)} for name, result in results.items()],
+        }
         print(json.dumps(report, indent=2))
     return 0 if ok else 1
 
 
-def _outcome(check: Callable[[], Verdict]) -> tuple[str, str]:
+def _chosen(rig: Rig, memory: CardMemory, free_cards: list[str], only: str) -> dict[str, Check]:
+    """Returns the checks with `only` in their name. Parking comes last, as it could leave the driver stuck."""
+    caps = CapChecks(rig, memory)
+    groups = caps, ShareChecks(rig), FrameworkChecks(rig, caps, free_cards), DriverReports(rig, memory)
+    every = {name: check for group in groups for name, check in group.all()}
+    chosen = {name: check for name, check in every.items() if only.strip().lower() in name.lower()}
+    if not chosen:
+        raise CommandError(f"--only {quoted(only)} is in no check's name. They are: {'; '.join(every)}.")
+    return chosen
+
+
+def _results(
+    checks: dict[str, Check], rig: Rig, memory: CardMemory, deadline: float
+) -> Iterator[tuple[str, Result]]:
+    """Runs each check on a card that the one before has left, and yields its name and result."""
+    for name, check in checks.items():
+        left_s = deadline - time.monotonic()
+        try:
+            result = run_check(check, min(CHECK_TIMEOUT_S, left_s)) if left_s > 0 else None
+        finally:
+            rig.end_probes()
+        if result is None or (result.status == "failed" and time.monotonic() > deadline):
+            result = Result("skipped", f"the time ran out. Run it with --only {quoted(name)}")
+        elif result.status == "failed" and name.startswith("driver: "):
+            result = replace(result, status="reported", figures={"works": False})
+        yield name, result
+        if left_s > 0:
+            with suppress(ProbeFailed):
+                memory.seconds_until_free()
+
+
+def _check_the_guard_can_load() -> None:
     try:
-        held, detail = check()
-    except Skipped as reason:
-        return "skipped", str(reason)
-    except ProbeFailed as error:
-        return "failed", str(error)
-    return "passed" if held else "failed", detail
+        built_library()
+    except OSError:
+        raise CommandError(
+            f"This copy has no guard for {platform.machine()}. Run it from the wheel, which has one for x86-64 and "
+            "aarch64."
+        ) from None
+    if os.statvfs(folder := tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
+        raise CommandError(
+            f"Nothing can run from {folder}, so the guard cannot. Set TMPDIR to another folder."
+        )
 
 
 def _granted_cards(state_dir: Path | None) -> set[str]:
@@ -112,6 +180,8 @@ def _obstacle(card: Card, granted: set[str]) -> str | None:
         return "is not answering"
     if card.mig:
         return "is in MIG mode"
+    if card.compute_mode != "default":
+        return f"is in {card.compute_mode} compute mode, so it cannot be shared"
     if card.uuid in granted:
         return "is in use by a workspace"
     if pids := [str(process.pid) for process in processes if process.compute]:

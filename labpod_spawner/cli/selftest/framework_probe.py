@@ -1,20 +1,24 @@
 """Uses the GPU through PyTorch or JAX. Each answer is one line of JSON.
 
-framework_probe.py has torch|jax             whether it is installed and finds a GPU
-framework_probe.py fill torch|jax MOST_MB    allocates until refused, or until it has MOST_MB
-framework_probe.py graph                     captures a CUDA graph, replays it, and says if the result is right
-framework_probe.py ranks                     under torchrun: says if NCCL gave the right sum
+has torch|jax             whether it is installed and finds a GPU
+fill torch|jax MOST_MB    allocates until refused, or until it has MOST_MB
+graph                     captures a CUDA graph, replays it, and says if the result is right
+train PAST_CAP_MB         trains a small model, and half way asks for too much memory
+ranks                     under torchrun: says if NCCL gave the right sum
 """
 
 import json
 import os
 import sys
+import time
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 MB = 2**20
 STEP_MB = 64
+TRAINING_STEPS = 400
+WARM_UP_STEPS = 50
 
 
 def has(name: str) -> bool:
@@ -34,13 +38,21 @@ def allocator(name: str) -> Callable[[], object]:
     return lambda: import_module("jax.numpy").ones(STEP_MB * MB, dtype="uint8").block_until_ready()
 
 
-def fill(take: Callable[[], object], held: list[object], most_mb: int) -> dict[str, int]:
+def is_out_of_memory(name: str, error: Exception) -> bool:
+    """Returns whether this is the error that a program is told to expect from a full card."""
+    if name == "torch":
+        return isinstance(error, import_module(name).cuda.OutOfMemoryError)
+    return "out of memory" in str(error).lower()
+
+
+def fill(name: str, held: list[object], most_mb: int) -> dict[str, int]:
     """Adds blocks to `held` until it is refused or has `most_mb`. After a refusal it frees one and takes it again."""
+    take = allocator(name)
     try:
         while len(held) * STEP_MB < most_mb:
             held.append(take())
     except (RuntimeError, ValueError) as error:
-        if "out of memory" not in str(error).lower():
+        if not is_out_of_memory(name, error):
             raise
         held.pop()
         held.append(take())
@@ -59,6 +71,37 @@ def graph_is_right(torch: Any) -> bool:
     for _ in range(10):
         graph.replay()
     return bool((total == 1100).all())
+
+
+def train(torch: Any, past_cap_mb: int, device: str = "cuda") -> dict[str, Any]:
+    """Trains with forked DataLoader workers. Returns the last loss, the speed, and whether it was refused memory."""
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True)
+    inputs = torch.randn(16384, 256)
+    examples = torch.utils.data.TensorDataset(inputs, inputs.sin().sum(1, keepdim=True))
+    layers = [torch.nn.Linear(256, 512), torch.nn.GELU(), torch.nn.Linear(512, 512), torch.nn.GELU()]
+    model = torch.nn.Sequential(*layers, torch.nn.Linear(512, 1)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    batches = torch.utils.data.DataLoader(
+        examples, 128, shuffle=True, num_workers=2, multiprocessing_context="fork", persistent_workers=True
+    )
+    losses: list[float] = []
+    refused, began = False, time.monotonic()
+    while len(losses) < TRAINING_STEPS:
+        for features, wanted in batches:
+            if len(losses) == WARM_UP_STEPS:
+                try:
+                    torch.zeros(past_cap_mb * MB, dtype=torch.uint8, device=device)
+                except torch.cuda.OutOfMemoryError:
+                    refused = True
+                began = time.monotonic()
+            optimizer.zero_grad()
+            loss = torch.nn.functional.mse_loss(model(features.to(device)), wanted.to(device))
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    speed = (len(losses) - WARM_UP_STEPS) / (time.monotonic() - began)
+    return {"first_loss": losses[0], "loss": losses[-1], "steps_per_s": speed, "refused": refused}
 
 
 def ranks_agree(torch: Any) -> bool:
@@ -80,7 +123,9 @@ def main(action: str, *arguments: str) -> None:
     if action == "has":
         result = has(arguments[0])
     elif action == "fill":
-        result = fill(allocator(arguments[0]), held, int(arguments[1]))
+        result = fill(arguments[0], held, int(arguments[1]))
+    elif action == "train":
+        result = train(import_module("torch"), int(arguments[0]))
     else:
         result = {"graph": graph_is_right, "ranks": ranks_agree}[action](import_module("torch"))
     print(json.dumps(result), flush=True)

@@ -3,14 +3,16 @@
 import time
 
 from ...gpu.xids import Xids
+from ...guard.measure import MONITOR_EVERY_S
 from ...guard.pacer import Pacer
 from ...scheduling.allocator import Allocator
 from ...scheduling.sampler import Sampler
 from ...service.loops import Loop
 from ...service.process import run
+from .context_monitor import MEASURE_CONTEXTS_EVERY_S, ContextMonitor
 from .disks import CHECK_DISKS_EVERY_S, MEASURE_HOMES_EVERY_S, HomeMonitor, check_disks
 from .engine import PodmanEngine
-from .gpu_monitor import MONITOR_EVERY_S, GpuMonitor
+from .gpu_monitor import GpuMonitor
 from .resources import MEASURE_EVERY_S, ResourceMonitor
 
 
@@ -23,7 +25,8 @@ def loops(engine: PodmanEngine, allocator: Allocator, sampler: Sampler) -> list[
         Loop("disks", lambda: check_disks(engine.host, sampler), CHECK_DISKS_EVERY_S),
         Loop("homes", HomeMonitor(engine.host, allocator.table, sampler).look, MEASURE_HOMES_EVERY_S),
         Loop("resources", ResourceMonitor(engine.host, allocator.table, sampler).look, MEASURE_EVERY_S),
-        Loop("gpus", gpus.look, MONITOR_EVERY_S),
+        Loop("gpus", lambda: time.sleep(gpus.look()), 0),
+        Loop("contexts", ContextMonitor(engine, allocator).look, MEASURE_CONTEXTS_EVERY_S),
         Loop("xids", lambda: gpus.report_faults(xids.collect()), MONITOR_EVERY_S),
         Loop("pacer", lambda: time.sleep(pacer.tick()), 0),
     ]

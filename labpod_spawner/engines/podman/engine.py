@@ -13,6 +13,7 @@ from ...core.errors import Cancelled, StartFailed
 from ...core.inventory import Inventory
 from ...core.pool import Pool
 from ...core.wording import MB, gb
+from ...gpu.contexts import ContextSizes
 from ...gpu.faults import DRAINED, Faults
 from ...gpu.processes import Attribution, exists, restarted_since, uptime_s
 from ...gpu.reader import GpuReader
@@ -22,7 +23,7 @@ from ...scheduling.labels import GRANT, HUB
 from ...scheduling.messages import ended_with
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, GrantRecord
-from . import failures
+from . import devices, failures
 from .boot import Boot
 from .client import PodmanRefused
 from .host import PodmanHost
@@ -45,6 +46,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         self.podman = self.host.podman
         self.gpus = GpuReader()
         self.faults = Faults(settings.state_dir / "faults")
+        self.contexts = ContextSizes(settings.state_dir / "contexts.json")
         self._attribution = Attribution()
         self._attributed: tuple[object, Inventory] = None, Inventory()
         # The grants whose servers this process is waiting for.
@@ -53,20 +55,17 @@ class PodmanEngine(Engine[LaunchSettings]):
     def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> Inventory:
         if max_age_s == math.inf:
             return self.gpus.latest
-        read, out = self.gpus.inventory(max_age_s), self.faults.reasons()
+        read, out, sizes = self.gpus.inventory(max_age_s), self.faults.reasons(), self.contexts.by_model()
         before, inventory = self._attributed
-        if (read, out, live) != before:
-            cards = (
-                replace(card, healthy=False, drained=out[card.uuid] == DRAINED) if card.uuid in out else card
-                for card in read.cards
-            )
+        if (read, out, sizes, live) != before:
             located = [(record.location, record.id) for record in live if record.location]
-            inventory = self._attribution.apply(
-                replace(read, cards=tuple(cards)),
+            attributed = self._attribution.apply(
+                read,
                 by_container={location.container_id: grant_id for location, grant_id in located},
                 by_pid={location.pid: grant_id for location, grant_id in located},
             )
-            self._attributed = (read, out, live), inventory
+            inventory = devices.complete(attributed, live, out, sizes, self.host.guard_dir)
+            self._attributed = (read, out, sizes, live), inventory
         return inventory
 
     def out_of_service(self) -> Mapping[str, str]:
@@ -100,7 +99,9 @@ class PodmanEngine(Engine[LaunchSettings]):
         self, record: GrantRecord, pool: Pool, start: Start[LaunchSettings], confirm: Callable[[], None]
     ) -> ContainerLocation:
         limits, launch = record.limits, start.spec
-        setup = prepare_host(self.host, record, launch)
+        setup = prepare_host(
+            self.host, record, launch, self.contexts.by_model().get(record.grant.model or "")
+        )
         try:
             start.report(
                 40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"

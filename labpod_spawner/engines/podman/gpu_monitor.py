@@ -8,20 +8,20 @@ from contextlib import suppress
 from ...core.inventory import Inventory, Process
 from ...core.policy import names_device
 from ...core.status import GpuUse, Refusal
-from ...core.watchdog import Usage, Watchdog
+from ...core.watchdog import AT_ONCE_MB, CLOSE_LOOK_S, Usage, Watchdog
 from ...core.wording import MB, mb, moment
 from ...gpu import cdi
+from ...gpu.forks import has_ended, heirs_of
 from ...gpu.processes import kill_in_container, started_at_uptime_s
-from ...gpu.xids import Xid
+from ...gpu.xids import PROGRAM_ERRORS, Xid
 from ...guard.files import GuardFiles, Ledger
-from ...guard.measure import record_overheads
+from ...guard.measure import MONITOR_EVERY_S, record_overheads
 from ...guard.pacer import PacedShare, Pacer
 from ...scheduling.allocator import Allocator
 from ...scheduling.sampler import Sampler
 from ...store.records import ContainerLocation, GrantRecord
 from .engine import PodmanEngine
 
-MONITOR_EVERY_S = 0.5
 STARVED_FOR_S = 5
 
 log = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ class GpuMonitor:
         self._allocations: object = None
         self._measured: dict[str, tuple[Ledger, GpuUse]] = {}
 
-    def look(self) -> None:
-        """Takes one sample, and acts on it."""
+    def look(self) -> float:
+        """Takes one sample, and acts on it. Returns the seconds until the next."""
         self._check_exclusions()
         records = self._table.live()
         live = {record.id: record for record in records if record.grant.devices}
@@ -72,11 +72,15 @@ class GpuMonitor:
                     record_overheads(share.files, ledgers[name], by_pid)
                 starved = abs(now_s - ledgers[name].starved_ns / 1e9) < STARVED_FOR_S
                 cap_mb = live[name].grant.vram_limit_mb or 0
-                usages[name] = Usage(share.card, cap_mb, use.vram_used_mb, starved)
+                way_over = use.processes if use.vram_used_mb > cap_mb + AT_ONCE_MB else None
+                ended_mb = sum(each.used_mb or 0 for each in way_over or () if has_ended(each.pid))
+                usages[name] = Usage(share.card, cap_mb, use.vram_used_mb, starved, ended_mb)
         self._measured = measured
         self._beyond_reach &= {name for name, usage in usages.items() if usage.excess_mb > 0}
         for name in self._watchdog.offenders(usages, now_s):
             self._end_largest(live[name], snapshot.gpu_use[name].processes or [], usages[name])
+        is_urgent = self._watchdog.needs_a_close_look(now_s) and not self._beyond_reach
+        return CLOSE_LOOK_S if is_urgent else MONITOR_EVERY_S
 
     def _check_exclusions(self) -> None:
         for entry in self._unchecked_exclusions:
@@ -131,12 +135,22 @@ class GpuMonitor:
             if record.id not in self._beyond_reach:
                 self._beyond_reach.add(record.id)
                 self._tell(record, f"this workspace {excess}, in its server itself. Please stop it.")
-        elif self._kill(victim, location):
+        elif self._kill_with_heirs(victim, processes, location):
             self._tell(
                 record,
                 f"this workspace {excess}, so its largest GPU process was ended: {victim.name} "
                 f"(PID {victim.inner_pid}, {mb(victim.used_mb or 0)}). Use less, or start with a larger share.",
             )
+
+    def _kill_with_heirs(
+        self, victim: Process, processes: Sequence[Process], location: ContainerLocation
+    ) -> bool:
+        """Ends the process and the children that would keep its memory. Returns whether any was there to end."""
+        heirs = heirs_of(victim.pid, location.pid, {each.pid for each in processes})
+        killed = [not has_ended(victim.pid) and self._kill(victim, location)]
+        with suppress(OSError):
+            killed += [kill_in_container(pid, location.container_id, location.pid) for pid in heirs]
+        return any(killed)
 
     def _kill(self, process: Process, location: ContainerLocation) -> bool:
         try:
@@ -149,9 +163,13 @@ class GpuMonitor:
     def report_faults(self, xids: Sequence[Xid]) -> None:
         """Logs each fault, tells the owners on that card, and takes a failing card out of service."""
         for xid in xids:
-            cause = "a program on it made an error" if xid.by_a_program else "the card itself may be failing"
+            if xid.action == "ignore":
+                log.info("%s reported Xid %d, which needs no action.", xid.card, xid.code)
+                continue
+            is_sound = xid.action == "restart the program"
+            cause = _cause(xid)
             log.warning("%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, cause)
-            if not xid.by_a_program:
+            if not is_sound:
                 path = self._engine.faults.record(xid.card, f"Xid {xid.code}")
                 log.error(
                     "%s is granted to nobody until a reboot, or until you put it back on the GPUs page or delete %s",
@@ -160,7 +178,7 @@ class GpuMonitor:
                 )
             for record in self._table.live():
                 # A program's fault stays within its own slice, and NVML names only the card.
-                if xid.card in record.grant.cards and not (xid.by_a_program and record.grant.mode == "mig"):
+                if xid.card in record.grant.cards and not (is_sound and record.grant.mode == "mig"):
                     self._tell(
                         record,
                         f"your GPU reported a fault (Xid {xid.code}): {cause}. Work that was running then may "
@@ -173,10 +191,21 @@ class GpuMonitor:
         self._table.tell(record.workspace, message)
 
 
+def _cause(xid: Xid) -> str:
+    if xid.action == "take out of service":
+        return "the card itself may be failing"
+    return (
+        "a program on it made an error"
+        if xid.code in PROGRAM_ERRORS
+        else "it stopped one program, and works on"
+    )
+
+
 def _is_of_the_server(process: Process, location: ContainerLocation) -> bool:
     """Tells whether it ran before the server first answered. Unlike a name, that cannot be put on later."""
     ready_s = location.ready_uptime_s
-    return ready_s is None or (started_at_uptime_s(process.pid) or 0) < ready_s
+    started_s = started_at_uptime_s(process.pid)
+    return ready_s is None or (not process.ended and (started_s or 0) < ready_s)
 
 
 def _refusal(ledger: Ledger, now_s: float) -> Refusal:

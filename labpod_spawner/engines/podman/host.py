@@ -24,6 +24,7 @@ class PodmanHost:
         self.report_dir = settings.state_dir / "reports"
         self.kit_dir = settings.state_dir / "kit"
         self.guard_dir = settings.state_dir / "guard"
+        self.cards_dir = settings.state_dir / "guard-cards"
         self.podman = Podman(settings.podman_url)
         self._logged: set[str] = set()
 

@@ -17,7 +17,9 @@ from .spec import HostSetup, LaunchSettings
 from .timezone import local_zone
 
 
-def prepare_host(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) -> HostSetup:
+def prepare_host(
+    host: PodmanHost, record: GrantRecord, launch: LaunchSettings, context_mb: int | None
+) -> HostSetup:
     """Makes the home and the grant's files, and returns what the container's spec needs of this machine."""
     name = record.workspace.home
     image = launch.image
@@ -50,7 +52,7 @@ def prepare_host(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) 
         kit_dir=host.kit_dir,
         unapplied_limits=host.unapplied_limits(record.limits),
         home=home,
-        guard_dir=_make_guard_files(host, record),
+        guard_dir=_make_guard_files(host, record, context_mb),
         rootless_network=host.info.rootless_network,
         report_file=_make_report_file(host, record),
         timezone=local_zone(),
@@ -89,12 +91,14 @@ def _make_report_file(host: PodmanHost, record: GrantRecord) -> Path | None:
     return None
 
 
-def _make_guard_files(host: PodmanHost, record: GrantRecord) -> Path | None:
+def _make_guard_files(host: PodmanHost, record: GrantRecord, context_mb: int | None) -> Path | None:
     if record.grant.mode != "shared":
         return None
     folder = host.guard_dir / record.id
     try:
-        create_files(folder, record.grant.vram_limit_mb or 0)
+        create_files(
+            folder, record.grant.vram_limit_mb or 0, host.cards_dir / record.grant.cards[0], context_mb
+        )
     except OSError as error:
         raise GuardFailed(
             "The guard for your shared GPU could not be set up. Please tell your admin.",

@@ -100,6 +100,7 @@ def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup
         mounts += [
             bind(setup.guard_dir, GUARD_PATH),
             bind(setup.guard_dir / "ledger", f"{GUARD_PATH}/ledger", read_only=False),
+            bind(setup.guard_dir / "card", f"{GUARD_PATH}/card", read_only=False),
             # Unlike LD_PRELOAD, this survives `env -i`, sudo and ssh.
             bind(setup.guard_dir / "ld.so.preload", "/etc/ld.so.preload"),
         ]

@@ -8,6 +8,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define MIB ((uint64_t)1 << 20)
+#define MS 1000000ull
 
 typedef int CUresult;
 typedef uint64_t CUdeviceptr;

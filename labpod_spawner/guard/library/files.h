@@ -1,12 +1,13 @@
-/* The two files beside the library. files.py is their other side, and the two must agree.
+/* The three files beside the library. files.py is their other side, and the two must agree.
    Times are CLOCK_MONOTONIC, which a container shares with its host. */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define FILES_FORMAT 1
+#define FILES_FORMAT 2
 #define SLOTS 256
+#define RANKS 8
 
 /* "turn": only the host can write it. Each deadline lapses by itself if the host dies. */
 struct turn {
@@ -18,9 +19,13 @@ struct turn {
     /* What NVML shows for a slot beyond its allocations: KiB in the low half, the slot's generation in the
      * high. */
     _Atomic uint64_t measured[SLOTS];
+    /* Until then a neighbour is at work too, and this share gives way to those of a lower `rank`. */
+    _Atomic uint64_t contended_until_ns;
+    _Atomic uint64_t rank;
 };
 
-/* One process's part of the ledger. It counts only while that process has its first byte locked. */
+/* One process's part of the ledger. It counts while its first byte is locked, by that process or by a child
+   that it forked. */
 struct slot {
     _Atomic uint64_t allocated_bytes;
     _Atomic uint64_t managed_bytes; /* The part of that which NVML does not see. */
@@ -32,7 +37,8 @@ struct slot {
     _Atomic uint64_t busy_ns; /* How long it has had unfinished launches, as of `sampled_ns`. */
     _Atomic uint64_t sampled_ns;
     _Atomic uint64_t waited_ns; /* When a launch was last held back for the turn. */
-    uint64_t spare;
+    _Atomic uint32_t finished;  /* Launches. This and the next wrap around. */
+    _Atomic uint32_t backlog_us; /* The part of `busy_ns` in which its queue was far from running out. */
 };
 
 /* "ledger": every process of the workspace maps it. */
@@ -42,6 +48,12 @@ struct ledger {
     _Atomic uint64_t starved_ns; /* When the driver last refused memory that was within the cap. */
     uint64_t spare[3];
     struct slot slots[SLOTS];
+};
+
+/* "card": every share of the card can write it, so it is read and written with calls and never mapped.
+   Whatever it holds, it can only hold back a share that the host has told to give way. */
+struct card {
+    uint64_t busy_until_ns[RANKS];
 };
 
 _Static_assert(sizeof(struct slot) == 64 && sizeof(struct ledger) == 64 + 64 * SLOTS,

@@ -1,5 +1,6 @@
 /* The calls that put memory into pools and graphs, and those after which a pool may have let go of some. */
 #include "ledger.h"
+#include "pace.h"
 #include "pools.h"
 #include "records.h"
 
@@ -49,11 +50,18 @@ static CUresult recounted(CUresult result) {
 
 HOOK(cuMemPoolTrimTo, CUmemoryPool pool, size_t keep) { return recounted(CALL(cuMemPoolTrimTo, pool, keep)); }
 HOOK(cuDeviceGraphMemTrim, int device) { return recounted(CALL(cuDeviceGraphMemTrim, device)); }
-HOOK(cuCtxSynchronize, void) { return recounted(CALL(cuCtxSynchronize)); }
-HOOK(cuCtxSynchronize_v2, CUcontext context) { return recounted(CALL(cuCtxSynchronize_v2, context)); }
-HOOK(cuEventSynchronize, CUevent event) { return recounted(CALL(cuEventSynchronize, event)); }
-HOOK(cuStreamSynchronize, CUstream stream) { return recounted(CALL(cuStreamSynchronize, stream)); }
-HOOK(cuStreamSynchronize_ptsz, CUstream stream) { return recounted(CALL(cuStreamSynchronize_ptsz, stream)); }
+
+#define SYNCHRONIZE(...)                 \
+    pace_before_wait();                  \
+    CUresult result = CALL(__VA_ARGS__); \
+    pace_after_wait();                   \
+    return recounted(result)
+
+HOOK(cuCtxSynchronize, void) { SYNCHRONIZE(cuCtxSynchronize); }
+HOOK(cuCtxSynchronize_v2, CUcontext context) { SYNCHRONIZE(cuCtxSynchronize_v2, context); }
+HOOK(cuEventSynchronize, CUevent event) { SYNCHRONIZE(cuEventSynchronize, event); }
+HOOK(cuStreamSynchronize, CUstream stream) { SYNCHRONIZE(cuStreamSynchronize, stream); }
+HOOK(cuStreamSynchronize_ptsz, CUstream stream) { SYNCHRONIZE(cuStreamSynchronize_ptsz, stream); }
 
 HOOK(cuGraphUpload, void *graph, CUstream stream) { return upload_graph(graph, stream); }
 HOOK(cuGraphUpload_ptsz, void *graph, CUstream stream) { return upload_graph(graph, PER_THREAD(stream)); }

@@ -2,9 +2,10 @@
 #include <pthread.h>
 
 #include "ledger.h"
-#include "pace.h"
 #include "pools.h"
+#include "queue.h"
 #include "records.h"
+#include "stacks.h"
 
 #define MAX_DEVICES 64
 
@@ -61,8 +62,17 @@ bool is_known_context(CUcontext context) {
 static void ended(CUcontext context) {
     if (!is_known_context(context)) return;
     records_end_context(context);
+    forget_kernels();
     ledger_count_context(-1);
     pools_recount();
+}
+
+/* From here on a forked child has the driver's files, so it must have the slot's lock as well. */
+HOOK(cuInit, unsigned flags) {
+    find_all_in_driver();
+    CUresult result = CALL(cuInit, flags);
+    if (result == CUDA_SUCCESS) own_slot();
+    return result;
 }
 
 HOOK(cuCtxCreate_v2, CUcontext *context, unsigned flags, int device) {
@@ -83,7 +93,7 @@ HOOK(cuCtxCreate_v4, CUcontext *context, void *parameters, unsigned flags, int d
 #define DESTROY_HOOK(name)                          \
     HOOK(name, CUcontext context) {                 \
         CHANGING_CONTEXTS;                          \
-        pace_forget_context(context);               \
+        queue_forget_context(context);              \
         CUresult result = CALL(name, context);      \
         if (result == CUDA_SUCCESS) ended(context); \
         return result;                              \
@@ -109,7 +119,7 @@ static CUresult end_primary(struct entry *entry, int device, bool reset) {
     if (!real) return CUDA_NOT_FOUND;
     CHANGING_CONTEXTS;
     struct primary *primary = primary_of(device);
-    if (reset || primary->retained <= 1) pace_forget_context(primary->context);
+    if (reset || primary->retained <= 1) queue_forget_context(primary->context);
     CUresult result = real(device);
     if (result != CUDA_SUCCESS) return result;
     primary->retained -= !reset;

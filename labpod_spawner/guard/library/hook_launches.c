@@ -1,14 +1,13 @@
-/* The calls that start work. For a card's sole tenant, each is one test and a jump to the driver. */
+/* The calls that start work. For a card's sole tenant, each is two tests and a jump to the driver. */
 #include "ledger.h"
 #include "pace.h"
 #include "pools.h"
+#include "stacks.h"
 
 struct launch_config {
     unsigned grid[3], block[3], shared_bytes;
     CUstream stream;
 };
-
-#define IS_ALONE __builtin_expect(atomic_load_explicit(&turn->paced_until_ns, memory_order_relaxed) == 0, 1)
 
 #define LAUNCH(into, name, ...)                                   \
     if (IS_ALONE) return CALL(name, __VA_ARGS__);                 \
@@ -17,6 +16,10 @@ struct launch_config {
     if (paced && result == CUDA_SUCCESS) pace_after_launch(into); \
     return result
 
+#define LAUNCH_KERNEL(...)                                  \
+    if (!has_stacks_for(kernel)) return CUDA_OUT_OF_MEMORY; \
+    LAUNCH(__VA_ARGS__)
+
 #define AS_GIVEN(stream) (stream)
 #define SHAPE \
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y, unsigned z, unsigned shared
@@ -24,17 +27,17 @@ struct launch_config {
 
 #define KERNEL_HOOK(name, meaning)                                                     \
     HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) { \
-        LAUNCH(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra);   \
+        LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra);   \
     }
 
 #define COOPERATIVE_HOOK(name, meaning)                                       \
     HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {      \
-        LAUNCH(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments); \
+        LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments); \
     }
 
 #define CONFIGURED_HOOK(name, meaning)                                                             \
     HOOK(name, const struct launch_config *config, void *kernel, void **arguments, void **extra) { \
-        LAUNCH(meaning(config ? config->stream : NULL), name, config, kernel, arguments, extra);   \
+        LAUNCH_KERNEL(meaning(config ? config->stream : NULL), name, config, kernel, arguments, extra);   \
     }
 
 /* Any other failure of the upload is for the launch itself to report. */

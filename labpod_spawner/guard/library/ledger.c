@@ -27,9 +27,6 @@ static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static char folder[PATH_MAX];
 static struct ledger *ledger;
 static struct slot *_Atomic own;
-/* The slot's lock lasts while either this descriptor or the mapping does. */
-static int own_descriptor = -1;
-static struct stat ledger_file;
 
 uint64_t now_ns(void) {
     struct timespec now;
@@ -37,7 +34,9 @@ uint64_t now_ns(void) {
     return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
-static int open_file(const char *name, int flags) {
+void sleep_ns(uint64_t length_ns) { nanosleep(&(struct timespec){0, length_ns}, NULL); }
+
+int open_file(const char *name, int flags) {
     char path[PATH_MAX + 16];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     return open(path, flags | O_CLOEXEC);
@@ -103,13 +102,9 @@ static struct slot *claim_slot(int descriptor) {
 static void before_fork(void) { pthread_mutex_lock(&opening); }
 static void after_fork(void) { pthread_mutex_unlock(&opening); }
 
-/* A child that shared the lock would keep its parent's memory counted after the parent died. */
+/* The child keeps the descriptor, and so the slot's lock. It has the driver's files too, and the driver frees
+   nothing of the parent's until the child has ended or called exec. */
 static void after_fork_in_child(void) {
-    struct stat file;
-    bool still_ours = fstat(own_descriptor, &file) == 0 && file.st_ino == ledger_file.st_ino &&
-                      file.st_dev == ledger_file.st_dev;
-    if (still_ours) close(own_descriptor);
-    own_descriptor = -1;
     own = NULL;
     after_fork();
 }
@@ -135,8 +130,8 @@ static struct slot *join_ledger(void) {
         madvise(ledger, sizeof *ledger, MADV_DONTFORK);
         if (!(slot = claim_slot(descriptor))) munmap(ledger, sizeof *ledger);
     }
-    if (slot && fstat(descriptor, &ledger_file) == 0) own_descriptor = descriptor;
-    else close(descriptor);
+    /* The slot's lock lasts while either this descriptor or the mapping does. */
+    if (!slot) close(descriptor);
     return slot;
 }
 

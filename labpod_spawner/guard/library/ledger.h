@@ -1,5 +1,5 @@
-/* The workspace's memory, summed over its processes. A process that dies in any way leaves nothing behind in
- * it. */
+/* The workspace's memory, summed over its processes. However a process dies, its part goes when the driver
+   frees it. */
 #pragma once
 
 #include "driver.h"
@@ -11,6 +11,9 @@ extern const struct turn *_Atomic turn;
 /* This process's slot. NULL if the files cannot be used, and then all memory is refused. */
 struct slot *own_slot(void);
 uint64_t now_ns(void);
+void sleep_ns(uint64_t length_ns);
+/* Opens a file beside the library. It needs a slot. */
+int open_file(const char *name, int flags);
 
 /* Opens a hook that changes memory. */
 #define CHANGING_MEMORY                                                       \

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "driver.h"
+#include "hook_nvml.h"
 
 /* Sanitizers call dlsym before they are ready to check anything. */
 #define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
@@ -73,8 +74,13 @@ static void *look_up_hooked(void *handle, const char *name) {
     return beyond;
 }
 
+static void *look_up_in_nvml(void *handle, const char *name) {
+    return wrap_nvml(name, real_dlsym()(handle, name));
+}
+
 UNCHECKED __attribute__((used)) dlsym_type choose_dlsym(void *handle, const char *name) {
-    (void)handle;
+    bool like_nvml = name && name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
+    if (like_nvml && handle != RTLD_NEXT && handle != RTLD_DEFAULT) return look_up_in_nvml;
     bool like_cuda = name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
     return like_cuda && hook_named(name) ? look_up_hooked : real_dlsym();
 }

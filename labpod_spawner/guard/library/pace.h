@@ -1,14 +1,13 @@
-/* The compute share, as seen from one process: it holds launches back out of turn, and reports when it is
- * busy. */
+/* The compute share, as seen from one process: it decides when a launch may go. */
 #pragma once
 
-#include "driver.h"
+#include "ledger.h"
+
+#define IS_ALONE __builtin_expect(atomic_load_explicit(&turn->paced_until_ns, memory_order_relaxed) == 0, 1)
 
 /* Waits until a launch into the stream may go. True if `pace_after_launch` should follow it. */
 bool pace_before_launch(CUstream stream);
 void pace_after_launch(CUstream stream);
-/* Our events go with their context, so this comes before its end. */
-void pace_forget_context(CUcontext context);
-
-/* Whether we saw the context made, and so will see it end. */
-bool is_known_context(CUcontext context);
+/* These surround a call in which the program waits for its work. */
+void pace_before_wait(void);
+void pace_after_wait(void);

@@ -3,7 +3,7 @@
 
 #include "driver.h"
 
-enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT };
+enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, STACKS };
 
 struct record {
     enum kind kind;

@@ -35,6 +35,15 @@ EXPORT bool sim_put_device(const char *uuid, const char *name, const char *node,
     return true;
 }
 
+EXPORT bool sim_set_behaviour(const char *uuid, uint64_t context_mb, int compute_mode, uint64_t wake_s) {
+    if (find(uuid) == NO_DEVICE) return false;
+    struct device *device = &state->devices[find(uuid)];
+    device->context_bytes = context_mb * MIB;
+    device->compute_mode = compute_mode;
+    device->wake_ns = wake_s * 1000000000;
+    return true;
+}
+
 /* `uuids` is one text that holds the UUID of each device that stays. */
 EXPORT void sim_keep_only(const char *uuids) {
     for (int index = 0; index < state->device_count; index++)

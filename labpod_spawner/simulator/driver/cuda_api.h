@@ -7,12 +7,15 @@
 #include "state.h"
 
 #define DRIVER_VERSION 13050
+#define MULTIPROCESSORS 108
+#define THREADS_PER_MULTIPROCESSOR 2048
 
 #define CUDA_RESULTS(X)                            \
     X(CUDA_SUCCESS, 0)                             \
     X(CUDA_ERROR_INVALID_VALUE, 1)                 \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                 \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)               \
+    X(CUDA_ERROR_DEVICE_UNAVAILABLE, 46)           \
     X(CUDA_ERROR_NO_DEVICE, 100)                   \
     X(CUDA_ERROR_INVALID_DEVICE, 101)              \
     X(CUDA_ERROR_INVALID_CONTEXT, 201)             \
@@ -108,11 +111,12 @@ struct context {
     bool primary;
     int retained;
     uint64_t life; /* Changes when it is destroyed, which ends its streams and events. */
-    uint64_t stack_bytes;
+    uint64_t stack_bytes; /* Of each thread. */
     struct stream legacy;
 };
 
 CUresult current_context(struct context **context);
+CUresult resize_stacks(struct context *context, uint64_t stack_bytes);
 
 /* Opens a call that needs a current context. */
 #define ENTER_CONTEXT(context) \

@@ -1,12 +1,12 @@
 /* Contexts. Each takes some memory of its own, and destroying one frees all that it allocated. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cuda_api.h"
 
-#define CONTEXT_BYTES (200 * MIB)
 #define MAX_STACK 64
 #define LIMIT_STACK_SIZE 0
-#define RESIDENT_THREADS (108 * 2048)
+#define RESIDENT_THREADS (MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR)
 
 static struct context primaries[MAX_DEVICES];
 static _Thread_local struct context *stack[MAX_STACK];
@@ -18,12 +18,23 @@ CUresult current_context(struct context **context) {
     return (*context)->tenant ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
+static bool takes_a_context(int device) {
+    if (state->devices[device].compute_mode != COMPUTE_EXCLUSIVE_PROCESS)
+        return state->devices[device].compute_mode == COMPUTE_DEFAULT;
+    for (int index = 0; index < state->tenant_count; index++) {
+        int pid = state->tenants[index].device == device ? tenant_pid(&state->tenants[index]) : -1;
+        if (pid >= 0 && pid != getpid()) return false;
+    }
+    return true;
+}
+
 static CUresult activate(struct context *context, int ordinal) {
     TRY(find_device(ordinal, &context->device));
     if (context->tenant) return CUDA_SUCCESS;
+    if (!takes_a_context(context->device)) return CUDA_ERROR_DEVICE_UNAVAILABLE;
     struct tenant *tenant = tenant_claim(context->device, false);
     if (!tenant) return CUDA_ERROR_OUT_OF_MEMORY;
-    if (!tenant_take(tenant, CONTEXT_BYTES)) {
+    if (!tenant_take(tenant, state->devices[context->device].context_bytes)) {
         tenant_release(tenant);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -171,13 +182,17 @@ API(cuCtxSynchronize, _v2, 13000, struct context *context) {
 API(cuCtxSynchronize, , 2000, void) { return cuCtxSynchronize_v2(NULL); }
 
 /* A larger stack takes local memory for every thread that the card can hold, with no call that allocates. */
+CUresult resize_stacks(struct context *context, uint64_t stack_bytes) {
+    uint64_t before = context->stack_bytes * RESIDENT_THREADS, after = stack_bytes * RESIDENT_THREADS;
+    if (after < before) tenant_give(context->tenant, before - after);
+    else if (!tenant_take(context->tenant, after - before)) return CUDA_ERROR_OUT_OF_MEMORY;
+    context->stack_bytes = stack_bytes;
+    return CUDA_SUCCESS;
+}
+
 API(cuCtxSetLimit, , 3010, int limit, size_t value) {
     ENTER_CONTEXT(context);
     if (limit != LIMIT_STACK_SIZE) return CUDA_ERROR_NOT_SUPPORTED;
     REQUIRE(value <= MIB / 2);
-    uint64_t bytes = value * RESIDENT_THREADS;
-    if (bytes < context->stack_bytes) tenant_give(context->tenant, context->stack_bytes - bytes);
-    else if (!tenant_take(context->tenant, bytes - context->stack_bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-    context->stack_bytes = bytes;
-    return CUDA_SUCCESS;
+    return resize_stacks(context, value);
 }

@@ -7,6 +7,7 @@
 #include "cuda_api.h"
 
 #define ATTRIBUTE_MULTIPROCESSOR_COUNT 16
+#define ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR 39
 #define ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR 75
 #define ATTRIBUTE_COMPUTE_CAPABILITY_MINOR 76
 
@@ -68,6 +69,7 @@ API(cuInit, , 2000, unsigned flags) {
     if (entered == CUDA_SUCCESS || forked) return entered;
     if (!state_attach()) return CUDA_ERROR_NO_DEVICE;
     if (state->fault == FAULT_FAILS) return CUDA_ERROR_UNKNOWN;
+    open_devices();
     list_devices();
     if (!visible_count) return CUDA_ERROR_NO_DEVICE;
     pthread_atfork(NULL, NULL, disable_in_child);
@@ -143,7 +145,8 @@ API(cuDeviceTotalMem, _v2, 3020, size_t *bytes, int ordinal) {
 API(cuDeviceGetAttribute, , 2000, int *value, int attribute, int ordinal) {
     ENTER_DEVICE(device, value);
     switch (attribute) {
-    case ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 108; return CUDA_SUCCESS;
+    case ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; return CUDA_SUCCESS;
+    case ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = THREADS_PER_MULTIPROCESSOR; return CUDA_SUCCESS;
     case ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 8; return CUDA_SUCCESS;
     case ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; return CUDA_SUCCESS;
     default: return CUDA_ERROR_NOT_SUPPORTED;

@@ -48,7 +48,7 @@ EXPORT nvml_result nvmlDeviceGetProcessUtilization(struct device *device, struct
     state_lock();
     device_advance(index_of(device));
     for (int index = 0; index < state->tenant_count && timestamp_us > since_us; index++) {
-        const struct tenant *tenant = &state->tenants[index];
+        struct tenant *tenant = &state->tenants[index];
         uint64_t busy = tenant->device == index_of(device) ? busy_ns(tenant, now / USE_PERIOD_NS) : 0;
         int pid = busy ? tenant_pid(tenant) : 0;
         if (pid <= 0) continue;

@@ -52,6 +52,7 @@ static nvml_result copy_text(const char *text, char *buffer, unsigned size) {
 EXPORT nvml_result nvmlInitWithFlags(unsigned flags) {
     (void)flags;
     if (!state_attach() || !driver_answers()) return NVML_DRIVER_NOT_LOADED;
+    open_devices();
     users++;
     return NVML_SUCCESS;
 }
@@ -60,7 +61,7 @@ EXPORT nvml_result nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 EXPORT nvml_result nvmlShutdown(void) {
     if (!users) return NVML_UNINITIALIZED;
-    users--;
+    if (--users == 0) close_devices();
     return NVML_SUCCESS;
 }
 
@@ -131,6 +132,18 @@ EXPORT nvml_result nvmlDeviceGetMemoryInfo(struct device *device, struct memory_
     struct memory_v2 newer = {.version = sizeof newer | 2 << 24};
     TRY(nvmlDeviceGetMemoryInfo_v2(device, &newer));
     *memory = (struct memory_v1){newer.total, newer.free, newer.used + newer.reserved};
+    return NVML_SUCCESS;
+}
+
+EXPORT nvml_result nvmlDeviceGetComputeMode(struct device *device, int *mode) {
+    TRY(check_device(device, mode));
+    *mode = device->compute_mode;
+    return NVML_SUCCESS;
+}
+
+EXPORT nvml_result nvmlDeviceGetPersistenceMode(struct device *device, int *enabled) {
+    TRY(check_device(device, enabled));
+    *enabled = !device->wake_ns;
     return NVML_SUCCESS;
 }
 

@@ -19,7 +19,7 @@ static nvml_result list_processes(struct device *device, bool graphics, unsigned
     struct process found[MAX_TENANTS];
     unsigned total = 0;
     for (int index = 0; index < state->tenant_count; index++) {
-        const struct tenant *tenant = &state->tenants[index];
+        struct tenant *tenant = &state->tenants[index];
         const struct device *on = &state->devices[tenant->device];
         if (tenant->graphics != graphics || (on != device && on->card != index_of(device))) continue;
         int pid = tenant_pid(tenant);

@@ -12,7 +12,11 @@
 #include <unistd.h>
 
 #define MOUNTED_STATE "/run/nvidia-sim/state"
+/* Each tenant has two locked bytes. Its process's lock gives the pid, and its device file's keeps it alive. */
 #define STATE_LOCK_BYTE MAX_TENANTS
+#define AWAKE_BYTE (MAX_TENANTS + 1)
+#define LIFE_BYTE(index) (MAX_TENANTS + 2 + (index))
+#define PID_MAX_LIMIT (4 << 20)
 /* A card with no memory figures shares the host's RAM. This is how much CUDA gives out there. */
 #define UNIFIED_BYTES (128 * 1024 * MIB)
 
@@ -21,17 +25,28 @@ struct state *state;
 static char state_path[PATH_MAX];
 /* Never closed while we hold a tenant: closing any descriptor of a file drops the process's locks on it. */
 static int descriptor = -1;
+/* Unlike `descriptor`, a forked child keeps this one. */
+static int device_file = -1;
 static bool in_container;
 static pthread_mutex_t threads = PTHREAD_MUTEX_INITIALIZER;
 
-static int lock_byte(int command, short type, off_t byte, struct flock *answer) {
-    if (descriptor < 0) descriptor = open(state_path, O_RDWR | O_CLOEXEC);
+static int lock_through(int file, int command, short type, off_t byte, struct flock *answer) {
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
     int result;
-    do result = fcntl(descriptor, command, &lock);
+    do result = fcntl(file, command, &lock);
     while (result < 0 && errno == EINTR);
     if (answer) *answer = lock;
     return result;
+}
+
+static int lock_byte(int command, short type, off_t byte, struct flock *answer) {
+    if (descriptor < 0) descriptor = open(state_path, O_RDWR | O_CLOEXEC);
+    return lock_through(descriptor, command, type, byte, answer);
+}
+
+/* Unlike F_GETLK, this also reports our own process's locks. */
+static bool is_locked(off_t byte, struct flock *holder) {
+    return lock_byte(F_OFD_GETLK, F_WRLCK, byte, holder) == 0 && holder->l_type != F_UNLCK;
 }
 
 /* A child that kept our descriptor would keep the state locked after we were killed holding it. */
@@ -71,6 +86,16 @@ bool state_attach(void) {
     return state_open(path, false);
 }
 
+void open_devices(void) {
+    if (device_file < 0) device_file = open(state_path, O_RDWR | O_CLOEXEC);
+    for (int index = 0; index < state->device_count; index++)
+        if (state->devices[index].wake_ns && !is_locked(AWAKE_BYTE, &(struct flock){0}))
+            usleep(state->devices[index].wake_ns / 1000);
+    lock_through(device_file, F_OFD_SETLK, F_RDLCK, AWAKE_BYTE, NULL);
+}
+
+void close_devices(void) { lock_through(device_file, F_OFD_SETLK, F_UNLCK, AWAKE_BYTE, NULL); }
+
 void state_lock(void) {
     pthread_mutex_lock(&threads);
     lock_byte(F_OFD_SETLKW, F_WRLCK, STATE_LOCK_BYTE, NULL);
@@ -95,11 +120,26 @@ int devices_on(int card, int found[MAX_DEVICES]) {
     return count;
 }
 
-int tenant_pid(const struct tenant *tenant) {
+static uint64_t pid_namespace(void) {
+    struct stat found;
+    return stat("/proc/self/ns/pid", &found) == 0 ? found.st_ino : 0;
+}
+
+bool tenant_lives(const struct tenant *tenant) {
+    return tenant->taken && is_locked(LIFE_BYTE(tenant - state->tenants), &(struct flock){0});
+}
+
+int tenant_pid(struct tenant *tenant) {
     struct flock holder;
-    /* Unlike F_GETLK, this also reports our own process's locks. */
-    if (!tenant->taken || lock_byte(F_OFD_GETLK, F_WRLCK, tenant - state->tenants, &holder) < 0) return -1;
-    return holder.l_type == F_UNLCK ? -1 : holder.l_pid;
+    int index = tenant - state->tenants;
+    if (tenant->taken && is_locked(index, &holder)) {
+        if (!in_container) tenant->host_pid = holder.l_pid;
+        return holder.l_pid;
+    }
+    if (!tenant_lives(tenant)) return -1;
+    if (tenant->pid_namespace == pid_namespace()) return tenant->own_pid;
+    /* If the host never saw it, any pid that no process can have is as good as its own. */
+    return in_container ? 0 : tenant->host_pid ?: PID_MAX_LIMIT + index;
 }
 
 void tenant_clear(struct tenant *tenant) {
@@ -111,7 +151,7 @@ void tenant_clear(struct tenant *tenant) {
 
 static void clear_the_dead(void) {
     for (int index = 0; index < state->tenant_count; index++)
-        if (tenant_pid(&state->tenants[index]) < 0) tenant_clear(&state->tenants[index]);
+        if (!tenant_lives(&state->tenants[index])) tenant_clear(&state->tenants[index]);
 }
 
 struct tenant *tenant_claim(int device, bool graphics) {
@@ -121,6 +161,10 @@ struct tenant *tenant_claim(int device, bool graphics) {
     for (int index = 0; index < MAX_TENANTS && !claimed; index++) {
         if (state->tenants[index].taken || lock_byte(F_SETLK, F_WRLCK, index, NULL) < 0) continue;
         claimed = &state->tenants[index];
+        lock_through(device_file, F_OFD_SETLK, F_WRLCK, LIFE_BYTE(index), NULL);
+        claimed->pid_namespace = pid_namespace();
+        claimed->own_pid = getpid();
+        claimed->host_pid = 0;
         claimed->device = device;
         claimed->graphics = graphics;
         claimed->taken = true;
@@ -134,6 +178,7 @@ void tenant_release(struct tenant *tenant) {
     state_lock();
     tenant_clear(tenant);
     lock_byte(F_SETLK, F_UNLCK, tenant - state->tenants, NULL);
+    lock_through(device_file, F_OFD_SETLK, F_UNLCK, LIFE_BYTE(tenant - state->tenants), NULL);
     state_unlock();
 }
 
@@ -148,7 +193,7 @@ static uint64_t sum_used(int device, bool only_living) {
         const struct tenant *tenant = &state->tenants[index];
         const struct device *on = &state->devices[tenant->device];
         bool counts = on->memory_of == state->devices[device].memory_of || on->card == device;
-        if (counts && (!only_living || tenant_pid(tenant) >= 0)) used += tenant->used_bytes;
+        if (counts && (!only_living || tenant_lives(tenant))) used += tenant->used_bytes;
     }
     return used;
 }

@@ -16,6 +16,8 @@
 #define USE_PERIOD_NS 100000000ull
 #define MAX_XIDS 64
 
+enum { COMPUTE_DEFAULT = 0, COMPUTE_PROHIBITED = 2, COMPUTE_EXCLUSIVE_PROCESS = 3 };
+
 struct device {
     char uuid[48];
     char name[96];
@@ -27,18 +29,25 @@ struct device {
     int32_t position;     /* Its place among the cards, or among its card's slices. -1 once removed. */
     int32_t nvlink_group; /* -1 without NVLink. */
     bool mig;
+    int32_t compute_mode;
+    uint64_t context_bytes;
+    uint64_t wake_ns; /* 0 in persistence mode. */
     _Atomic bool lost;
     /* How far its work has been played out, whose time slice it is, and how much of that is left. */
     uint64_t clock_ns, slice_left_ns, checked_ns;
     int32_t running;
 };
 
-/* A context, or a process's memory that belongs to no context. It lives while its byte of the file is locked.
- */
+/* A context, or a process's memory that belongs to no context. As in the driver's nv.c, it belongs to an open
+   file, so it lasts until its process and the children that it forked have all ended or called exec. */
 struct tenant {
     _Atomic bool taken;
     bool graphics;
     int32_t device;
+    /* For when its process has ended: the pid in its own namespace, and the one that the host last saw. */
+    uint64_t pid_namespace;
+    int32_t own_pid;
+    _Atomic int32_t host_pid;
     _Atomic uint64_t used_bytes;
     /* Its launches, which run in order. These fields and the device's clock need the state's lock. */
     uint64_t submitted, completed;
@@ -69,6 +78,9 @@ extern struct state *state;
 bool state_open(const char *path, bool create);
 /* Finds the file that CDI mounted, or else the one beside this library. */
 bool state_attach(void);
+/* Opens what stands for the device files. Without persistence mode, that is slow for the first to do it. */
+void open_devices(void);
+void close_devices(void);
 void state_lock(void);
 void state_unlock(void);
 
@@ -77,8 +89,9 @@ int devices_on(int card, int found[MAX_DEVICES]);
 
 struct tenant *tenant_claim(int device, bool graphics);
 void tenant_release(struct tenant *tenant);
-/* -1 if the tenant's process is gone, and 0 if it is in a pid namespace that we cannot see into. */
-int tenant_pid(const struct tenant *tenant);
+bool tenant_lives(const struct tenant *tenant);
+/* -1 if the tenant is gone, and 0 if it is in a pid namespace that we cannot see into. */
+int tenant_pid(struct tenant *tenant);
 bool tenant_take(struct tenant *tenant, uint64_t bytes);
 void tenant_give(struct tenant *tenant, uint64_t bytes);
 

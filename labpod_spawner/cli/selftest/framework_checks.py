@@ -1,0 +1,103 @@
+"""The checks through PyTorch and JAX. They need a real card: the CUDA runtime refuses the simulator."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+from .cap_checks import CapChecks
+from .probe import FRAMEWORK_PROBE
+from .results import Check, Result, Skipped, verdict
+from .rig import Rig
+
+TORCH_ALLOCATORS = {
+    "default allocator": "",
+    "expandable_segments": "expandable_segments:True",
+    "cudaMallocAsync": "backend:cudaMallocAsync",
+}
+# JAX stops at a fraction of the total that it is told, which is the cap. Only over 1 does it reach the guard. It
+# refuses to start if the fraction's older name is set too.
+JAX_SETTINGS = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "XLA_CLIENT_MEM_FRACTION": "4",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": "",
+}
+
+
+class FrameworkChecks:
+    """Checks that real frameworks give right results in a share, and meet its cap as they would a full card."""
+
+    def __init__(self, rig: Rig, caps: CapChecks, free_cards: Sequence[str]) -> None:
+        self._rig = rig
+        self._caps = caps
+        self._free_cards = free_cards
+        self._has = cache(self._finds_the_gpu)
+
+    def all(self) -> Iterator[tuple[str, Check]]:
+        """Yields each check's name and the function that runs it."""
+        yield "PyTorch: training", self._training
+        for name, setting in TORCH_ALLOCATORS.items():
+            yield f"PyTorch cap: {name}", partial(self._cap, "torch", PYTORCH_CUDA_ALLOC_CONF=setting)
+        yield "PyTorch: CUDA graphs", self._torch_graph
+        yield "PyTorch: NCCL on two cards", self._nccl
+        yield "JAX cap", partial(self._cap, "jax", **JAX_SETTINGS)
+
+    def _finds_the_gpu(self, framework: str) -> bool:
+        with self._rig.shares(100, guarded=False) as shares:
+            probe = shares.start(0, FRAMEWORK_PROBE, "has", framework, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+            return bool(probe.hear())
+
+    def _need(self, framework: str) -> None:
+        if not self._has(framework):
+            raise Skipped(f"{framework} is not installed, or finds no GPU even without the guard")
+
+    def _cap(self, framework: str, **environment: str) -> Result:
+        self._need(framework)
+        return self._caps.stops_at_the_cap(FRAMEWORK_PROBE, framework, **environment)
+
+    def _train(self, *, guarded: bool) -> Any:
+        with self._rig.shares(50, 50, guarded=guarded) as shares:
+            # cuBLAS gives the same result twice only with this.
+            arguments = FRAMEWORK_PROBE, "train", self._caps.past_cap_mb
+            return shares.start(0, *arguments, CUBLAS_WORKSPACE_CONFIG=":4096:8").hear()
+
+    def _training(self) -> Result:
+        self._need("torch")
+        return judge_training(self._train(guarded=True), self._train(guarded=False))
+
+    def _torch_graph(self) -> Result:
+        self._need("torch")
+        with self._rig.shares(50, 50) as shares:
+            right = bool(shares.start(0, FRAMEWORK_PROBE, "graph").hear())
+        return verdict(right, f"captured and replayed with the {'right' if right else 'wrong'} result")
+
+    def _nccl(self) -> Result:
+        self._need("torch")
+        if len(self._free_cards) < 2:
+            raise Skipped("it needs two free cards")
+        torchrun = (
+            "torch.distributed.run",
+            "--standalone",
+            "--nproc-per-node=2",
+            "--module",
+            FRAMEWORK_PROBE,
+        )
+        with self._rig.shares(100, guarded=False) as shares:
+            probe = shares.start(0, *torchrun, "ranks", CUDA_VISIBLE_DEVICES=",".join(self._free_cards[:2]))
+            right = bool(probe.hear() and probe.hear())
+        return verdict(right, f"two ranks got the {'right' if right else 'wrong'} sum")
+
+
+def judge_training(guarded: dict[str, Any], bare: dict[str, Any]) -> Result:
+    """Compares a training run beside an idle neighbour with one that has no guard."""
+    same = math.isclose(guarded["loss"], bare["loss"], rel_tol=1e-5) and bare["loss"] < bare["first_loss"]
+    past_cap = "it got OutOfMemoryError and carried on" if guarded["refused"] else "it was not refused"
+    return verdict(
+        same and guarded["refused"],
+        f"loss {guarded['loss']:.6g} at {guarded['steps_per_s']:.0f} steps a second, and with no guard "
+        f"{bare['loss']:.6g} at {bare['steps_per_s']:.0f}. Past the cap {past_cap}",
+        guarded_loss=guarded["loss"],
+        unguarded_loss=bare["loss"],
+        guarded_steps_per_s=guarded["steps_per_s"],
+        unguarded_steps_per_s=bare["steps_per_s"],
+    )

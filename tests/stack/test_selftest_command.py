@@ -1,0 +1,167 @@
+"""`selftest` on the simulator: on a bare machine, and with each thing that it checks broken."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pynvml
+import pytest
+
+from labpod_spawner.cli.selftest.memory_probe import STEP_MB
+from labpod_spawner.guard.build import HERE as GUARD
+
+from .. import checkout
+from ..conftest import Simulated
+from ..native import compile_guard
+from .as_nobody import NOBODY
+from .harness import PROGRAMS, wait_for
+from .test_cap import hold
+from .test_install import run
+
+NEED_A_CARD = ("PyTorch", "JAX", "driver: ")
+# A guard with one fault each: the file, the right text, and the wrong one.
+FAULTY_GUARDS = {
+    "refuses nothing": ("ledger.c", "if (!bytes || try_take(bytes)) return true;", "if (own) return true;"),
+    "forgets no dead process": ("ledger.c", "slot != own && lock_slot(descriptor, slot)", "slot == NULL"),
+    "forgets a parent whose child lives": (
+        "ledger.c",
+        "slot != own && lock_slot(descriptor, slot)",
+        "slot != own && getpgid(slot->pid) < 0",
+    ),
+    "queues only 10 ms": ("pace.c", "{{100 * MS, 500 * MS},", "{{10 * MS, 10 * MS},"),
+    "is slow": ("pace.c", "    if (now >= turn->contended_until_ns && ", "    sleep_ns(MS / 100);\n    if ("),
+}
+# With each fault, the checks that have this text in their names must fail.
+BROKEN = [
+    ("everything_is_capped", "control"),
+    *(("refuses nothing", f"cap: {family}") for family in ("linear", "pitched", "managed", "pooled")),
+    *(("refuses nothing", f"cap: {family}") for family in ("virtual", "array", "graph", "a kernel's stacks")),
+    ("nothing_is_measured", "a context's size"),
+    ("the_watchdog_sleeps", "unannounced"),
+    ("the_watchdog_sleeps", "watchdog"),
+    ("forgets no dead process", "after SIGKILL"),
+    ("forgets a parent whose child lives", "a forked child"),
+    ("nobody_gives_way", "0/"),
+    ("shares_are_held_on_a_quiet_card", "share: idle neighbour"),
+    ("shares_are_held_on_a_quiet_card", "overlapped steps, alone"),
+    ("queues only 10 ms", "overlapped steps, idle neighbour"),
+    ("is slow", "a launch's cost"),
+]
+
+
+def report_of(process):
+    said = process.communicate()[0]
+    assert said.startswith("{"), said
+    report = json.loads(said)
+    assert process.returncode == (not report["ok"])
+    return report
+
+
+def measured(machine, *command):
+    """Its checks' statuses, from a run in which this machine was not too busy for any."""
+
+    def attempt():
+        statuses = [check["status"] for check in report_of(machine.popen(*command))["checks"]]
+        return "skipped" not in statuses and set(statuses)
+
+    return wait_for(attempt, 200)
+
+
+@pytest.fixture
+def open_folder():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def test_it_passes_from_the_wheel_with_only_pynvml_and_no_root_or_other_program(open_folder, tmp_path):
+    checkout.copy_to(tmp_path)
+    run(sys.executable, "-m", "build", "--no-isolation", "--wheel", "--outdir", open_folder, tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", open_folder / "bare")
+    shutil.copy(pynvml.__file__, next(open_folder.glob("bare/lib/*/site-packages")))
+    machine = Simulated(open_folder / "machine", "workstation")
+    subprocess.run(["chmod", "-R", "a+rwX", machine.folder], check=True)
+    command = "-m", "labpod_spawner", "selftest", "--json"
+    as_nobody = (
+        "import os, sys; from tests.stack.as_nobody import *; open_the_way_to([Path(sys.executable).resolve()]); "
+        f"os.chdir('/'); os.setuid({NOBODY}); os.execve(sys.argv[2], sys.argv[2:], eval(sys.argv[1]))"
+    )
+    environment = {**machine.environment, "PYTHONPATH": str(next(open_folder.glob("*.whl"))), "PATH": ""}
+    bare = repr(environment), open_folder / "bare/bin/python", *command
+    report = report_of(
+        subprocess.Popen(
+            ["unshare", "--mount", sys.executable, "-c", as_nobody, *bare],
+            cwd=checkout.REPO,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    )
+
+    checks = {check["name"]: check for check in report["checks"]}
+    assert (report["ok"], report["driver"], report["gpu"]["memory_mb"]) == (True, "simulated", 24564), checks
+    assert report["passed"] == sum(check["status"] == "passed" for check in checks.values())
+    assert checks["cap: a context's size"]["figures"] == {"context_mb": 200, "charged_mb": 200}
+    assert checks["cap: a forked child keeps memory until it ends"]["figures"]["kept_mb"] == 1736
+    assert checks["cap: linear memory"]["figures"]["held_mb"] >= 3072 - 400 - STEP_MB
+    assert checks["driver: memory limits"]["figures"] == {"available": False}
+    assert checks["driver: parking a process"]["detail"] == "this driver has no cuCheckpointProcessLock"
+    for name, check in checks.items():
+        if name.startswith(NEED_A_CARD):
+            assert check["status"] == ("reported" if name.startswith("driver") else "skipped")
+            continue
+        assert any(only in name for _, only in BROKEN), f"Nothing shows that {name} can fail."
+        if check["status"] != "passed":
+            # Root can go ahead of the other tests.
+            assert "waiting for a CPU" in check["detail"]
+            assert measured(machine, *command, "--only", name) == {"passed"}
+
+
+@pytest.fixture(scope="module")
+def faulty_guard(tmp_path_factory):
+    built = {}
+
+    def build(fault):
+        if fault not in built:
+            name, right, wrong = FAULTY_GUARDS[fault]
+            library = shutil.copytree(GUARD / "library", tmp_path_factory.mktemp("guard") / "library")
+            source = (library / name).read_text()
+            assert source.count(right) == 1
+            (library / name).write_text(source.replace(right, wrong))
+            built[fault] = compile_guard(library, library / "guard.so")
+        return built[fault]
+
+    return build
+
+
+@pytest.mark.parametrize(("fault", "only"), BROKEN)
+def test_a_check_fails_when_what_it_checks_is_broken(simulate, faulty_guard, fault, only):
+    what = faulty_guard(fault) if fault in FAULTY_GUARDS else fault
+    machine = simulate("workstation")
+    assert measured(machine, PROGRAMS / "broken_selftest.py", what, "--only", only) == {"failed"}
+
+
+def test_the_training_probe_learns_and_gives_the_same_loss_twice():
+    """On the CPU, since the simulator cannot run PyTorch."""
+    code = """
+import json, torch
+from labpod_spawner.cli.selftest import framework_probe
+framework_probe.TRAINING_STEPS = 100
+torch.set_num_threads(1)
+print(json.dumps([framework_probe.train(torch, 1, "cpu") for _ in range(2)]))
+"""
+    first, second = json.loads(run(sys.executable, "-c", code))
+    assert first["loss"] == second["loss"] < first["first_loss"]
+
+
+def test_it_refuses_a_card_in_use(hub):
+    user = hub.add_tiny_user()
+    hub.start(user, {"gpu_mode": "whole"})
+    hold(hub, user, "pass")
+    refused = hub.popen(user, "python3", "-m", "labpod_spawner", "selftest")
+    assert "Card 0 is in use by process" in refused.communicate()[0]
+    assert refused.returncode == 1
