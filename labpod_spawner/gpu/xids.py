@@ -13,37 +13,8 @@ IGNORED = frozenset(
     {14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161}
 )
 RESTART_PROGRAM = frozenset(
-    {
-        8,
-        11,
-        13,
-        25,
-        31,
-        32,
-        39,
-        40,
-        41,
-        60,
-        68,
-        69,
-        70,
-        71,
-        72,
-        75,
-        76,
-        77,
-        80,
-        82,
-        83,
-        84,
-        85,
-        86,
-        88,
-        89,
-        94,
-        139,
-    }
-    | {*range(96, 106), *range(126, 136)}
+    {8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 88, 89, 94, 139}
+    | {*range(82, 87), *range(96, 106), *range(126, 136)}
     # 45 only follows another Xid or a killed program. For 109 the catalogue says to reset the card, but a program
     # can cause it, and NVIDIA's device plugin keeps the card in service:
     # https://github.com/NVIDIA/k8s-device-plugin/blob/010646cebd03/internal/rm/health.go

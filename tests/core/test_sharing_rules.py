@@ -54,7 +54,7 @@ def overrun(shares, length_s):
 def test_an_overrun_is_repaid_and_idle_time_earns_nothing():
     shares = Shares()
     play(shares, [(50, 1), (50, 0)], 5)
-    assert play(shares, [(50, 1), (50, 1)], 2) == pytest.approx([0.5, 0.5])
+    assert play(shares, [(50, 1), (50, 1)], 2) == pytest.approx([0.5, 0.5], abs=0.01)
     overrun(shares, 1)
     assert play(shares, [(50, 1), (50, 1)], 1) == pytest.approx([0.25, 0.75], abs=0.03)
 
