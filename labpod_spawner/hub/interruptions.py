@@ -35,7 +35,7 @@ def mend() -> None:
 
 def _keep_the_starting_page_after_a_stop() -> None:
     """The Hub drops a named server's spawner at its stop, and that page would then say there is no such server."""
-    hubs_own = SpawnPendingHandler.get
+    hubs_own: Any = SpawnPendingHandler.get
 
     async def get(self: Any, user_name: str, server_name: str = "") -> None:
         user = self.current_user and self.find_user(user_name)

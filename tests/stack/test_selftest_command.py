@@ -26,7 +26,7 @@ NEED_A_CARD = ("PyTorch", "JAX", "driver: ")
 # A guard with one fault each: the file, the right text, and the wrong one.
 FAULTY_GUARDS = {
     "refuses nothing": ("ledger.c", "if (!bytes || try_take(bytes)) return true;", "if (own) return true;"),
-    "forgets no dead process": ("ledger.c", "slot != own && lock_slot(descriptor, slot)", "slot == NULL"),
+    "forgets no dead process": ("ledger.c", "slot->allocated_bytes = slot->managed_bytes = 0;", ""),
     "forgets a parent whose child lives": (
         "ledger.c",
         "slot != own && lock_slot(descriptor, slot)",

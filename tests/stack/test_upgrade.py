@@ -17,7 +17,7 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
     with Demo(tmp_path / "demo", config=config, environment=environment) as hub:
         sharer, holder, waiter = hub.add_user(), hub.add_tiny_user(), hub.add_tiny_user()
         assert "home_used_mb" not in hub.start(
-            sharer, {"gpu_mode": "shared", "gpu_memory_mb": 1024}
+            sharer, {"gpu_mode": "shared", "gpu_memory_mb": 1536}
         ) | hub.figures(sharer)
         kernel = hub.kernel(sharer)
         kernel.run_on_gpu("gpu.allocate(500)")
@@ -32,18 +32,20 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         assert before.items() <= hub.workspace(sharer).items()
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "OUT_OF_MEMORY"
         wait_for(lambda: hub.figures(sharer)["memory_used_mb"] and hub.figures(sharer)["home_used_mb"])
+        hub.stop(holder)
+        wait_for(lambda: hub.workspace(waiter)["state"] == "running")
+        hub.stop(waiter)
+        assert len(hub.start(holder)["devices"]) == 2
+        assert "thesis" in hub.request("GET", f"/user/{holder}/list").text
+
         newcomer = hub.add_tiny_user()
-        hub.start(newcomer, {"gpu_mode": "shared", "gpu_memory_mb": 1024, "compute_percent": 75})
+        beside = hub.start(newcomer, {"gpu_mode": "shared", "gpu_memory_mb": 1024, "compute_percent": 75})
+        assert beside["devices"] == before["devices"]
         loads = [Load(25), Load(75)]
         probes = [
             [ProbeInside(hub, *each, guarded=True)] for each in zip((sharer, newcomer), loads, strict=True)
         ]
         old, new = (done.part for done in run_together(loads, probes, 3))
         assert old / (old + new) < 0.4
-        hub.stop(holder)
-        wait_for(lambda: hub.workspace(waiter)["state"] == "running")
-        hub.stop(waiter)
-        assert len(hub.start(holder)["devices"]) == 2
-        assert "thesis" in hub.request("GET", f"/user/{holder}/list").text
         hub.stop_everything()
         wait_for(hub.holds_nothing)

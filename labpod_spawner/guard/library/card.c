@@ -31,7 +31,8 @@ static bool is_open(void) {
 uint64_t card_busy_ahead_until(uint64_t now) {
     struct card card = {0};
     uint64_t rank = turn->rank, latest = 0;
-    if (!rank || now >= turn->contended_until_ns || !is_open() || pread(descriptor, &card, sizeof card, 0) < 0)
+    if (!rank || now >= turn->contended_until_ns || !is_open() ||
+        pread(descriptor, &card, sizeof card, 0) < 0)
         return 0;
     for (uint64_t ahead = 0; ahead < rank && ahead < RANKS; ahead++) {
         uint64_t until = card.busy_until_ns[ahead];

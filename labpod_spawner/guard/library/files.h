@@ -36,8 +36,8 @@ struct slot {
         ended;                /* Calls that change memory. While they differ, NVML and the slot do too. */
     _Atomic uint64_t busy_ns; /* How long it has had unfinished launches, as of `sampled_ns`. */
     _Atomic uint64_t sampled_ns;
-    _Atomic uint64_t waited_ns; /* When a launch was last held back for the turn. */
-    _Atomic uint32_t finished;  /* Launches. This and the next wrap around. */
+    _Atomic uint64_t waited_ns;  /* When a launch was last held back for the turn. */
+    _Atomic uint32_t finished;   /* Launches. This and the next wrap around. */
     _Atomic uint32_t backlog_us; /* The part of `busy_ns` in which its queue was far from running out. */
 };
 

@@ -25,19 +25,19 @@ struct launch_config {
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y, unsigned z, unsigned shared
 #define SAME_SHAPE grid_x, grid_y, grid_z, x, y, z, shared
 
-#define KERNEL_HOOK(name, meaning)                                                     \
-    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) { \
-        LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra);   \
+#define KERNEL_HOOK(name, meaning)                                                          \
+    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) {      \
+        LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra); \
     }
 
-#define COOPERATIVE_HOOK(name, meaning)                                       \
-    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {      \
+#define COOPERATIVE_HOOK(name, meaning)                                              \
+    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {             \
         LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments); \
     }
 
-#define CONFIGURED_HOOK(name, meaning)                                                             \
-    HOOK(name, const struct launch_config *config, void *kernel, void **arguments, void **extra) { \
-        LAUNCH_KERNEL(meaning(config ? config->stream : NULL), name, config, kernel, arguments, extra);   \
+#define CONFIGURED_HOOK(name, meaning)                                                                  \
+    HOOK(name, const struct launch_config *config, void *kernel, void **arguments, void **extra) {      \
+        LAUNCH_KERNEL(meaning(config ? config->stream : NULL), name, config, kernel, arguments, extra); \
     }
 
 /* Any other failure of the upload is for the launch itself to report. */

@@ -26,7 +26,8 @@ static _Atomic uint64_t overlapped_ns, overlaps_until_ns;
 static void note_return(uint64_t now) {
     uint64_t left = atomic_exchange(&left_ns, 0);
     if (!left || now < left + OVERLAP_NS) return;
-    if (now < atomic_exchange(&overlapped_ns, now) + OVERLAPS_FOR_NS) overlaps_until_ns = now + OVERLAPS_FOR_NS;
+    if (now < atomic_exchange(&overlapped_ns, now) + OVERLAPS_FOR_NS)
+        overlaps_until_ns = now + OVERLAPS_FOR_NS;
 }
 
 static void wait_for_room(struct slot *slot, CUstream stream, uint64_t began) {

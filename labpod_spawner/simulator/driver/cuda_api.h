@@ -110,7 +110,7 @@ struct context {
     int device;
     bool primary;
     int retained;
-    uint64_t life; /* Changes when it is destroyed, which ends its streams and events. */
+    uint64_t life;        /* Changes when it is destroyed, which ends its streams and events. */
     uint64_t stack_bytes; /* Of each thread. */
     struct stream legacy;
 };

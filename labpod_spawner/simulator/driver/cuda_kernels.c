@@ -37,7 +37,8 @@ API(cuModuleLoadData, , 2000, void **loaded, const void *image) {
     uint64_t global_bytes = array_bytes(image, ".global ");
     if (!tenant_take(context->tenant, global_bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     struct module *module = *loaded = malloc(sizeof *module);
-    *module = (struct module){context, context->life, global_bytes, array_bytes(image, ".local "), {module}, {module}};
+    *module = (struct module){context,  context->life, global_bytes, array_bytes(image, ".local "),
+                              {module}, {module}};
     return CUDA_SUCCESS;
 }
 

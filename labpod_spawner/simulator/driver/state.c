@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 #define MOUNTED_STATE "/run/nvidia-sim/state"
-/* Each tenant has two locked bytes. Its process's lock gives the pid, and its device file's keeps it alive. */
+/* Each tenant has two locked bytes. Its process's lock gives the pid, and its device file's keeps it alive.
+ */
 #define STATE_LOCK_BYTE MAX_TENANTS
 #define AWAKE_BYTE (MAX_TENANTS + 1)
 #define LIFE_BYTE(index) (MAX_TENANTS + 2 + (index))

@@ -51,7 +51,8 @@ void device_advance(int index) {
     if (now - device->checked_ns > CHECK_THE_LIVING_NS) {
         device->checked_ns = now;
         for (int each = 0; each < state->tenant_count; each++)
-            if (has_work(each, index) && !tenant_lives(&state->tenants[each])) tenant_clear(&state->tenants[each]);
+            if (has_work(each, index) && !tenant_lives(&state->tenants[each]))
+                tenant_clear(&state->tenants[each]);
     }
     while (device->clock_ns < now) {
         bool goes_on = device->slice_left_ns && has_work(device->running, index);
