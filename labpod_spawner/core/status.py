@@ -25,7 +25,7 @@ class DeviceUse:
     card_index: int | None
     processes: tuple[Process, ...] | None
 
-    @property
+    @cached_property
     def used_mb(self) -> int | None:
         """The VRAM that the workspace's processes use on this device, or None if it is unknown."""
         if self.processes is None or any(process.used_mb is None for process in self.processes):

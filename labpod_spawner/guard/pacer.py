@@ -11,7 +11,8 @@ from .files import GuardFiles, Ledger, Slot
 MS = 1_000_000
 CONTENDED_TICK_S = 0.025
 QUIET_TICK_S = 0.1
-LONGEST_STEP_NS = 200 * MS
+RESTING_TICK_S = 0.25
+LONGEST_STEP_NS = 300 * MS
 CONTENDED_FOR_NS = 2000 * MS
 # If we die, a hold lapses after this, then the ranks, and then the pacing.
 HOLD_LEASE_NS = 200 * MS
@@ -117,7 +118,7 @@ class Pacer:
 
     def tick(self) -> float:
         """Decides who waits on each card that is due for a step. Returns the seconds until the next tick."""
-        wait_s = QUIET_TICK_S
+        wait_s = RESTING_TICK_S
         for uuid, shares in self._shares.items():
             if len(shares) == 1:
                 shares[0].leave_alone()
@@ -135,7 +136,7 @@ def _step(card: _Card, shares: list[PacedShare]) -> None:
         return
     card.stepped_ns = now_ns
     # Where nobody works, all that is left is to let debts fade and to renew the leases.
-    if card.wait_s == QUIET_TICK_S and all(share.still_rests() for share in shares):
+    if card.wait_s == RESTING_TICK_S and all(share.still_rests() for share in shares):
         card.rested_ns += step_ns
         if card.rested_ns < REST_STEP_NS:
             return
@@ -147,4 +148,4 @@ def _step(card: _Card, shares: list[PacedShare]) -> None:
     orders = card.shares.step(demands, step_ns / 1e9)
     for share in shares:
         share.tell(now_ns, orders[share.name], contended=len(active) > (share in active))
-    card.wait_s = CONTENDED_TICK_S if len(active) > 1 else QUIET_TICK_S
+    card.wait_s = (RESTING_TICK_S, QUIET_TICK_S, CONTENDED_TICK_S)[min(len(active), 2)]

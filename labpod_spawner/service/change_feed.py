@@ -14,7 +14,8 @@ from .workspaces import WorkspaceService
 LOOK_EVERY_S = 1
 # With no change, only the clocks move.
 LOOK_AT_LEAST_EVERY_S = 10
-# Pages are woken one by one, so that a request never waits while all of them are drawn.
+# Pages are woken a few at a time, so that a request never waits while all of them are drawn.
+WAKE_TOGETHER = 8
 WAKE_GAP_S = 0.003
 
 
@@ -75,12 +76,14 @@ class ChangeFeed:
             # After a failure each page asks for itself, and so gets the error to show.
             with suppress(Exception):
                 looks = await asyncio.to_thread(self._look, {each.user for each in self._subscribers})
+            woken = 0
             for subscriber in list(self._subscribers):
                 subscriber.workspaces, _, changed_at = looks.get(subscriber.user, (None, None, None))
                 if changed_at is None or (subscriber.user, changed_at) != subscriber.seen:
                     subscriber.seen = subscriber.user, changed_at
                     subscriber.woken.set()
-                    await asyncio.sleep(WAKE_GAP_S)
+                    if (woken := woken + 1) % WAKE_TOGETHER == 0:
+                        await asyncio.sleep(WAKE_GAP_S)
 
     def _look(self, users: set[str | None]) -> _Looks:
         service, named, now = self._service, {user for user in users if user is not None}, time.monotonic()

@@ -1,7 +1,7 @@
 """The service's pages. Each has a part that is drawn alone, whenever it changes, to keep the page current."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 from urllib.parse import urlencode
 
@@ -103,6 +103,10 @@ class Page(Actions):
         """Returns the values for `part`, and the page's `page_title`."""
         raise NotImplementedError
 
+    def part_to_draw(self, values: dict[str, Any]) -> str:
+        """Returns the template that draws what has changed since the last call."""
+        return self.part
+
     async def get(self, *names: Any) -> None:
         """Answers with the whole page, with its part, or with a stream of its part."""
 
@@ -111,7 +115,8 @@ class Page(Actions):
             return {**await self.content(*names), "links": self.links, "me": self.me, "warnings": warnings}
 
         async def part() -> str:
-            return self._templates.get_template(self.part).render(await values())
+            shown = await values()
+            return self._templates.get_template(self.part_to_draw(shown)).render(shown)
 
         if not self._part_only:
             prefix, shown = self.links.overview, {**await values(), "said": self._take_sentence()}
@@ -191,6 +196,17 @@ class Detail(Page):
     part = "labpod/detail_part.html"
     # A stream draws the page many times, and asks the Hub once for each request's defaults.
     _asked: tuple[Request | None, Defaults | None] = None, None
+    _drawn: dict[str, Any] | None = None
+
+    def part_to_draw(self, values: dict[str, Any]) -> str:
+        """Returns the template of the GPU's figures if only they have changed, and otherwise the whole part."""
+        before, self._drawn = self._drawn, values
+        if before and before["workspace"].devices != values["workspace"].devices:
+            old = before["workspace"]
+            but_for_gpu = replace(values["workspace"], devices=old.devices, activity=old.activity)
+            if values | {"workspace": but_for_gpu} == before and _cards(old) == _cards(values["workspace"]):
+                return "labpod/gpu_use_part.html"
+        return self.part
 
     async def content(self, user: str, server: str) -> dict[str, Any]:
         """Returns the workspace and, if it waits, why it does and what would start now."""
@@ -217,3 +233,7 @@ class Detail(Page):
             reason = error.reason if isinstance(error, Busy) else str(error)
             choices.update(obstacle=reason, smaller=free_instead(request, pool, defaults))
         return choices
+
+
+def _cards(workspace: WorkspaceStatus) -> list[int | None]:
+    return [device.card_index for device in workspace.devices]

@@ -1,6 +1,7 @@
 """The service's process, which the Hub starts: the routes, and the loops that any engine needs."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -68,6 +69,8 @@ async def _serve(
     app = make_app(service, settings, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
+    # What exists by now lives as long as the process, so the collector need not look at it again.
+    gc.freeze()
     start_loops(
         [
             Loop("reconcile", Reconciler(allocator).look, RECONCILE_EVERY_S),

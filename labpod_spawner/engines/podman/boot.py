@@ -18,6 +18,7 @@ from .spec import LaunchSettings
 PROBE_EVERY_S = 0.025
 INSPECT_EVERY_S = 0.5
 MOST_SLOWDOWN = 40
+MOST_RARER = 3
 LONG_BOOT_S = 10
 UNREACHABLE_AFTER_S = 3
 LAST_OUTPUT_WITHIN_S = 2
@@ -44,7 +45,9 @@ class Boot:
             now = time.monotonic()
             if now - began_at > self.launch.boot_timeout_s:
                 raise self._failed(f"did not answer within {self.launch.boot_timeout_s:g} s")
-            if now - inspected_at > INSPECT_EVERY_S * (slower if exists(location.pid) else 1):
+            # A look at the sockets takes the kernel milliseconds, so a crowd gets fewer still.
+            rarer = slower * min(len(booting), MOST_RARER) if exists(location.pid) else 1
+            if now - inspected_at > INSPECT_EVERY_S * rarer:
                 inspected_at = now
                 listens, is_unheard = probe.listens_and_is_unheard(location.pid, inner_port)
                 if not listens:

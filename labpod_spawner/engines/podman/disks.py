@@ -27,7 +27,9 @@ LOW_MB = 100 * 1024
 IN_USE_AGAIN_S = 10
 REST_FACTOR = 50
 UNUSED_AGAIN_S = 6 * 3600
-MEASURE_FOR_S = 0.05
+# A look goes on for this long, so many homes in use are each measured less often. New ones are hurried.
+MEASURE_FOR_S = 0.005
+MEASURE_NEW_FOR_S = 0.05
 
 
 def check_disks(host: PodmanHost, sampler: Sampler) -> None:
@@ -89,13 +91,13 @@ class HomeMonitor:
         for home in self._table.homes():
             known = self._sampler.latest.homes.get(home.name, home)
             homes[home.name] = replace(home, used_mb=known.used_mb, limit_mb=known.limit_mb)
-        began = time.monotonic()
+        began, known_all = time.monotonic(), homes.keys() <= self._timings.keys()
         for name in self._due(homes):
             measuring_at = time.monotonic()
             homes[name] = measured(self._host, homes[name])
             self._timings[name] = measuring_at, time.monotonic() - measuring_at
             self._changed.discard(name)
-            if time.monotonic() - began > MEASURE_FOR_S:
+            if time.monotonic() - began > (MEASURE_FOR_S if known_all else MEASURE_NEW_FOR_S):
                 break
         self._sampler.update(homes=homes)
 

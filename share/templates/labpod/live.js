@@ -7,7 +7,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   let stopped = false;
   let asking = null;
   let isPressed = false;
-  let postponed = null;
+  const postponed = [];
   const drawn = new Map();
 
   function showLocalTimes() {
@@ -29,7 +29,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
 
   function swapIn(text) {
     // A part that was replaced between a press and its release would swallow the click.
-    if (isPressed) return void (postponed = text);
+    if (isPressed) return void postponed.push(text);
     const parts = new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]");
     // A lapsed login answers with the Hub's login page.
     if (!parts.length) throw new Error("Not our page");
@@ -83,9 +83,8 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   }
 
   function release() {
-    const text = postponed;
-    [isPressed, postponed] = [false, null];
-    if (text) swapIn(text);
+    isPressed = false;
+    postponed.splice(0).forEach(swapIn);
   }
   document.addEventListener("pointerdown", ({ target, button }) => {
     isPressed = button === 0 && Boolean(target.closest("[data-live] :is(a, button)"));
