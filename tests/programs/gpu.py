@@ -1,5 +1,6 @@
 """Uses the GPU through NVIDIA's own cuda-bindings. It runs in workspaces and in plain processes."""
 
+import ctypes
 import os
 import sys
 import time
@@ -49,6 +50,14 @@ def allocate(size_mb):
 def take_unannounced(size_mb):
     """A module's array takes memory with no call that the guard could refuse."""
     return call(driver.cuModuleLoadData, b".global .b8 table[%d];\0" % (size_mb * MB))
+
+
+def keep_busy():
+    """One kernel of a second after another, for ever."""
+    kernel = call(driver.cuModuleGetFunction, call(driver.cuModuleLoadData, b"any"), b"spin")
+    while True:
+        call(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, ((10**9,), (ctypes.c_uint64,)), 0)
+        call(driver.cuCtxSynchronize)
 
 
 def fork_a_worker():

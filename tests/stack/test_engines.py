@@ -93,7 +93,7 @@ def test_devices_the_cap_and_usage_are_right(hub):
     wait_for(lambda: [hub.workspace(user)["vram_used_mb"] for user in ("sharer", "tiny")] == [3200, 0])
     assert hub.python("tiny", "import gpu; print(*gpu.uuids())") == hub.workspace("tiny")["devices"][0][4:]
 
-    kernel.run("gpu.driver.cuCtxSetLimit(gpu.driver.CUlimit.CU_LIMIT_STACK_SIZE, 2**14)")
+    kernel.run("gpu.take_unannounced(3000)")
     assert "its largest GPU process was ended" in wait_for(lambda: hub.workspace("sharer")["message"])
     wait_for(lambda: hub.workspace("sharer")["vram_used_mb"] == 0)
 

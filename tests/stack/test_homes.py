@@ -159,8 +159,8 @@ def test_a_full_disk_is_told_to_all_and_its_filler_starts_and_deletes(hub, log_i
     (home / "work/large").write_bytes(bytes(shutil.disk_usage(home).free))
 
     hub.start(hog)
-    for user in (hog, neighbour):
-        assert "Your home is full, because the disk of all homes has 0 MB left" in hub.notice(user, "disk")
+    said = "Your home is full, because the disk of all homes has 0 MB left"
+    wait_for(lambda: all(said in hub.notice(user, "disk") for user in (hog, neighbour)))
     assert hub.request("GET", f"/user/{hog}/api/contents/notes.ipynb").ok
     assert hub.kernel(hog).run("print(6 * 7)") == "42"
     page = log_in(hub, "admin")

@@ -1,7 +1,9 @@
 """Pages follow the state: in a second tab, by keyboard, at phone width, and after a button that came too late."""
 
+import json
 import re
 import subprocess
+from itertools import islice
 
 import pytest
 from playwright.sync_api import expect
@@ -233,6 +235,20 @@ def test_a_refused_allocation_leads_to_a_larger_choice(hub, log_in):
     press(page, "Choose more VRAM")
     press(page, "Stop and choose again")
     expect(page.locator("#labpod-gpu_memory_mb")).to_have_value("1024")
+
+
+def test_a_change_in_vram_sends_that_section_alone_and_any_other_change_sends_them_all(hub):
+    user = holder_of(hub, whole())
+    path, wish = f"/services/labpod/parts/workspaces/{user}", {"Accept": "text/event-stream"}
+    growing = "import gpu, time; gpu.use()\nfor _ in range(60): gpu.driver.cuMemAlloc(2**29); time.sleep(0.5)"
+    with (
+        hub.request("GET", path, hub.token_of(user), headers=wish, stream=True) as answer,
+        hub.popen(user, "python3", "-c", growing),
+    ):
+        parts = (json.loads(line[6:]) for line in answer.iter_lines(chunk_size=None) if line)
+        assert ["labpod-usage"] in (re.findall(r'id="([^"]+)" data-live', part) for part in islice(parts, 15))
+        hub.stop(user)
+        assert any("labpod-heading" in part and "Stopped" in part for part in islice(parts, 15))
 
 
 def test_the_keyboard_stays_on_its_button_while_the_page_changes(hub, log_in):

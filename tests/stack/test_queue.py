@@ -259,11 +259,7 @@ def test_the_admin_sees_who_holds_what_stops_a_workspace_and_drains_a_card(hub, 
 def test_usage_is_counted_and_safe_to_open_in_a_spreadsheet(hub):
     user, slicer = hub.add_user("=cmd|calc"), holder_of(hub, {"size": "light"})
     hub.start(user, whole(2))
-    work = json.dumps({"rounds": 10**9, "queue": 20, "every_s": 0, "graph": False})
-    probe = hub.popen(
-        user, "python3", "/opt/source/labpod_spawner/cli/selftest/driver_probe.py", "work", work
-    )
-    print("[0, Infinity]", file=probe.stdin, flush=True)
+    hub.popen(user, "python3", "-c", "import gpu; gpu.use(); gpu.keep_busy()")
     wait_for(lambda: hub.workspace(user)["compute_used_percent"] == 50)
 
     families = text_string_to_metric_families(hub.request("GET", "/services/labpod/metrics").text)

@@ -23,15 +23,7 @@ c.LabPod.group_policies["renewers"] = dict(max_lease="2h")
 c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]), renewers=dict(users=[]))
 """
 # It waits for each long kernel, so it takes next to no CPU, and it is in no notebook kernel.
-TRAINING = """
-import ctypes
-from gpu import *
-use()
-kernel = call(driver.cuModuleGetFunction, call(driver.cuModuleLoadData, b"any"), b"spin")
-while True:
-    call(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, ((10**9,), (ctypes.c_uint64,)), 0)
-    call(driver.cuCtxSynchronize)
-"""
+TRAINING = "import gpu; gpu.use(); gpu.keep_busy()"
 # A quarter of a core. It rests, since it is run ahead of everything else.
 PREPROCESSING = """
 import time
