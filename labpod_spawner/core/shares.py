@@ -44,6 +44,8 @@ class Shares:
         self._now_s = 0.0
         self._contest_began_s: float | None = None
         self._balance_s: dict[str, float] = {}
+        # The part of each debt that was run up while no neighbour wanted more.
+        self._excused_s: dict[str, float] = {}
         self._wanted_at_s: dict[str, float] = {}
         self._ranks: dict[str, int] = {}
 
@@ -63,9 +65,14 @@ class Shares:
         if len(competing) > 1 and (timed := self._time.needs_the_card_alone(payers)):
             return {name: Order(0, held=name != timed) for name in demands}
         first_rank = min((self._ranks[name] for name in wanting), default=math.inf)
-        far_ahead_s = FAR_AHEAD_S + sum(_most_credit_s(demands, name) for name in competing)
+        most_excused_s = sum(_most_credit_s(demands, name) for name in competing)
+        far_ahead = {
+            name
+            for name in demands
+            if -balance[name] > FAR_AHEAD_S + min(self._excused_s[name], most_excused_s)
+        }
         return {
-            name: Order(rank, rank > first_rank and (not self.gives_way or balance[name] < -far_ahead_s))
+            name: Order(rank, rank > first_rank and (not self.gives_way or name in far_ahead))
             for name, rank in self._ranks.items()
         }
 
@@ -85,8 +92,12 @@ class Shares:
             return demands[name].wants_more or balance[name] < 0 or saves_up
 
         wanted = {name: math.inf if is_due_its_share(name) else used[name] for name in demands}
+        excused = self._excused_s = {name: self._excused_s.get(name, 0.0) for name in demands}
+        wanting = {name for name, demand in demands.items() if demand.wants_more}
         for name, due in _parts_due(demands, wanted, sum(used.values())).items():
             balance[name] += (due - used[name]) * length_s
+            in_a_pause_s = 0 if wanting - {name} else max(0, used[name] - due) * length_s
+            excused[name] = min(excused[name] + in_a_pause_s, max(0, -balance[name]))
         if self._contest_began_s is not None and self._now_s - self._contest_began_s < DRAINS_IN_S:
             self._forgive(demands, competing)
 

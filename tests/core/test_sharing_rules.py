@@ -59,6 +59,17 @@ def test_an_overrun_is_repaid_and_idle_time_earns_nothing():
     assert play(shares, [(50, 1), (50, 1)], 1) == pytest.approx([0.25, 0.75], abs=0.03)
 
 
+@pytest.mark.parametrize(
+    ("neighbour_busy", "held"), [([1.0], True), ([], False)], ids=["beside", "in a pause"]
+)
+def test_a_lead_is_held_back_sooner_if_it_was_taken_beside_a_neighbours_work(neighbour_busy, held):
+    shares = Shares()
+    play(shares, [(30, 1), (70, 1)], 2)
+    for _ in range(round((0.75 if neighbour_busy else 0.25) / STEP)):
+        shares.step({"0": Demand(30, [1.0]), "1": Demand(70, neighbour_busy)}, STEP)
+    assert shares.step({"0": Demand(30, [1.0]), "1": Demand(70, [1.0])}, STEP)["0"] == Order(1, held)
+
+
 def test_shares_are_level_2_s_after_a_neighbour_wakes_beside_a_deep_queue():
     shares = Shares()
     play(shares, [(10, 4), (90, 0)], 5)
