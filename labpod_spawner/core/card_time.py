@@ -20,6 +20,8 @@ TIME_EVERY_S = 5
 # The neighbours are held for a timing once a share has wanted more for the first time, and for at most the second.
 TIME_AFTER_S = 0.07
 LONGEST_TIMING_S = 0.4
+# A launch that lasts this long fills several slices, so it gets its equal part like any backlog.
+LONG_LAUNCH_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class CardTime:
         used = _in_equal_slices(demands)
         total, timed = sum(used.values()), {}
         for name, part in busy.items():
-            if (timing := timings[name]).runs_out and timing.launches:
+            if (timing := timings[name]).runs_out and timing.alone_s < LONG_LAUNCH_S * timing.launches:
                 by_launch = demands[name].launches * timing.alone_s / timing.launches / length_s
                 timed[name] = min(part, max(by_launch, total - (sum(busy.values()) - part)))
         if timed:

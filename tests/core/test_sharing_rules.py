@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labpod_spawner.core.card_time import Demand
+from labpod_spawner.core.card_time import CardTime, Demand
 from labpod_spawner.core.history import STEP_S, History
 from labpod_spawner.core.shares import Order, Shares
 from labpod_spawner.core.watchdog import CLOSE_LOOK_S, MOST_OVERRUN_MB, Usage, Watchdog
@@ -88,6 +88,14 @@ def test_a_tenant_that_mostly_waits_for_its_neighbours_slice_is_charged_by_the_l
         orders = shares.step({"short": short, "long": Demand(90, [] if alone else [1.0], alone)}, STEP)
         gave_way += alone
     assert (gave_way + (200 - gave_way) * 12 / 500) / 200 == pytest.approx(0.1, abs=0.02)
+
+
+def test_long_launches_are_charged_their_equal_part_even_in_a_step_in_which_none_ends():
+    time = CardTime()
+    for _ in range(20):
+        time.parts_used({"graphs": Demand(30, [1.0], launches=1, backlog=0), "steady": Demand(70)}, STEP)
+    both = {"graphs": Demand(30, [1.0], launches=0, backlog=0), "steady": Demand(70, [1.0])}
+    assert time.parts_used(both, STEP) == {"graphs": 0.5, "steady": 0.5}
 
 
 @pytest.mark.parametrize(
