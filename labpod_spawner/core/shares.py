@@ -57,10 +57,10 @@ class Shares:
             for name, demand in demands.items()
         }
         competing = {name for name, at_s in self._wanted_at_s.items() if self._now_s - at_s < PAUSE_S}
-        self._settle(demands, competing, length_s)
+        wanting = [name for name, demand in demands.items() if demand.wants_more]
+        self._settle(demands, competing, wanting, length_s)
         balance = self._balance_s
         self._ranks = _ranks(balance, self._ranks)
-        wanting = [name for name, demand in demands.items() if demand.wants_more]
         payers = [name for name in wanting if balance[name] > -FAR_AHEAD_S]
         if len(competing) > 1 and (timed := self._time.needs_the_card_alone(payers)):
             return {name: Order(0, held=name != timed) for name in demands}
@@ -76,7 +76,9 @@ class Shares:
             for name, rank in self._ranks.items()
         }
 
-    def _settle(self, demands: Mapping[str, Demand], competing: set[str], length_s: float) -> None:
+    def _settle(
+        self, demands: Mapping[str, Demand], competing: set[str], wanting: list[str], length_s: float
+    ) -> None:
         """Adds to each balance what the workspace was due in this step, less what it used."""
         kept = 1.0 if len(competing) > 1 else math.exp(-length_s / FORGIVE_OVER_S)
         balance = self._balance_s = {name: self._balance_s.get(name, 0.0) * kept for name in demands}
@@ -93,10 +95,10 @@ class Shares:
 
         wanted = {name: math.inf if is_due_its_share(name) else used[name] for name in demands}
         excused = self._excused_s = {name: self._excused_s.get(name, 0.0) for name in demands}
-        wanting = {name for name, demand in demands.items() if demand.wants_more}
         for name, due in _parts_due(demands, wanted, sum(used.values())).items():
             balance[name] += (due - used[name]) * length_s
-            in_a_pause_s = 0 if wanting - {name} else max(0, used[name] - due) * length_s
+            neighbour_wants_more = any(other != name for other in wanting)
+            in_a_pause_s = 0 if neighbour_wants_more else max(0, used[name] - due) * length_s
             excused[name] = min(excused[name] + in_a_pause_s, max(0, -balance[name]))
         if self._contest_began_s is not None and self._now_s - self._contest_began_s < DRAINS_IN_S:
             self._forgive(demands, competing)
