@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     service = WorkspaceService(allocator, Sampler(allocator), Idleness(allocator.engine))
     pool = service.pool()
     workspaces = service.workspaces()
-    cards = card_views(pool, workspaces, service.drained())
+    cards = card_views(pool, workspaces, service.drained(), service.kept())
     if options.json:
         gpus = [
             {

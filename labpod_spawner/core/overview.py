@@ -1,7 +1,7 @@
 """Who holds what and who waits, for the GPUs page and for `labpod-spawner status`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from .inventory import Card, Process, outside_processes
@@ -20,7 +20,10 @@ class GrantOnCard:
 
 @dataclass(frozen=True)
 class CardView:
-    """One card with its grants and outside processes. `out_of_service` is the reason, if it is drained."""
+    """One card with its grants and outside processes. `out_of_service` is the reason, if it is drained.
+
+    Its `state` is "kept" if it is empty, and set aside for the queue.
+    """
 
     card: Card
     state: str
@@ -31,7 +34,7 @@ class CardView:
 
 
 def card_views(
-    pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str]
+    pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str], kept: Collection[str]
 ) -> list[CardView]:
     """Returns a view of every card, including those that the policy excludes."""
     grants: dict[str, list[GrantOnCard]] = {}
@@ -43,7 +46,7 @@ def card_views(
     return [
         CardView(
             card,
-            pool.state(card),
+            "kept" if card.uuid in kept and pool.state(card) == "free" else pool.state(card),
             drained.get(card.uuid),
             grants.get(card.uuid, []),
             outside_processes(card) + [each for piece in card.slices for each in outside_processes(piece)],
@@ -76,10 +79,16 @@ class Board:
     driver_down: bool
 
     @classmethod
-    def of(cls, pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str]) -> "Board":
+    def of(
+        cls,
+        pool: Pool,
+        workspaces: Sequence[WorkspaceStatus],
+        drained: Mapping[str, str],
+        kept: Collection[str],
+    ) -> "Board":
         """Returns the board of these cards and workspaces."""
         return cls(
-            card_views(pool, workspaces, drained),
+            card_views(pool, workspaces, drained, kept),
             off_the_cards(pool, workspaces),
             in_queue(workspaces),
             sorted(workspaces, key=lambda each: each.grant is None),

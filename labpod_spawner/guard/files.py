@@ -25,6 +25,7 @@ LIBRARY = "libguard.so"
 # Until a model's own figure is measured. It lies between a desktop card's and an H100's.
 CONTEXT_ESTIMATE_MB = 400
 
+_NUMBER = struct.Struct("=Q")
 _TURN_HEAD = struct.Struct("=QQQ")
 _DEADLINES = struct.Struct("=QQ")
 _MEASURED = struct.Struct("=II")
@@ -136,6 +137,27 @@ class GuardFiles:
         """Tells the guard until when a neighbour is at work too, and whom it gives way to meanwhile."""
         if self.knows_ranks:
             os.pwrite(self._turn, _RANK.pack(contended_until_ns, rank), _RANK_AT)
+
+    @property
+    def cap_mb(self) -> int:
+        """The cap that the guard holds the share to now."""
+        return int(_TURN_HEAD.unpack(os.pread(self._turn, _TURN_HEAD.size, 0))[1] // MB)
+
+    def write_cap(self, cap_mb: int) -> None:
+        """Changes the cap. Every process of the share follows it from its next call."""
+        os.pwrite(self._turn, _NUMBER.pack(cap_mb * MB), _NUMBER.size)
+
+    def used_mb(self) -> int:
+        """Returns what counts against the cap, as `used_bytes` in `library/ledger.c` does."""
+        turn = os.pread(self._turn, _RANK_AT, 0)
+        context_bytes = _TURN_HEAD.unpack_from(turn)[2]
+        measurements = _MEASURED.iter_unpack(turn[_TURN_HEAD.size + _DEADLINES.size :])
+        used_bytes = 0
+        for index, (slot, (kib, generation)) in enumerate(zip(self.read().slots, measurements, strict=False)):
+            if self.is_held(index):
+                overhead = kib * 1024 if generation == slot.generation else slot.contexts * context_bytes
+                used_bytes += slot.allocated_bytes + overhead
+        return -(-used_bytes // MB)
 
     def is_held(self, index: int) -> bool:
         """Returns whether the slot's process, or a child that it forked, still lives."""

@@ -204,8 +204,8 @@ class OptionsMixin(Spawner):
             self._save_options(self._options_before)
             if (submitted := _submitted.get()) and isinstance(refusal, WrongValue):
                 submitted[1].wrong = refusal
-            is_from_form = _from_own_reader.get() is not None
-            raise RequestRefused(in_form_words(refusal) if is_from_form else str(refusal)) from None
+            shows_form = submitted or _from_own_reader.get() is not None
+            raise RequestRefused(in_form_words(refusal) if shows_form else str(refusal)) from None
         except Busy as busy:
             url = detail_url(self._base_url, self.user.name, self.name)
             still_waiting = isinstance(self.handler, SpawnHandler) and not compat.has_answered(self.handler)

@@ -68,11 +68,15 @@ class WorkspaceService:
         """Returns the cards as they are now."""
         return self._allocator.current().as_it_is()
 
+    def kept(self) -> set[str]:
+        """Returns the cards that are set aside for the queue."""
+        return {uuid for _, each in self._line().kept for uuid in each.grant.cards}
+
     def board(self, everyones: list[WorkspaceStatus]) -> Board:
         """Returns the board of an answer of `workspaces`. For the same answer, it is the same board."""
         last = self._board
         if not last or last[0] is not everyones:
-            last = self._board = everyones, Board.of(self.pool(), everyones, self.drained())
+            last = self._board = everyones, Board.of(self.pool(), everyones, self.drained(), self.kept())
         return last[1]
 
     def pool_for(self, user: str, server: str) -> Pool:

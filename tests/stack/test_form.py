@@ -44,6 +44,15 @@ def test_figures_follow_the_chosen_model_and_say_why_a_card_is_not_free(hub, log
     hub.join_queue(hub.add_user(), {**whole(2), "gpu_model": "T4"})
     for part in (now, page.locator("#labpod-size-heavy-now")):
         expect(part).to_contain_text("1 GPU is kept for someone ahead in the queue.")
+    page.goto("services/labpod/")
+    expect(page.locator("#labpod-gpus .badge", has_text="Kept for the queue")).to_have_count(1)
+
+
+def test_a_link_with_a_wrong_value_gives_the_form_in_its_own_words(hub, log_in):
+    _, page = open_form(hub, log_in)
+    page.goto("hub/spawn?opt-gpu_mode=whole&opt-gpu_count=9")
+    expect(page.locator(".spawn-error-msg")).to_contain_text("Cards: You asked for 9 whole GPUs")
+    assert "gpu_count" not in page.inner_text(".spawn-error-msg")
 
 
 def test_what_was_not_chosen_is_not_saved_and_leaves_room_for_a_second_workspace(hub, log_in):

@@ -178,3 +178,9 @@ def test_a_docker_stacks_image_that_ends_as_root_runs_as_its_notebook_user(hub, 
 def test_an_entrypoint_that_fails_is_named(hub, tmp_path, entrypoint, told):
     change_image(hub, tmp_path, f'ENTRYPOINT ["{entrypoint}"]')
     assert told in hub.start_fails(hub.add_tiny_user(), {"image": IMAGE})
+
+
+def test_a_complaint_that_was_written_in_pieces_is_read_whole(hub, tmp_path):
+    script = "printf exec; sleep 0.3; printf ' pid1: Too slow'; sleep 0.3; echo; exit 1"
+    change_image(hub, tmp_path, f'ENTRYPOINT ["sh", "-c", "{script}"]')
+    assert "cannot be run (Too slow)" in hub.start_fails(hub.add_tiny_user(), {"image": IMAGE})

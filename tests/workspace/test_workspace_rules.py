@@ -59,7 +59,8 @@ def test_an_answer_that_did_not_come_from_the_containers_port_does_not_count(ser
     monkeypatch.setattr("labpod_spawner.scheduling.server.PROBE_TIMEOUT_S", 60)
     stranger, own = serve({"/api": 200}), serve({"/api": 200})
     assert not probe.server_answers(ContainerLocation("", os.getpid(), stranger), "/", own)
-    assert probe.server_answers(ContainerLocation("", os.getpid(), own), "/", own)
+    # /proc/net/tcp can leave out a socket that changes while it is read. A start asks again, too.
+    assert any(probe.server_answers(ContainerLocation("", os.getpid(), own), "/", own) for _ in range(20))
 
 
 @pytest.mark.parametrize(

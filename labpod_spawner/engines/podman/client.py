@@ -217,8 +217,11 @@ class Podman:
     def last_output(self, container_id: str) -> str:
         """Returns the end of a container's log."""
         with self._asking(), suppress(NotFound):
-            frames: Any = self._handle(container_id).logs(tail=LOG_LINES)
-            return b"".join(frames).decode(errors="replace").strip()
+            # With `tail`, Podman 4.3 loses a first line that was written in pieces. See `getTailLog` in
+            # https://github.com/containers/podman/blob/v4.3.1/libpod/logs/log.go
+            frames: Any = self._handle(container_id).logs()
+            lines = b"".join(frames).strip().split(b"\n")[-LOG_LINES:]
+            return b"\n".join(lines).decode(errors="replace")
         return ""
 
     def stop(self, container_id: str, grace_s: int | None) -> None:
