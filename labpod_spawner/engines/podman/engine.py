@@ -1,6 +1,7 @@
 """The engine for one machine: Podman runs the containers, and NVML reports the cards."""
 
 import math
+import os
 import shutil
 import threading
 import time
@@ -25,6 +26,7 @@ from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, GrantRecord
 from . import devices, failures
 from .boot import Boot
+from .boot_slots import BootSlots
 from .client import PodmanRefused
 from .host import PodmanHost
 from .host_setup import limit_home, prepare_host
@@ -49,8 +51,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         self.contexts = ContextSizes(settings.state_dir / "contexts.json")
         self._attribution = Attribution()
         self._attributed: tuple[object, Inventory] = None, Inventory()
-        # The grants whose servers this process is waiting for.
-        self._booting: set[str] = set()
+        self._booting = BootSlots(len(os.sched_getaffinity(0)))
 
     def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> Inventory:
         if max_age_s == math.inf:
@@ -98,6 +99,17 @@ class PodmanEngine(Engine[LaunchSettings]):
     def create(
         self, record: GrantRecord, pool: Pool, start: Start[LaunchSettings], confirm: Callable[[], None]
     ) -> ContainerLocation:
+        self._booting.take(record.id, start.abort)
+        location = None
+        try:
+            return (location := self._create(record, start, confirm))
+        finally:
+            if not (location and start.has_server):
+                self._booting.give_back(record.id)
+
+    def _create(
+        self, record: GrantRecord, start: Start[LaunchSettings], confirm: Callable[[], None]
+    ) -> ContainerLocation:
         limits, launch = record.limits, start.spec
         setup = prepare_host(
             self.host, record, launch, self.contexts.by_model().get(record.grant.model or "")
@@ -124,12 +136,11 @@ class PodmanEngine(Engine[LaunchSettings]):
     def wait_for_server(self, record: GrantRecord, start: Start[LaunchSettings]) -> ContainerLocation:
         location = record.location
         assert location
-        self._booting.add(record.id)
         try:
             boot = Boot(self.host, record, start.spec, location.container_id)
             boot.wait(location, start.abort, self._booting)
         finally:
-            self._booting.discard(record.id)
+            self._booting.give_back(record.id)
         return replace(location, ready_uptime_s=uptime_s())
 
     def resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> ContainerLocation:
