@@ -11,6 +11,7 @@ import pytest
 import labpod_spawner
 from labpod_spawner.cli.main import COMMANDS, main
 from labpod_spawner.cli.selftest import command
+from labpod_spawner.cli.selftest.cap_checks import judge_growth
 from labpod_spawner.cli.selftest.framework_checks import judge_training
 from labpod_spawner.cli.selftest.results import Skipped, verdict
 from labpod_spawner.cli.selftest.rig import Done
@@ -121,3 +122,28 @@ def test_a_crash_or_a_hang_loses_no_other_check_and_a_skip_is_no_pass(monkeypatc
 def test_training_must_give_the_same_loss_and_meet_the_cap(change, status):
     bare = {"first_loss": 9, "loss": 1.0, "steps_per_s": 100, "refused": False}
     assert judge_training({**bare, "refused": True, **change}, bare).status == status
+
+
+@pytest.mark.parametrize(
+    ("attempt", "change", "status", "said"),
+    [
+        ("after", {}, "passed", "kept its data"),
+        ("before", {"refused": False}, "failed", "past the first cap"),
+        ("before", {"by_guard": False}, "failed", "past the first cap"),
+        ("after", {"refused": True}, "failed", "still refused"),
+        ("after", {"total_mb": 3072}, "failed", "it was told of"),
+        ("after", {"intact": False}, "failed", "lost its data"),
+        ("again", {"refused": False}, "failed", "past the new cap"),
+        ("again", {"by_guard": False}, "failed", "past the new cap"),
+    ],
+)
+def test_a_grown_share_must_get_its_block_keep_its_data_and_meet_the_new_cap(attempt, change, status, said):
+    attempts = {
+        "before": {"refused": True, "by_guard": True, "intact": True, "total_mb": 3072},
+        "after": {"refused": False, "by_guard": False, "intact": True, "total_mb": 4352},
+        "again": {"refused": True, "by_guard": True, "intact": True, "total_mb": 4352},
+    }
+    attempts[attempt].update(change)
+    result = judge_growth(**attempts, block_mb=2048, raised_mb=4352)
+    assert result.status == status
+    assert said in result.detail

@@ -22,6 +22,10 @@ def everything_is_capped():
     os.environ["LD_PRELOAD"] = str(folder / files.LIBRARY)
 
 
+def the_cap_is_never_written():
+    files.GuardFiles.write_cap = lambda *_: None
+
+
 def nothing_is_measured():
     card_memory.record_overheads = lambda *_: None
 

@@ -26,6 +26,22 @@ NEED_A_CARD = ("PyTorch", "JAX", "driver: ")
 # A guard with one fault each: the file, the right text, and the wrong one.
 FAULTY_GUARDS = {
     "refuses nothing": ("ledger.c", "if (!bytes || try_take(bytes)) return true;", "if (own) return true;"),
+    "keeps its first cap": (
+        "ledger.c",
+        "return used < turn->cap_bytes ? turn->cap_bytes - used : 0;",
+        "static uint64_t cap; if (!cap) cap = turn->cap_bytes; return used < cap ? cap - used : 0;",
+    ),
+    "reports its first cap": (
+        "hook_memory.c",
+        "lower(total_bytes, turn->cap_bytes);",
+        "static uint64_t cap; if (!cap) cap = turn->cap_bytes; lower(total_bytes, cap);",
+    ),
+    "refuses nothing after a resize": (
+        "ledger.c",
+        "if (!bytes || try_take(bytes)) return true;",
+        "static uint64_t cap; if (!cap) cap = turn->cap_bytes; "
+        "if (!bytes || try_take(bytes) || cap != turn->cap_bytes) return true;",
+    ),
     "forgets no dead process": ("ledger.c", "slot->allocated_bytes = slot->managed_bytes = 0;", ""),
     "forgets a parent whose child lives": (
         "ledger.c",
@@ -40,6 +56,11 @@ BROKEN = [
     ("everything_is_capped", "control"),
     *(("refuses nothing", f"cap: {family}") for family in ("linear", "pitched", "managed", "pooled")),
     *(("refuses nothing", f"cap: {family}") for family in ("virtual", "array", "graph", "a kernel's stacks")),
+    ("the_cap_is_never_written", "cap: grow"),
+    ("keeps its first cap", "cap: grow"),
+    ("reports its first cap", "cap: grow"),
+    ("refuses nothing", "cap: grow"),
+    ("refuses nothing after a resize", "cap: grow"),
     ("nothing_is_measured", "a context's size"),
     ("the_watchdog_sleeps", "unannounced"),
     ("the_watchdog_sleeps", "watchdog"),
@@ -108,6 +129,9 @@ def test_it_passes_from_the_wheel_with_only_pynvml_and_no_root_or_other_program(
     assert checks["cap: a context's size"]["figures"] == {"context_mb": 200, "charged_mb": 200}
     assert checks["cap: a forked child keeps memory until it ends"]["figures"]["kept_mb"] == 1736
     assert checks["cap: linear memory"]["figures"]["held_mb"] >= 3072 - 400 - STEP_MB
+    grown = checks["cap: grow, then allocate"]
+    assert grown["status"] == "passed"
+    assert grown["figures"] == {"block_mb": 2048, "raised_mb": 4352, "told_mb": 4352}
     assert checks["driver: memory limits"]["figures"] == {"available": False}
     assert checks["driver: parking a process"]["detail"] == "this driver has no cuCheckpointProcessLock"
     for name, check in checks.items():
@@ -156,6 +180,32 @@ print(json.dumps([framework_probe.train(torch, 1, "cpu") for _ in range(2)]))
 """
     first, second = json.loads(run(sys.executable, "-c", code))
     assert first["loss"] == second["loss"] < first["first_loss"]
+
+
+def test_the_growing_pytorch_probe_outlives_a_refusal_and_notices_lost_data():
+    """On the CPU, with a stand-in for the cap. The last allocation spoils the first tensor."""
+    code = """
+import torch
+from labpod_spawner.cli.selftest import framework_probe
+made = []
+def ones(size, real=torch.ones, **options):
+    if size > 2 * 2**20:
+        raise torch.cuda.OutOfMemoryError
+    made.append(real(size, **options))
+    if len(made) == 3:
+        made[0][-1] = 0
+    return made[-1]
+torch.ones = ones
+torch.cuda.mem_get_info = lambda: (0, 8 * 2**20)
+framework_probe.grow.__defaults__ = ("cpu",)
+framework_probe.main("grow", "1")
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], input="3\n2\n1\n", text=True)
+    assert [json.loads(line) for line in said.splitlines()] == [
+        {"refused": True, "intact": True, "total_mb": 8},
+        {"refused": False, "intact": True, "total_mb": 8},
+        {"refused": False, "intact": False, "total_mb": 8},
+    ]
 
 
 def test_it_refuses_a_card_in_use(hub):

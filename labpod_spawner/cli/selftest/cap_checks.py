@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from ...core.watchdog import GRACE_S, MARGIN_MB, MOST_OVERRUN_MB
 from ...core.wording import mb
@@ -19,6 +20,11 @@ from .rig import Rig, Shares
 
 FAMILIES = ("linear", "pitched", "managed", "pooled", "virtual", "array", "graph")
 HELD_MB = 1536
+# A growing process ends this far past its first cap. That is over an eighth of the cap, so PyTorch's
+# expandable_segments has to reserve more addresses.
+PAST_FIRST_CAP_MB = 512
+# The raised cap has room for that and a context, and still fits the smallest card that selftest accepts.
+RAISED_BY_MB = 1280
 SAMPLE_EVERY_S = 0.02
 
 
@@ -35,6 +41,7 @@ class CapChecks:
         yield "control: no guard, no cap", self._control
         for family in FAMILIES:
             yield f"cap: {family} memory", partial(self.stops_at_the_cap, MEMORY_PROBE, family)
+        yield "cap: grow, then allocate", partial(self.follows_a_raised_cap, MEMORY_PROBE)
         yield "cap: a context's size", self._context
         yield "cap: a kernel's stacks", self._stacks
         yield "cap: unannounced memory", self._unannounced
@@ -65,6 +72,25 @@ class CapChecks:
         return verdict(
             within and refused and told_mb == cap_mb, detail, cap_mb=cap_mb, held_mb=held_mb, nvml_mb=used_mb
         )
+
+    def follows_a_raised_cap(self, probe: str, **environment: str) -> Result:
+        """Checks that a process gets the block it was refused once its cap is raised, and stops at the new cap."""
+        block_mb = self._rig.cap_mb + PAST_FIRST_CAP_MB - HELD_MB
+        raised_mb = self._rig.cap_mb + RAISED_BY_MB
+        with self._rig.shares(50, 50) as shares:
+            files = shares.files[0]
+            process = shares.start(0, probe, "grow", HELD_MB, **environment)
+
+            def attempt() -> Any:
+                earlier_ns = files.read().refused_ns
+                process.say(block_mb)
+                return {**process.hear(), "by_guard": files.read().refused_ns != earlier_ns}
+
+            before = attempt()
+            files.write_cap(raised_mb)
+            after = attempt()
+            again = attempt()
+        return judge_growth(before, after, again, block_mb=block_mb, raised_mb=raised_mb)
 
     def _context(self) -> Result:
         """Measures a context, and checks that a share is charged what NVML shows in place of the estimate."""
@@ -167,3 +193,22 @@ class CapChecks:
             ended, seconds = probe.process.returncode == -signal.SIGKILL, time.monotonic() - began
         detail = f"with {mb(held_mb)} it {'was ended in' if ended else 'still ran after'} {seconds:.1f} s"
         return verdict(ended, detail, held_mb=held_mb, seconds=seconds)
+
+
+def judge_growth(
+    before: dict[str, Any], after: dict[str, Any], again: dict[str, Any], *, block_mb: int, raised_mb: int
+) -> Result:
+    """Judges three requests for a block: one before the cap was raised, one after, and one past the new cap."""
+    block, raised = mb(block_mb), mb(raised_mb)
+    faults = {
+        f"the guard did not refuse {block} past the first cap": not (
+            before["refused"] and before["by_guard"]
+        ),
+        f"{block} was still refused with the cap raised to {raised}": after["refused"],
+        f"the guard did not refuse {block} past the new cap": not (again["refused"] and again["by_guard"]),
+        f"it was told of {mb(after['total_mb'])}, not {raised}": after["total_mb"] != raised_mb,
+        "its memory lost its data": not all(each["intact"] for each in (before, after, again)),
+    }
+    found = "; ".join(fault for fault, happened in faults.items() if happened)
+    detail = found or f"it was refused {block}, got it with the cap raised to {raised}, and kept its data"
+    return verdict(not found, detail, block_mb=block_mb, raised_mb=raised_mb, told_mb=after["total_mb"])

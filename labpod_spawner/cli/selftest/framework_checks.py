@@ -38,6 +38,8 @@ class FrameworkChecks:
         yield "PyTorch: training", self._training
         for name, setting in TORCH_ALLOCATORS.items():
             yield f"PyTorch cap: {name}", partial(self._cap, "torch", PYTORCH_CUDA_ALLOC_CONF=setting)
+        for name, setting in TORCH_ALLOCATORS.items():
+            yield f"PyTorch grow: {name}", partial(self._torch_grow, PYTORCH_CUDA_ALLOC_CONF=setting)
         yield "PyTorch: CUDA graphs", self._torch_graph
         yield "PyTorch: NCCL on two cards", self._nccl
         yield "JAX cap", partial(self._cap, "jax", **JAX_SETTINGS)
@@ -54,6 +56,10 @@ class FrameworkChecks:
     def _cap(self, framework: str, **environment: str) -> Result:
         self._need(framework)
         return self._caps.stops_at_the_cap(FRAMEWORK_PROBE, framework, **environment)
+
+    def _torch_grow(self, **environment: str) -> Result:
+        self._need("torch")
+        return self._caps.follows_a_raised_cap(FRAMEWORK_PROBE, **environment)
 
     def _train(self, *, guarded: bool) -> Any:
         with self._rig.shares(50, 50, guarded=guarded) as shares:

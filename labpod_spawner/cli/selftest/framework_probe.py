@@ -2,6 +2,7 @@
 
 has torch|jax             whether it is installed and finds a GPU
 fill torch|jax MOST_MB    allocates until refused, or until it has MOST_MB
+grow MB                   holds a tensor of that size. Then it tries to add as many MB as each line says
 graph                     captures a CUDA graph, replays it, and says if the result is right
 train PAST_CAP_MB         trains a small model, and half way asks for too much memory
 ranks                     under torchrun: says if NCCL gave the right sum
@@ -11,7 +12,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -57,6 +58,20 @@ def fill(name: str, held: list[object], most_mb: int) -> dict[str, int]:
         held.pop()
         held.append(take())
     return {"held_mb": len(held) * STEP_MB}
+
+
+def grow(torch: Any, first_mb: int, more_mb: Iterable[int], device: str = "cuda") -> Iterator[dict[str, int]]:
+    """Holds a tensor of `first_mb`, tries to add one of each size in `more_mb`, and yields what came of each."""
+    held = [torch.ones(first_mb * MB, dtype=torch.uint8, device=device)]
+    for size_mb in more_mb:
+        try:
+            held.append(torch.ones(size_mb * MB, dtype=torch.uint8, device=device))
+            refused = False
+        except torch.cuda.OutOfMemoryError:
+            refused = True
+        # A comparison of each element would need as much memory again.
+        intact = all(int(tensor.min()) == int(tensor.max()) == 1 for tensor in held)
+        yield {"refused": refused, "intact": intact, "total_mb": torch.cuda.mem_get_info()[1] // MB}
 
 
 def graph_is_right(torch: Any) -> bool:
@@ -118,6 +133,10 @@ def ranks_agree(torch: Any) -> bool:
 
 def main(action: str, *arguments: str) -> None:
     """Does one action, and prints its result as JSON."""
+    if action == "grow":
+        for attempt in grow(import_module("torch"), int(arguments[0]), map(int, sys.stdin)):
+            print(json.dumps(attempt), flush=True)
+        return
     held: list[object] = []
     result: object
     if action == "has":

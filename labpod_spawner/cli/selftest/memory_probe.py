@@ -2,6 +2,7 @@
 
 fill FAMILY MOST_MB    allocates until refused, or until it has MOST_MB
 hold MB [fork]         allocates that much and may fork. Then it answers each line with its room and its data
+grow MB                allocates that much. Then it tries to add as many MB as each line says
 stacks CAP_MB          fills the cap, and launches a kernel with large stacks
 modules CAP_MB MB      fills the cap, and loads modules with large arrays, which no call announces
 park PID               moves that process's VRAM to RAM, and after a line of input moves it back
@@ -93,21 +94,46 @@ def free_and_total_mb(gpu: Gpu) -> tuple[int, int]:
     return free.value // MB, total.value // MB
 
 
-def hold(gpu: Gpu, size_mb: int, *, forks: bool) -> None:
-    """Holds the memory until its input closes. A child that it forks only sleeps, as a DataLoader's worker may."""
+def marked_block(gpu: Gpu, size_mb: int) -> c_uint64:
+    """Allocates a block, and writes DATA at its start."""
     block = gpu.make("cuMemAlloc_v2", c_size_t(size_mb * MB))
     gpu.call("cuMemcpyHtoD_v2", block, DATA, c_size_t(len(DATA)))
+    return block
+
+
+def is_intact(gpu: Gpu, block: c_uint64) -> bool:
+    """Returns whether the block still starts with DATA."""
+    copy = ctypes.create_string_buffer(len(DATA))
+    gpu.call("cuMemcpyDtoH_v2", copy, block, c_size_t(len(DATA)))
+    return copy.raw == DATA
+
+
+def hold(gpu: Gpu, size_mb: int, *, forks: bool) -> None:
+    """Holds the memory until its input closes. A child that it forks only sleeps, as a DataLoader's worker may."""
+    block = marked_block(gpu, size_mb)
     child = os.fork() if forks else None
     if child == 0:
         signal.alarm(120)
         signal.pause()
     answer({"child": child})
     for _ in sys.stdin:
-        copy = ctypes.create_string_buffer(len(DATA))
-        gpu.call("cuMemcpyDtoH_v2", copy, block, c_size_t(len(DATA)))
+        intact = is_intact(gpu, block)
         gpu.launcher(1)()
         gpu.finish()
-        answer({"free_mb": free_and_total_mb(gpu)[0], "intact": copy.raw == DATA})
+        answer({"free_mb": free_and_total_mb(gpu)[0], "intact": intact})
+
+
+def grow(gpu: Gpu, first_mb: int) -> None:
+    """Holds `first_mb`, and tries to add as many MB as each line of input says. It keeps all that it gets."""
+    held = [marked_block(gpu, first_mb)]
+    for line in sys.stdin:
+        try:
+            held.append(marked_block(gpu, int(line)))
+            refused = False
+        except OutOfMemory:
+            refused = True
+        intact = all(is_intact(gpu, block) for block in held)
+        answer({"refused": refused, "intact": intact, "total_mb": free_and_total_mb(gpu)[1]})
 
 
 def nearly_fill(gpu: Gpu, most_mb: int) -> None:
@@ -163,6 +189,8 @@ def main(action: str, *arguments: str) -> None:
         answer(fill(Gpu(), arguments[0], int(arguments[1])))
     elif action == "hold":
         hold(Gpu(), int(arguments[0]), forks="fork" in arguments)
+    elif action == "grow":
+        grow(Gpu(), int(arguments[0]))
     elif action == "stacks":
         answer(grow_stacks(Gpu(), int(arguments[0])))
     elif action == "modules":
