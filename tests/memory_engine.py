@@ -1,5 +1,6 @@
 """An engine that keeps its containers in a dict. Like the real ones, it passes `engines/contract.py`."""
 
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -27,6 +28,10 @@ class Machine:
     mounted: set = field(default_factory=set)
     drained: dict = field(default_factory=dict)
     is_down: bool = False
+    # The grants whose command has begun, and how often each job's has, by the job's id.
+    begun: set = field(default_factory=set)
+    runs: Counter = field(default_factory=Counter)
+    shares: dict = field(default_factory=dict)
 
     def end(self, grant_id, exit_code):
         container = self.containers[grant_id]
@@ -56,6 +61,46 @@ class Server:
         if path == "quit":
             self.machine.end(self.grant_id, 0)
         yield
+
+
+@dataclass
+class Share:
+    """What a share's guard and container have."""
+
+    cap_mb: int
+    ram_mb: int
+    used_mb: int = 0
+    sizes: list = field(default_factory=list)
+    ram_can_change: bool = True
+
+
+@dataclass
+class ShareControl:
+    share: Share
+    step: object
+
+    def cap_mb(self):
+        return self.share.cap_mb
+
+    def set_cap(self, cap_mb):
+        self.step("before cap")
+        self.share.cap_mb = cap_mb
+        self.step("capped")
+
+    def used_mb(self):
+        return self.share.used_mb
+
+    def set_ram(self, memory_mb):
+        self.share.ram_mb = memory_mb if self.share.ram_can_change else self.share.ram_mb
+        return self.share.ram_can_change
+
+    def noted(self):
+        return self.share.sizes
+
+    def note(self, sizes):
+        self.step("before note")
+        self.share.sizes = list(sizes)
+        self.step("noted")
 
 
 class MemoryEngine(Engine):
@@ -89,6 +134,7 @@ class MemoryEngine(Engine):
         machine, name = self.machine, record.id
         self._step("before parts")
         machine.parts.add(name)
+        machine.shares[name] = Share(record.grant.vram_limit_mb, record.limits.memory_mb)
         self._step("before create")
         machine.containers[name] = made = Container(name, labels_for(record, self.hub), is_alive=False)
         self._step("created")
@@ -96,6 +142,10 @@ class MemoryEngine(Engine):
         self._step("confirmed")
         if name not in machine.containers:
             raise StartFailed("Its container was removed before it ran.")
+        if record.workspace.job_id and start.spec == "crash":
+            raise StartFailed("Its image is broken.")
+        machine.begun.add(name)
+        machine.runs[record.workspace.job_id] += 1
         machine.containers[name] = running = replace(
             made, is_alive=True, location=ContainerLocation(name, 1, 1)
         )
@@ -138,6 +188,15 @@ class MemoryEngine(Engine):
         if record.state != "running":
             return CUT_SHORT
         return ended_with(record, container.exit_code) if container else "Its container was removed."
+
+    def seems_ended(self, location):
+        return location.container_id not in {each.id for each in self.machine.alive()}
+
+    def never_ran(self, record, container):
+        return record.id in self.machine.parts - self.machine.begun
+
+    def share_control(self, record):
+        return ShareControl(self.machine.shares[record.id], self.at_step)
 
     def terminate(self, container, grace_s):
         self._step("before terminate")

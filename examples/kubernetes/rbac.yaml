@@ -1,5 +1,5 @@
 # The least that the Hub needs, for a release in the namespace "labpod".
-# Zero to JupyterHub makes the account "hub", and a Role that includes this one.
+# Zero to JupyterHub makes the account "hub".
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: labpod-hub, namespace: labpod}
@@ -11,6 +11,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # For a job's output on its page. Zero to JupyterHub's own Role lacks this.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # Only with storage_pvc_ensure.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

@@ -14,10 +14,15 @@ from .wording import gb
 def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limits]:
     """Returns what a request gets. Raises Refused if it can never be granted, and Busy if it cannot be now."""
     check_choices(request, pool.policy, defaults)
+    picked = pick(request, pool)
+    return picked, limits_for(request, picked.grant, pool, defaults)
+
+
+def limits_for(request: Request, grant: Grant, pool: Pool, defaults: Defaults) -> Limits:
+    """Returns the RAM and CPUs that go with a grant, or raises as `admit` does."""
     if pool.inventory.host_memory_mb:
         defaults = replace(defaults, host_memory_mb=pool.inventory.host_memory_mb)
-    picked = pick(request, pool)
-    uncapped = _on_its_node(defaults, picked.grant, pool).limits(request, picked.grant)
+    uncapped = _on_its_node(defaults, grant, pool).limits(request, grant)
     limits = _within_own_caps(request, uncapped, pool)
     if (overcommit := pool.policy.memory_overcommit) and defaults.host_memory_mb:
         most_mb = part_of(defaults.host_memory_mb, overcommit)
@@ -27,7 +32,7 @@ def admit(request: Request, pool: Pool, defaults: Defaults) -> tuple[Pick, Limit
             raise WrongValue(problem, "memory_gb" if request.memory_gb else "size", problem)
         if limits.memory_mb > (left_mb := most_mb - sum(each.memory_mb for each in pool.all_limits)):
             raise Busy(f"{asked}, and {gb(max(0, left_mb))} is free.")
-    return picked, limits
+    return limits
 
 
 def _on_its_node(defaults: Defaults, grant: Grant, pool: Pool) -> Defaults:

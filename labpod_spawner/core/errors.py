@@ -40,6 +40,16 @@ class Busy(LabPodError):
         self.own_limit = own_limit
 
 
+class CannotResizeNow(Busy):
+    """A share has no room to grow, or holds too much to shrink. `figures` are by their JSON key."""
+
+    def __init__(self, message: str, **figures: int) -> None:
+        super().__init__(message)
+        self.args = (message,)
+        self.detail = message
+        self.figures = figures
+
+
 class Unavailable(LabPodError):
     """A part is down, such as the engine or the table. Change nothing, and try again."""
 

@@ -53,16 +53,21 @@ class Grant:
 
 @dataclass(frozen=True)
 class Limits:
-    """A workspace's RAM, CPUs and image."""
+    """A workspace's RAM, CPUs and image.
+
+    After a resize, `kept_shm_mb` is the /dev/shm that it still has, and `wanted_memory_mb` any RAM that it did not get.
+    """
 
     memory_mb: int
     cpus: float | None
     image: str
+    kept_shm_mb: int | None = None
+    wanted_memory_mb: int | None = None
 
     @property
     def shm_mb(self) -> int:
-        """The size of /dev/shm, which is half of the RAM limit."""
-        return self.memory_mb // 2
+        """The size of /dev/shm, which is half of the RAM limit that it started with."""
+        return self.kept_shm_mb or self.memory_mb // 2
 
     def thread_defaults(self, given: Collection[str]) -> dict[str, str]:
         """Returns the variables that size thread pools to the CPU limit, but for those that are `given` already."""

@@ -91,6 +91,6 @@ class Board:
             card_views(pool, workspaces, drained, kept),
             off_the_cards(pool, workspaces),
             in_queue(workspaces),
-            sorted(workspaces, key=lambda each: each.grant is None),
+            sorted((each for each in workspaces if not each.job_id), key=lambda each: each.grant is None),
             pool.inventory.fault is not None,
         )

@@ -131,7 +131,7 @@ def take_share(
     least_mb = min(need_mb for _, need_mb in sized)
     asked = f"You asked for a {mb(least_mb)} share with {percent}% compute"
 
-    left_mb, left_percent = _share_allowance(pool)
+    left_mb, left_percent = share_allowance(pool)
     if left_percent is not None and percent > left_percent:
         raise Busy(
             f"{asked}, and {left_percent}% is left of your limit of {policy.max_compute_percent}%.",
@@ -194,7 +194,7 @@ def largest_share(pool: Pool, model: str | None = None) -> tuple[int, int]:
     )
 
 
-def _share_allowance(pool: Pool) -> tuple[int | None, int | None]:
+def share_allowance(pool: Pool) -> tuple[int | None, int | None]:
     """Returns what the user's running shares leave of their caps, in MB and percent."""
     shares, policy = pool.mine("shared"), pool.policy
     return (
@@ -205,7 +205,7 @@ def _share_allowance(pool: Pool) -> tuple[int | None, int | None]:
 
 def roomiest(pool: Pool, model: str | None = None) -> tuple[int, int]:
     """Returns the MB and percent of the share with the most VRAM that this user could start now, or zeros."""
-    left_mb, left_percent = _share_allowance(pool)
+    left_mb, left_percent = share_allowance(pool)
     rooms = [(0, 0)]
     for card in _each_kind(pool, model):
         room_mb, room_percent = pool.share_room(card)

@@ -22,6 +22,7 @@ GROUP_LIMITS = (
     "idle_gpu_timeout",
     "max_lease",
     "max_queued",
+    "max_job_time",
 )
 
 
@@ -53,6 +54,7 @@ class Policy:
     idle_only_when_waiting: bool = False
     lease_only_when_waiting: bool = False
     max_queued: int | None = 200
+    max_job_time: float = 86400
     show_holders: bool = False
     group_policies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 

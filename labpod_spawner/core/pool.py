@@ -56,12 +56,13 @@ def _grouped_once(
 
 @dataclass(frozen=True)
 class UserGrant:
-    """One workspace's grant and limits, with its owner. With `for_ticket`, it is only kept for a waiter."""
+    """One workspace's or job's grant and limits, with its owner. With `for_ticket`, it is only kept for a waiter."""
 
     user: str
     grant: Grant
     limits: Limits
     for_ticket: bool = False
+    is_job: bool = False
 
 
 class Pool:

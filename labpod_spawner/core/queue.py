@@ -14,6 +14,7 @@ from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
 from .inventory import Card, Inventory
+from .job import MOST_CPU_JOBS
 from .picker import pick
 from .policy import Policy
 from .pool import Pool, UserGrant, by_model, computes_outside
@@ -32,6 +33,7 @@ class Waiter:
     policy: Policy
     instead_of: UserGrant | None = None
     defaults: Defaults | None = None
+    is_job: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ def plan(
     known: dict[object, Turn] = {}
     for waiter in list(waiters):  # The list keeps alive all that a key names by its id.
         who = waiter.user if waiter.user in holders else None
-        key = who, waiter.request, id(waiter.policy), waiter.defaults, id(waiter.instead_of)
+        key = who, waiter.request, id(waiter.policy), waiter.defaults, id(waiter.instead_of), waiter.is_job
         if (turn := known.get(key)) is None:
             others = [each for each in taken if each is not waiter.instead_of]
             pool = Pool.of(inventory, waiter.policy, others, waiter.user)
             try:
-                turn = _turn(waiter, pool, waiter.defaults or defaults)
+                turn = _too_many_cpu_jobs(waiter, taken) or _turn(waiter, pool, waiter.defaults or defaults)
             except Refused as refusal:
                 turn = Turn(refusal)
             known[key] = turn
@@ -96,6 +98,14 @@ def is_no_larger(request: Request, than: Request, pool: Pool, defaults: Defaults
     return all(first <= second for first, second in zip(mine, theirs, strict=True))
 
 
+def _too_many_cpu_jobs(waiter: Waiter, taken: Sequence[UserGrant]) -> Turn | None:
+    if not waiter.is_job or waiter.request.wants_gpu:
+        return None
+    if sum(it.is_job and it.user == waiter.user and not it.grant.cards for it in taken) < MOST_CPU_JOBS:
+        return None
+    return Turn(Busy(f"Your jobs with no GPU run {MOST_CPU_JOBS} at a time.", own_limit=True))
+
+
 def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
     """Returns one ticket's turn, or raises Refused if it can never start."""
     try:
@@ -105,7 +115,7 @@ def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
         if busy.own_limit or pool.inventory.fault:
             return Turn(busy)
         return _earmark(waiter, pool, defaults, busy)
-    return Turn(None, UserGrant(waiter.user, picked.grant, limits, for_ticket=True))
+    return Turn(None, UserGrant(waiter.user, picked.grant, limits, for_ticket=True, is_job=waiter.is_job))
 
 
 def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:

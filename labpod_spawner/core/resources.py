@@ -6,7 +6,7 @@ from typing import Literal
 from .wording import gb, moment
 
 NoticeKind = Literal[
-    "idle", "lease", "ready", "memory", "processes", "disk", "ownership", "install", "safe_mode"
+    "idle", "lease", "ready", "memory", "processes", "disk", "ownership", "install", "safe_mode", "job"
 ]
 
 NEARLY_FULL = 0.95

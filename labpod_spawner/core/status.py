@@ -10,6 +10,7 @@ from typing import Literal
 from .errors import SAFE_MODE_OFFER
 from .grant import Grant, Limits
 from .inventory import Inventory, Process
+from .job import job_id_of
 from .request import Request
 from .resources import HomeUse, Notice, ResourceUse
 from .wording import duration
@@ -146,11 +147,18 @@ class WorkspaceStatus(GpuUse):
     home: HomeUse | None = None
     title: str | None = None
     from_queue: bool = False
+    # A cap that fits now, and under which its last refused allocation would work.
+    grow_to_mb: int | None = None
+
+    @cached_property
+    def job_id(self) -> int | None:
+        """The id of the job that it stands for, or None for a real workspace."""
+        return job_id_of(self.server)
 
     @property
     def name(self) -> str:
         """The server's name as its owner typed it, which is empty for the default server."""
-        return self.server and (self.title or self.server)
+        return f"job {self.job_id}" if self.job_id else self.server and (self.title or self.server)
 
     @property
     def offers_safe_mode(self) -> bool:

@@ -109,7 +109,8 @@ class GuardFiles:
         self._ledger = self._open(folder / "ledger", os.O_RDONLY)
         self._turn = self._open(folder / "turn", os.O_RDWR)
         # A workspace that an earlier release started has format 1, which has no ranks.
-        self.knows_ranks = _TURN_HEAD.unpack(os.pread(self._turn, _TURN_HEAD.size, 0))[0] > 1
+        self.format = _TURN_HEAD.unpack(os.pread(self._turn, _TURN_HEAD.size, 0))[0]
+        self.knows_ranks = self.format > 1
         self._measured: dict[int, bytes] = {}
         self._last: tuple[bytes, Ledger | None] = b"", None
 

@@ -49,7 +49,7 @@ class PacedShare:
     def demand(self, now_ns: int, step_ns: int) -> Demand:
         """Returns how busy each of its processes was in this step, and whether one waited for its turn."""
         ledger, seen, held_back = self.files.read(), [], False
-        if self.at_rest and self.at_rest[0] is ledger:
+        if self.at_rest and self.at_rest[0] is ledger and self.at_rest[1].percent == self.percent:
             return self.at_rest[1]
         launches = backlog_ns = busy_ns = 0
         for index, slot in enumerate(ledger.slots):

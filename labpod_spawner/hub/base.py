@@ -19,18 +19,22 @@ from ..core.request import Request
 from ..core.status import QueuePlace
 from ..scheduling.engine import Start
 from ..scheduling.messages import done_by
-from ..store.records import Account, GrantRecord
-from . import accounts, admin_panel, compat, interruptions
+from ..store.records import Account, GrantRecord, Job
+from ..workspace.job import encode
+from . import accounts, admin_panel, compat, forwarding, interruptions
 from .defaults import DefaultsHandler
 from .form import FormFacts
 from .fresh_form import FreshFormHandler
+from .jobs import CheckJobHandler, StartJobHandler
 from .links import ACCESS_SCOPE, FORM_PATH
 from .options import OptionsMixin
 from .runtime import Runtime
-from .service_settings import DEFAULTS_PATH, ServiceSettings
+from .service_settings import DEFAULTS_PATH, JOBS_PATH, ServiceSettings
 from .settings import LabPod
 
 BOOT_TIMEOUT_S = 120
+# What `start()` returns for a job. A subclass may expect a URL.
+NO_SERVER = "http://127.0.0.1:0"
 S = TypeVar("S", bound="BaseSpawner")
 
 
@@ -41,6 +45,9 @@ def mend_the_hub() -> None:
     interruptions.mend()
     compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
     compat.add_api_route(f"/api/users/([^/]+){FORM_PATH}([^/]*)", FreshFormHandler)
+    compat.add_api_route(f"/api/users/([^/]+){JOBS_PATH}", CheckJobHandler)
+    compat.add_api_route(rf"/api/users/([^/]+){JOBS_PATH}/(\d+)", StartJobHandler)
+    compat.add_api_route(f"{forwarding.PATH}.*", forwarding.ForwardingHandler)
     compat.before_each_stop(lambda spawner, by: setattr(spawner, "_stopped_by", by))
 
 
@@ -55,6 +62,8 @@ class BaseSpawner(OptionsMixin):
     _stopped_by: Any = None
     # Whether someone's request to stop is cancelling a start.
     _cancelling = False
+    # Set on a spawner that was made to start this job, and nothing else.
+    _job: Job | None = None
 
     @property
     def ready(self) -> bool:
@@ -79,6 +88,10 @@ class BaseSpawner(OptionsMixin):
 
     def _grace_s(self, *, by_owner: bool, now: bool = False) -> int:
         """Returns the time from SIGTERM to SIGKILL at a stop."""
+        raise NotImplementedError
+
+    async def _check_job(self, cwd: str | None) -> None:
+        """Raises Refused if a job of this user's could not run, or not in this folder."""
         raise NotImplementedError
 
     def _reporter(self) -> Callable[[int, str], object]:
@@ -151,7 +164,7 @@ class BaseSpawner(OptionsMixin):
 
     @property
     def _workspace(self) -> tuple[Account, str]:
-        return accounts.with_groups(self.user), self.name
+        return accounts.with_groups(self.user), self._job.server if self._job else self.name
 
     async def _form_facts(self, defaults: Defaults, model: str) -> FormFacts:
         runtime: Runtime = self._runtime
@@ -187,6 +200,17 @@ class BaseSpawner(OptionsMixin):
         """Ends the start that is under way. A cancel does not, since the Hub also cancels when it shuts down."""
         return threading.Event()
 
+    def _become_job(self, job: Job) -> None:
+        """Makes `start()` run the job in place of a server. It has no token."""
+        self._job = job
+
+    def _job_argument(self) -> str | None:
+        """Returns the job as the program that runs it in the container takes it."""
+        if self._job is None:
+            return None
+        kept = {name: getattr(self._job.request, name) for name in ("command", "cwd", "environment")}
+        return encode({**kept, "id": self._job.id, "grace_s": self._grace_s(by_owner=True)})
+
     async def _start_workspace(self, request: Request) -> str:
         runtime: Runtime = self._runtime
         self._abort = abort = threading.Event()
@@ -198,7 +222,8 @@ class BaseSpawner(OptionsMixin):
             self._defaults(),
             self._spec(),
             grace_s=self._grace_s(by_owner=True),
-            title=self.display_name if self.name else None,
+            title=self.display_name if self.name and not self._job else None,
+            has_server=not self._job,
             report=self._reporter(),
             abort=abort,
         )
@@ -209,7 +234,7 @@ class BaseSpawner(OptionsMixin):
             if start.failure:
                 raise start.failure from None
             raise
-        if url := await self._url_of(record):
+        if url := NO_SERVER if self._job else await self._url_of(record):
             return url
         raise StartFailed("Your server ended just after it started.")
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pydantic.alias_generators import to_camel
 from traitlets.config import Config
 
 # JupyterHub
@@ -48,6 +49,14 @@ def is_being_stopped(spawner: Any) -> bool:
     https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/user.py (`stop`)
     """
     return bool(spawner._stop_pending)
+
+
+async def apply_user_options(spawner: Any) -> None:
+    """Runs the admin's `apply_user_options`, whether that is a function or a dict, as the Hub does before a start.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/spawner.py (`_run_apply_user_options`)
+    """
+    await spawner._run_apply_user_options(spawner.user_options)
 
 
 def has_answered(handler: Any) -> bool:
@@ -188,3 +197,17 @@ class KubeSpawnerInternals:
         """Returns `tolerations` as the pod gets them, whether the setting is a list or a dict."""
         found = self._sorted_dict_values(self.tolerations)
         return [each if isinstance(each, dict) else each.to_dict() for each in found]
+
+    def listed_volumes(self: Any) -> tuple[Any, Any]:
+        """Returns `volumes` and `volume_mounts` as the pod gets them, with the user's names filled in."""
+        volumes, mounts = (
+            self._expand_all(self._sorted_dict_values(each)) for each in (self.volumes, self.volume_mounts)
+        )
+        return _in_camel_case(volumes), _in_camel_case(mounts)
+
+
+def _in_camel_case(value: Any) -> Any:
+    """Returns a setting with the keys that Kubernetes uses. KubeSpawner takes Python's spelling too."""
+    if isinstance(value, dict):
+        return {to_camel(key): _in_camel_case(each) for key, each in value.items()}
+    return list(map(_in_camel_case, value)) if isinstance(value, list) else value

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
 
@@ -16,36 +17,53 @@ from .links import SERVICE_NAME
 UNHEARD = logging.Logger("unheard", logging.CRITICAL)
 
 
-async def defaults_of(user: Any, server: str, options: Mapping[str, Any]) -> Defaults:
-    """Asks a spawner made for the purpose. The Hub applies `group_overrides` only at a start, and they would stick.
+def twin_of(user: Any, server: str, options: Mapping[str, Any], log: logging.Logger = UNHEARD) -> Any:
+    """Returns a spawner like that of one of a user's servers. Nothing that is done to it sticks to the real one.
 
     `options` are a request's. The hub's own saved options join them, as they do at a start from the queue.
     """
-    row = user.orm_spawners.get(server) or orm.Spawner(name=server)
-    own = {name: value for name, value in (row.user_options or {}).items() if name not in OPTION_NAMES}
-    twin = user.spawner_class(
+    real = user.orm_spawners.get(server)
+    saved = dict(real.user_options or {}) if real else {}
+    own = {name: value for name, value in saved.items() if name not in OPTION_NAMES}
+    state = deepcopy(real.state) if real else None
+    return user.spawner_class(
         config=user.settings["config"],
         hub=user.settings["hub"],
         authenticator=user.authenticator,
         user=user,
-        orm_spawner=row,
+        orm_spawner=orm.Spawner(
+            name=server, display_name=real and real.display_name, user_options=saved, state=state
+        ),
         user_options={**own, **options},
-        log=UNHEARD,
+        log=log,
     )
+
+
+async def defaults_of(user: Any, server: str, options: Mapping[str, Any]) -> Defaults:
+    """Asks a spawner made for the purpose. The Hub applies `group_overrides` only at a start, and they would stick."""
+    twin = twin_of(user, server, options)
     await twin.run_auth_state_hook(await user.get_auth_state())
     await twin.apply_group_overrides()
     defaults: Defaults = twin._defaults()
     return defaults
 
 
-class DefaultsHandler(APIHandler):
-    """The Hub's route at which our service, and nobody else, asks for `defaults_of`."""
+class ServiceHandler(APIHandler):
+    """The base of the Hub's routes that our service, and nobody else, may call."""
 
-    async def post(self, user_name: str) -> None:
-        """Takes `server` and `user_options`, and answers with the fields of `Defaults`."""
+    def user_for_service(self, user_name: str) -> Any:
+        """Returns the user that the service asks about."""
         if not (isinstance(self.current_user, orm.Service) and self.current_user.name == SERVICE_NAME):
             raise HTTPError(403)
         if (user := self.find_user(user_name)) is None:
             raise HTTPError(404)
-        body = self.get_json_body()
+        return user
+
+
+class DefaultsHandler(ServiceHandler):
+    """The route at which the service asks for `defaults_of`."""
+
+    async def post(self, user_name: str) -> None:
+        """Takes `server` and `user_options`, and answers with the fields of `Defaults`."""
+        user, body = self.user_for_service(user_name), self.get_json_body()
         self.write(asdict(await defaults_of(user, body["server"], body["user_options"])))

@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 SERVICE_NAME = "labpod"
 ACCESS_SCOPE = f"access:services!service={SERVICE_NAME}"
+MAX_BODY_BYTES = 16 * 1024
 # In the query of a workspace's page: its form was posted while it ran.
 ALREADY_ACTIVE = "already_active"
 # Below a user in the Hub's API.

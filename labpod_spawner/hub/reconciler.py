@@ -12,6 +12,7 @@ from jupyterhub import orm
 from tornado.ioloop import PeriodicCallback
 
 from ..core.errors import Unavailable
+from ..core.grant import Defaults
 from ..store.records import Account, GrantRecord, Ticket
 from . import compat
 from .accounts import account_of
@@ -58,7 +59,8 @@ class HubReconciler:
         # The Hub has a server from before its grant until after it. So this must be read second.
         known = self._servers() if live else set()
         for record in live:
-            forgotten = (record.workspace.account.key, record.workspace.server) not in known
+            workspace = record.workspace
+            forgotten = not workspace.job_id and (workspace.account.key, workspace.server) not in known
             if forgotten and record.id not in self._releasing:
                 self._releasing[record.id] = asyncio.create_task(self._release(record))
 
@@ -94,20 +96,38 @@ class HubReconciler:
         """Stores what each waiter's start would get, after a restart, a change of groups, or a while."""
         runtime, now = self._runtime(), time.monotonic()
         self._asked_at = {key: when for key, when in self._asked_at.items() if now - when < DEFAULTS_LAST_S}
-        for ticket in tickets:
-            account, server = ticket.workspace.account, ticket.workspace.server or ""
-            key = account, server, ticket.joined_at
-            if key in self._asked_at or (user := self._hub.users.get(account.name)) is None:
+        due = [
+            each
+            for each in tickets
+            if (each.workspace.account, each.id, each.joined_at) not in self._asked_at
+        ]
+        jobs = (
+            await runtime.run(runtime.table.jobs.listed, None)
+            if any(it.workspace.job_id for it in due)
+            else []
+        )
+        sent_from = {workspace.id: job.request.server for workspace, job in jobs}
+        # The jobs of a sweep all get the same.
+        known: dict[object, Defaults | None] = {}
+        for ticket in due:
+            account = ticket.workspace.account
+            if (user := self._hub.users.get(account.name)) is None:
                 continue
-            self._asked_at[key] = now
-            try:
-                defaults = runtime.allocator.unless_usual(await defaults_of(user, server, ticket.options))
-            except Exception as error:  # The admin's own code. The start will fail, and say so.
-                log.warning("Cannot work out %r's limits: %s", account.name, getattr(error, "detail", error))
-                continue
-            if defaults != ticket.defaults:
-                await runtime.run(lambda: runtime.table.tickets.change(ticket, defaults=defaults))  # noqa: B023
-            await asyncio.sleep(0)
+            self._asked_at[account, ticket.id, ticket.joined_at] = now
+            server = sent_from.get(ticket.workspace.id, ticket.workspace.server or "")
+            if (key := (account, server, ticket.request)) not in known:
+                try:
+                    known[key] = runtime.allocator.unless_usual(
+                        await defaults_of(user, server, ticket.options)
+                    )
+                except Exception as error:  # The admin's own code. The start will fail, and say so.
+                    log.warning(
+                        "Cannot work out %r's limits: %s", account.name, getattr(error, "detail", error)
+                    )
+                    known[key] = ticket.defaults
+                await asyncio.sleep(0)
+            if known[key] != ticket.defaults:
+                await runtime.run(lambda: runtime.table.tickets.change(ticket, defaults=known[key]))  # noqa: B023
 
     def _servers(self) -> set[tuple[str, str | None]]:
         rows = (

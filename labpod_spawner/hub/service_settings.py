@@ -16,6 +16,8 @@ VARIABLE = "LABPOD_SETTINGS"
 FILE = "settings.json"
 # Below a user in the Hub's API. The service asks there for the limits that a start would get.
 DEFAULTS_PATH = "/labpod-defaults"
+# The same, for a job's check and its start.
+JOBS_PATH = "/labpod-jobs"
 
 
 class ClusterSettings(BaseModel, frozen=True):

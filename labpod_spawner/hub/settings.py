@@ -151,10 +151,17 @@ class LabPod(Configurable):
         typed.flag, False, help="Let a lease run on until someone waits for its GPU, and warn as usual then."
     )
     max_queued = Setting(
-        optional(_count), Policy.max_queued, help="The most tickets that one user may have in the queue."
+        optional(_count),
+        Policy.max_queued,
+        help="The most workspaces and jobs that one user may have in the queue.",
+    )
+    max_job_time = Setting(
+        typed.seconds,
+        Policy.max_job_time,
+        help="A job's longest time limit, and its default one, such as '3 days'.",
     )
     queue_timeout = Setting(
-        typed.seconds, Policy.queue_timeout, help="How long a ticket waits before it expires."
+        typed.seconds, Policy.queue_timeout, help="How long a workspace's ticket waits before it expires."
     )
     queue_hold = Setting(
         typed.seconds,
@@ -172,7 +179,7 @@ class LabPod(Configurable):
     notice_webhook = Setting(
         optional(matching(r"https?://\S+", "an http or https URL")),
         None,
-        help="A URL that is sent each ready, idle and lease notice, as JSON.",
+        help="A URL that is sent each notice of the queue, of reclaim and of a job's end, as JSON.",
     )
     group_policies = Setting(
         lambda value: _group_policies(value),

@@ -30,7 +30,9 @@ class AllocationSnapshot:
         self.tickets = tickets
         self._offers: dict[object, Offers] = {}
         self._held = {
-            each.workspace.id: UserGrant(each.workspace.account.name, each.grant, each.limits)
+            each.workspace.id: UserGrant(
+                each.workspace.account.name, each.grant, each.limits, is_job=bool(each.workspace.job_id)
+            )
             for each in live
         }
 

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import Refused
 from ..core.grant import Defaults
 from ..core.policy import Policy
 from ..store.records import GrantRecord, Ticket
 from ..store.table import AllocationTable
 from .allocations import AllocationSnapshot
-from .engine import Engine
+from .engine import Container, Engine
 from .labels import record_of
 from .line import Planner
 
@@ -56,5 +59,18 @@ class Allocator:
         """Returns what to store with a ticket. With None, the ticket follows the hub's settings as they change."""
         return None if defaults == self.defaults else defaults
 
+    def rebuild(self, container: Container) -> GrantRecord | None:
+        """Returns a grant's row from its container. Labels cannot change, so a resized share's size is elsewhere."""
+        record = record_of(container)
+        with suppress(Refused):
+            if (
+                record
+                and record.grant.mode == "shared"
+                and (sizes := self.engine.share_control(record).noted())
+            ):
+                largest = max(sizes, key=lambda size: size.memory_mb)
+                return replace(record, grant=largest.grant, limits=largest.limits)
+        return record
+
     def _grants_in_containers(self) -> list[GrantRecord]:
-        return list(filter(None, map(record_of, self.engine.containers().values())))
+        return list(filter(None, map(self.rebuild, self.engine.containers().values())))

@@ -73,6 +73,8 @@ class Dispatcher:
         self, ticket: Ticket, turn: Turn | None, record: GrantRecord | None, cards: Inventory
     ) -> list[HubCommand]:
         policy = self._allocator.policy
+        # A sweep may take days, and nobody sits waiting for it.
+        expires = not (ticket.ready_at or ticket.workspace.job_id)
         if record and record.state != "releasing" and ticket.is_served_by(record.grant):
             if record.state == "running":  # It joined just as a start of its own came up.
                 self._tickets.leave(ticket.workspace)
@@ -81,7 +83,7 @@ class Dispatcher:
             return self._end(
                 ticket, f"It left the queue, because it can no longer be granted. {turn.obstacle}"
             )
-        elif not ticket.ready_at and self._has_passed(ticket.joined_at + policy.queue_timeout):
+        elif expires and self._has_passed(ticket.joined_at + policy.queue_timeout):
             return self._end(ticket, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
         elif turn is None or turn.obstacle:
             if ticket.ready_at:

@@ -4,14 +4,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from ..core.errors import LabPodError
+from ..core.errors import LabPodError, Refused
 from ..core.grant import Defaults
 from ..core.inventory import Inventory
 from ..core.pool import Pool
 from ..core.request import Request
+from ..core.resize import ShareSize
 from ..store.records import Account, ContainerLocation, GrantRecord
+from .messages import job_ended_with
 from .server import JupyterServer
 
 # What one engine needs besides the grant to make a container: the command, the mounts and so on.
@@ -36,7 +38,7 @@ class Container:
 
 @dataclass
 class Start(Generic[Spec]):
-    """One attempt to start a workspace.
+    """One attempt to start a workspace or a job.
 
     `grace_s` is for ending its container if it fails. `report` is told the progress, in percent and in words.
     Setting `abort` makes it give up. `failure` is set as soon as it is known, before the cleaning up.
@@ -54,6 +56,28 @@ class Start(Generic[Spec]):
     when_up: Callable[[GrantRecord], None] = lambda record: None
     abort: threading.Event = field(default_factory=threading.Event)
     failure: LabPodError | None = None
+
+
+class ShareControl(Protocol):
+    """Reads and changes one running share. Methods block."""
+
+    def cap_mb(self) -> int:
+        """Returns the VRAM cap that is in force."""
+
+    def set_cap(self, cap_mb: int) -> None:
+        """Changes the VRAM cap, from the next allocation on."""
+
+    def used_mb(self) -> int:
+        """Returns the VRAM that it holds, with every allocation that has passed the cap's check by now."""
+
+    def set_ram(self, memory_mb: int) -> bool:
+        """Changes its RAM limit. Returns False if it cannot."""
+
+    def noted(self) -> list[ShareSize]:
+        """Returns what was last given to `note`."""
+
+    def note(self, sizes: Sequence[ShareSize]) -> None:
+        """Stores its size outside the table. During a resize these are two, the old one first."""
 
 
 class Engine(ABC, Generic[Spec]):
@@ -111,6 +135,10 @@ class Engine(ABC, Generic[Spec]):
         """Tells cheaply whether a container still runs, for an engine whose list is costly."""
         return False
 
+    def seems_ended(self, location: ContainerLocation) -> bool:
+        """Tells cheaply whether a container has ended, so that the next job need not wait for the next list."""
+        return False
+
     @abstractmethod
     def server_of(self, record: GrantRecord) -> JupyterServer:
         """Returns the address and the token of a running container's server."""
@@ -118,6 +146,26 @@ class Engine(ABC, Generic[Spec]):
     @abstractmethod
     def explain_end(self, record: GrantRecord, container: Container | None) -> str:
         """Tells the owner of a grant that was starting or running why its container is not alive."""
+
+    def job_outcome(self, record: GrantRecord, container: Container | None) -> tuple[int | None, str]:
+        """Returns the exit code of a job whose container is not alive, if it is known, and why it failed if it did."""
+        if container is None or container.exit_code is None:
+            return None, "Its container is gone, so how it ended is not known. It was not run again."
+        return container.exit_code, job_ended_with(record, container.exit_code)
+
+    def never_ran(self, record: GrantRecord, container: Container | None) -> bool:
+        """Tells whether it is certain that a job's command has not run, and now never will. `container` is as it was
+        before any stop.
+        """
+        return False
+
+    def job_output(self, record: GrantRecord) -> bytes | None:
+        """Returns the end of a job's output, unless its container writes that to the job's file by itself."""
+        return None
+
+    def share_control(self, record: GrantRecord) -> ShareControl:
+        """Returns the means to resize a running share, or raises Refused with why there are none."""
+        raise Refused("On this hub a share cannot be resized. For another size, stop it and choose again.")
 
     @abstractmethod
     def terminate(self, container: Container, grace_s: int | None) -> None:

@@ -13,6 +13,7 @@ from .engine import Container
 HUB = "labpod.hub"
 GRANT = "labpod.grant"
 RECORD = "labpod.record"
+SERVER = "labpod.server"
 
 
 class _StoredRecord(BaseModel):
@@ -39,7 +40,7 @@ def labels_for(record: GrantRecord, hub: str) -> dict[str, str]:
         RECORD: _StoredRecord(**vars(workspace), grant=record.grant, limits=record.limits).model_dump_json(),
         # These two are for an admin's `podman ps --filter`.
         "labpod.user": workspace.account.name,
-        "labpod.server": workspace.server or "",
+        SERVER: workspace.server or "",
     }
 
 

@@ -31,7 +31,7 @@ from ..store.locks import WorkspaceLocks
 from ..store.records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .allocator import ANY_AGE, Allocator
 from .engine import Container, Start
-from .labels import record_of
+from .messages import OWNER_DELETED, own_last_words
 
 BEFORE_RELEASE: tuple[GrantState, ...] = ("reserved", "starting", "running")
 
@@ -99,6 +99,8 @@ class Lifecycle:
     def _reserve_and_run(self, start: Start[Any], workspace: Workspace, choice: _Choice) -> GrantRecord:
         if start.abort.is_set():
             raise Cancelled
+        if workspace.job_id and not ((job := self._table.jobs.of(workspace)) and job.waits):
+            raise Cancelled
         # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
         if leftover := self._table.record_for(workspace):
             self._release(leftover)
@@ -114,7 +116,9 @@ class Lifecycle:
                     log.warning("Trying once more. %s", error.detail)
                     self._remove_container(record, start.grace_s)
                     return self._run(start, record, choice.pool)
-        except BaseException:
+        except BaseException as error:
+            if workspace.job_id and isinstance(error, Unavailable):
+                raise  # It may be running by now, and `settle_job` finds out.
             try:
                 self._release(record, grace_s=start.grace_s)
             except Unavailable as error:
@@ -126,6 +130,8 @@ class Lifecycle:
             # If the table was lost before the container existed, the devices may be someone else's by now.
             current = self._table.record(record.id)
             if start.abort.is_set() or current is None or current.state != "starting":
+                raise Cancelled
+            if record.workspace.job_id and not self._table.jobs.launch(current, start.grace_s):
                 raise Cancelled
 
         record = self._advance(start, record, "starting", self._engine.create(record, pool, start, confirm))
@@ -181,19 +187,45 @@ class Lifecycle:
         Hub passes it, since only the Hub knows whether anyone could reach that server.
         """
         with self._unattended(seen) as record:
-            if record is None:
+            if record:
+                self._settle(record, resume_until)
+
+    def _settle(self, record: GrantRecord, resume_until: threading.Event | None) -> None:
+        container = None if record.state == "releasing" else self._engine.find(record)
+        why = None
+        if container and container.is_alive:
+            if record.state == "running" or not resume_until:
                 return
-            container = None if record.state == "releasing" else self._engine.find(record)
-            if not (container and container.is_alive):
-                why = None if record.state == "releasing" else self._engine.explain_end(record, container)
-            elif record.state != "running" and resume_until:
-                if (why := self._resume(record, container, resume_until)) is None:
-                    return
-            else:
+            if (why := self._resume(record, container, resume_until)) is None:
                 return
+        elif record.state != "releasing" and not record.workspace.job_id:
+            why = self._engine.explain_end(record, container)
+        if not record.workspace.job_id:
             name = record.workspace.account.name
             log.warning("Releasing %r's grant. %s", name, why or "Its stop was cut short.")
-            self._release(record, why)
+        self._release(record, why)
+
+    def settle_job(self, workspace: Workspace) -> None:
+        """Takes a job's next step, unless someone is moving it. It may take as long as a stop or a start does.
+
+        It stops a job that must stop, finishes a start that was cut short, and ends a job whose container has.
+        """
+        with self._locks.hold(workspace, wait=False) as is_ours:
+            if not is_ours:
+                return
+            job, record = self._table.jobs.of(workspace), self._table.record_for(workspace)
+            if record and (job is None or job.stop_as or job.grant_id != record.id or job.ended_at):
+                self._release(record, grace_s=job.owners_grace_s if job and job.stopped_by_owner else None)
+            elif record:
+                self._settle(record, threading.Event())
+            elif job and job.grant_id and job.grant and not job.ended_at:
+                # The table was lost, or is an old backup.
+                lost = GrantRecord(job.grant_id, workspace, "released", job.grant, Limits(0, None, ""))
+                container = self._engine.find(lost)
+                if not (
+                    container and (found := self._allocator.rebuild(container)) and self._table.restore(found)
+                ):
+                    self._remove_container(self._table.record(lost.id) or lost)
 
     def _resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> str | None:
         """Returns why the grant must be released, if it must."""
@@ -214,7 +246,7 @@ class Lifecycle:
 
     def restore_or_remove(self, container: Container) -> None:
         """Sees to a container with no live grant. The table may be an old backup, or its start was given up."""
-        if record := record_of(container):
+        if record := self._allocator.rebuild(container):
             # One that has never run may be from a start that lost its row. Its devices may be someone else's by now.
             has_run = container.is_alive or container.exit_code is not None
             if not (has_run and self._table.restore(record)):
@@ -241,4 +273,27 @@ class Lifecycle:
         container = self._engine.find(record)
         if container and container.is_alive:
             self._engine.terminate(container, grace_s)
+        self._end_job(record, container)
         self._engine.remove(record, container)
+
+    def _end_job(self, record: GrantRecord, container: Container | None) -> None:
+        """Stores how the grant's job ended, if it has one, while its container can still tell."""
+        jobs = self._table.jobs
+        job = (
+            jobs.of(record.workspace) if record.workspace.job_id or record.workspace.server is None else None
+        )
+        if not job or job.grant_id != record.id or job.ended_at:
+            return
+        if record.workspace.server is None:
+            jobs.stop(record.workspace, "cancelled", OWNER_DELETED)
+        elif job.state == "queued" and not job.stop_as and self._engine.never_ran(record, container):
+            jobs.wait_again(record.workspace)
+            return
+        if container and container.is_alive:
+            container = self._engine.find(record)
+        if output := self._engine.job_output(record):
+            jobs.files.save_output(job.id, output)
+        exit_code, why = self._engine.job_outcome(record, container)
+        if job.state == "queued" and exit_code is None and (now := self._table.record(record.id)):
+            why = now.workspace.message or why  # Its start has said why it failed.
+        jobs.end(record.workspace, exit_code, why + own_last_words(jobs.files.output(job.id)))

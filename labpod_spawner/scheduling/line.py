@@ -18,7 +18,7 @@ def in_line(tickets: Sequence[Ticket], live: Sequence[GrantRecord]) -> list[Tick
     """Returns the tickets that wait, in the order of their turns. Those that are paused or starting are left out.
 
     First come those for which a GPU is held, and then those that an admin moved to the front. After them people take
-    turns, whoever was served longest ago first, and each one's tickets keep their order.
+    turns, whoever was served longest ago first, and each one's tickets keep their order, workspaces before jobs.
     """
     granted = {record.workspace.id: record for record in live if record.state != "releasing"}
     starting = {
@@ -39,7 +39,8 @@ def in_line(tickets: Sequence[Ticket], live: Sequence[GrantRecord]) -> list[Tick
         return 2, rounds[owner], math.inf if owner in being_served else ticket.served_at or 0
 
     # A key is worked out once for each ticket, oldest first, and equal keys keep that order.
-    return sorted((each for each in tickets if not each.paused and each.id not in starting), key=rank)
+    waiting = (each for each in tickets if not each.paused and each.id not in starting)
+    return sorted(sorted(waiting, key=lambda each: each.workspace.job_id is not None), key=rank)
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Planner:
                     self.policy.for_groups(ticket.workspace.account.groups),
                     held.get(ticket.workspace.id),
                     ticket.defaults,
+                    ticket.workspace.job_id is not None,
                 )
                 for ticket in waiting
             ]

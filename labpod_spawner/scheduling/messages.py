@@ -1,12 +1,18 @@
 """Tells a user why their server ended, in the same words on any engine."""
 
 import re
-from collections.abc import Mapping
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from ..core.wording import gb
-from ..store.records import GrantRecord
+from ..core.resources import Notice
+from ..core.wording import counted, gb, moment
+from ..store.records import GrantRecord, Job
 
 MAX_OUTPUT_CHARS = 2000
+MAX_LINE_CHARS = 300
+OUR_LINE = "labpod: "
+OWNER_DELETED = "It was cancelled, because its owner was deleted."
 SIGKILL_EXIT = 137
 
 
@@ -25,6 +31,50 @@ def ended_with(record: GrantRecord, exit_code: int) -> str:
     if exit_code == 0:
         return "Its server shut down."
     return f"Its server ended with exit code {exit_code}."
+
+
+def job_ended_with(record: GrantRecord, exit_code: int) -> str:
+    """Explains the exit code of a job that failed."""
+    if exit_code == SIGKILL_EXIT:
+        return ended_with(record, exit_code)
+    with suppress(ValueError):
+        return (
+            f"It ended with exit code {exit_code}, which stands for {signal.Signals(exit_code - 128).name}."
+        )
+    return f"It ended with exit code {exit_code}."
+
+
+def out_of_ram(record: GrantRecord) -> str:
+    """Explains a job that the kernel is known to have ended for lack of RAM."""
+    return (
+        f"It ran out of RAM. Its limit was {gb(record.limits.memory_mb)}, and /dev/shm counts towards that."
+    )
+
+
+def own_last_words(output: bytes) -> str:
+    """Returns the last line of a job's output as a sentence, if one of our programs wrote it."""
+    line = output.rstrip().rpartition(b"\n")[2].decode(errors="replace")
+    return f" Its log ends: {line[len(OUR_LINE) :][:MAX_LINE_CHARS]}" if line.startswith(OUR_LINE) else ""
+
+
+def job_message(job: Job) -> str | None:
+    """Returns what is known of why a job ended or is being stopped."""
+    return " ".join(filter(None, [job.message, job.remark])) or None
+
+
+def job_news(job: Job) -> str:
+    """Tells a job's owner that it has ended, and how."""
+    how = "was cancelled" if job.state == "cancelled" else job.state
+    why = (job_message(job) or "").partition("\n")[0].removesuffix(" Its last output:")
+    return f"Job {job.id} ({job.request.name}) {how} at {moment(job.ended_at or 0)}. {why}".rstrip()
+
+
+def jobs_notice(news: Sequence[tuple[Job, int]]) -> Notice:
+    """Returns one notice for a user's jobs of the last day. `news` has the latest of each state, with a count."""
+    latest = max((job for job, _ in news), key=lambda job: job.ended_at or 0)
+    counts = " and ".join(f"{counted(count, 'job')} {job.state}" for job, count in news)
+    several = sum(count for _, count in news) > 1
+    return Notice("job", job_news(latest) + f" In the last day, {counts}." * several)
 
 
 def done_by(what: str, name: str, reason: str = "") -> str:

@@ -43,7 +43,10 @@ class Reclaimer:
         live, tickets = table.snapshot()
         allocations = self._allocator.current() if tickets else None
         self._idleness.keep_only({record.id for record in live})
-        running = {record.id: record for record in live if record.state == "running" and record.location}
+        # A job has its time limit instead.
+        running = {
+            it.id: it for it in live if it.state == "running" and it.location and not it.workspace.job_id
+        }
         slower = max(1, len(running) / FEW_WORKSPACES)
         self._due_at = time.monotonic() + RECLAIM_EVERY_S * (slower - 1)
         near, active, commands = {}, {}, []

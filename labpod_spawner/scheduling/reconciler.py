@@ -12,6 +12,7 @@ from ..store.records import Account, GrantRecord
 from .allocator import Allocator
 from .engine import Container
 from .lifecycle import Lifecycle
+from .resizer import Resizer
 
 RECONCILE_EVERY_S = 2
 LIST_AT_LEAST_EVERY_S = 5
@@ -26,6 +27,7 @@ class Reconciler:
         self._table = allocator.table
         self._engine = allocator.engine
         self._lifecycle = Lifecycle(allocator)
+        self._resizer = Resizer(allocator)
         self._lock = threading.Lock()
         self._containers: Mapping[str, Container] = {}
         self._listed_at = -math.inf
@@ -48,6 +50,8 @@ class Reconciler:
             container = containers.get(grant_id)
             if not (container and container.is_alive) or record.state == "releasing":
                 _try(self._lifecycle.settle, record, grant_id)
+            elif record.grant.mode == "shared":
+                _try(self._resizer.settle, record, grant_id)
         for grant_id in containers.keys() - live.keys():
             _try(self._lifecycle.restore_or_remove, containers[grant_id], grant_id)
         for grant_id in with_parts - live.keys() - containers.keys():

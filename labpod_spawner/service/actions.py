@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..core.request import parse_request
+from ..core.request import Request, parse_request
+from ..core.resize import parse_change
 from ..scheduling.messages import done_by
 from .base import Handler, Problem, covers_server, require_ok
 
@@ -44,7 +45,7 @@ class Actions(Handler):
         """Takes a workspace out of the queue. If it is someone else's, its owner is told by whom and why."""
         self.require_change(user, server)
         await self.ask(
-            self.service.leave_queue, user, server, self._told(user, "taken out of the queue", reason)
+            self.service.leave_queue, user, server, self.told(user, "taken out of the queue", reason)
         )
 
     async def move_to_front(self, user: str, server: str) -> None:
@@ -61,14 +62,24 @@ class Actions(Handler):
             self.require_change(user, server)
         await self.ask(lambda: self.service.keep(user, server, renew=renew))
 
+    async def resize(self, user: str, server: str, options: Mapping[str, object]) -> None:
+        """Gives a running share a new size. A workspace's own token may do this, within its owner's policy."""
+        if self.only_workspace != (user, server):
+            self.require_change(user, server)
+        change = await self.ask(parse_change, options)
+        request = (await self.find_workspace(user, server)).request or Request()
+        await self.ask(
+            self.service.resize, user, server, change, await self.defaults_for(user, server, request)
+        )
+
     async def stop(self, user: str, server: str, reason: str = "") -> None:
         """Asks the Hub to stop a workspace, which checks the caller's rights. Its owner is told as for `leave`."""
-        why = self._told(user, "stopped", reason)
+        why = self.told(user, "stopped", reason)
         require_ok(await self.hub_as_caller.server("DELETE", user, server))
         if why:
             await self.ask(self.service.tell_stopped, user, server, why)
 
-    def _told(self, user: str, what: str, reason: str) -> str | None:
+    def told(self, user: str, what: str, reason: str) -> str | None:
         """Returns the message for the owner of a workspace that the caller acts on, or None if it is their own."""
         if len(reason := " ".join(reason.split())) > MAX_REASON:
             raise Problem(400, f"The reason has {len(reason):,} characters, and the most is {MAX_REASON}.")

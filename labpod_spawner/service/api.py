@@ -1,11 +1,12 @@
 """The JSON routes."""
 
-import json
 from typing import Any
 
 from .actions import Actions
 from .base import Handler, Problem
 from .models import gpu_models, workspace_model
+
+_OPTIONS = '{"size": "heavy"}'
 
 
 class Gpus(Handler):
@@ -25,7 +26,7 @@ class Workspaces(Handler):
 
 
 class Workspace(Actions):
-    """The route api/workspaces/USER/SERVER."""
+    """The base of the routes that answer with one workspace."""
 
     async def get(self, user: str, server: str) -> None:
         """Answers with one workspace, or with a stream of its changes if the caller asks for that."""
@@ -39,12 +40,26 @@ class Workspace(Actions):
             self.finish(await model())
 
 
+class OneWorkspace(Workspace):
+    """The route api/workspaces/USER/SERVER."""
+
+    async def patch(self, user: str, server: str) -> None:
+        """Resizes a running share, and answers with its workspace."""
+        await self.resize(user, server, self.json_body('{"gpu_memory_mb": "16 GB"}'))
+        await self.get(user, server)
+
+
 class Queue(Workspace):
     """The route api/queue/USER/SERVER."""
 
     async def post(self, user: str, server: str) -> None:
         """Puts the workspace in the queue, and answers with it."""
-        await self.join(user, server, _options(self.request.body))
+        options = self.json_body(_OPTIONS)
+        if set(options) == {"user_options"}:  # As the Hub takes them.
+            options = options["user_options"] or {}
+        if not isinstance(options, dict):
+            raise Problem(400, f"user_options must be a JSON object, such as {_OPTIONS}.")
+        await self.join(user, server, options)
         await self.get(user, server)
 
     async def delete(self, user: str, server: str) -> None:
@@ -95,16 +110,3 @@ class Unknown(Handler):
     async def prepare(self) -> None:
         """Answers 404, without asking for a login."""
         raise Problem(404, "There is no such route. Try api/gpus or api/workspaces.")
-
-
-def _options(body: bytes) -> dict[str, Any]:
-    """Bare, or under user_options, as the Hub takes them."""
-    try:
-        options = json.loads(body.strip() or b"{}")
-    except (ValueError, RecursionError):
-        options = None
-    if isinstance(options, dict) and set(options) == {"user_options"}:
-        options = options["user_options"] or {}
-    if not isinstance(options, dict):
-        raise Problem(400, 'The body must be a JSON object of options, such as {"size": "heavy"}.')
-    return options

@@ -1,4 +1,4 @@
-"""The service's routes. They see the machine only through the `WorkspaceService`."""
+"""The service's routes. They see the machine only through the `WorkspaceService` and the `JobService`."""
 
 import logging
 import os
@@ -12,13 +12,15 @@ from ..hub import compat
 from ..hub.links import service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
-from . import api, buttons, pages, reports
+from . import api, buttons, job_routes, pages, reports
 from .change_feed import ChangeFeed
+from .jobs import JobService
 from .workspaces import WorkspaceService
 
 # A user and a server. The default server's name is empty.
 NAMES = r"([^/]+)/?([^/]*)"
 WORKSPACE = "workspaces/" + NAMES
+JOB = "jobs/([^/]+)/([^/]+)"
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,9 @@ class LoginCallback(HubOAuthCallbackHandler):
             self.redirect(auth.get_next_url(state) or auth.base_url)
 
 
-def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str) -> Application:
+def make_app(
+    service: WorkspaceService, jobs: JobService, settings: ServiceSettings, base_url: str
+) -> Application:
     """Returns the Tornado application with all of the service's routes."""
     prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
     hub_templates = FileSystemLoader(compat.hub_templates())
@@ -52,7 +56,11 @@ def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str
         [
             (prefix + "api/gpus/?", api.Gpus),
             (prefix + "api/workspaces/?", api.Workspaces),
-            (prefix + "api/" + WORKSPACE, api.Workspace),
+            (prefix + "api/" + WORKSPACE, api.OneWorkspace),
+            (prefix + "api/jobs/?", job_routes.AllJobs),
+            (prefix + "api/jobs/([^/]+)/?", job_routes.UsersJobs),
+            (prefix + "api/" + JOB, job_routes.OneJob),
+            (prefix + "api/" + JOB + "/log", job_routes.JobLog),
             (prefix + "api/queue/" + NAMES, api.Queue),
             (prefix + "api/front/" + NAMES, api.Front),
             (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
@@ -65,6 +73,11 @@ def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str
             (prefix + "ask/(stop|leave|rechoose)/" + NAMES, buttons.Ask),
             (prefix + "?", pages.Overview),
             (prefix + WORKSPACE, pages.Detail),
+            (prefix + "jobs/?", job_routes.JobsPage),
+            (prefix + JOB, job_routes.JobPage),
+            (prefix + "do-job", job_routes.JobButton),
+            (prefix + "parts/jobs/?", job_routes.JobsPage, part_only),
+            (prefix + "parts/" + JOB, job_routes.JobPage, part_only),
             (prefix + "parts/", pages.Overview, part_only),
             (prefix + "parts/home", pages.Home, part_only),
             (prefix + "parts/" + WORKSPACE, pages.Detail, part_only),
@@ -76,6 +89,7 @@ def make_app(service: WorkspaceService, settings: ServiceSettings, base_url: str
         xsrf_cookies=True,
         log_function=_log_request,
         service=service,
+        jobs=jobs,
         change_feed=ChangeFeed(service),
         base_url=base_url,
         jinja=environment(loaders),

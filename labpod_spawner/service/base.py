@@ -15,7 +15,7 @@ from jupyterhub.services.auth import HubOAuthenticated
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
-from ..core.errors import Refused, Unavailable
+from ..core.errors import CannotResizeNow, Refused, Unavailable
 from ..core.grant import Defaults
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
@@ -29,22 +29,23 @@ T = TypeVar("T")
 EVENT_STREAM = "text/event-stream"
 # Its login is checked only when a stream begins.
 STREAM_FOR_S = 240
-# This keeps clocks and the history current, and shows that the line is alive.
-REDRAW_EVERY_S = 30
 
 
 class Problem(HTTPError):
-    """An error whose message is shown to the caller."""
+    """An error whose message is shown to the caller. `figures` join it in JSON."""
 
-    def __init__(self, status_code: int, message: str, detail: str = "") -> None:
+    def __init__(self, status_code: int, message: str, detail: str = "", **figures: int) -> None:
         super().__init__(status_code, "%s", detail or message)
         self.message = message
+        self.figures = figures
 
 
 class Handler(HubOAuthenticated, RequestHandler):
     """The base of every route. It checks the login, and finds the workspaces that the caller may see."""
 
     _subscriber: Subscriber | None = None
+    # This keeps clocks and the history current, and shows that the line is alive.
+    redraw_every_s = 30
 
     @property
     def service(self) -> WorkspaceService:
@@ -119,11 +120,15 @@ class Handler(HubOAuthenticated, RequestHandler):
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         """Answers with a Problem's message, or with the status's usual name for any other error."""
         error = kwargs.get("exc_info", (None, None))[1]
-        self.write_problem(status_code, getattr(error, "message", HTTPStatus(status_code).phrase))
+        self.write_problem(
+            status_code,
+            getattr(error, "message", HTTPStatus(status_code).phrase),
+            **getattr(error, "figures", {}),
+        )
 
-    def write_problem(self, status_code: int, message: str) -> None:
+    def write_problem(self, status_code: int, message: str, **figures: int) -> None:
         """Sends an error as JSON."""
-        self.finish({"status": status_code, "message": message})
+        self.finish({"status": status_code, "message": message, **figures})
 
     async def ask(self, blocking: Callable[..., T], *arguments: Any) -> T:
         """Runs a blocking call on a thread, and turns its failure into an answer."""
@@ -131,8 +136,17 @@ class Handler(HubOAuthenticated, RequestHandler):
             return await asyncio.to_thread(blocking, *arguments)
         except Refused as refusal:
             raise Problem(400, str(refusal)) from None
+        except CannotResizeNow as busy:
+            raise Problem(409, str(busy), "", **busy.figures) from None
         except Unavailable as error:
             raise Problem(503, str(error), error.detail) from None
+
+    def json_body(self, example: str) -> dict[str, Any]:
+        """Returns the request's JSON object, which is empty if there is no body."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(found := json.loads(self.request.body.strip() or b"{}"), dict):
+                return found
+        raise Problem(400, f"The body must be a JSON object, such as {example}.")
 
     @property
     def wants_stream(self) -> bool:
@@ -150,7 +164,7 @@ class Handler(HubOAuthenticated, RequestHandler):
             while True:
                 self.write(f"data: {json.dumps(drawn)}\n\n")
                 await self.flush()
-                await subscriber.wait(REDRAW_EVERY_S)
+                await subscriber.wait(self.redraw_every_s)
                 if self._subscriber is None or time.monotonic() > ends_at:
                     return
                 drawn = await draw()
@@ -167,7 +181,7 @@ class Handler(HubOAuthenticated, RequestHandler):
             self._subscriber.user = self._subscriber.workspaces = None
 
     async def workspaces_of(self, user: str | None) -> list[WorkspaceStatus]:
-        """Returns one user's workspaces, or with None everyone's. A stream follows them from now on."""
+        """Returns one user's workspaces, or with None everyone's and the jobs. A stream follows them from now on."""
         if subscriber := self._subscriber:
             if subscriber.user == user and subscriber.workspaces is not None:
                 return subscriber.workspaces
@@ -221,7 +235,7 @@ class Handler(HubOAuthenticated, RequestHandler):
         if not self._sees_others:
             me = self.me
             workspaces = [each for each in workspaces if each.user == me]
-        return [each for each in workspaces if self.may_read(each.user, each.server)]
+        return [each for each in workspaces if not each.job_id and self.may_read(each.user, each.server)]
 
     async def visible_workspaces(self) -> list[WorkspaceStatus]:
         """Returns every workspace that the caller may read."""

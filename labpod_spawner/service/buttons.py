@@ -3,7 +3,9 @@
 from typing import Any
 from urllib.parse import unquote
 
+from ..core.job import job_id_of
 from ..core.request import Request
+from ..core.resize import KEYS
 from ..core.status import WorkspaceStatus
 from .actions import MAX_REASON
 from .base import Problem
@@ -22,6 +24,7 @@ _ACTIONS = (
     "switch",
     "stop",
     "rechoose",
+    "resize",
 )
 
 
@@ -45,6 +48,10 @@ class Do(Page):
                 await self.drain(target, action == "drain")
             elif action:
                 user, _, server = map(unquote, target.partition("/"))
+                if action == "front" and job_id_of(server):
+                    await self.move_to_front(user, server)
+                    self.redirect(then, status=303)
+                    return
                 workspace = await self.find_workspace(user, server)
                 if not self.get_body_argument("from_overview", ""):
                     then = self.links.detail(workspace)
@@ -74,6 +81,8 @@ class Do(Page):
             await self.leave(user, server, reason or "")
         elif action == "front":
             await self.move_to_front(user, server)
+        elif action == "resize":
+            await self.resize(user, server, {key: self.get_argument(key, "") for key in KEYS})
         elif action in ("keep", "renew"):
             await self.keep(user, server, renew=action == "renew")
         else:

@@ -93,7 +93,8 @@ class ChangeFeed:
         found = service.workspaces(None if None in users else named)
         by_user = defaultdict(list)
         for workspace in found:
-            by_user[workspace.user].append(workspace)
+            if not workspace.job_id:
+                by_user[workspace.user].append(workspace)
         shown: dict[str | None, tuple[list[WorkspaceStatus], object]]
         shown = {user: (by_user[user], service.warnings) for user in named}
         if None in users:

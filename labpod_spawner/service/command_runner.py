@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 
 import aiohttp
 
+from ..hub.service_settings import JOBS_PATH
 from ..scheduling.commands import HubCommand
 from ..scheduling.dispatcher import Dispatcher
 from ..store.records import Ticket
@@ -40,7 +41,9 @@ class HubCommandRunner:
     async def _run(self, command: HubCommand) -> None:
         user, server = command.workspace.account.name, command.workspace.server or ""
         try:
-            if command.ticket:
+            if command.ticket and command.workspace.job_id:
+                await self._start_job(command.ticket, user)
+            elif command.ticket:
                 await self._start_server(command.ticket, user, server)
             elif command.action == "stop":
                 await self._hub.server("DELETE", user, server)
@@ -48,8 +51,10 @@ class HubCommandRunner:
                 active_at = datetime.fromtimestamp(command.details["at"], timezone.utc)
                 when = {"last_activity": active_at.isoformat()}
                 await self._hub.user("POST", user, "/activity", {**when, "servers": {server: when}})
-            else:
+            elif not command.workspace.job_id:
                 await self._notify(user, server, command.details)
+            elif "job" in command.details:  # Of a job, only the end is news.
+                await self._notify(user, "", command.details)
         except Exception as error:
             # Not its text, which may hold the webhook's secret address.
             log.warning("Could not %s for %r: %s", command.action, user, type(error).__name__)
@@ -78,6 +83,15 @@ class HubCommandRunner:
             why = "The Hub's log says why." if answer.ok else answer.message
             self.send(await asyncio.to_thread(self._dispatcher.start_failed, ticket, why))
         await asyncio.sleep(min(LONGEST_PAUSE_S, 1 + ticket.failures + ticket.setbacks))
+
+    async def _start_job(self, ticket: Ticket, user: str) -> None:
+        answer = await self._hub.user("POST", user, f"{JOBS_PATH}/{ticket.workspace.job_id}")
+        if answer.status == 404 and (await self._hub.user("GET", user)).status == 404:
+            self.send(await asyncio.to_thread(self._dispatcher.server_is_gone, ticket))
+        elif answer.status == 400:
+            self.send(await asyncio.to_thread(self._dispatcher.start_failed, ticket, answer.message))
+        if not answer.ok:
+            await asyncio.sleep(min(LONGEST_PAUSE_S, 1 + ticket.failures + ticket.setbacks))
 
     async def _notify(self, user: str, server: str, notice: dict[str, str]) -> None:
         if self._webhook:

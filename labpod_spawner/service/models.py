@@ -1,10 +1,13 @@
 """The JSON that the routes return. Outside programs rely on these keys."""
 
 from dataclasses import asdict
+from datetime import datetime, timezone
 from typing import Any
 
 from ..core.pool import Pool
 from ..core.status import WorkspaceStatus
+from ..workspace.job import log_path
+from .jobs import JobStatus
 
 
 def gpu_models(pool: Pool) -> list[dict[str, Any]]:
@@ -62,6 +65,43 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "idle_s": None if workspace.idle_s is None else round(workspace.idle_s),
         "notices": list(map(asdict, workspace.notices)),
         "last_refusal": refusal
-        and {"asked_mb": refusal.asked_mb, "left_mb": refusal.left_mb, "age_s": refusal.age_s},
+        and {
+            "asked_mb": refusal.asked_mb,
+            "left_mb": refusal.left_mb,
+            "age_s": refusal.age_s,
+            "grow_to_mb": workspace.grow_to_mb,
+        },
         "request": request and request.to_options(),
     }
+
+
+def job_model(status: JobStatus) -> dict[str, Any]:
+    """Returns the JSON of one job. After its end, `devices` are those that it had."""
+    job, held = status.job, status.held
+    grant = (held and held.grant) or job.grant
+    return {
+        "id": str(job.id),
+        "user": status.user,
+        "name": job.request.name,
+        "command": list(job.request.command),
+        "state": job.state,
+        "exit_code": job.exit_code,
+        "devices": list(grant.devices) if grant else [],
+        "queue_position": status.position,
+        "starts_by": None,
+        "message": status.message,
+        "options": job.request.options,
+        "cwd": job.request.cwd,
+        "time_limit_s": job.request.time_limit_s,
+        "submitted_at": _iso(job.submitted_at),
+        "started_at": _iso(job.started_at),
+        "ends_at": _iso(job.ends_at),
+        "ended_at": _iso(job.ended_at),
+        "vram_limit_mb": grant and grant.vram_limit_mb,
+        "vram_used_mb": held and held.vram_used_mb,
+        "log": log_path(job.id),
+    }
+
+
+def _iso(at: float | None) -> str | None:
+    return None if at is None else datetime.fromtimestamp(at, timezone.utc).isoformat(timespec="seconds")

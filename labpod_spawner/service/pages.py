@@ -1,6 +1,7 @@
 """The service's pages. Each has a part that is drawn alone, whenever it changes, to keep the page current."""
 
 import json
+import time
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 from urllib.parse import urlencode
@@ -20,6 +21,7 @@ LARGEST_HOMES = 10
 LONGEST_LIST = 50
 SAID_COOKIE = "labpod-said"
 MAX_SAID = 600
+ROOM_LASTS_S = 10
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,23 @@ class Links:
         """The link to the GPUs page."""
         return service_url(self.base_url)
 
+    @property
+    def jobs(self) -> str:
+        """The link to the Jobs page."""
+        return f"{self.overview}jobs"
+
+    def job(self, user: str, job_id: int) -> str:
+        """Returns the link to one job's page."""
+        return f"{self.jobs}/{self.job_path(user, job_id)}"
+
+    def job_path(self, user: str, job_id: int) -> str:
+        """Returns USER/ID, by which a button names a job."""
+        return workspace_path(user, str(job_id))
+
     def detail(self, workspace: WorkspaceStatus) -> str:
-        """Returns the link to the workspace's page."""
+        """Returns the link to the workspace's page, or to that of the job that it stands for."""
+        if workspace.job_id:
+            return self.job(workspace.user, workspace.job_id)
         return detail_url(self.base_url, workspace.user, workspace.server)
 
     def open(self, workspace: WorkspaceStatus) -> str:
@@ -46,7 +63,9 @@ class Links:
         return f"{self.base_url}hub/spawn/{workspace_path(workspace.user, workspace.server)}"
 
     def ask(self, action: str, workspace: WorkspaceStatus) -> str:
-        """Returns the link to the page that asks before it does this to the workspace."""
+        """Returns the link to the page that asks before it does this to the workspace. A job's own page asks."""
+        if workspace.job_id:
+            return self.detail(workspace)
         return f"{self.overview}ask/{action}/{self.path(workspace)}"
 
     def path(self, workspace: WorkspaceStatus) -> str:
@@ -127,7 +146,7 @@ class Page(Actions):
         else:
             self.finish(await part())
 
-    def write_problem(self, status_code: int, message: str) -> None:
+    def write_problem(self, status_code: int, message: str, **figures: int) -> None:
         """Shows an error on the Hub's error page."""
         self._show_in_hub_page("error.html", status_code=status_code, status_message="", message=message)
 
@@ -196,6 +215,7 @@ class Detail(Page):
     part = "labpod/detail_part.html"
     # A stream draws the page many times, and asks the Hub once for each request's defaults.
     _asked: tuple[Request | None, Defaults | None] = None, None
+    _largest: tuple[object, tuple[int, int] | None] = None, None
     _drawn: dict[str, Any] | None = None
 
     def part_to_draw(self, values: dict[str, Any]) -> str:
@@ -212,6 +232,8 @@ class Detail(Page):
         """Returns the workspace and, if it waits, why it does and what would start now."""
         workspace = await self.find_workspace(user, server)
         choices: dict[str, Any] = {}
+        if workspace.grant and workspace.grant.mode == "shared":
+            choices["largest"] = await self._largest_share(workspace)
         if workspace.waiting or workspace.place:
             self.refuse_workspace_token()
             choices["cpu_is_offered"] = "none" in (await self.ask(self.service.policy_of, user)).gpu_modes
@@ -222,6 +244,16 @@ class Detail(Page):
                 self._asked = workspace.request, defaults
             choices |= await self.ask(self._choices, workspace, *self._asked)
         return {"page_title": workspace.name or "My Server", "workspace": workspace, **choices}
+
+    async def _largest_share(self, workspace: WorkspaceStatus) -> tuple[int, int] | None:
+        """Returns the most that the share could have. A stream works it out only now and then, as it is only a hint."""
+        facts = workspace.grant, workspace.state, time.monotonic() // ROOM_LASTS_S
+        if facts != self._largest[0]:
+            self._largest = (
+                facts,
+                await self.ask(self.service.largest_share, workspace.user, workspace.server),
+            )
+        return self._largest[1]
 
     def _choices(self, workspace: WorkspaceStatus, request: Request, defaults: Defaults) -> dict[str, Any]:
         """Says why a saved request would not start now, and what would."""

@@ -5,30 +5,33 @@ import gc
 import logging
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from jupyterhub.services.auth import HubOAuth
 
+from ..hub.links import MAX_BODY_BYTES
 from ..hub.service_settings import ServiceSettings
 from ..scheduling.allocator import Allocator
 from ..scheduling.dispatcher import Dispatcher
 from ..scheduling.engine import Engine
 from ..scheduling.idleness import Idleness
+from ..scheduling.job_monitor import BackgroundSteps, JobMonitor
 from ..scheduling.reclaimer import RECLAIM_EVERY_S, Reclaimer
 from ..scheduling.reconciler import RECONCILE_EVERY_S, Reconciler
 from ..scheduling.sampler import Sampler
 from .app import make_app
 from .command_runner import HubCommandRunner
 from .hub_api import HubApi
+from .jobs import JobService
 from .loops import Loop, start_loops
 from .workspaces import WorkspaceService
 
 DISPATCH_EVERY_S = 0.4
 # How long a revoked token, or a right that was taken away, may still work.
 LOGIN_CACHE_S = 10
-MAX_BODY_BYTES = 16 * 1024
 E = TypeVar("E", bound=Engine)  # type: ignore[type-arg]
 
 log = logging.getLogger(__name__)
@@ -66,9 +69,10 @@ async def _serve(
     dispatcher = Dispatcher(allocator)
     runner = HubCommandRunner(HubApi(auth.api_url, auth.api_token), settings.notice_webhook, dispatcher)
     service = WorkspaceService(allocator, sampler, idleness, runner.send)
-    app = make_app(service, settings, os.environ["JUPYTERHUB_BASE_URL"])
+    app = make_app(service, JobService(allocator, service), settings, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
+    job_monitor = JobMonitor(allocator, BackgroundSteps())
     # What exists by now lives as long as the process, so the collector need not look at it again.
     gc.freeze()
     start_loops(
@@ -76,6 +80,7 @@ async def _serve(
             Loop("reconcile", Reconciler(allocator).look, RECONCILE_EVERY_S),
             Loop("queue", lambda: runner.send(dispatcher.look()), DISPATCH_EVERY_S),
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
+            Loop("jobs", lambda: time.sleep(job_monitor.look(runner.send)), 0),
             *engine_loops,
         ]
     )

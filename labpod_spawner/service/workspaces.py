@@ -11,17 +11,21 @@ from typing import Any
 from ..core.admission import admit
 from ..core.errors import Busy, Refused, Unavailable
 from ..core.grant import Defaults
+from ..core.job import job_id_of
 from ..core.overview import Board
 from ..core.policy import Policy
 from ..core.pool import Pool
 from ..core.queue import Turn
 from ..core.request import Request
+from ..core.resize import largest_now, size_to_offer
 from ..core.resources import HomeUse, disk_notices
 from ..core.status import WorkspaceStatus
 from ..scheduling.allocator import Allocator
 from ..scheduling.commands import HubCommand, notice
 from ..scheduling.idleness import Idleness
 from ..scheduling.line import Line, in_line
+from ..scheduling.messages import jobs_notice
+from ..scheduling.resizer import Resizer
 from ..scheduling.sampler import Sampler
 from ..store.records import Account, GrantRecord, Workspace
 from . import statuses
@@ -51,6 +55,7 @@ class WorkspaceService:
         self._table = allocator.table
         self._sampler = sampler
         self._idleness = idleness
+        self._resizer = Resizer(allocator)
         self._board: tuple[list[WorkspaceStatus], Board] | None = None
         self._listing = threading.Lock()
         self._everyones: tuple[object, float, list[WorkspaceStatus]] = None, 0, []
@@ -62,7 +67,13 @@ class WorkspaceService:
 
     def stamp(self) -> object:
         """Returns something cheap that stays equal for as long as every answer here does."""
-        return self._table.overview(), self._table.snapshot(), self.drained(), self._sampler.current()
+        return (
+            self._table.overview(),
+            self._table.snapshot(),
+            self._table.jobs.news(),
+            self.drained(),
+            self._sampler.current(),
+        )
 
     def pool(self) -> Pool:
         """Returns the cards as they are now."""
@@ -87,8 +98,8 @@ class WorkspaceService:
 
     def policy_of(self, user: str) -> Policy:
         """Returns the policy for the groups that the user was last seen in."""
-        known = self._table.overview(user)
-        return self.policy.for_groups(known[0][0].account.groups if known else ())
+        known = self._table.account_named(user)
+        return self.policy.for_groups(known.groups if known else ())
 
     def homes(self) -> list[HomeUse]:
         """Returns the homes whose size is known, the largest first."""
@@ -136,8 +147,8 @@ class WorkspaceService:
 
     def _account(self, user: Mapping[str, Any]) -> Account:
         """The Hub's API does not give the key, so someone new goes by name until the Hub first starts them."""
-        known = self._table.overview(user["name"])
-        key = known[0][0].account.key if known else f"named:{uuid.uuid4()}"
+        known = self._table.account_named(user["name"])
+        key = known.key if known else f"named:{uuid.uuid4()}"
         return Account(key, user["name"], tuple(sorted(user["groups"])))
 
     def leave_queue(self, user: str, server: str, why: str | None = None) -> None:
@@ -168,8 +179,35 @@ class WorkspaceService:
                 raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")
             self._table.renew(record)
 
+    def resize(self, user: str, server: str, change: Request, defaults: Defaults) -> None:
+        """Gives a running share a new size, or raises with why not."""
+        self._resizer.resize(self._find(user, server)[0], change, defaults)
+
+    def largest_share(self, user: str, server: str) -> tuple[int, int] | None:
+        """Returns the most MB and percent that a workspace's share could have now, or None if it cannot be resized."""
+        record = self._find(user, server)[1]
+        with suppress(Refused, Busy):
+            if record and record.state == "running" and record.grant.mode == "shared":
+                self._allocator.engine.share_control(record)
+                return largest_now(record.grant, self.pool_for(user, server))
+        return None
+
+    def chosen_image(self, user: str, server: str) -> str | None:
+        """Returns the image that a workspace's owner chose for it, if they chose one."""
+        workspace, _ = self._find(user, server)
+        return workspace.request.image if workspace and workspace.request else None
+
     def _find(self, user: str, server: str) -> tuple[Workspace | None, GrantRecord | None]:
-        return next((pair for pair in self._table.overview(user) if pair[0].server == server), (None, None))
+        pairs = self._job_rows() if job_id_of(server) else self._table.overview(user)
+        return next((pair for pair in pairs if pair[0].names == (user, server)), (None, None))
+
+    def _job_rows(self) -> list[tuple[Workspace, GrantRecord | None]]:
+        """Returns the rows of the jobs that wait or hold a grant."""
+        live, tickets = self._table.snapshot()
+        rows: dict[int, tuple[Workspace, GrantRecord | None]]
+        rows = {each.workspace.id: (each.workspace, None) for each in tickets if each.workspace.job_id}
+        rows |= {each.workspace.id: (each.workspace, each) for each in live if each.workspace.job_id}
+        return list(rows.values())
 
     def everyones(self) -> list[WorkspaceStatus]:
         """Returns all workspaces. Callers who come together share one answer, since a long queue's is large."""
@@ -182,13 +220,20 @@ class WorkspaceService:
             return found
 
     def workspaces(self, users: Collection[str] | None = None) -> list[WorkspaceStatus]:
-        """Returns those users' workspaces, or everyone's."""
-        now = time.time()
+        """Returns those users' workspaces. With None it is everyone's, and the jobs that wait or hold a grant."""
         overview = [
             pair
             for pair in self._table.overview(next(iter(users)) if users and len(users) == 1 else None)
             if users is None or pair[0].account.name in users
         ]
+        return self._statuses(overview + (self._job_rows() if users is None else []))
+
+    def of_jobs(self, workspace_ids: Collection[int]) -> list[WorkspaceStatus]:
+        """Returns the tickets and grants of these jobs' rows."""
+        return self._statuses([pair for pair in self._job_rows() if pair[0].id in workspace_ids])
+
+    def _statuses(self, overview: list[tuple[Workspace, GrantRecord | None]]) -> list[WorkspaceStatus]:
+        now = time.time()
         shown = {workspace.id for workspace, _ in overview}
         tickets = {
             each.workspace.id: each for each in self._table.snapshot()[1] if each.workspace.id in shown
@@ -203,11 +248,21 @@ class WorkspaceService:
             )
             if ticket := tickets.get(workspace.id):
                 status = statuses.with_ticket(status, ticket, line, self.policy, now)
+            if workspace.job_id:
+                found.append(status)
+                continue
             home = snapshot.homes.get(workspace.home)
             on_disk = disk_notices(home, snapshot.homes_disk, status.resources.home_is_full)
             notices = status.notices + status.resources.notices + on_disk
-            found.append(replace(status, home=home, notices=notices))
+            if record and (news := self._table.jobs.news().get(workspace.home)):
+                notices += (jobs_notice(news),)
+            found.append(replace(status, home=home, notices=notices, grow_to_mb=self._grow_to_mb(status)))
         return found
+
+    def _grow_to_mb(self, status: WorkspaceStatus) -> int | None:
+        if not (status.grant and status.activity.refusal):
+            return None
+        return size_to_offer(status.grant, status.activity.refusal, self.pool_for(status.user, status.server))
 
     def _line(self) -> Line:
         """Returns the line. While a cluster does not answer, that is why everyone in it waits."""

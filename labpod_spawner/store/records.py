@@ -3,10 +3,13 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
 
 from ..core.errors import Refused
 from ..core.grant import Defaults, Grant, Limits
+from ..core.job import SERVER_PREFIX, JobRequest, JobState, job_id_of
 from ..core.request import Request, parse_request
 
 GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
@@ -41,6 +44,11 @@ class Workspace:
     def names(self) -> tuple[str, str | None]:
         """The user's name and the server's."""
         return self.account.name, self.server
+
+    @cached_property
+    def job_id(self) -> int | None:
+        """The id of the job that this row stands for. None for a real workspace, and once the owner is deleted."""
+        return job_id_of(self.server)
 
     @cached_property
     def request(self) -> Request | None:
@@ -107,3 +115,56 @@ class GrantRecord:
     from_queue: bool = False
     leased_at: float = field(default_factory=lambda: time.time())
     active_at: float | None = None
+
+
+class Job(BaseModel, frozen=True):
+    """A job, as its row and its file hold it.
+
+    From when it has a `grant_id` it may have run, so it gets no other. With `stop_as` it is being stopped, and will end
+    in that state. `remark` is something that happened to it, such as a fault of its GPU.
+    """
+
+    format: Literal[1] = 1
+    id: int
+    workspace_id: int
+    home: str
+    request: JobRequest
+    submitted_at: float
+    state: JobState = "queued"
+    grant_id: str | None = None
+    grant: Grant | None = None
+    owners_grace_s: int | None = None
+    started_at: float | None = None
+    stop_as: JobState | None = None
+    stopped_by_owner: bool = False
+    ended_at: float | None = None
+    exit_code: int | None = None
+    message: str | None = None
+    remark: str | None = None
+    is_told: bool = False
+
+    @property
+    def server(self) -> str:
+        """Its name among the workspaces."""
+        return f"{SERVER_PREFIX}{self.id}"
+
+    @property
+    def waits(self) -> bool:
+        """Whether it may be given a grant."""
+        return self.state == "queued" and self.grant_id is None
+
+    @property
+    def ends_at(self) -> float | None:
+        """When its time runs out, while it runs."""
+        return self.started_at + self.request.time_limit_s if self.started_at and not self.ended_at else None
+
+    def but(self, **changes: Any) -> "Job":
+        """Returns it with these fields changed."""
+        return self.model_copy(update=changes)
+
+
+class JobRecord(NamedTuple):
+    """A job, with the row that holds its ticket and its grant."""
+
+    workspace: Workspace
+    job: Job

@@ -91,6 +91,20 @@ tickets = Table(
     Column("first_at", Float),
 )
 
+# `job` is the JSON of a Job. The other columns repeat what queries need of it.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("workspace_id", ForeignKey("workspaces.id"), nullable=False, unique=True),
+    Column("state", Text, nullable=False),
+    Column("ended_at", Float),
+    Column("needs_watching", Boolean, nullable=False),
+    Column("job", Text, nullable=False),
+    Index("jobs_by_end", "ended_at"),
+    Index("jobs_to_watch", "needs_watching"),
+)
+
 # Seconds of one whole card, for each day in UTC, and the groups that the owner was in at the time.
 usage = Table(
     "usage",

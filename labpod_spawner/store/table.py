@@ -6,13 +6,25 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, func, select, update
 
 from ..core.errors import Unavailable
 from ..core.grant import Grant, Limits
+from ..core.job import SERVER_PREFIX
+from ..core.resize import ShareSize
 from ..core.resources import HomeUse
 from .database import Database
-from .owners import ensure_owner, find_owner, give_home, owner_with, retire_owner, set_account, update_owner
+from .jobs import Jobs
+from .owners import (
+    ensure_owner,
+    find_owner,
+    give_home,
+    home_name,
+    owner_with,
+    retire_owner,
+    set_account,
+    update_owner,
+)
 from .records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .recovery import load_owners, restore_grant, save_owners
 from .rows import (
@@ -42,12 +54,14 @@ class AllocationTable:
     def __init__(self, path: Path, in_containers: Callable[[], list[GrantRecord]] | None = None) -> None:
         self.database = Database(path, self._recover)
         self.tickets, self.usage = Tickets(self.database), UsageLog(self.database)
+        self.jobs = Jobs(self.database, self.tickets, self._save_owner)
         self._owners_file = path.with_name("owners.json")
         self._in_containers = in_containers
 
     def _recover(self, connection: Connection) -> None:
         load_owners(connection, self._owners_file)
         self.tickets.recover(connection)
+        self.jobs.recover(connection)
         if self._in_containers is None:
             return
         is_new = not connection.exec_driver_sql("PRAGMA user_version").scalar()
@@ -69,11 +83,11 @@ class AllocationTable:
         return self.database.remembered((account, server), lambda it: find_workspace(it, account, server))
 
     def overview(self, user: str | None = None) -> list[tuple[Workspace, GrantRecord | None]]:
-        """Returns one user's workspaces or everyone's, each with its live grant if it has one."""
+        """Returns one user's workspaces or everyone's, each with its live grant if it has one. Jobs are left out."""
 
         def read(connection: Connection) -> list[tuple[Workspace, GrantRecord | None]]:
             whose = [] if user is None else [owners.c.name == user, ~owners.c.deleted]
-            query = WORKSPACES.where(workspaces.c.server.is_not(None), *whose)
+            query = WORKSPACES.where(func.instr(workspaces.c.server, SERVER_PREFIX) != 1, *whose)
             held = {record.workspace.id: record for record in read_records(connection, LIVE, *whose)}
             rows = connection.execute(query.order_by(owners.c.name, workspaces.c.server))
             return [(as_workspace(row), held.get(row.id)) for row in rows]
@@ -85,11 +99,7 @@ class AllocationTable:
     ) -> Workspace:
         """Saves a workspace's request and clears its message. It adds the owner and workspace if they are new."""
         with self.database.writing() as connection:
-            owner_id = owner_with(connection, account=account.key, name=account.name, deleted=False)
-            if owner_id is None:
-                owner_id = ensure_owner(connection, account)
-                save_owners(connection, self._owners_file)
-            update_owner(connection, owner_id, groups=account.groups)
+            owner_id = self._save_owner(connection, account)
             found = find_workspace(connection, account, server)
             workspace_id = found.id if found else insert_workspace(connection, owner_id, server, options)
             title = title or (found.title if found else None)
@@ -99,6 +109,26 @@ class AllocationTable:
             saved = find_workspace(connection, account, server)
             assert saved is not None
             return saved
+
+    def _save_owner(self, connection: Connection, account: Account) -> int:
+        owner_id = owner_with(connection, account=account.key, name=account.name, deleted=False)
+        if owner_id is None:
+            owner_id = ensure_owner(connection, account)
+            save_owners(connection, self._owners_file)
+        update_owner(connection, owner_id, groups=account.groups)
+        return owner_id
+
+    def account_named(self, user: str) -> Account | None:
+        """Returns the key and the groups that were last saved for a user, or None if they have no row."""
+        query = select(owners.c.account, owners.c.groups).filter_by(name=user, deleted=False)
+        row = self.database.remembered(("account", user), lambda it: it.execute(query).first())
+        return Account(row.account, user, tuple(row.groups or ())) if row else None
+
+    def home_of(self, account: Account) -> str:
+        """Returns the name of a user's home, or the usual one if they have none yet."""
+        with self.database.reading() as connection:
+            home = connection.scalar(select(owners.c.home).filter_by(id=find_owner(connection, account)))
+            return home or home_name(account.name)
 
     def tell(self, workspace: Workspace, message: str | None, *, waiting: bool = False) -> None:
         """Records why a workspace is not running."""
@@ -197,6 +227,24 @@ class AllocationTable:
             insert_grant(connection, workspace.id, record)
             return record
 
+    def resize(
+        self, record: GrantRecord, choose: Callable[[list[GrantRecord], list[Ticket]], ShareSize]
+    ) -> ShareSize | None:
+        """Gives a grant the size that `choose` picks, as `reserve` does. Returns None if the grant is not live."""
+        with self.database.writing() as connection:
+            size = choose(read_records(connection, LIVE), read_tickets(connection))
+            change = update(grants).where(grants.c.id == record.id, LIVE)
+            return (
+                size
+                if connection.execute(change.values(granted=size.grant, limits=size.limits)).rowcount
+                else None
+            )
+
+    def released_since(self, at: float) -> list[GrantRecord]:
+        """Returns the grants that were released after this time."""
+        with self.database.reading() as connection:
+            return read_records(connection, grants.c.released_at > at)
+
     def restore(self, record: GrantRecord) -> bool:
         """Puts back a grant that was read from its container.
 
@@ -228,6 +276,8 @@ class AllocationTable:
             changed = connection.execute(change).rowcount == 1
             if changed and message:
                 update_workspace(connection, record.workspace.id, message=message)
+            if changed and state == "running" and record.workspace.job_id:
+                self.jobs.begin(connection, record)
             ticket = find_ticket(connection, record.workspace.id) if changed and state == "running" else None
             if ticket and ticket.is_served_by(record.grant):
                 self.tickets.use_up(connection, ticket)

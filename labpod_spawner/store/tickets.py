@@ -11,7 +11,6 @@ from sqlalchemy import ColumnElement, Connection, Text, delete, func, insert, se
 
 from ..core.errors import Refused
 from ..core.grant import Defaults
-from ..core.wording import counted
 from .database import Database
 from .records import Account, Ticket, Workspace
 from .rows import update_workspace
@@ -94,7 +93,7 @@ class Tickets:
     def check_room(self, user: str, server: str, most: int | None) -> None:
         """Raises Refused if the user has `most` tickets for their other servers."""
         with self._database.reading() as connection:
-            _check_room(connection, user, server, most)
+            check_room(connection, user, server, most)
 
     def join(
         self,
@@ -112,18 +111,34 @@ class Tickets:
         with self._database.writing() as connection:
             before = find_ticket(connection, workspace.id)
             if before is None:
-                _check_room(connection, workspace.account.name, workspace.server, most)
+                check_room(connection, workspace.account.name, workspace.server, most)
             if before and (keep_place or before.options == options):
                 failures = before.failures if before.options == options else 0
                 self._set(
                     connection, before, options=options, defaults=defaults, paused=False, failures=failures
                 )
             else:
-                connection.execute(delete(tickets).filter_by(workspace_id=workspace.id))
-                row = {"workspace_id": workspace.id, "options": options, "defaults": defaults}
-                connection.execute(insert(tickets).values(**row, joined_at=time.time()))
-                self.copy(connection, workspace.id)
+                self.add(connection, workspace.id, options, defaults, time.time())
             update_workspace(connection, workspace.id, message=None, waiting=False)
+
+    def add(
+        self,
+        connection: Connection,
+        workspace_id: int,
+        options: dict[str, Any],
+        defaults: Defaults | None,
+        at: float,
+    ) -> None:
+        """Gives a workspace a new ticket, as if it had joined at that time."""
+        connection.execute(delete(tickets).filter_by(workspace_id=workspace_id))
+        row = {"workspace_id": workspace_id, "options": options, "defaults": defaults, "joined_at": at}
+        connection.execute(insert(tickets).values(row))
+        self.copy(connection, workspace_id)
+
+    def drop(self, connection: Connection, workspace_id: int) -> bool:
+        """Deletes a workspace's ticket. Returns whether it had one."""
+        self._copies.remove(workspace_id)
+        return connection.execute(delete(tickets).filter_by(workspace_id=workspace_id)).rowcount > 0
 
     def change(self, ticket: Ticket, why: str | None = None, **values: Any) -> bool:
         """Sets some of a ticket's fields, and saves `why` as its workspace's message. Returns whether it is there."""
@@ -194,15 +209,15 @@ class Tickets:
         return changed
 
     def _end(self, connection: Connection, workspace_id: int, why: str | None) -> bool:
-        if had := connection.execute(delete(tickets).filter_by(workspace_id=workspace_id)).rowcount > 0:
+        if had := self.drop(connection, workspace_id):
             update_workspace(connection, workspace_id, message=why, waiting=False)
-        self._copies.remove(workspace_id)
         return had
 
 
-def _check_room(connection: Connection, user: str, server: str | None, most: int | None) -> None:
+def check_room(connection: Connection, user: str, server: str | None, most: int | None) -> None:
+    """Raises Refused if the user has `most` tickets besides that server's."""
     others = select(func.count()).select_from(tickets.join(workspaces).join(owners))
     others = others.where(owners.c.name == user, ~owners.c.deleted, workspaces.c.server != server)
     if most is not None and connection.execute(others).scalar_one() >= most:
         way_on = " Take one out, or wait until one has started." if most else ""
-        raise Refused(f"You may have {counted(most, 'workspace')} in the queue at once.{way_on}")
+        raise Refused(f"You may have {most:,} in the queue at once, of workspaces and jobs together.{way_on}")

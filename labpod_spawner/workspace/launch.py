@@ -1,4 +1,4 @@
-"""The first program in every workspace. It checks the grant, prepares the home, and runs the server."""
+"""The first program in every workspace. It checks the grant, prepares the home, and runs the server or a job."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import shlex
 import shutil
 import sys
 
-from . import home, relay
+from . import COMMAND_PATH, home, processes, relay
 from .installs import installed_outside_home, keep_installs_in_home
 from .report import Report
 from .supervisor import Supervisor
 
+JOB_FLAG = "--job"
 NO_COMMAND = 127
 NO_DEVICE = "labpod: a granted GPU is not in the container."
 NO_GUARD = "labpod: the guard did not load."
@@ -49,8 +50,44 @@ def with_notebook_args(command: list[str]) -> list[str]:
         sys.exit(f"labpod: NOTEBOOK_ARGS cannot be read: {error}.")
 
 
+def prepare(report: Report) -> None:
+    """Checks the grant, and sets up the home and the environment, for a server or a job."""
+    folder = os.environ["HOME"]
+    require_cards(int(os.environ.pop("LABPOD_CARDS", 0)))
+    if umask := os.environ.pop("LABPOD_UMASK", None) or os.environ.get("NB_UMASK"):
+        os.umask(int(umask, 8))
+    if guard_folder := os.environ.pop("LABPOD_GUARD", None):
+        require_guard(guard_folder)
+
+    home.unlock(folder)
+    report.home_is_foreign = home.is_foreign(folder)
+    report.write()
+    if not os.access(folder, os.R_OK | os.X_OK):
+        sys.exit(NO_HOME)
+    keep_installs_in_home(folder, safe_mode=report.safe_mode)
+    if os.path.dirname(COMMAND_PATH) not in os.environ.get("PATH", "").split(":"):
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(COMMAND_PATH)}"
+
+
+def run_job(encoded: str) -> int:
+    """Runs a job, and returns its exit code. The host may start it again for as long as the report lets it."""
+    from . import job  # A server's start should not pay for its imports.
+
+    report = Report(os.getuid(), os.getgid())
+    prepare(report)
+    report.job_began = True
+    if not report.write():
+        sys.exit("labpod: the job's report cannot be written: no space left on device.")
+    exit_code = job.run(encoded)
+    report.job_ran_out_of_ram = processes.any_was_killed_for_ram()
+    report.write()
+    return exit_code
+
+
 def main(command: list[str]) -> None:
-    """Runs the server's command under the supervisor, and exits with its code."""
+    """Runs the server's command under the supervisor, or a job, and exits with its code."""
+    if command[0] == JOB_FLAG:
+        sys.exit(run_job(command[1]))
     folder = os.environ["HOME"]
     safe_mode = bool(os.environ.pop("LABPOD_SAFE_MODE", None))
     report = Report(os.getuid(), os.getgid(), safe_mode=safe_mode)
@@ -60,19 +97,9 @@ def main(command: list[str]) -> None:
     if program is None:
         print(f"labpod: {command[0]} is not in this image.", file=sys.stderr)
         sys.exit(NO_COMMAND)
-    require_cards(int(os.environ.pop("LABPOD_CARDS", 0)))
-    if umask := os.environ.pop("LABPOD_UMASK", None) or os.environ.get("NB_UMASK"):
-        os.umask(int(umask, 8))
-    if guard_folder := os.environ.pop("LABPOD_GUARD", None):
-        require_guard(guard_folder)
-
-    home.unlock(folder)
-    report.home_is_foreign = home.is_foreign(folder)
+    prepare(report)
     report.from_home = [] if safe_mode else home.read_by_the_server(folder)
     report.write()
-    if not os.access(folder, os.R_OK | os.X_OK):
-        sys.exit(NO_HOME)
-    keep_installs_in_home(folder, safe_mode=safe_mode)
     home.prepare_server(folder, safe_mode=safe_mode)
     in_the_image = installed_outside_home()
 

@@ -47,6 +47,14 @@ def ancestors(pid: int, among: dict[int, Process]) -> list[int]:
     return found
 
 
+def any_was_killed_for_ram() -> bool:
+    """Returns whether the kernel has ended one of the container's processes for lack of RAM, on cgroup v2 or v1."""
+    for name in ("memory.events", "memory/memory.oom_control"):
+        with suppress(OSError), open(f"/sys/fs/cgroup/{name}") as file:
+            return bool(re.search(r"^oom_kill [1-9]", file.read(), re.M))
+    return False
+
+
 def _describe(pid: int) -> Process | None:
     # The name in brackets may hold anything.
     name, _, rest = _read(pid, "stat").partition("(")[2].rpartition(")")

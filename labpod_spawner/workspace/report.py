@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from contextlib import suppress
 
 PATH = "/run/labpod-report"
@@ -24,16 +25,21 @@ class Report:
         self.home_is_foreign = False
         self.home_is_full = False
         self.installed_outside_home = False
+        self.job_began = False
+        self.job_ran_out_of_ram = False
         self._written = ""
 
-    def write(self) -> None:
-        """Writes it if it has changed. The file is mounted, so it cannot be replaced by a new one."""
+    def write(self) -> bool:
+        """Writes it if it has changed, and returns whether it is written. A mounted file cannot be replaced."""
         text = json.dumps({name: value for name, value in vars(self).items() if not name.startswith("_")})
         if text != self._written:
             with suppress(OSError), open(PATH, "r+") as file:
                 file.write(text.ljust(MAX_BYTES))
                 file.flush()
+                if self.job_began:
+                    os.fsync(file.fileno())
                 self._written = text
+        return text == self._written
 
     @classmethod
     def read(cls, path: str) -> Report | None:
@@ -46,6 +52,8 @@ class Report:
             report.home_is_foreign = bool(found["home_is_foreign"])
             report.home_is_full = bool(found["home_is_full"])
             report.installed_outside_home = bool(found["installed_outside_home"])
+            report.job_began = bool(found.get("job_began"))
+            report.job_ran_out_of_ram = bool(found.get("job_ran_out_of_ram"))
         except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
             return None
         return report

@@ -35,6 +35,11 @@ PACKAGE = Path(labpod_spawner.__file__).parent
         ),
         ("is_being_started", User.spawn, r"spawner._start_pending = True.*spawner.apply_group_overrides()"),
         ("is_being_stopped", User.stop, "spawner._stop_pending = True.*spawner.poll()"),
+        (
+            "apply_user_options",
+            User.spawn,
+            "pre_spawn_start(.*run_auth_state_hook(.*apply_group_overrides(.*_run_apply_user_options(.*run_pre_spawn_hook(",
+        ),
         ("has_answered", RequestHandler.finish, "self._finished = True"),
         ("is_serving", JupyterHub.start, "self.http_server = "),
         ("poll_service_every", JupyterHub.init_tornado_settings, "['services'] = self._service_map"),

@@ -8,17 +8,21 @@ from contextlib import contextmanager, suppress
 
 from labpod_spawner.core.errors import Busy, LabPodError, Unavailable
 from labpod_spawner.core.grant import Defaults
+from labpod_spawner.core.job import parse_job
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.request import MODES, parse_request
+from labpod_spawner.core.resize import parse_change
 from labpod_spawner.core.resources import ResourceUse
 from labpod_spawner.scheduling.allocator import Allocator
 from labpod_spawner.scheduling.dispatcher import Dispatcher
 from labpod_spawner.scheduling.engine import Start
 from labpod_spawner.scheduling.idleness import Idleness
+from labpod_spawner.scheduling.job_monitor import JobMonitor
 from labpod_spawner.scheduling.lifecycle import Lifecycle
 from labpod_spawner.scheduling.reclaimer import Reclaimer
 from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S, Reconciler
 from labpod_spawner.scheduling.sampler import Sampler
+from labpod_spawner.service.jobs import JobService
 from labpod_spawner.service.workspaces import WorkspaceService
 from labpod_spawner.store.records import Account
 
@@ -76,6 +80,8 @@ class Process:
             Reclaimer(self.allocator, self.sampler, idleness),
         )
         self.routes = WorkspaceService(self.allocator, self.sampler, idleness)
+        self.jobs = JobService(self.allocator, self.routes)
+        self.job_monitor = JobMonitor(self.allocator, lambda workspace, step: step())
         database = self.table.database
         writing, on_open = database.writing, database._on_open
         database.writing = lambda: self._step("write") or writing()
@@ -171,6 +177,30 @@ class Lab:
             model, server, parse_request(options), self.own_defaults.get(user, DEFAULTS)
         )
 
+    def submit(self, user, options, behaviour="works", **body):
+        """Returns the job's id."""
+        self.clock.now += 0.001
+        policy = self.policy.for_groups(self.account(user).groups)
+        request = parse_job({"command": [behaviour], "options": options, **body}, policy)
+        return self.service.jobs.submit(self.account(user), request, DEFAULTS).job.id
+
+    def job(self, job_id):
+        return self.table.jobs.get(job_id).job
+
+    def end_job(self, job_id, exit_code=0):
+        self.machine.end(self.job(job_id).grant_id, exit_code)
+
+    def start_job(self, workspace):
+        job = self.hub.table.jobs.of(workspace)
+        request, behaviour = parse_request(job.request.options), job.request.command[0]
+        start = Start(
+            workspace.account, job.server, request, DEFAULTS, behaviour, grace_s=10, has_server=False
+        )
+        self.hub.lifecycle.start(start)
+
+    def resize(self, user, **change):
+        self.service.routes.resize(user, "", parse_change(change), self.own_defaults.get(user, DEFAULTS))
+
     def restart_hub(self):
         self.hub.table.database.close()
         self.hub = Process(self)
@@ -189,6 +219,7 @@ class Lab:
             service.reconciler.look,
             self._poll_all,
             self._release_forgotten,
+            lambda: service.job_monitor.look(self._carry_out),
             self._measure,
             lambda: self._carry_out(service.reclaimer.look()),
             lambda: self._carry_out(service.dispatcher.look()),
@@ -203,7 +234,7 @@ class Lab:
     def _release_forgotten(self):
         known = {self.accounts[user].key for user in self.servers}
         for record in self.hub.table.live():
-            if record.workspace.account.key not in known:
+            if record.workspace.account.key not in known and not record.workspace.job_id:
                 self.hub.lifecycle.release_forgotten(record)
 
     def _measure(self):
@@ -220,9 +251,12 @@ class Lab:
                 self.notices.append((user, command.details["kind"]))
             elif command.action == "stop":
                 self.stop(user, grace_s=60)
-            elif command.action == "start" and user not in self.servers:
+            elif command.action == "start" and (command.workspace.job_id or user not in self.servers):
                 try:
-                    self.start(user, command.details)
+                    if command.workspace.job_id:
+                        self.start_job(command.workspace)
+                    else:
+                        self.start(user, command.details)
                 except Busy:
                     pass
                 except LabPodError:
@@ -235,7 +269,12 @@ class Lab:
         return found
 
     def running(self):
-        return sorted(each.workspace.account.name for each in self.table.live() if each.state == "running")
+        """The users whose workspaces run."""
+        live = [each for each in self.table.live() if not each.workspace.job_id]
+        return sorted(each.workspace.account.name for each in live if each.state == "running")
+
+    def running_jobs(self):
+        return [each.job.id for each in self.table.jobs.listed(None) if each.job.state == "running"]
 
     def waiting(self):
         return [each.workspace.account.name for each in self.table.tickets.all()]
@@ -247,5 +286,7 @@ class Lab:
         """Whether the Hub, the table and the machine have the same workspaces, all running, and nothing else."""
         live = {each.id for each in self.table.live()}
         same_containers = live == set(self.machine.containers) == {each.id for each in self.machine.alive()}
-        is_settled = self.running() == sorted(self.servers) and len(live) == len(self.servers)
+        is_settled = self.running() == sorted(self.servers) and len(live) == len(self.servers) + len(
+            self.running_jobs()
+        )
         return is_settled and same_containers and self.machine.parts == live

@@ -147,7 +147,7 @@ def test_max_queued_bounds_one_user_and_a_group_may_set_it(make_lab):
     for user, servers in (("ann", "121"), ("bob", "123")):
         for server in servers:
             lab.join_queue(user, whole(), server)
-    with pytest.raises(Refused, match="You may have 2 workspaces in the queue"):
+    with pytest.raises(Refused, match="You may have 2 in the queue"):
         lab.join_queue("ann", whole(), "3")
     assert len(places(lab)) == 5
 

@@ -1,4 +1,4 @@
-"""Random work, with crashes, outages and lost tables at any step. Four promises must hold through all of it."""
+"""Random work, with crashes, outages and lost tables at any step. The promises must hold through all of it."""
 
 import random
 import re
@@ -17,7 +17,7 @@ from .lab import CPU, SHARE, SLICE, whole
 
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
-SEEDS, ACTIONS = 6, 120
+SEEDS, ACTIONS = int(__import__("os").environ.get("SEEDS", 6)), 160
 
 
 class Run:
@@ -28,11 +28,13 @@ class Run:
         self._fault_rate = 0
         # The homes of those who joined the queue, and have neither had their turn nor been told that they left.
         self.owed = set()
+        self.jobs = []
         self._is_in_fault = False
 
     def act(self):
+        usual = [*[self.start] * 4, *[self.stop] * 3, self.join, self.join, self.rename, self.heal]
         action = self.random.choice(
-            [*[self.start] * 4, *[self.stop] * 3, self.join, self.join, self.tick, self.rename, self.heal]
+            [*usual, self.submit, self.submit, self.end_job, *[self.resize, self.tick] * 3]
         )
         self._fault_rate = self.random.choice([0, 0.1, 0.3]) * (action not in (self.rename, self.heal))
         with self.lab.at_each_step(self.at_step), suppress(LabPodError):
@@ -63,14 +65,16 @@ class Run:
         end = Tickets._end
 
         def noting(tickets, connection, workspace_id, why):
-            home = find_ticket(connection, workspace_id).workspace.home
+            workspace = find_ticket(connection, workspace_id).workspace
+            home = workspace.home
             if why is None:
                 assert "running" in [
                     each.state for each in read_records(connection, LIVE) if each.workspace.home == home
                 ]
             else:
                 assert re.match("It left the queue(, because its start failed 3 times| after waiting)", why)
-            self.owed.discard(home)
+            if not workspace.job_id:
+                self.owed.discard(home)
             return end(tickets, connection, workspace_id, why)
 
         monkeypatch.setattr(Tickets, "_end", noting)
@@ -91,6 +95,30 @@ class Run:
     def join(self):
         self.lab.join_queue(user := self.random.choice(USERS), self.random.choice(OPTIONS))
         self.owed.add(self.lab.table.overview(user)[0][0].home)
+
+    def submit(self):
+        user, behaviour = self.random.choice(USERS), self.random.choice(["works"] * 6 + ["crash"])
+        self.jobs.append(self.lab.submit(user, self.random.choice(OPTIONS), behaviour, time_limit=3000))
+
+    def end_job(self):
+        """It ends by itself, or is cancelled at any point."""
+        if self.jobs and (job := self.lab.job(self.random.choice(self.jobs[-4:]))):
+            if job.grant_id in self.lab.machine.containers and self.random.random() < 0.5:
+                self.lab.end_job(job.id)
+            else:
+                self.lab.service.jobs.cancel(job.id, "It was cancelled.", by_owner=True)
+
+    def resize(self):
+        shares = [
+            it.workspace
+            for it in self.lab.table.live()
+            if it.grant.mode == "shared" and not it.workspace.job_id
+        ]
+        if shares:
+            self.lab.resize(
+                self.random.choice(shares).account.name, gpu_memory_mb=self.random.randrange(1000, 80000)
+            )
+            self.seen["resized"] += 1
 
     def tick(self):
         self.lab.tick(self.random.choice([1, 5, 1000, 4000]))
@@ -115,6 +143,12 @@ class Run:
         self.lab.tick()
         self.lab.tick()
         assert self.lab.agrees()
+        for record in self.lab.table.live():
+            assert self.lab.machine.shares[record.id].cap_mb == record.grant.vram_limit_mb
+        self.lab.service.job_monitor.look(list)
+        waiting = {each.workspace.job_id for each in self.lab.table.tickets.all()}
+        for job in map(self.lab.job, self.jobs):
+            assert job.ended_at or job.state == "running" or job.id in waiting
         owners = {home.name for home in self.lab.table.homes() if not home.is_detached}
         assert self.owed & owners <= {each.workspace.home for each in self.lab.table.tickets.all()}
 
@@ -140,13 +174,16 @@ class Run:
 
     def rival(self, process):
         """Someone new starts meanwhile."""
-        if process is self.lab.hub:
-            self.lab.start(f"rival-{self.seen['rival']}", whole())
+        if not self.lab.hub.is_dead:
+            self.lab.start(f"rival-{self.seen['rival']}", self.random.choice([whole(), SHARE, SHARE]))
 
     def check(self):
-        """No device is granted twice, none is in use without a grant, and no home changes hands."""
+        """No device is granted twice, none is in use without a grant, no home changes hands, and no job runs twice."""
         machine = self.lab.machine
-        grants = [record_of(each).grant for each in machine.alive()]
+        grants = [
+            replace(record_of(it).grant, vram_limit_mb=machine.shares[it.id].cap_mb) for it in machine.alive()
+        ]
+        assert all(count == 1 for job_id, count in machine.runs.items() if job_id)
         alone = Counter(uuid for each in grants if each.mode != "shared" for uuid in each.devices)
         assert all(count == 1 for count in alone.values())
         for card in machine.inventory.cards:
@@ -172,5 +209,9 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
     run.heal()
     for user in sorted(lab.servers):
         lab.stop(user)
+    for each in lab.table.jobs.listed(None):
+        lab.service.jobs.cancel(each.job.id, "The test is over.", by_owner=True)
+    lab.service.job_monitor.look(list)
     assert lab.holds_nothing()
     assert all(run.seen[each] for each in ("started", "crash", "outage", "lose_table"))
+    assert len(lab.machine.runs) > 1

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from labpod_spawner.core.grant import Defaults, Grant, Limits
+from labpod_spawner.engines.podman.share_control import StoredSizes
 from labpod_spawner.scheduling.engine import Container
 from labpod_spawner.scheduling.labels import record_of
 from labpod_spawner.store import database
@@ -110,3 +111,24 @@ def test_a_stored_copy_of_a_ticket_rebuilds_it(tmp_path):
             ticket.first_at,
         )
         assert found == (("zoë", ""), 3, 1, True, 1798195400)
+
+
+def test_a_stored_job_opens_from_its_row_and_from_its_file(tmp_path):
+    folder = FORMATS[0].with_name("0005")
+    stored = stored_table(folder, tmp_path / "stored.sqlite").jobs.listed("ann")
+    shutil.copytree(folder, tmp_path / "lost")
+    (rebuilt,) = AllocationTable(tmp_path / "lost/allocations.sqlite").jobs.listed("ann")
+    assert [each.job for each in stored] == [rebuilt.job]
+    job = rebuilt.job
+    assert (job.id, job.request.command, job.state, job.exit_code, job.grant) == (
+        1,
+        ("python", "a.py"),
+        "failed",
+        3,
+        SHARE,
+    )
+
+
+def test_the_stored_sizes_of_a_resized_share_open():
+    (size,) = StoredSizes.model_validate_json((FORMATS[0].with_name("0005") / "sizes.json").read_text()).sizes
+    assert (size.grant, size.limits.memory_mb, size.limits.shm_mb) == (SHARE, 8192, 1024)

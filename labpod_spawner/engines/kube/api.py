@@ -1,6 +1,7 @@
 """Calls the apiserver. KubeSpawner's own client belongs to the Hub's event loop, and the service has none."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -13,6 +14,8 @@ from ...core.errors import Unavailable
 from ...hub.service_settings import ClusterSettings
 
 CALL_TIMEOUT_S = 10
+LOG_LINES = 1000
+LOG_BYTES = 4 * 2**20
 UNREACHABLE = (ApiException, ClientError, asyncio.TimeoutError)
 
 
@@ -22,7 +25,7 @@ def not_answering(detail: str) -> Unavailable:
 
 
 class ClusterApi:
-    """Lists and deletes pods. Methods block, and give objects as plain JSON."""
+    """Reads and deletes pods. Methods block, and give objects as plain JSON."""
 
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
@@ -45,8 +48,23 @@ class ClusterApi:
         name, namespace = metadata["name"], metadata["namespace"]
         self._call("delete_namespaced_pod", (404, 409), name=name, namespace=namespace, body=body)
 
+    def pod_log(self, pod: Any) -> bytes:
+        """Returns the last lines that a pod's own container has printed."""
+        where = {key: pod["metadata"][key] for key in ("name", "namespace")}
+        bounds = {"tail_lines": LOG_LINES, "limit_bytes": LOG_BYTES}
+        return self._read("read_namespaced_pod_log", (), **where, container="notebook", **bounds)
+
+    def access_modes(self, claim: str) -> list[str] | None:
+        """Returns how a volume claim of the hub's namespace may be mounted, or None if there is no such claim."""
+        where = {"name": claim, "namespace": self._settings.namespace}
+        found = self._call("read_namespaced_persistent_volume_claim", (403, 404), **where)
+        return list(found["spec"]["accessModes"]) if "spec" in found else None
+
     def _call(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> Any:
-        async def call() -> Any:
+        return json.loads(self._read(method, also_good, **arguments))
+
+    def _read(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> bytes:
+        async def call() -> bytes:
             options = {"_preload_content": False, "_request_timeout": CALL_TIMEOUT_S}
             async with (
                 self.connected() as api,
@@ -54,7 +72,7 @@ class ClusterApi:
             ):
                 if response.status not in also_good:
                     response.raise_for_status()
-                return await response.json()
+                return bytes(await response.read())
 
         try:
             return asyncio.run(call())

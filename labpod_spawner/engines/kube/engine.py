@@ -5,17 +5,18 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 from kubernetes_asyncio.client import ApiException
 
-from ...core.errors import Cancelled, Refused, StartFailed
+from ...core.errors import Cancelled, Refused, StartFailed, Unavailable
 from ...core.inventory import Inventory
 from ...core.pool import Pool
 from ...hub.service_settings import ServiceSettings
-from ...scheduling.engine import Container, Engine, Start
+from ...scheduling.engine import Container, Engine, ShareControl, Start
 from ...scheduling.labels import GRANT, HUB, hub_id
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, GrantRecord
@@ -60,9 +61,11 @@ class KubeEngine(Engine[PodLaunch]):
         self.prometheus_url = settings.prometheus_url
         self.hub = hub_id(settings.state_dir)
         self.usage = Usage()
-        self._api = ClusterApi(self.cluster)
-        self.watch = Watch(self._api, self.cluster, self._read_ours)
+        self.api = ClusterApi(self.cluster)
+        self.watch = Watch(self.api, self.cluster, self._read_ours)
         self._placement = PodPlacement()
+        # The grants whose pod the apiserver would not make.
+        self._refused: set[str] = set()
 
     def _read_ours(self, pod: Any) -> Container | None:
         annotations = pod["metadata"].get("annotations", {})
@@ -99,12 +102,14 @@ class KubeEngine(Engine[PodLaunch]):
         try:
             location = self._follow(record, launch, start.abort, is_done)
         except ApiException as error:
+            if error.status and error.status < 500:
+                self._refused.add(record.id)
             raise failures.not_created(error) from error
         except UNREACHABLE as error:
             raise not_answering(str(error)) from error
         finally:
             making.cancel()
-        launch.url = making.result()
+        launch.url = "" if record.workspace.job_id else making.result()
         return location
 
     def wait_for_server(self, record: GrantRecord, start: Start[PodLaunch]) -> ContainerLocation:
@@ -140,6 +145,12 @@ class KubeEngine(Engine[PodLaunch]):
         while True:
             container = self.watch.workspaces().get(record.id)
             pod = container.details if container else None
+            if (
+                container
+                and record.workspace.job_id
+                and (container.location or container.exit_code is not None)
+            ):
+                return container.location or ContainerLocation(container.id, 0, 0)
             if failure := pod and (failures.crashed(pod) or failures.stuck(pod)):
                 raise failure
             if was_there and not pod and launch.is_made():
@@ -165,7 +176,7 @@ class KubeEngine(Engine[PodLaunch]):
         # The watch may not have heard of it yet.
         if found := self.watch.workspaces().get(record.id):
             return found
-        ours = filter(None, map(self._read_ours, self._api.list_pods()))
+        ours = filter(None, map(self._read_ours, self.api.list_pods()))
         return next((each for each in ours if each.labels[GRANT] == record.id), None)
 
     def server_of(self, record: GrantRecord) -> JupyterServer:
@@ -179,17 +190,40 @@ class KubeEngine(Engine[PodLaunch]):
     def explain_end(self, record: GrantRecord, container: Container | None) -> str:
         return failures.why_it_ended(record, container)
 
+    def job_outcome(self, record: GrantRecord, container: Container | None) -> tuple[int | None, str]:
+        exit_code, why = super().job_outcome(record, container)
+        return exit_code, failures.why_job_ended(record, container) or why
+
+    def never_ran(self, record: GrantRecord, container: Container | None) -> bool:
+        return not container.details["spec"].get("nodeName") if container else record.id in self._refused
+
+    def job_output(self, record: GrantRecord) -> bytes | None:
+        # A node that is down must not keep its job from ending.
+        with suppress(Unavailable):
+            container = self.watch.workspaces().get(record.id)
+            if container and (container.location or container.exit_code is not None):
+                return self.api.pod_log(container.details)
+        return None
+
+    def share_control(self, record: GrantRecord) -> ShareControl:
+        raise Refused(
+            "On Kubernetes a running pod's GPU cannot be resized. For another size, stop it and choose again."
+        )
+
     def terminate(self, container: Container, grace_s: int | None) -> None:
         """Deletes the pod. One that lingers still counts against its node, as anyone's pod does."""
         pod = container.details
         if pod["metadata"].get("deletionTimestamp"):
             return
-        self._api.delete_pod(pod, grace_s)
+        self.api.delete_pod(pod, grace_s)
         own_s = pod["spec"].get("terminationGracePeriodSeconds", 0)
         deadline = time.monotonic() + (own_s if grace_s is None else grace_s) + GONE_WITHIN_S
         while container.labels[GRANT] in self.watch.workspaces() and time.monotonic() < deadline:
             time.sleep(LOOK_EVERY_S)
 
     def remove(self, record: GrantRecord, container: Container | None) -> None:
-        if container and not container.is_alive and self.cluster.delete_stopped_pods:
+        self._refused.discard(record.id)
+        # Nothing would ever replace a job's pod, since each has a name of its own.
+        is_kept = not (self.cluster.delete_stopped_pods or record.workspace.job_id)
+        if container and not container.is_alive and not is_kept:
             self.terminate(container, 0)

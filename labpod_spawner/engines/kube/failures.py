@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.errors import NoRoom, Outage, StartFailed
 from ...scheduling.engine import Container
-from ...scheduling.messages import ended_with, stopped_while_starting, with_last_output
+from ...scheduling.messages import ended_with, out_of_ram, stopped_while_starting, with_last_output
 from ...store.records import GrantRecord
 from .objects import environment_of, server_status
 
@@ -101,3 +101,14 @@ def why_it_ended(record: GrantRecord, container: Container | None) -> str:
     if not (container and pod) or pod["metadata"].get("deletionTimestamp"):
         return DELETED
     return ended_with(record, 1 if container.exit_code is None else container.exit_code)
+
+
+def why_job_ended(record: GrantRecord, container: Container | None) -> str | None:
+    """Explains the end of a job's pod, where Kubernetes knows more than its exit code."""
+    pod = container.details if container else None
+    if pod is None or pod["metadata"].get("deletionTimestamp"):
+        return f"{DELETED} It was not run again."
+    if server_status(pod).get("state", {}).get("terminated", {}).get("reason") == "OOMKilled":
+        return out_of_ram(record)
+    said = pod.get("status", {}).get("message")
+    return f"Kubernetes ended it. It said: {said}" if said else None

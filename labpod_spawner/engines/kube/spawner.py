@@ -1,6 +1,7 @@
 """`LabPodKubeSpawner`: the Kubernetes engine's settings, and KubeSpawner's part in making a pod."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,9 @@ from kubespawner.spawner import KubeSpawner
 from traitlets import TraitError, default
 
 from ...core import typed
+from ...core.errors import StartFailed
 from ...core.grant import Defaults
+from ...core.job import check_folder
 from ...core.wording import MB
 from ...hub import traits
 from ...hub.base import BaseSpawner
@@ -20,10 +23,12 @@ from ...hub.runtime import Runtime
 from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
 from ...scheduling.labels import GRANT, labels_for
-from ...store.records import GrantRecord
+from ...store.records import GrantRecord, Job
 from .api import UNREACHABLE
 from .engine import GONE_WITHIN_S, KubeEngine, PodLaunch
+from .jobs import check_shareable, claims_in, lasting_folders, make_job_pod
 from .manifest import Target, fit_pod
+from .programs import RUNNER_PATH, annotations_for, mount_programs
 
 # When the Hub's own timeout ends a start, it tells the user nothing.
 BEFORE_THE_HUB_S = 2
@@ -128,13 +133,32 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
             pod = await KubeSpawner.get_pod_manifest(self)
         pod.spec.affinity = self.api.api_client.sanitize_for_serialization(pod.spec.affinity)
         fit_pod(pod, record, target, self._runtime.allocator.engine.hub)
+        mount_programs(pod, is_job=bool(self._job))
         return pod
 
     def finish_pod(self, pod: Any) -> None:
         """Puts back the annotations by which it is found, in case a hook has replaced them."""
         if making := _making.get():
             ours = labels_for(making[0], self._runtime.allocator.engine.hub)
+            ours |= annotations_for(is_job=bool(self._job))
+            if argument := self._job_argument():
+                make_job_pod(pod, ["python3", "-I", RUNNER_PATH, argument], self._grace_s(by_owner=False))
             pod.metadata.annotations = {**(pod.metadata.annotations or {}), **ours}
+
+    def _become_job(self, job: Job) -> None:
+        super()._become_job(job)
+        # The state has the name of the home's volume claim.
+        self.load_state(self.orm_spawner.state or {})
+        self.pod_name = f"labpod-job-{job.id}-{secrets.token_hex(3)}"
+        self.services_enabled = False
+
+    async def _check_job(self, cwd: str | None) -> None:
+        self.load_state(self.orm_spawner.state or {})
+        volumes, mounts = self.listed_volumes()
+        for claim in claims_in(volumes):
+            modes = await self._runtime.run(self._runtime.allocator.engine.api.access_modes, claim)
+            check_shareable(claim, modes or (self.storage_access_modes if claim == self.pvc_name else None))
+        check_folder(cwd, None, lasting_folders(volumes, mounts))
 
     @contextmanager
     def _meanwhile(self, **values: Any) -> Iterator[None]:
@@ -168,6 +192,8 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
 
     async def stop(self, now: bool = False) -> None:
         """Stops the workspace. KubeSpawner's `start` also calls this, to remove an earlier pod of the same name."""
+        if self._job:  # To make its pod again could run it twice.
+            raise StartFailed("Kubernetes did not say whether it made the job's pod. It was not tried again.")
         if not _making.get():
             await super().stop(now)
         with suppress(*UNREACHABLE):

@@ -13,6 +13,7 @@ from ...scheduling.messages import stopped_while_starting
 from ...store.records import ContainerLocation, GrantRecord
 from . import failures, probe
 from .host import PodmanHost
+from .jobs import has_begun
 from .spec import LaunchSettings
 
 PROBE_EVERY_S = 0.025
@@ -61,6 +62,21 @@ class Boot:
                 container = self.host.podman.inspect(self.container_id)
                 if not (container and container.is_alive):
                     raise self.ended(container)
+
+    def wait_for_job(self, container: Container | None, abort: threading.Event) -> ContainerLocation:
+        """Returns once the launcher has begun a job's command. It may have ended by then."""
+        location = (container and container.location) or ContainerLocation(self.container_id, 0, 0)
+        deadline = time.monotonic() + self.launch.boot_timeout_s
+        while not has_begun(self.host, self.record):
+            if not exists(location.pid):
+                container = self.host.podman.inspect(self.container_id)
+                if not ((container and container.is_alive) or has_begun(self.host, self.record)):
+                    raise self.ended(container)
+            if time.monotonic() > deadline:
+                raise self._failed(f"did not begin within {self.launch.boot_timeout_s:g} s")
+            if abort.wait(PROBE_EVERY_S):
+                raise Cancelled
+        return location
 
     def ended(self, container: Container | None) -> StartFailed:
         """Explains why the container has ended already."""

@@ -1,4 +1,4 @@
-"""Lets only so many containers boot at once, one for each core. More would finish no sooner, and would take the Hub's CPU."""
+"""Lets one container for each core boot at a time. More would finish no sooner, and would take the Hub's CPU."""
 
 import threading
 import time

@@ -16,9 +16,12 @@ from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
 
 from ...core.errors import Unavailable
+from ...core.job import job_id_of
 from ...core.typed import version_numbers
+from ...core.wording import MB
 from ...gpu.processes import uptime_s
 from ...scheduling.engine import Container
+from ...scheduling.labels import SERVER
 from ...store.records import ContainerLocation
 from .images import Image
 from .quotas import enforcing_file_system
@@ -206,6 +209,17 @@ class Podman:
         with self._asking():
             self._handle(container_id).start()
 
+    def set_memory(self, container_id: str, memory_mb: int) -> None:
+        """Changes a running container's RAM limit.
+
+        https://docs.podman.io/en/v4.3/markdown/podman-update.1.html
+        """
+        body = json.dumps({"memory": {"limit": memory_mb * MB, "swap": memory_mb * MB}})
+        with self._asking():
+            self._client.api.post(
+                f"/containers/{container_id}/update", data=body, headers=_JSON
+            ).raise_for_status()
+
     def kill_inside(self, container_id: str, inner_pid: int) -> None:
         """Kills one of a container's processes, by the pid that it has in there."""
         command = ["python3", "-I", "-S", "-c", f"import os; os.kill({inner_pid}, 9)"]
@@ -256,8 +270,8 @@ def _container(attrs: Any, labels: Any, status: str, state: Any, port: Any) -> C
     is_alive = status in ("running", "paused", "stopping")
     exit_code = state["ExitCode"] if status in ("exited", "stopped") else None
     location = None
-    if is_alive and port:
-        location = ContainerLocation(attrs["Id"], state["Pid"], int(port), ready_uptime_s=uptime_s())
+    if is_alive and (port or job_id_of((labels or {}).get(SERVER))):
+        location = ContainerLocation(attrs["Id"], state["Pid"], int(port or 0), ready_uptime_s=uptime_s())
     return Container(attrs["Id"], labels or {}, is_alive, exit_code, location)
 
 

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from ...core.errors import Cancelled, StartFailed
 from ...core.inventory import Inventory
 from ...core.pool import Pool
+from ...core.status import GpuUse, device_use
 from ...core.wording import MB, gb
 from ...gpu.contexts import ContextSizes
 from ...gpu.faults import DRAINED, Faults
@@ -24,7 +25,7 @@ from ...scheduling.labels import GRANT, HUB
 from ...scheduling.messages import ended_with
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, GrantRecord
-from . import devices, failures
+from . import devices, failures, jobs
 from .boot import Boot
 from .boot_slots import BootSlots
 from .client import PodmanRefused
@@ -32,6 +33,7 @@ from .host import PodmanHost
 from .host_setup import limit_home, prepare_host
 from .images import Image
 from .probe import server_answers
+from .share_control import PodmanShareControl
 from .spec import LaunchSettings, container_spec, name_for, own_network
 
 PULL_REPORT_EVERY_S = 2
@@ -129,9 +131,13 @@ class PodmanEngine(Engine[LaunchSettings]):
         except PodmanRefused as error:
             raise failures.container_failed(record, error) from error
         container = self.podman.inspect(container_id)
-        if not (container and container.location):
-            raise Boot(self.host, record, launch, container_id).ended(container)
-        return replace(container.location, unapplied_limits=setup.unapplied_limits, ready_uptime_s=None)
+        boot = Boot(self.host, record, launch, container_id)
+        location = (
+            boot.wait_for_job(container, start.abort) if launch.job else container and container.location
+        )
+        if not location:
+            raise boot.ended(container)
+        return replace(location, unapplied_limits=setup.unapplied_limits, ready_uptime_s=None)
 
     def wait_for_server(self, record: GrantRecord, start: Start[LaunchSettings]) -> ContainerLocation:
         location = record.location
@@ -147,7 +153,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         deadline = time.monotonic() + RESUME_WITHIN_S
         url = urlsplit(self.podman.environment(container.id).get("JUPYTERHUB_SERVICE_URL", "/"))
         while (location := container.location) and time.monotonic() < deadline:
-            if server_answers(location, url.path, url.port or LaunchSettings.port):
+            if record.workspace.job_id or server_answers(location, url.path, url.port or LaunchSettings.port):
                 unapplied = self.host.unapplied_limits(record.limits)
                 return replace(location, unapplied_limits=unapplied, ready_uptime_s=uptime_s())
             time.sleep(0.1)
@@ -163,6 +169,9 @@ class PodmanEngine(Engine[LaunchSettings]):
     def seems_alive(self, location: ContainerLocation) -> bool:
         return exists(location.pid)
 
+    def seems_ended(self, location: ContainerLocation) -> bool:
+        return not exists(location.pid)
+
     def server_of(self, record: GrantRecord) -> JupyterServer:
         assert record.location
         return JupyterServer.of(record.location.port, self.podman.environment(record.location.container_id))
@@ -177,6 +186,23 @@ class PodmanEngine(Engine[LaunchSettings]):
         if container.exit_code is None:
             return "Its container stopped, most likely because the machine restarted."
         return ended_with(record, container.exit_code)
+
+    def job_outcome(self, record: GrantRecord, container: Container | None) -> tuple[int | None, str]:
+        return jobs.outcome(self.host, record, container)
+
+    def never_ran(self, record: GrantRecord, container: Container | None) -> bool:
+        if not jobs.has_not_begun(self.host, record):
+            return False
+        # Podman may still be starting it for a Hub that has died.
+        self.podman.discard(container.id if container else name_for(record))
+        return jobs.has_not_begun(self.host, record)
+
+    def share_control(self, record: GrantRecord) -> PodmanShareControl:
+        def measured_mb() -> int:
+            inventory = self.read_devices([record], 0)
+            return GpuUse(devices=device_use(record.id, record.grant, inventory)).vram_used_mb or 0
+
+        return PodmanShareControl(self.host, record, measured_mb)
 
     def terminate(self, container: Container, grace_s: int | None) -> None:
         self.podman.stop(container.id, grace_s)

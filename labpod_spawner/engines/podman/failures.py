@@ -106,6 +106,8 @@ def server_failed(record: GrantRecord, launch: LaunchSettings, ending: Ending) -
             f"{image.name} did not load /etc/ld.so.preload. A shared GPU needs an image with glibc 2.17 or newer, "
             f"including libdl.so.2 and libpthread.so.0. It said: {output[:MAX_OUTPUT_CHARS]}",
         )
+    if launch.job and _DISK_FULL in output:
+        return Outage("The Hub cannot write its own files. Please tell your admin.", output)
     if NO_HOME in output:
         return StartFailed(
             "Your home belongs to another user, so your server cannot open it. Please tell your admin.",

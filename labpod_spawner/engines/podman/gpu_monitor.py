@@ -1,6 +1,7 @@
 """Has the sampler read the cards twice a second, and acts on it: for the guard, the watchdog and lost cards."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,8 +22,10 @@ from ...scheduling.allocator import Allocator
 from ...scheduling.sampler import Sampler
 from ...store.records import ContainerLocation, GrantRecord
 from .engine import PodmanEngine
+from .share_control import SIZES_FILE
 
 STARVED_FOR_S = 5
+XID_ARRIVES_WITHIN_S = 2
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,7 @@ class GpuMonitor:
         ledgers = {name: share.files.read() for name, share in self._shares.items()}
         now_s = time.monotonic()
         refusals = {name: _refusal(each, now_s) for name, each in ledgers.items() if each.refused_ns}
+        refusals = {name: each for name, each in refusals.items() if each.age_s < self._resized_ago_s(name)}
         snapshot = self._sampler.sample(refusals)
         if snapshot.allocations and snapshot.allocations is not self._allocations:
             self._allocations = snapshot.allocations
@@ -82,6 +86,12 @@ class GpuMonitor:
         is_urgent = self._watchdog.needs_a_close_look(now_s) and not self._beyond_reach
         return CLOSE_LOOK_S if is_urgent else MONITOR_EVERY_S
 
+    def _resized_ago_s(self, grant_id: str) -> float:
+        """Returns the time since a share's last resize. What was refused before that says nothing of its new size."""
+        with suppress(OSError):
+            return time.time() - (self._engine.host.guard_dir / grant_id / SIZES_FILE).stat().st_mtime
+        return math.inf
+
     def _check_exclusions(self) -> None:
         for entry in self._unchecked_exclusions:
             if not any(names_device(entry, device) for _, device in self._engine.gpus.inventory(1).devices()):
@@ -105,7 +115,8 @@ class GpuMonitor:
             )
             self._tell(
                 live[name],
-                "your GPU went missing. Save your work, then restart this workspace.",
+                "your GPU went missing.",
+                "Save your work, then restart this workspace.",
             )
         self._lost = lost
 
@@ -121,6 +132,7 @@ class GpuMonitor:
                         GuardFiles(self._engine.host.guard_dir / name),
                         grant.compute_percent,
                     )
+                    shares[name].percent = grant.compute_percent
         self._shares = shares
         self._pacer.set_shares(shares.values())
 
@@ -128,9 +140,11 @@ class GpuMonitor:
         location = record.location
         assert location is not None
         excess = f"held {mb(usage.used_mb)} of VRAM with a cap of {mb(usage.cap_mb)}"
-        victim = next((each for each in processes if not _is_of_the_server(each, location)), None)
+        kind = "job" if record.workspace.job_id else "workspace"
+        of_server = [each for each in processes if kind == "workspace" and _is_of_the_server(each, location)]
+        victim = next((each for each in processes if each not in of_server), None)
         # Ending a small kernel would not help while the server itself is over the cap.
-        server_mb = sum(each.used_mb or 0 for each in processes if _is_of_the_server(each, location))
+        server_mb = sum(each.used_mb or 0 for each in of_server)
         if victim is None or server_mb > usage.cap_mb:
             if record.id not in self._beyond_reach:
                 self._beyond_reach.add(record.id)
@@ -138,7 +152,7 @@ class GpuMonitor:
         elif self._kill_with_heirs(victim, processes, location):
             self._tell(
                 record,
-                f"this workspace {excess}, so its largest GPU process was ended: {victim.name} "
+                f"this {kind} {excess}, so its largest GPU process was ended: {victim.name} "
                 f"(PID {victim.inner_pid}, {mb(victim.used_mb or 0)}). Use less, or start with a larger share.",
             )
 
@@ -176,19 +190,25 @@ class GpuMonitor:
                     xid.card,
                     path,
                 )
-            for record in self._table.live():
+            # A job ends at its fault, and may be gone before the driver's report is read.
+            just_ended = self._table.released_since(time.time() - XID_ARRIVES_WITHIN_S)
+            for record in [*self._table.live(), *(each for each in just_ended if each.workspace.job_id)]:
                 # A program's fault stays within its own slice, and NVML names only the card.
                 if xid.card in record.grant.cards and not (is_sound and record.grant.mode == "mig"):
                     self._tell(
                         record,
                         f"your GPU reported a fault (Xid {xid.code}): {cause}. Work that was running then may "
-                        "have stopped or given wrong results. Restart its kernel and run it again.",
+                        "have stopped or given wrong results.",
+                        "Restart its kernel and run it again.",
                     )
 
-    def _tell(self, record: GrantRecord, what: str) -> None:
+    def _tell(self, record: GrantRecord, what: str, for_a_workspace: str = "") -> None:
         message = f"At {moment(time.time())} {what}"
         log.warning("Told %r: %r", record.workspace.account.name, message)
-        self._table.tell(record.workspace, message)
+        if record.workspace.job_id:
+            self._table.jobs.remark(record.workspace, message)
+        else:
+            self._table.tell(record.workspace, f"{message} {for_a_workspace}".rstrip())
 
 
 def _cause(xid: Xid) -> str:

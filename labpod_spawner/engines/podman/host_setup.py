@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ...core.errors import Outage
 from ...core.paths import USERNAME, for_user
 from ...guard.files import create_files
+from ...store.job_files import JobFiles
 from ...store.records import GrantRecord
 from . import quotas
 from .failures import GuardFailed
@@ -55,6 +57,7 @@ def prepare_host(
         guard_dir=_make_guard_files(host, record, context_mb),
         rootless_network=host.info.rootless_network,
         report_file=_make_report_file(host, record),
+        output_file=_make_output_file(host, record),
         timezone=local_zone(),
         can_limit_layer=host.info.can_limit_layers,
     )
@@ -89,6 +92,19 @@ def _make_report_file(host: PodmanHost, record: GrantRecord) -> Path | None:
         path.chmod(0o666)
         return path
     return None
+
+
+def _make_output_file(host: PodmanHost, record: GrantRecord) -> Path | None:
+    if (job_id := record.workspace.job_id) is None:
+        return None
+    path = JobFiles(host.settings.state_dir).output_path(job_id)
+    try:
+        (host.report_dir / record.id).stat()  # Without its report, nobody could tell whether the job has run.
+        path.write_bytes(b"")
+        path.chmod(0o666)
+    except OSError as error:
+        raise Outage("The Hub cannot write its own files. Please tell your admin.", str(error)) from error
+    return path
 
 
 def _make_guard_files(host: PodmanHost, record: GrantRecord, context_mb: int | None) -> Path | None:

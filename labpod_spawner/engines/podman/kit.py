@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from ... import workspace
 
+COMMAND = "workspace/command.py"
 _PARTS = {
     "workspace": Path(workspace.__file__).parent,
     "jupyter/labextensions/labpod": Path(workspace.__file__).with_name("extension"),
@@ -36,17 +37,17 @@ def write_kit(folder: Path) -> None:
             if file.suffix in (".py", ".js", ".json"):
                 target = folder / name / file.relative_to(source)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(target, file.read_bytes())
+                replace_file(target, file.read_bytes(), 0o755 if target == folder / COMMAND else 0o644)
     for inner in folder.glob("**"):
         inner.chmod(0o755)
     replace_file(folder / "launch.py", _LAUNCH.encode())
 
 
 def is_whole(folder: Path) -> bool:
-    return (folder / "launch.py").exists() and (folder / "hub.sock").exists()
+    return all((folder / name).exists() for name in ("launch.py", "hub.sock", COMMAND))
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
     """Readers see the old file or the new one, and whoever has the old one open keeps it."""
     with suppress(FileNotFoundError):
         if path.read_bytes() == content:
@@ -55,7 +56,7 @@ def replace_file(path: Path, content: bytes) -> None:
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
-            os.fchmod(descriptor, 0o644)
+            os.fchmod(descriptor, mode)
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)

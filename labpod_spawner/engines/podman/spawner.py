@@ -11,6 +11,8 @@ from traitlets import TraitError, default
 from ...core import typed
 from ...core.errors import StartFailed
 from ...core.grant import Defaults
+from ...core.job import check_folder
+from ...core.paths import for_user
 from ...core.request import Request
 from ...core.wording import MB, quoted
 from ...gpu.processes import host_memory_mb
@@ -230,17 +232,27 @@ class LabPodSpawner(BaseSpawner):
         plain = self._plain_launch()
         # The container gets the limit that it was granted.
         environment = {**self.get_env(), "CPU_LIMIT": None}
+        if self._job:
+            environment.update(JUPYTERHUB_API_TOKEN=None, JPY_API_TOKEN=None)
         return replace(
             plain,
+            job=self._job_argument(),
             command=[*plain.command, *self.get_args()],
             environment={name: str(value) for name, value in environment.items() if value is not None},
             safe_mode=self._in_safe_mode,
-            team_mounts={
-                source: target
-                for group in self.user.groups
-                for source, target in self.team_mounts.get(group.name, {}).items()
-            },
+            team_mounts=self._own_team_mounts(),
         )
+
+    def _own_team_mounts(self) -> dict[str, str]:
+        groups = self.user.groups
+        return {
+            source: target for it in groups for source, target in self.team_mounts.get(it.name, {}).items()
+        }
+
+    async def _check_job(self, cwd: str | None) -> None:
+        home = await self._runtime.run(self._runtime.table.home_of, self._workspace[0])
+        mounts = [*self.data_mounts.values(), *self._own_team_mounts().values()]
+        check_folder(cwd, for_user(self.home_path, home), [for_user(each, home) for each in mounts])
 
     def _reporter(self) -> Callable[[int, str], object]:
         loop, progress = asyncio.get_running_loop(), self._progress

@@ -11,10 +11,13 @@ from ...core.wording import MB
 from ...guard.files import GUARD_PATH
 from ...scheduling.labels import labels_for
 from ...store.records import GrantRecord
-from ...workspace import report
+from ...workspace import COMMAND_PATH, report
 from ...workspace.home import SCRATCH
+from ...workspace.job import TAIL_PATH
+from ...workspace.launch import JOB_FLAG
 from .homes import Home, volume_name
 from .images import Image
+from .kit import COMMAND
 
 CPU_PERIOD_US = 100_000
 KIT_PATH = "/run/labpod"
@@ -26,7 +29,10 @@ CPU_SHARES = 1024
 
 @dataclass(frozen=True)
 class LaunchSettings:
-    """What the admin's spawner settings say about one container. The engine fills in `image`."""
+    """What the admin's spawner settings say about one container. The engine fills in `image`.
+
+    With `job`, it runs that and not the server.
+    """
 
     command: Sequence[str]
     environment: Mapping[str, str]
@@ -50,6 +56,7 @@ class LaunchSettings:
     owners_grace_s: int = 10
     systems_grace_s: int = 60
     safe_mode: bool = False
+    job: str | None = None
     image: Image = field(default_factory=lambda: Image(""))
 
 
@@ -64,6 +71,7 @@ class HostSetup:
     guard_dir: Path | None = None
     rootless_network: str | None = None
     report_file: Path | None = None
+    output_file: Path | None = None
     timezone: str | None = None
     can_limit_layer: bool = False
 
@@ -90,12 +98,15 @@ def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup
 
     mounts = [
         bind(setup.kit_dir, KIT_PATH),
+        bind(setup.kit_dir / COMMAND, COMMAND_PATH),
         _tmpfs(SCRATCH, size=f"{SCRATCH_MB}m"),
         *binds(launch.data_mounts, read_only=True),
         *binds(launch.team_mounts, read_only=False),
     ]
     if setup.report_file:
         mounts.append(bind(setup.report_file, report.PATH, read_only=False))
+    if setup.output_file:
+        mounts.append(bind(setup.output_file, TAIL_PATH, read_only=False))
     if setup.guard_dir:
         mounts += [
             bind(setup.guard_dir, GUARD_PATH),
@@ -118,14 +129,19 @@ def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup
         "name": name_for(record),
         "image": record.limits.image,
         # The image's entrypoint stays: docker-stacks images set up conda there.
-        "command": ["python3", "-I", f"{KIT_PATH}/launch.py", *launch.command],
+        "command": [
+            "python3",
+            "-I",
+            f"{KIT_PATH}/launch.py",
+            *([JOB_FLAG, launch.job] if launch.job else launch.command),
+        ],
         "environment": _environment(record, launch, setup),
         "labels": labels_for(record, setup.hub),
         "working_dir": home_path,
         "mounts": mounts,
         "volumes": volumes,
         "devices": [f"{launch.cdi_kind}={uuid}" for uuid in record.grant.devices],
-        "ports": {f"{launch.port}/tcp": ("127.0.0.1", 0)},
+        "ports": {} if launch.job else {f"{launch.port}/tcp": ("127.0.0.1", 0)},
         "shm_size": record.limits.shm_mb * MB,
         # Without an init, SIGTERM is ignored and each stop waits for SIGKILL.
         "init": True,

@@ -12,6 +12,7 @@ function labpodOpenAfterWaiting() {
 }
 
 // The page logs in again by itself after a restart of the service, and then has a new token.
-document.getElementById("labpod-do").addEventListener("submit", ({ target }) => {
+document.addEventListener("submit", ({ target }) => {
+  if (!target.id.startsWith("labpod-")) return;
   target._xsrf.value = document.cookie.match(/(?:^|; )_xsrf=([^;]+)/)?.[1] ?? target._xsrf.value;
 });

@@ -19,22 +19,25 @@
 
   async function plugin() {
     const names = ["@jupyterlab/statusbar", "@jupyterlab/apputils", "@jupyterlab/coreutils", "@lumino/widgets"];
-    const [{ IStatusBar }, { Notification }, { PageConfig }, { Widget }] = await Promise.all(names.map(take));
+    const [{ IStatusBar }, apputils, { PageConfig, PathExt }, { Widget }] = await Promise.all(names.map(take));
+    const { CommandToolbarButton, Dialog, ICommandPalette, Notification, showDialog } = apputils;
     const option = (name) => PageConfig.getOption(name);
 
-    function activate(app, statusBar) {
+    function activate(app, statusBar, palette) {
       const service = option("hubHost") + option("hubPrefix").replace(/hub\/$/, "services/labpod/");
       const owner = option("hubServerUser") || option("hubUser");
       const path = [owner, option("hubServerName")].filter(Boolean).map(encodeURIComponent).join("/");
       const page = `${service}workspaces/${path}`;
 
-      async function ask(method, route, headers = {}, signal) {
+      async function ask(method, route, { headers = {}, ...more } = {}) {
         headers.Authorization = `token ${PageConfig.getToken()}`;
-        const response = await fetch(`${service}api/${route}/${path}`, { method, headers, signal, credentials: "omit" });
+        const whose = route === "jobs" ? encodeURIComponent(owner) : path;
+        const response = await fetch(`${service}api/${route}/${whose}`, { method, headers, credentials: "omit", ...more });
         if (!response.ok) throw new Error((await response.json()).message);
         return response;
       }
-      const call = async (method, route) => (await ask(method, route)).json();
+      const call = async (method, route, body) => (await ask(method, route, { body: body && JSON.stringify(body) })).json();
+      const showError = (error) => Notification.error(error.message, { autoClose: false });
 
       const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
       link.className = "jp-StatusBar-TextItem";
@@ -46,14 +49,24 @@
       // the service no longer gives it.
       const post = (route) => (event) => {
         event.preventDefault();
-        call("POST", route).then(show, (error) => Notification.error(error.message, { autoClose: false }));
+        call("POST", route).then(show, showError);
       };
-      const details = (label) => ({ label, callback: () => window.open(page, "_blank") });
+      const details = (label, url = page) => ({ label, callback: () => window.open(url, "_blank") });
+      const inGb = (amount) => `${+(amount / 1024).toFixed(1)} GB`;
+      const grow = (amount) => ({
+        label: `Grow to ${inGb(amount)}`,
+        callback: () =>
+          call("PATCH", "workspaces", { gpu_memory_mb: amount }).then((workspace) => {
+            const next = "Run the cell again: your variables are still there. JAX and TensorFlow need a kernel restart.";
+            Notification.success(`Your share now has ${inGb(workspace.vram_limit_mb)}. ${next}`, { autoClose: false });
+          }, showError),
+      });
       const actions = {
         idle: { label: "I still need it", callback: post("keep") },
         lease: { label: "Renew", callback: post("renew") },
         ready: details("Switch"),
         refused: details("What to do"),
+        job: details("Jobs", `${service}jobs`),
       };
       // By kind, and by time if it has one. One that its reader has closed stays closed for as long as it applies.
       const shown = new Map();
@@ -73,23 +86,87 @@
           ...figure("CPU", workspace.cpus_used, workspace.cpu_limit, "", (cpus) => cpus.toFixed(1)),
           ...figure("Home", workspace.home_used_mb, workspace.home_limit_mb, " GB", gb),
         ].join(" | ");
-        const notices = new Map(workspace.notices.map(({ kind, text }) => [kind + (text.match(MOMENT) ?? ""), text]));
+        const notices = new Map(
+          workspace.notices.map(({ kind, text }) => [kind + (kind === "job" ? text.match(/\d+/) : (text.match(MOMENT) ?? "")), { kind, text }]),
+        );
         const refusal = workspace.last_refusal;
         if (refusal?.age_s < REFUSAL_IS_NEWS_S) {
-          notices.set("refused", `Out of GPU memory: asked for ${mb(refusal.asked_mb)} MB with ${mb(refusal.left_mb)} MB left.`);
+          const text = `Out of GPU memory: asked for ${mb(refusal.asked_mb)} MB with ${mb(refusal.left_mb)} MB left.`;
+          const offer = refusal.grow_to_mb && grow(refusal.grow_to_mb);
+          notices.set(`refused${refusal.grow_to_mb}`, { kind: "refused", text, offer });
         }
-        if (workspace.message) notices.set("event", workspace.message);
+        if (workspace.message) notices.set("event", { text: workspace.message });
         for (const [kind, id] of shown) {
           if (notices.has(kind)) continue;
           Notification.dismiss(id);
           shown.delete(kind);
         }
-        for (const [kind, text] of notices) {
+        for (const [key, { kind, text, offer }] of notices) {
           const message = inLocalTime(text);
-          if (shown.has(kind)) Notification.update({ id: shown.get(kind), message });
-          else shown.set(kind, Notification.warning(message, { autoClose: false, actions: [actions[kind] ?? details("Details")] }));
+          if (shown.has(key)) Notification.update({ id: shown.get(key), message });
+          else if (kind !== "job" || isNews(key)) {
+            const buttons = [offer, actions[kind] ?? details("Details")].filter(Boolean);
+            shown.set(key, Notification.emit(message, kind === "job" ? "info" : "warning", { autoClose: false, actions: buttons }));
+          }
         }
       }
+
+      // A job's end is given for a day, and this browser shows it once.
+      function isNews(key) {
+        const name = `labpod-told-${owner}`;
+        if (localStorage.getItem(name) === key) return false;
+        localStorage.setItem(name, key);
+        return true;
+      }
+
+      // The job runs a copy of the notebook as it is now, so its owner can go on editing while the job waits.
+      async function runOnGpu(context) {
+        const node = document.createElement("div");
+        node.innerHTML = `<p>A copy of this notebook runs from top to bottom, when its turn comes.<br>You may close the browser meanwhile.</p>
+          <label>GPU <select id="labpod-job-size">
+            <option value="light">Light</option><option value="medium">Medium</option><option value="heavy" selected>Heavy</option>
+          </select></label>
+          <label>Time limit <input id="labpod-job-time" placeholder="Such as 2h. Empty is the longest allowed."></label>`;
+        const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: "Run" })];
+        const [size, time] = node.querySelectorAll("select, input");
+        if (!(await showDialog({ title: "Run on a GPU", body: new Widget({ node }), buttons })).button.accept) return;
+        const content = context.model.toJSON();
+        for (const cell of content.cells) if (cell.cell_type === "code") Object.assign(cell, { outputs: [], execution_count: null });
+        const stamp = new Date().toLocaleString("sv").replace(" ", "-").replaceAll(":", "");
+        const copy = `${context.path.replace(/\.ipynb$/, "")}.gpu-${stamp}.ipynb`;
+        const { contents } = app.serviceManager;
+        await contents.save(copy, { type: "notebook", format: "json", content });
+        try {
+          const job = await call("POST", "jobs", {
+            command: ["labpod", "notebook", "--in-place", `./${PathExt.basename(copy)}`],
+            cwd: `${option("serverRoot")}/${PathExt.dirname(contents.localPath(copy))}`,
+            options: { size: size.value },
+            time_limit: time.value.trim(),
+            name: [...PathExt.basename(context.path)].slice(0, 80).join(""),
+          });
+          const text = `Job ${job.id} is queued. Its results will be in ${PathExt.basename(copy)}.`;
+          Notification.info(text, { autoClose: false, actions: [actions.job] });
+        } catch (error) {
+          await contents.delete(copy);
+          throw error;
+        }
+      }
+
+      const RUN = "labpod:run-on-gpu";
+      const openNotebook = () => [app.shell.currentWidget?.context].find((context) => context?.model.cells);
+      app.commands.addCommand(RUN, {
+        label: "Run on a GPU",
+        caption: "Run a copy of this notebook as a job",
+        execute: () => openNotebook() && runOnGpu(openNotebook()).catch(showError),
+      });
+      palette?.addItem({ command: RUN, category: "Notebook Operations" });
+      app.docRegistry.addWidgetExtension("Notebook", {
+        createNew(panel) {
+          const button = new CommandToolbarButton({ commands: app.commands, id: RUN });
+          panel.toolbar.insertAfter("cellType", RUN, button) || panel.toolbar.addItem(RUN, button);
+          return button;
+        },
+      });
 
       // The service sends each change for some minutes, and is then asked again.
       async function follow() {
@@ -97,7 +174,7 @@
         const hang = () => asking.abort();
         let timer = setTimeout(hang, FIRST_ANSWER_MS);
         try {
-          const response = await ask("GET", "workspaces", { Accept: "text/event-stream" }, asking.signal);
+          const response = await ask("GET", "workspaces", { headers: { Accept: "text/event-stream" }, signal: asking.signal });
           const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
           for (let rest = "", chunk; !document.hidden && !(chunk = await reader.read()).done; ) {
             clearTimeout(timer);
@@ -136,7 +213,7 @@
       app.restored.then(poll);
     }
 
-    return { id: "labpod:status", autoStart: true, optional: [IStatusBar], activate };
+    return { id: "labpod:status", autoStart: true, optional: [IStatusBar, ICommandPalette], activate };
   }
 
   (window._JUPYTERLAB ??= {}).labpod = {

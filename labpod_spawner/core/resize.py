@@ -1,0 +1,134 @@
+"""Decides whether a running share may have another size, and which RAM goes with that."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from .admission import limits_for
+from .errors import Busy, CannotResizeNow, Refused
+from .grant import Defaults, Grant, Limits
+from .inventory import Card
+from .obstacles import held_back
+from .placement import capped, share_allowance
+from .pool import Pool, least_share_mb
+from .request import Request, option_name, parse_request
+from .status import Refusal
+from .wording import listed, mb, quoted
+
+KEYS = ("gpu_memory_mb", "compute_percent")
+# The cell that was refused usually goes on to allocate more.
+HEADROOM = 1.25
+
+
+@dataclass(frozen=True)
+class ShareSize:
+    """A share's grant and limits at one size."""
+
+    grant: Grant
+    limits: Limits
+
+    @property
+    def memory_mb(self) -> int:
+        """Its VRAM cap."""
+        return self.grant.vram_limit_mb or 0
+
+    def with_ram(self, memory_mb: int) -> "ShareSize":
+        """Returns it with this RAM. It remembers the RAM that it should have had, if that is another."""
+        wanted_mb = self.limits.wanted_memory_mb or self.limits.memory_mb
+        missed_mb = None if wanted_mb == memory_mb else wanted_mb
+        return replace(self, limits=replace(self.limits, memory_mb=memory_mb, wanted_memory_mb=missed_mb))
+
+
+def parse_change(options: Mapping[str, object]) -> Request:
+    """Returns the figures of a resize. One that is None stays as it is."""
+    for key in options:
+        if option_name(key) not in KEYS:
+            raise Refused(f"A resize cannot change {quoted(key)}. It takes {listed(KEYS)}.")
+    change = parse_request({**options, "gpu_mode": "shared"})
+    if not (change.gpu_memory_mb or change.compute_percent):
+        raise Refused("Give a new VRAM cap (gpu_memory_mb), a new compute share (compute_percent), or both.")
+    return change
+
+
+def largest_now(grant: Grant, pool: Pool) -> tuple[int, int]:
+    """Returns the most VRAM in MB and compute percent that a share could have now. `pool` must not hold the share."""
+    room_mb, room_percent = pool.share_room(_card_of(grant, pool))
+    left_mb, left_percent = share_allowance(pool)
+    return (
+        max(grant.vram_limit_mb or 0, capped(room_mb, left_mb)),
+        max(grant.compute_percent or 0, capped(min(100, room_percent), left_percent)),
+    )
+
+
+def size_to_offer(grant: Grant, refusal: Refusal, pool: Pool) -> int | None:
+    """Returns a cap in MB under which a refused allocation would work, or None if none fits now."""
+    needed_mb = (grant.vram_limit_mb or 0) + refusal.asked_mb - refusal.left_mb
+    with suppress(Busy):
+        most_mb, _ = largest_now(grant, pool)
+        if needed_mb <= most_mb:
+            return min(most_mb, math.ceil(needed_mb * HEADROOM / 1024) * 1024)
+    return None
+
+
+def resize(old: ShareSize, change: Request, request: Request, pool: Pool, defaults: Defaults) -> ShareSize:
+    """Returns the new size. Raises Refused if it could never be had, and Busy if it cannot be now.
+
+    `request` is what the workspace was started with, and `pool` must not hold its grant.
+    """
+    card, old_percent = _card_of(old.grant, pool), old.grant.compute_percent or 0
+    memory_mb, percent = change.gpu_memory_mb or old.memory_mb, change.compute_percent or old_percent
+    ever_mb = max(old.memory_mb, capped(card.usable_mb, pool.policy.max_gpu_memory_mb))
+    ever_percent = max(old_percent, capped(min(100, pool.card_percent), pool.policy.max_compute_percent))
+    asked = f"You asked for {mb(memory_mb)} with {percent}% compute"
+    if memory_mb > ever_mb or percent > ever_percent:
+        raise Refused(f"{asked}, and the most allowed on this card is {mb(ever_mb)} with {ever_percent}%.")
+    if memory_mb < min(old.memory_mb, least_share_mb(card)):
+        raise Refused(
+            f"{asked}, and CUDA itself takes {mb(least_share_mb(card))} in each program on this GPU."
+        )
+    most_mb, most_percent = largest_now(old.grant, pool)
+    if memory_mb > most_mb or percent > most_percent:
+        left_mb, left_percent = share_allowance(pool)
+        is_own = capped(memory_mb, left_mb) < memory_mb or capped(percent, left_percent) < percent
+        why = "Your other shares count towards your limit." if is_own else held_back(pool, [card], "shared")
+        raise CannotResizeNow(
+            f"{asked}, and the most that fits now is {mb(most_mb)} with {most_percent}%. {why}".rstrip(),
+            max_gpu_memory_mb=most_mb,
+            max_compute_percent=most_percent,
+        )
+    part = memory_mb / card.usable_mb / pool.inventory.card_count
+    grant = replace(old.grant, vram_limit_mb=memory_mb, compute_percent=percent, machine_part=part)
+    return _with_following_ram(old, grant, request, pool, defaults)
+
+
+def _with_following_ram(
+    old: ShareSize, grant: Grant, request: Request, pool: Pool, defaults: Defaults
+) -> ShareSize:
+    """Returns the size with the RAM that a start would get. No engine can change /dev/shm in a running container."""
+    wanted_mb = defaults.limits(request, grant).memory_mb
+    if wanted_mb == defaults.limits(request, old.grant).memory_mb:
+        return ShareSize(grant, old.limits)
+    ram_mb = min(wanted_mb, old.limits.memory_mb)
+    with suppress(Busy, Refused):
+        ram_mb = max(ram_mb, limits_for(request, grant, pool, defaults).memory_mb)
+    limits = replace(old.limits, wanted_memory_mb=wanted_mb, kept_shm_mb=old.limits.shm_mb)
+    return ShareSize(grant, limits).with_ram(ram_mb)
+
+
+def check_use(memory_mb: int, used_mb: int) -> None:
+    """Raises Busy if a share holds more than the cap that it would shrink to."""
+    if used_mb > memory_mb:
+        raise CannotResizeNow(
+            f"You asked for {mb(memory_mb)}, and {mb(used_mb)} is in use. Shut down a kernel or free memory "
+            "first. PyTorch keeps what you delete until torch.cuda.empty_cache().",
+            vram_used_mb=used_mb,
+        )
+
+
+def _card_of(grant: Grant, pool: Pool) -> Card:
+    if grant.cards[0] not in pool.inventory.by_uuid:
+        raise CannotResizeNow(
+            "Its GPU is not answering, so its size cannot change now. Please tell your admin."
+        )
+    return pool.inventory.by_uuid[grant.cards[0]][0]

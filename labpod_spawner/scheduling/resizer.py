@@ -1,0 +1,110 @@
+"""Changes the size of a running share, so that at no moment two tenants can count on the same memory.
+
+The row never has less than the guard's cap. So a share grows in its row first, and shrinks in its guard first. While it
+changes, both sizes are noted beside the guard's files, and a table that is rebuilt takes the larger.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..core.errors import CannotResizeNow, LabPodError, Refused
+from ..core.grant import Defaults
+from ..core.request import Request
+from ..core.resize import ShareSize, check_use, resize
+from ..store.locks import WorkspaceLocks
+from ..store.records import GrantRecord, Ticket, Workspace
+from .allocator import Allocator
+from .engine import ShareControl
+
+_NOT_A_SHARE = {
+    "none": "it has no GPU. For one, send a job with `labpod run`, or stop it and choose again",
+    "whole": "it has whole GPUs. For another size, stop it and choose again",
+    "mig": "it has a MIG slice, whose size is fixed in the hardware. For another, stop it and choose again",
+}
+
+
+class Resizer:
+    """Resizes shares, and finishes a resize that was cut short. Methods block."""
+
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
+        self._table = allocator.table
+        self._engine = allocator.engine
+        self._locks = WorkspaceLocks(allocator.state_dir / "claims")
+
+    def resize(self, workspace: Workspace | None, change: Request, defaults: Defaults) -> None:
+        """Gives a running share a new size. If this raises, it has its old size."""
+        self._running_share(workspace)
+        assert workspace
+        with self._locks.hold(workspace):
+            self._settle(self._running_share(workspace))
+            record = self._running_share(workspace)
+            control, old = self._engine.share_control(record), _size_of(record)
+            try:
+                self._change(record, control, change, defaults)
+            except LabPodError:
+                with suppress(LabPodError):
+                    self._finish(record, control, old)
+                raise
+
+    def _running_share(self, workspace: Workspace | None) -> GrantRecord:
+        record = workspace and self._table.record_for(workspace)
+        if not record or record.state != "running":
+            raise Refused("Only a running share can be resized, and this workspace is not running.")
+        if why := _NOT_A_SHARE.get(record.grant.mode):
+            raise Refused(f"Only a shared GPU can be resized, and {why}.")
+        return record
+
+    def _change(
+        self, record: GrantRecord, control: ShareControl, change: Request, defaults: Defaults
+    ) -> None:
+        old, workspace = _size_of(record), record.workspace
+        devices = self._engine.read_devices(self._table.live(), 0)
+
+        def choose(live: Sequence[GrantRecord], tickets: Sequence[Ticket]) -> ShareSize:
+            pool = self._allocator.combine(devices, live, tickets).pool_for(
+                workspace.account, workspace.server
+            )
+            return resize(old, change, workspace.request or Request(), pool, defaults)
+
+        new = choose(*self._table.snapshot())
+        if shrinks := new.memory_mb < old.memory_mb:
+            check_use(new.memory_mb, control.used_mb())
+        control.note([old, new])
+        if shrinks:
+            control.set_cap(new.memory_mb)
+            check_use(new.memory_mb, control.used_mb())
+        if not (chosen := self._table.resize(record, choose)):
+            raise CannotResizeNow("It stopped meanwhile.")
+        # From here on the old size may be someone else's, so there is no way back.
+        with suppress(LabPodError):
+            control.set_cap(chosen.memory_mb)
+            ram_mb = chosen.limits.memory_mb
+            if ram_mb != old.limits.memory_mb and not control.set_ram(ram_mb):
+                chosen = chosen.with_ram(old.limits.memory_mb)
+            self._finish(record, control, chosen)
+
+    def _finish(self, record: GrantRecord, control: ShareControl, size: ShareSize) -> None:
+        control.set_cap(size.memory_mb)
+        if control.noted() not in ([], [size]):
+            control.note([size])
+        if (now := self._table.record(record.id)) and _size_of(now) != size:
+            self._table.resize(record, lambda live, tickets: size)
+
+    def settle(self, seen: GrantRecord) -> None:
+        """Makes a share's row agree with its guard, after a crash in a resize or a restore from a backup."""
+        with suppress(Refused):
+            if self._engine.share_control(seen).noted() not in ([], [_size_of(seen)]):
+                with self._locks.hold(seen.workspace, wait=False) as is_ours:
+                    if is_ours and (record := self._table.record(seen.id)):
+                        self._settle(record)
+
+    def _settle(self, record: GrantRecord) -> None:
+        control = self._engine.share_control(record)
+        cap_mb, row = control.cap_mb(), _size_of(record)
+        if fitting := [size for size in control.noted() if size.memory_mb == cap_mb]:
+            self._finish(record, control, row if row in fitting else fitting[0])
+
+
+def _size_of(record: GrantRecord) -> ShareSize:
+    return ShareSize(record.grant, record.limits)

@@ -1,0 +1,208 @@
+"""The routes and pages of jobs, and who may use them."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, cast
+from urllib.parse import unquote
+
+from ..core.grant import Defaults
+from ..core.job import KEPT_DAYS, SERVER_PREFIX, job_id_of, parse_job
+from ..core.wording import quoted
+from ..hub.service_settings import JOBS_PATH
+from ..store.records import Account
+from .actions import MAX_REASON, Actions
+from .base import Problem, require_ok
+from .jobs import JobService, JobStatus, as_a_terminal_shows
+from .models import job_model
+from .pages import Page
+
+LINES_SHOWN = 200
+ROWS_SHOWN = 50
+
+
+class JobActions(Actions):
+    """A handler that can read, submit and cancel jobs. Each method checks the caller's rights."""
+
+    @property
+    def jobs(self) -> JobService:
+        """The service through which routes see the jobs."""
+        return cast(JobService, self.settings["jobs"])
+
+    def _has(self, scope: str, user: str) -> bool:
+        """Tells whether the caller has a scope on all of a user's servers, or the token of one of them."""
+        if self.only_workspace:
+            return user == self.only_workspace[0]
+        return not {scope, f"{scope}!user={user}"}.isdisjoint(self.current_user["scopes"])
+
+    def require_jobs(self, user: str, *, change: bool = False) -> None:
+        """Raises Problem unless the caller may read this user's jobs, and with `change` also submit and cancel."""
+        if not (self._has("read:servers", user) or (user == self.me and not self.only_workspace)):
+            raise Problem(404, "There is no such user or job, or it is not yours.")
+        if change and not self._has("start:servers", user):
+            raise Problem(403, "This login or token lacks the scope start:servers.")
+
+    async def visible_jobs(self) -> list[JobStatus]:
+        """Returns every job that the caller may read."""
+        if self.only_workspace:
+            return await self.ask(self.jobs.listed, self.only_workspace[0])
+        sees_all = "read:servers" in self.current_user["scopes"]
+        return await self.ask(self.jobs.listed, None if sees_all else self.me or "")
+
+    async def find_job(self, user: str, job_id: str) -> JobStatus:
+        """Returns one job. Someone else's gets the same 404 as one that does not exist."""
+        self.require_jobs(user)
+        number = job_id_of(SERVER_PREFIX + job_id.strip())
+        if number and (found := await self.ask(self.jobs.find, user, number)):
+            return found
+        raise Problem(
+            404,
+            f"There is no job {quoted(job_id)} of {user}'s. One that has ended is kept for {KEPT_DAYS} days.",
+        )
+
+    async def submit(self, user: str, body: Mapping[str, Any], server: str) -> JobStatus:
+        """Queues a job with the surroundings of one of the user's workspaces."""
+        self.require_jobs(user, change=True)
+        owner = await self.hub_as_service.user("GET", user)
+        if not owner.ok:
+            raise Problem(404, "There is no such user.")
+        policy = self.service.policy.for_groups(sorted(owner.model["groups"]))
+        request = await self.ask(parse_job, body, policy, server)
+        if image := await self.ask(self.service.chosen_image, user, server):
+            request = replace(request, options={"image": image, **request.options})
+        asked = {"server": server, "user_options": request.options, "cwd": request.cwd}
+        found = require_ok(await self.hub_as_service.user("POST", user, JOBS_PATH, asked))
+        account = Account(found["account"]["key"], user, tuple(found["account"]["groups"]))
+        return await self.ask(self.jobs.submit, account, request, Defaults(**found["defaults"]))
+
+    async def cancel(self, found: JobStatus, reason: str) -> None:
+        """Cancels a job. If it is someone else's, its owner is told by whom and why."""
+        self.require_jobs(found.user, change=True)
+        why = self.told(found.user, "cancelled", reason)
+        own = f"It was cancelled by its owner, {found.user}."
+        await self.ask(lambda: self.jobs.cancel(found.job.id, why or own, by_owner=why is None))
+
+
+class AllJobs(JobActions):
+    """The route api/jobs."""
+
+    async def get(self) -> None:
+        """Answers with the jobs that the caller may read."""
+        self.finish({"jobs": list(map(job_model, await self.visible_jobs()))})
+
+
+class UsersJobs(JobActions):
+    """The route api/jobs/USER."""
+
+    async def get(self, user: str) -> None:
+        """Answers with one user's jobs."""
+        self.require_jobs(user)
+        self.finish({"jobs": list(map(job_model, await self.ask(self.jobs.listed, user)))})
+
+    async def post(self, user: str) -> None:
+        """Submits a job, and answers with it."""
+        body = self.json_body('{"command": ["python", "train.py"]}')
+        server = self.only_workspace[1] if self.only_workspace else ""
+        self.finish(job_model(await self.submit(user, body, server)))
+
+
+class OneJob(JobActions):
+    """The route api/jobs/USER/ID."""
+
+    async def get(self, user: str, job_id: str) -> None:
+        """Answers with one job."""
+        self.finish(job_model(await self.find_job(user, job_id)))
+
+    async def delete(self, user: str, job_id: str) -> None:
+        """Cancels the job, and answers with it. The query may give its owner a `reason`."""
+        await self.cancel(await self.find_job(user, job_id), self.get_query_argument("reason", ""))
+        await self.get(user, job_id)
+
+
+class JobLog(JobActions):
+    """The route api/jobs/USER/ID/log."""
+
+    async def get(self, user: str, job_id: str) -> None:
+        """Answers with the end of the job's output."""
+        found = await self.find_job(user, job_id)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.finish(await self.ask(self.jobs.output, found.job.id))
+
+
+class JobsPage(Page, JobActions):
+    """The Jobs page."""
+
+    part = "labpod/jobs_part.html"
+    redraw_every_s = 2
+
+    async def content(self, *names: str) -> dict[str, Any]:
+        """Returns the jobs that run, wait and have ended."""
+        self.refuse_workspace_token()
+        await self.workspaces_of(self.me or "")  # So that a stream does not follow the whole machine.
+        found = await self.visible_jobs()
+        self.is_live = not self.get_query_argument("all", "")
+        waiting = [each for each in found if each.job.state == "queued"]
+        ended = [each for each in found if each.job.ended_at]
+        return {
+            "page_title": "Jobs",
+            "groups": {
+                "Running": [each for each in found if each.job.state == "running"],
+                "Waiting": sorted(waiting, key=lambda each: each.position or 0),
+                "Ended": sorted(ended, key=lambda each: each.job.ended_at or 0, reverse=True),
+            },
+            "shown": ROWS_SHOWN if self.is_live else None,
+            "kept_days": KEPT_DAYS,
+            "now": time.time(),
+        }
+
+
+class JobPage(JobsPage):
+    """One job's page, with the end of its output."""
+
+    part = "labpod/job_part.html"
+
+    async def content(self, *names: str) -> dict[str, Any]:
+        """Returns the job and its output."""
+        self.refuse_workspace_token()
+        await self.workspaces_of(self.me or "")
+        found = await self.find_job(*names)
+        output = await self.ask(lambda: as_a_terminal_shows(self.jobs.output(found.job.id), LINES_SHOWN))
+        return {
+            "page_title": f"Job {found.job.id}",
+            "status": found,
+            "model": job_model(found),
+            "output": output,
+            "max_reason": MAX_REASON,
+            "now": time.time(),
+        }
+
+
+class JobButton(Page, JobActions):
+    """The route that Cancel and Run again post to. A button's value is USER/ID."""
+
+    async def get(self, *names: Any) -> None:
+        """Answers a reload, or the return from a login that a button's press had to go through."""
+        self.say("That page was out of date, so nothing was changed. This is how things are now.")
+        self.redirect(self.links.jobs, status=303)
+
+    async def post(self) -> None:
+        """Does the button's action, and sends the browser to the next page."""
+        again = self.get_body_argument("again", "")
+        user, _, job_id = map(unquote, (again or self.get_body_argument("cancel", "")).partition("/"))
+        then = self.links.jobs
+        try:
+            found = await self.find_job(user, job_id)
+            if again:
+                found = await self.submit(user, found.job.request.to_body(), found.job.request.server)
+                self.say(f"It was sent again, as job {found.job.id}.")
+            elif found.job.ended_at:
+                self.say(f"Job {found.job.id} had ended already, so nothing was changed.")
+            else:
+                await self.cancel(found, self.get_body_argument("reason", ""))
+            if self.get_body_argument("from_job", ""):
+                then = self.links.job(user, found.job.id)
+        except Problem as problem:
+            if problem.status_code == 403:
+                raise
+            self.say(problem.message)
+        self.redirect(then, status=303)

@@ -1,0 +1,100 @@
+"""What the service's routes may see of jobs, and do to them."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..core.admission import admit
+from ..core.errors import Busy, Unavailable
+from ..core.grant import Defaults
+from ..core.job import JobRequest
+from ..core.pool import Pool
+from ..core.request import Request, parse_request
+from ..core.status import WorkspaceStatus
+from ..scheduling.allocator import Allocator
+from ..scheduling.messages import job_message
+from ..store.records import Account, Job, JobRecord
+from .workspaces import WorkspaceService
+
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """All that pages and routes show of a job. `held` is its ticket or its grant, until it has ended."""
+
+    user: str
+    job: Job
+    held: WorkspaceStatus | None
+
+    @property
+    def request(self) -> Request:
+        """The GPU that it asked for."""
+        return parse_request(self.job.request.options)
+
+    @property
+    def position(self) -> int | None:
+        """Its place in the queue. The first is 1."""
+        return self.held.place.position if self.held and self.held.place else None
+
+    @property
+    def message(self) -> str | None:
+        """Why it waits, or why it ended."""
+        if self.job.state != "queued" or self.job.stop_as:
+            return job_message(self.job)
+        return self.held.message if self.held and self.position else "It is starting."
+
+
+class JobService:
+    """Joins each job with its ticket or its grant, and makes the changes that routes ask for. Methods block."""
+
+    def __init__(self, allocator: Allocator, workspaces: WorkspaceService) -> None:
+        self._allocator = allocator
+        self._jobs = allocator.table.jobs
+        self._workspaces = workspaces
+
+    def listed(self, user: str | None) -> list[JobStatus]:
+        """Returns one user's jobs or everyone's, oldest first."""
+        return self._with_figures(self._jobs.listed(user))
+
+    def find(self, user: str, job_id: int) -> JobStatus | None:
+        """Returns one of a user's jobs, or None."""
+        found = self._jobs.get(job_id)
+        is_theirs = found and found.workspace.names == (user, found.job.server)
+        return self._with_figures([found])[0] if found and is_theirs else None
+
+    def _with_figures(self, found: list[JobRecord]) -> list[JobStatus]:
+        open_ids = {each.workspace.id for each in found if not each.job.ended_at}
+        held = {each.job_id: each for each in self._workspaces.of_jobs(open_ids)} if open_ids else {}
+        return [JobStatus(workspace.account.name, job, held.get(job.id)) for workspace, job in found]
+
+    def submit(self, account: Account, request: JobRequest, defaults: Defaults) -> JobStatus:
+        """Queues a job, or raises Refused if waiting could not help."""
+        allocator = self._allocator
+        policy = allocator.policy.for_groups(account.groups)
+        with suppress(Busy):
+            admit(
+                parse_request(request.options), Pool(allocator.current().inventory, policy).idle(), defaults
+            )
+        found = self._jobs.submit(account, request, allocator.unless_usual(defaults), policy.max_queued)
+        return self._with_figures([found])[0]
+
+    def cancel(self, job_id: int, why: str, *, by_owner: bool) -> None:
+        """Ends a job that waits, and has one that runs stopped. It does nothing to one that has ended."""
+        if found := self._jobs.get(job_id):
+            self._jobs.stop(found.workspace, "cancelled", why, by_owner=by_owner)
+
+    def output(self, job_id: int) -> str:
+        """Returns the end of a job's output."""
+        found = self._jobs.get(job_id)
+        record = found and self._allocator.table.record_for(found.workspace)
+        fresh = None
+        with suppress(Unavailable):
+            fresh = self._allocator.engine.job_output(record) if record else None
+        return (fresh or self._jobs.files.output(job_id)).decode(errors="replace")
+
+
+def as_a_terminal_shows(output: str, most_lines: int) -> str:
+    """Returns the last lines without colours, and each progress bar as it was last drawn."""
+    lines = _ESCAPE_CODE.sub("", output).rstrip().split("\n")[-most_lines:]
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -1,0 +1,230 @@
+"""The jobs' rows. Each job also has a row among the workspaces, so that tickets, grants and usage work for it."""
+
+import time
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, delete, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from ..core.grant import Defaults
+from ..core.job import KEPT_DAYS, SERVER_PREFIX, JobRequest, JobState
+from .database import Database
+from .job_files import JobFiles
+from .owners import owner_with
+from .records import Account, GrantRecord, Job, JobRecord, Workspace
+from .rows import LIVE, WORKSPACES, as_workspace, insert_workspace
+from .schema import grants, jobs, owners, tickets, workspaces
+from .tickets import Tickets, check_room, find_ticket
+
+MOST_ENDED_LISTED = 500
+NEWS_FOR_S = 86400
+
+_JOBS = WORKSPACES.join(jobs).add_columns(jobs.c.job)
+_HAS_OWNER = workspaces.c.server.is_not(None)
+# Every commit has the rows read again, and few of them have changed.
+_parsed = lru_cache(maxsize=4096)(Job.model_validate_json)
+
+
+def _read(connection: Connection, query: Select[Any]) -> list[JobRecord]:
+    return [JobRecord(as_workspace(row), _parsed(row.job)) for row in connection.execute(query).all()]
+
+
+def _find(connection: Connection, *where: ColumnElement[bool]) -> JobRecord | None:
+    return next(iter(_read(connection, _JOBS.where(*where))), None)
+
+
+class Jobs:
+    """Reads and changes jobs. Every call blocks, and those with a `connection` are a part of its transaction."""
+
+    def __init__(
+        self, database: Database, queue: Tickets, save_owner: Callable[[Connection, Account], int]
+    ) -> None:
+        self._database = database
+        self._tickets = queue
+        self._save_owner = save_owner
+        self.files = JobFiles(database.path.parent)
+
+    def get(self, job_id: int) -> JobRecord | None:
+        """Returns the job with this id, or None."""
+        return self._database.remembered(("job", job_id), lambda it: _find(it, jobs.c.id == job_id))
+
+    def of(self, workspace: Workspace) -> Job | None:
+        """Returns the job that a workspace's row stands for, even after its owner's deletion."""
+        with self._database.reading() as connection:
+            found = _find(connection, jobs.c.workspace_id == workspace.id)
+            return found.job if found else None
+
+    def listed(self, user: str | None) -> list[JobRecord]:
+        """Returns one user's jobs or everyone's, oldest first: all that have not ended, and the latest that have."""
+        whose = _JOBS.where(_HAS_OWNER, *([] if user is None else [owners.c.name == user]))
+        ended = whose.where(jobs.c.ended_at.is_not(None)).order_by(jobs.c.ended_at.desc())
+
+        def read(connection: Connection) -> list[JobRecord]:
+            found = _read(connection, whose.where(jobs.c.ended_at.is_(None)))
+            found += _read(connection, ended.limit(MOST_ENDED_LISTED))
+            return sorted(found, key=lambda each: each.job.id)
+
+        return self._database.remembered(("jobs", user), read)
+
+    def to_watch(self) -> list[JobRecord]:
+        """Returns the jobs that do not simply wait, until their owner has been told of their end."""
+        has_no_ticket = ~select(tickets.c.id).where(tickets.c.workspace_id == workspaces.c.id).exists()
+        stranded = _JOBS.where(jobs.c.ended_at.is_(None), ~jobs.c.needs_watching, has_no_ticket | ~_HAS_OWNER)
+        queries = _JOBS.where(jobs.c.needs_watching.is_(True)), stranded
+        return self._database.remembered(
+            "to watch", lambda it: [*_read(it, queries[0]), *_read(it, queries[1])]
+        )
+
+    def news(self) -> dict[str, list[tuple[Job, int]]]:
+        """Returns, for each home, its latest success and its latest failure of the last day, each with a count."""
+        since = (time.time() - NEWS_FOR_S) // 600 * 600
+        # With max(), SQLite takes the other columns from that row: https://sqlite.org/lang_select.html#bareagg
+        query = (
+            select(owners.c.home, jobs.c.job, func.count(), func.max(jobs.c.ended_at))
+            .select_from(jobs.join(workspaces).join(owners))
+            .where(jobs.c.ended_at > since, jobs.c.state != "cancelled", _HAS_OWNER)
+            .group_by(owners.c.home, jobs.c.state)
+        )
+
+        def read(connection: Connection) -> dict[str, list[tuple[Job, int]]]:
+            found: dict[str, list[tuple[Job, int]]] = {}
+            for home, job, count, _ in connection.execute(query).all():
+                found.setdefault(home, []).append((_parsed(job), count))
+            return found
+
+        return self._database.remembered(("news", since), read)
+
+    def submit(
+        self, account: Account, request: JobRequest, defaults: Defaults | None, most: int | None
+    ) -> JobRecord:
+        """Adds a job with its ticket, or raises Refused if its owner has `most` tickets."""
+        with self._database.writing() as connection:
+            owner_id = self._save_owner(connection, account)
+            job_id = (connection.scalar(select(func.max(jobs.c.id))) or 0) + 1
+            server = f"{SERVER_PREFIX}{job_id}"
+            check_room(connection, account.name, server, most)
+            job = Job(
+                id=job_id,
+                workspace_id=insert_workspace(connection, owner_id, server, request.options),
+                home=connection.execute(select(owners.c.home).filter_by(id=owner_id)).scalar_one(),
+                request=request,
+                submitted_at=time.time(),
+            )
+            self._save(connection, job)
+            self._tickets.add(connection, job.workspace_id, request.options, defaults, job.submitted_at)
+            found = _find(connection, jobs.c.id == job_id)
+            assert found
+            return found
+
+    def launch(self, record: GrantRecord, owners_grace_s: int) -> bool:
+        """Notes that the job may run from now on, with this grant and no other. Returns False if it must not."""
+
+        def launched(job: Job) -> Job | None:
+            if job.state != "queued" or job.stop_as or job.grant_id not in (None, record.id):
+                return None
+            return job.but(grant_id=record.id, grant=record.grant, owners_grace_s=owners_grace_s)
+
+        return self._change(record.workspace, launched)
+
+    def wait_again(self, workspace: Workspace) -> None:
+        """Undoes `launch`, for a job whose command has certainly not run."""
+        self._change(workspace, lambda job: None if job.ended_at else job.but(grant_id=None, grant=None))
+
+    def begin(self, connection: Connection, record: GrantRecord) -> None:
+        """Notes that the grant's job runs, if it has one."""
+        found = _find(connection, jobs.c.workspace_id == record.workspace.id, jobs.c.state == "queued")
+        if found:
+            self._save(connection, found.job.but(state="running", started_at=time.time()))
+
+    def stop(self, workspace: Workspace, state: JobState, why: str, *, by_owner: bool = False) -> bool:
+        """Ends a job that waits, and marks one that may be running for a stop. Returns False if it is too late."""
+
+        def stopped(job: Job) -> Job | None:
+            if job.ended_at or job.stop_as:
+                return None
+            job = job.but(stop_as=state, message=why, stopped_by_owner=by_owner)
+            return job if job.grant_id else job.but(state=state, ended_at=time.time())
+
+        return self._change(workspace, stopped)
+
+    def end(self, workspace: Workspace, exit_code: int | None, why: str) -> None:
+        """Ends a job that may have run. If it was stopped, that is why."""
+
+        def ended(job: Job) -> Job | None:
+            if job.ended_at:
+                return None
+            job = job.but(exit_code=exit_code, ended_at=time.time())
+            if exit_code == 0:  # A job that was told to stop never gives this.
+                return job.but(state="succeeded", message=None, stopped_by_owner=False)
+            return job.but(state=job.stop_as) if job.stop_as else job.but(state="failed", message=why)
+
+        if self._change(workspace, ended) and (job := self.of(workspace)):
+            self.files.save_output(job.id, self.files.output(job.id))
+
+    def remark(self, workspace: Workspace, text: str) -> None:
+        """Notes something that happened to a job, such as a fault of its GPU."""
+        self._change(workspace, lambda job: job.but(remark=text))
+
+    def mark_told(self, workspace: Workspace) -> None:
+        """Notes that a job's end was sent to the webhook."""
+        self._change(workspace, lambda job: job.but(is_told=True))
+
+    def forget_old(self) -> None:
+        """Deletes the jobs that ended long ago. The newest stays, so that no id is given twice."""
+        newest = select(func.max(jobs.c.id)).correlate(None).scalar_subquery()
+        holds = select(grants.c.id).where(grants.c.workspace_id == jobs.c.workspace_id, LIVE).exists()
+        is_old = jobs.c.ended_at < time.time() - KEPT_DAYS * 86400
+        old = select(jobs.c.id, jobs.c.workspace_id).where(is_old, jobs.c.id != newest, ~holds)
+        with self._database.writing() as connection:
+            for job_id, workspace_id in connection.execute(old).all():
+                for table in (jobs, grants, tickets):
+                    connection.execute(delete(table).filter_by(workspace_id=workspace_id))
+                connection.execute(delete(workspaces).filter_by(id=workspace_id))
+                self.files.remove(job_id)
+
+    def recover(self, connection: Connection) -> None:
+        """Makes the rows agree with the copies, and gives a ticket to each job that waits and to no other."""
+        known = {each.job.id: each.job for each in _read(connection, _JOBS)}
+        copies = {job.id: job for job in self.files.copies()}
+        for job_id in known.keys() - copies.keys():
+            self.files.write(known[job_id])
+        self._restore(connection, (job for job in copies.values() if job != known.get(job.id)))
+
+    def _restore(self, connection: Connection, copies: Iterable[Job]) -> None:
+        for job in copies:
+            if not connection.scalar(select(workspaces.c.id).filter_by(id=job.workspace_id)):
+                if (owner_id := owner_with(connection, home=job.home)) is None:
+                    continue
+                has_owner = owner_with(connection, id=owner_id, deleted=False)
+                server = f"{SERVER_PREFIX}{job.id}" if has_owner else None
+                insert_workspace(connection, owner_id, server, job.request.options, job.workspace_id)
+            self._save_row(connection, job)
+            if job.state == "queued" and not find_ticket(connection, job.workspace_id):
+                self._tickets.add(connection, job.workspace_id, job.request.options, None, job.submitted_at)
+            elif job.state == "running":
+                self._tickets.drop(connection, job.workspace_id)
+
+    def _change(self, workspace: Workspace, changed: Callable[[Job], Job | None]) -> bool:
+        with self._database.writing() as connection:
+            found = _find(connection, jobs.c.workspace_id == workspace.id)
+            if job := found and changed(found.job):
+                self._save(connection, job)
+            return bool(job)
+
+    def _save(self, connection: Connection, job: Job) -> None:
+        self.files.write(job)
+        self._save_row(connection, job)
+
+    def _save_row(self, connection: Connection, job: Job) -> None:
+        row = {
+            "workspace_id": job.workspace_id,
+            "state": job.state,
+            "ended_at": job.ended_at,
+            "needs_watching": not job.is_told if job.ended_at else job.grant_id is not None,
+            "job": job.model_dump_json(),
+        }
+        connection.execute(insert(jobs).values(id=job.id, **row).on_conflict_do_update(["id"], set_=row))
+        if job.ended_at:
+            self._tickets.drop(connection, job.workspace_id)

@@ -1,0 +1,182 @@
+"""Jobs take turns, end for a stated reason, and run at most once whatever fails when."""
+
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+
+import pytest
+
+from labpod_spawner.core.errors import LabPodError, Refused
+from labpod_spawner.core.job import KEPT_DAYS, MOST_CPU_JOBS
+
+from .lab import CPU, whole
+
+ALL = whole(3)
+
+
+def lose_table(lab):
+    lab.table.database.path.unlink(missing_ok=True)
+
+
+def test_a_sweep_delays_nobodys_notebook_by_more_than_one_job_not_even_its_owners(lab):
+    first, second, *_ = [lab.submit("ann", ALL) for _ in range(20)]
+    lab.tick()
+    lab.join_queue("ann", ALL)
+    lab.join_queue("bob", ALL)
+    lab.end_job(first)
+    lab.tick()
+    assert (lab.job(first).state, lab.running(), lab.running_jobs()) == ("succeeded", ["bob"], [])
+    lab.stop("bob")
+    lab.tick()
+    assert lab.running() == ["ann"]
+    lab.stop("ann")
+    lab.tick()
+    assert lab.running_jobs() == [second]
+
+
+def test_caps_count_jobs_and_workspaces_together(make_lab):
+    lab = make_lab(max_gpu_count=2, max_queued=2)
+    lab.start("ann", whole())
+    first, second = lab.submit("ann", whole()), lab.submit("ann", whole())
+    for one_more in (lab.submit, lambda *asked: lab.join_queue(*asked, server="other")):
+        with pytest.raises(Refused, match="You may have 2 in the queue at once"):
+            one_more("ann", whole())
+    with pytest.raises(Refused, match="your limit is 2"):
+        lab.submit("bob", ALL)
+    lab.tick()
+    assert lab.running_jobs() == [first]
+    assert "you already hold 2 of your limit of 2" in lab.service.jobs.find("ann", second).message
+
+
+def test_jobs_with_no_gpu_run_a_few_at_a_time_for_each_user(lab):
+    anns, bobs = [lab.submit("ann", CPU) for _ in range(9)], lab.submit("bob", CPU)
+    lab.wait(120)
+    assert lab.running_jobs() == [*anns[:MOST_CPU_JOBS], bobs]
+
+
+def test_only_its_time_limit_ends_an_idle_job_and_a_waiting_one_does_not_expire(make_lab):
+    lab = make_lab(idle_gpu_timeout=600, max_lease=600, queue_timeout=600, unopened_timeout=60)
+    first, second = lab.submit("ann", ALL, time_limit="2h"), lab.submit("ann", ALL)
+    lab.wait(7200, 600)
+    assert lab.running_jobs() == [first]
+    lab.wait(2400, 600)
+    job = lab.job(first)
+    assert (job.state, job.exit_code, lab.running_jobs()) == ("failed", 143, [second])
+    assert job.message == "It ran out of time, and was stopped. Its time limit was 2 hours."
+    assert lab.notices == [("ann", "job")]
+    (day,) = lab.table.usage.since("", daily=False)
+    assert (day.user, day.seconds.granted_s > 3 * 7200) == ("ann", True)
+
+
+@pytest.mark.parametrize(
+    ("by_owner", "grace_s", "told"), [(True, 10, []), (False, None, [("ann", "job")] * 2)]
+)
+def test_a_cancelled_job_gets_its_grace_and_its_owner_is_told_unless_they_did_it(
+    lab, by_owner, grace_s, told
+):
+    ids = lab.submit("ann", ALL), lab.submit("ann", ALL)
+    lab.tick()
+    for each in ids:
+        lab.service.jobs.cancel(each, "Because.", by_owner=by_owner)
+    lab.wait(120)
+    assert [(job.state, job.message) for job in map(lab.job, ids)] == [("cancelled", "Because.")] * 2
+    assert (list(lab.machine.graces_s.values()), lab.notices, lab.holds_nothing()) == ([grace_s], told, True)
+
+
+def test_a_job_that_cannot_start_is_tried_three_times(lab):
+    job_id = lab.submit("ann", ALL, "crash")
+    lab.wait(300)
+    job = lab.job(job_id)
+    assert (job.state, job.message) == (
+        "failed",
+        "It left the queue, because its start failed 3 times. Its image is broken.",
+    )
+
+
+def test_deleting_a_user_cancels_their_jobs_and_the_next_of_that_name_sees_none(lab):
+    ids = lab.submit("ann", ALL), lab.submit("ann", ALL)
+    lab.tick()
+    lab.table.rename_user(lab.accounts.pop("ann"), None)
+    new = lab.submit("ann", CPU)
+    lab.wait(180)
+    assert [job.state for job in map(lab.job, ids)] == ["cancelled"] * 2
+    assert [each.job.id for each in lab.service.jobs.listed("ann")] == lab.running_jobs() == [new]
+    assert lab.service.jobs.find("ann", ids[0]) is None
+
+
+def test_a_renamed_user_keeps_their_jobs(lab):
+    job_id = lab.submit("ann", ALL)
+    lab.table.rename_user(lab.account("ann"), "anna")
+    lab.tick()
+    assert lab.service.jobs.find("anna", job_id).job.state == "running"
+
+
+@pytest.mark.parametrize("fault", ["crash", "outage", "lost table"])
+def test_a_fault_at_any_step_neither_loses_a_job_nor_runs_it_twice(make_lab, fault):
+    def run_through(lab, job_id):
+        lab.tick()
+        with suppress(KeyError):
+            lab.end_job(job_id)
+        lab.tick()
+
+    sample = make_lab()
+    job_id = sample.submit("ann", ALL)
+    sample.steps.clear()
+    run_through(sample, job_id)
+    for number in range(len(sample.steps)):
+        lab = make_lab()
+        job_id = lab.submit("ann", ALL)
+        happen = {
+            "crash": lambda process: setattr(process, "is_dead", True),
+            "outage": lambda process, lab=lab: setattr(lab.machine, "is_down", True),
+            "lost table": lambda process, lab=lab: lose_table(lab),
+        }
+        with lab.at(number, happen[fault]), suppress(LabPodError):
+            run_through(lab, job_id)
+        lab.machine.is_down = False
+        for _ in range(2):
+            run_through(lab, job_id)
+        assert (lab.job(job_id).state, lab.machine.runs[job_id], lab.holds_nothing()) == (
+            "succeeded",
+            1,
+            True,
+        ), number
+
+
+def test_an_old_backup_does_not_make_a_job_run_again(lab, tmp_path):
+    done, running, waiting = (lab.submit("ann", ALL) for _ in range(3))
+    path = lab.table.database.path
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(tmp_path / "backup")) as backup:
+        source.backup(backup)
+    lab.tick()
+    lab.end_job(done)
+    lab.tick()
+    lab.close()
+    shutil.move(tmp_path / "backup", path)
+    lab.wait(180)
+    assert [lab.job(each).state for each in (done, running, waiting)] == ["succeeded", "running", "queued"]
+    assert lab.machine.runs == {done: 1, running: 1}
+
+
+def test_a_job_whose_container_and_table_are_both_gone_is_reported_and_the_rest_still_wait(lab):
+    lost, waiting = lab.submit("ann", ALL), lab.submit("ann", ALL)
+    lab.tick()
+    lab.machine.containers.clear()
+    lose_table(lab)
+    lab.wait(120)
+    assert (lab.job(lost).state, lab.running_jobs(), lab.machine.runs[lost]) == ("failed", [waiting], 1)
+    assert "how it ended is not known" in lab.job(lost).message
+
+
+def test_old_jobs_are_forgotten_and_their_ids_are_not_given_again(lab):
+    ids = [lab.submit("ann", CPU) for _ in range(3)]
+    lab.tick()
+    for each in ids:
+        lab.end_job(each)
+    lab.wait(120)
+    lab.tick(KEPT_DAYS * 86400 - 7200)
+    assert len(lab.service.jobs.listed("ann")) == 3
+    lab.tick(7200)
+    lose_table(lab)
+    assert [lab.table.jobs.get(each) for each in ids[:2]] == [None, None]
+    assert lab.submit("ann", CPU) == ids[-1] + 1
