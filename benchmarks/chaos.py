@@ -1,8 +1,8 @@
 """Starts and stops workspaces on the real stack while things are killed. As root: python -m benchmarks.chaos
 
 An observer reads Podman itself and counts cards booked twice. At the end nothing may be left, and every file that a
-workspace wrote must still be in its home. Four users go through the queue, and may lose no ticket. The
-workspaces run a tiny server in place of JupyterLab.
+workspace wrote must still be in its home. Four users go through the queue, and may lose no ticket. Another
+sends jobs, and shares are resized. The workspaces run a tiny server in place of JupyterLab.
 """
 
 import argparse
@@ -26,9 +26,9 @@ from podman.errors import APIError
 
 from labpod_spawner.cli.errors import CommandError
 from labpod_spawner.simulator.hostfile import read_host
-from tests.stack.harness import TINY_SERVER, Demo, wait_for
+from tests.stack.harness import TINY_SERVER, Demo, Hub, wait_for
 
-from . import chaos_waiters
+from . import chaos_jobs, chaos_waiters
 
 USERS = 6
 REQUESTS = [
@@ -76,9 +76,11 @@ class Observer(threading.Thread):
         for container in first & second:
             if container not in self.uses:
                 self.uses[container] = self.use_of(podman.containers.get(container).attrs)
-            nodes, cap_mb = self.uses[container]
-            for node in nodes:
-                tenants[node][container] = cap_mb or self.usable_mb[node]
+        # A cap can change too, so each counts with the lesser of two readings.
+        caps_mb = [{each: cap_of(self.uses[each][1]) for each in first & second} for _ in range(2)]
+        for container in first & second:
+            for node in self.uses[container][0]:
+                tenants[node][container] = min(each[container] for each in caps_mb) or self.usable_mb[node]
         self.looks += 1
         for node, caps in tenants.items():
             if sum(caps.values()) > self.usable_mb[node]:
@@ -88,10 +90,12 @@ class Observer(threading.Thread):
         mounts = json.loads(Path(inspected["OCIConfigPath"]).read_text())["mounts"]
         sources = {mount["destination"]: mount["source"] for mount in mounts}
         nodes = [node for node in sources if node.startswith("/dev/nvidia")]
-        guard = sources.get("/run/labpod-guard")
-        cap_mb = guard and int.from_bytes(Path(guard, "turn").read_bytes()[8:16], sys.byteorder) // 2**20
         assert nodes, "Every workspace here has a GPU."
-        return [node for node in nodes if "caps" in node] or nodes, cap_mb
+        return [node for node in nodes if "caps" in node] or nodes, sources.get("/run/labpod-guard")
+
+
+def cap_of(guard):
+    return int.from_bytes(Path(guard, "turn").read_bytes()[8:16], sys.byteorder) // 2**20 if guard else 0
 
 
 class Chaos:
@@ -215,8 +219,14 @@ class Chaos:
 def run_chaos(folder, seed, cycles, faults, weakened=False):
     with Demo(folder, config=TINY_SERVER + (WEAKENED if weakened else chaos_waiters.CONFIG)) as hub:
         observer, chaos = Observer(hub), Chaos(hub, seed, cycles, () if weakened else chaos_waiters.GROUPS)
+        sweeper = chaos_jobs.Sweeper(hub, seed, chaos.calm)
         observer.start()
+        sweeper.start()
         chaos.run(faults)
+        sweeper.finished = True
+        sweeper.join()
+        Hub.stop_everything(hub)  # But not the jobs.
+        job_counts, job_failures = ({}, {}) if weakened else sweeper.outcome()
         hub.stop_everything()
         hub.wait_to_agree()
         assert observer.is_alive()
@@ -226,6 +236,7 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
             "faults": dict(chaos.faults),
             "queue": dict(sum((each.counts for each in chaos.waiters.values()), Counter())),
             "mean tickets at a fault": round(statistics.mean(chaos.waiting_at_faults), 1),
+            **job_counts,
             "looks": observer.looks,
             "median recovery s": round(statistics.median(chaos.recoveries_s), 1),
             "slowest recovery s": round(max(chaos.recoveries_s), 1),
@@ -236,6 +247,7 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
                 "leaked networks": len(hub.networks()),
                 "lost files": chaos.lost_files(),
                 "lost tickets": len(chaos.lost_tickets()),
+                **job_failures,
             },
         }
 

@@ -24,6 +24,8 @@ PAGES = {
     "waiting-form": "hub/spawn/researcher/sweep",
     "wrong": "hub/spawn/researcher/next?opt-gpu_mode=whole&opt-gpu_count=9",
     "ask": "services/labpod/ask/rechoose/researcher",
+    "jobs": "services/labpod/jobs",
+    "job": "services/labpod/jobs/researcher/{job}",
     "gpus": "services/labpod/",
     "usage": "services/labpod/usage",
 }
@@ -31,10 +33,14 @@ PAGES = {
 
 def fill(hub):
     user = hub.add_user("researcher")
+    failing = "print('epoch 1: loss 0.91'); 1 / 0"
+    failed = hub.ended_job(user, hub.submit(user, "python3", "-c", failing, name="baseline"))["id"]
     hub.start(user, {"size": "medium"})
     hub.start(hub.add_user("neighbour"), {"size": "heavy"})
     hub.start_fails(user, {"gpu_mode": "whole", "gpu_count": 3}, "big-run")
     hub.start(hub.add_user("student"), {"size": "light"})
+    for rate in ("0.1", "0.01"):
+        hub.submit(user, "sleep", "999", options={"size": "light"}, name=f"lr {rate}", time_limit="8h")
     hub.join_queue(user, {"gpu_mode": "whole", "gpu_count": 2}, "sweep")
     hub.kernel("neighbour").run_on_gpu("gpu.allocate(30000)")
     for size_mb in (18000, 7000):
@@ -44,15 +50,17 @@ def fill(hub):
         user, "sh", "-c", f"{settings} && mkdir /opt/python/conda-meta && touch /opt/python/conda-meta/a.json"
     )
     hub.start_fails(user, {"gpu_mode": "none"}, "broken")
+    hub.submit(user, "python3", "train.py", "--epochs", "90", options={"gpu_mode": "whole", "gpu_count": 2})
+    return {name: path.format(job=failed) for name, path in PAGES.items()}
 
 
 def main(folder):
     with tempfile.TemporaryDirectory() as state, Demo(state) as hub, sync_playwright() as playwright:
-        fill(hub)
+        pages = fill(hub)
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         for look, options in LOOKS.items():
             page = hub.log_in(browser.new_page(**options), "researcher")
-            for name, path in PAGES.items():
+            for name, path in pages.items():
                 page.goto(f"{hub.url}/{path}")
                 page.wait_for_timeout(1500)
                 page.screenshot(path=folder / f"{name}-{look}.png", full_page=True)
@@ -70,6 +78,10 @@ def main(folder):
         page.wait_for_selector(".Toastify__toast")
         page.wait_for_timeout(1500)
         page.screenshot(path=folder / "lab.png")
+        page.goto(f"{hub.url}/user/researcher/lab/tree/watch-the-vram-bar.ipynb")
+        page.get_by_text("Run on a GPU").click()
+        page.wait_for_timeout(1500)
+        page.screenshot(path=folder / "run-on-a-gpu.png")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,8 @@ def jobs_notice(news: Sequence[tuple[Job, int]]) -> Notice:
     latest = max((job for job, _ in news), key=lambda job: job.ended_at or 0)
     counts = " and ".join(f"{counted(count, 'job')} {job.state}" for job, count in news)
     several = sum(count for _, count in news) > 1
-    return Notice("job", job_news(latest) + f" In the last day, {counts}." * several)
+    # JupyterLab shows only the first 140 characters.
+    return Notice("job", f"In the last day, {counts}. " * several + job_news(latest))
 
 
 def done_by(what: str, name: str, reason: str = "") -> str:

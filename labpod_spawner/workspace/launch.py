@@ -8,7 +8,7 @@ import shlex
 import shutil
 import sys
 
-from . import COMMAND_PATH, home, processes, relay
+from . import home, processes, relay
 from .installs import installed_outside_home, keep_installs_in_home
 from .report import Report
 from .supervisor import Supervisor
@@ -65,8 +65,6 @@ def prepare(report: Report) -> None:
     if not os.access(folder, os.R_OK | os.X_OK):
         sys.exit(NO_HOME)
     keep_installs_in_home(folder, safe_mode=report.safe_mode)
-    if os.path.dirname(COMMAND_PATH) not in os.environ.get("PATH", "").split(":"):
-        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(COMMAND_PATH)}"
 
 
 def run_job(encoded: str) -> int:

@@ -18,12 +18,12 @@ def serious(page):
 
 
 def test_no_page_has_a_serious_finding(hub, log_in):
-    fill(hub)
+    pages = fill(hub)
     found = {}
     for look in ("dark", "phone"):
         options = LOOKS[look]
         page = log_in(hub, "researcher", **options)
-        for name, path in PAGES.items():
+        for name, path in pages.items():
             page.goto(path)
             if name == "form":
                 page.click("summary")

@@ -26,6 +26,10 @@ def by_name(spawner):
         spawner.node_selector = {"rack": "none-such"}
 c.Spawner.pre_spawn_hook = by_name
 c.KubeSpawner.delete_grace_period = 0
+claim = {"name": "own", "persistent_volume_claim": {"claim_name": "claim-{username}"}}
+c.JupyterHub.load_groups = {"claims": {"users": ["one-node", "any-node"]}}
+with_claim = {"volumes": [*c.KubeSpawner.volumes, claim]}
+c.Spawner.group_overrides = {"claims": {"groups": ["claims"], "spawner_override": with_claim}}
 """
 
 
@@ -159,3 +163,23 @@ def test_the_hubs_account_can_do_no_more_than_the_example_allows(hub):
         False,
         False,
     ]
+
+
+def test_a_job_is_refused_where_the_home_cannot_be_mounted_twice(hub):
+    for user, mode in (("one-node", "ReadWriteOnce"), ("any-node", "ReadWriteMany")):
+        spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        claim = {"metadata": {"name": f"claim-{user}"}, "spec": spec}
+        hub.kube("POST", f"namespaces/{NAMESPACE}/persistentvolumeclaims", claim)
+    with pytest.raises(AssertionError, match="the volume claim-one-node is ReadWriteOnce"):
+        hub.submit("one-node", "true")
+    with pytest.raises(AssertionError, match="A job cannot run in '/tmp'"):
+        hub.submit("any-node", "true", cwd="/tmp")
+    assert hub.submit("any-node", "true", cwd="/opt/programs")
+
+
+def test_a_job_whose_pod_finds_no_ram_waits_again(hub):
+    user = hub.add_user()
+    hub.add_strangers_pod("greedy", NODE, {"memory": "512Gi"})
+    job_id = hub.submit(user, "true", options=whole())
+    wait_for(lambda: any(ticket.setbacks >= 2 for ticket in hub.table.tickets.all()))
+    assert hub.job(user, job_id)["state"] == "queued"

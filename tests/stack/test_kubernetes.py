@@ -256,3 +256,22 @@ def test_the_demo_resumes_with_each_users_files_and_ctrl_c_leaves_nothing_runnin
         hub.start(user)
         assert hub.request("GET", f"/user/{user}/list").text.split() == files
     assert [each["state"] for each in hub.gpus()] == ["whole", "free", "free", "free", "mig"]
+
+
+def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
+    user = hub.add_tiny_user()
+    hub.start(user, {"gpu_mode": "shared"})
+    assert "On Kubernetes a running pod's GPU cannot be resized" in hub.resize(user, gpu_memory_mb=9000).text
+    script = 'echo "$1 $JUPYTERHUB_API_TOKEN."; labpod --help >help; grep -c resize help; exit 3'
+    quick = hub.submit(user, "sh", "-c", script, "-", "$(HOME) {username}", options=whole())
+    slow = hub.submit(user, "sh", "-c", "echo begun; exec python3 /opt/programs/saves.py job 0")
+    job = hub.ended_job(user, quick)
+    assert (job["state"], job["exit_code"], len(job["devices"])) == ("failed", 3, 1), job
+    assert hub.job_log(user, quick) == "$(HOME) {username} .\n2\n"
+    wait_for(lambda: "job.running" in hub.request("GET", f"/user/{user}/list").text)
+    assert hub.job_log(user, slow) == "begun\n"
+    hub.restart("hub")
+    assert hub.request("DELETE", f"/services/labpod/api/jobs/{user}/{slow}").ok
+    assert hub.ended_job(user, slow)["state"] == "cancelled"
+    assert {"job.saved", "labpod-jobs"} <= set(hub.request("GET", f"/user/{user}/list").text.split())
+    wait_for(lambda: len(hub.pods()) == 1)

@@ -87,7 +87,7 @@
           ...figure("Home", workspace.home_used_mb, workspace.home_limit_mb, " GB", gb),
         ].join(" | ");
         const notices = new Map(
-          workspace.notices.map(({ kind, text }) => [kind + (kind === "job" ? text.match(/\d+/) : (text.match(MOMENT) ?? "")), { kind, text }]),
+          workspace.notices.map(({ kind, text }) => [kind + (kind === "job" ? text.match(/Job \d+/) : (text.match(MOMENT) ?? "")), { kind, text }]),
         );
         const refusal = workspace.last_refusal;
         if (refusal?.age_s < REFUSAL_IS_NEWS_S) {
