@@ -12,7 +12,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
+from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, NODE_IP
 
 from ..engines.contract import EngineContract
 from . import cases, harness
@@ -275,3 +275,9 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     assert hub.ended_job(user, slow)["state"] == "cancelled"
     assert {"job.saved", "labpod-jobs"} <= set(hub.request("GET", f"/user/{user}/list").text.split())
     wait_for(lambda: len(hub.pods()) == 1)
+    without_certificate = (
+        "import http.client, ssl; "
+        f"it = http.client.HTTPSConnection({NODE_IP!r}, 10250, context=ssl._create_unverified_context())"
+    )
+    refused = "it.request('GET', '/pods'); assert it.getresponse().status == 401"
+    assert hub.inside(sys.executable, "-c", f"{without_certificate}; {refused}").wait() == 0

@@ -287,9 +287,10 @@ def test_a_hub_that_restarts_while_the_socket_is_down_forgets_no_server(hub):
 def test_after_a_power_cut_nothing_is_held_and_every_file_is_there(hub):
     users = [started(hub, options) for options in (WHOLE, SHARE)]
     files_of(hub, users[0], "write=thesis")
-    ran = hub.submit(users[1], "sleep", "999", options=SHARE)
-    waits = hub.submit(users[1], "true", options={**WHOLE, "gpu_count": 3})
-    wait_for(lambda: hub.job(users[1], ran)["state"] == "running")
+    sender = hub.add_user()
+    ran = hub.submit(sender, "sleep", "999", options=SHARE)
+    waits = hub.submit(sender, "true", options={**WHOLE, "gpu_count": 3})
+    wait_for(lambda: hub.job(sender, ran)["state"] == "running")
     states = [json.loads(hub.podman.run("inspect", each["Id"]))[0]["State"] for each in hub.containers()]
     demo = psutil.Process(hub.process.pid)
     pids = [each.pid for each in (demo, *demo.children(recursive=True))]
@@ -300,9 +301,9 @@ def test_after_a_power_cut_nothing_is_held_and_every_file_is_there(hub):
     shutil.rmtree(hub.podman.run_dir)  # A reboot empties /run.
 
     hub.launch()
-    job = hub.ended_job(users[1], ran)
+    job = hub.ended_job(sender, ran)
     assert (job["state"], "the machine restarted" in job["message"]) == ("failed", True), job
-    assert hub.ended_job(users[1], waits)["state"] == "succeeded"
+    assert hub.ended_job(sender, waits)["state"] == "succeeded"
     wait_for(hub.holds_nothing)
     hub.wait_to_agree()
     assert "the machine restarted" in hub.workspace(users[0])["message"]

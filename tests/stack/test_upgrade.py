@@ -35,7 +35,7 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         hub.stop(holder)
         wait_for(lambda: hub.workspace(waiter)["state"] == "running")
         hub.stop(waiter)
-        assert hub.resize(sharer, gpu_memory_mb=2048).ok
+        assert hub.resize(sharer, gpu_memory_mb=4096).ok
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "SUCCESS"
         assert len(hub.start(holder)["devices"]) == 2
         assert "thesis" in hub.request("GET", f"/user/{holder}/list").text

@@ -1,11 +1,11 @@
 """The engine for a cluster. KubeSpawner makes each pod, and this follows, explains and deletes it."""
 
+import logging
 import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -32,6 +32,8 @@ LOOK_EVERY_S = 0.1
 PROBE_EVERY_S = 0.2
 # A pod on a node that is down never goes away.
 GONE_WITHIN_S = 30
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -198,11 +200,12 @@ class KubeEngine(Engine[PodLaunch]):
         return not container.details["spec"].get("nodeName") if container else record.id in self._refused
 
     def job_output(self, record: GrantRecord) -> bytes | None:
-        # A node that is down must not keep its job from ending.
-        with suppress(Unavailable):
+        try:
             container = self.watch.workspaces().get(record.id)
             if container and (container.location or container.exit_code is not None):
                 return self.api.pod_log(container.details)
+        except Unavailable as error:  # A node that is down must not keep its job from ending.
+            log.warning("A job's output cannot be read. The Hub needs to get pods/log. %s", error.detail)
         return None
 
     def share_control(self, record: GrantRecord) -> ShareControl:

@@ -72,7 +72,7 @@ class ControlPlane:
         time.sleep(1)
 
     def _write_files(self, port: int) -> None:
-        certificate, key = self_signed("localhost")
+        certificate, key = self_signed("localhost", also_as_client=True)
         admin, hub = secrets.token_hex(16), secrets.token_hex(16)
         files = {
             "cluster.crt": certificate,

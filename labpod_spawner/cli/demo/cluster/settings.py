@@ -57,6 +57,8 @@ def commands(port: int) -> dict[str, list[str]]:
             "--service-account-signing-key-file=cluster.key",
             "--service-cluster-ip-range=10.233.0.0/24",
             "--kubelet-preferred-address-types=InternalIP",
+            "--kubelet-client-certificate=cluster.crt",
+            "--kubelet-client-key=cluster.key",
             # It waits for reports of progress that etcd 3.4 does not send.
             "--feature-gates=SizeBasedListCostEstimate=false",
             # There is no controller manager, and these would wait for it.
@@ -90,8 +92,13 @@ def node_files(cni_dir: str) -> dict[str, str]:
         "imageGCHighThresholdPercent": 100,
         "nodeStatusUpdateFrequency": "3s",
         "localStorageCapacityIsolation": False,
-        # Pods can reach this address, so its own API stays off.
-        "enableServer": False,
+        # Jobs' logs come from its own API. Pods can reach that too, so it admits only the apiserver's certificate.
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": False},
+            "x509": {"clientCAFile": "/run/node/cluster.crt"},
+        },
+        "authorization": {"mode": "AlwaysAllow"},
     }
     network = {
         "cniVersion": "0.4.0",

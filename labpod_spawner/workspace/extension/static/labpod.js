@@ -126,7 +126,7 @@
           <label>GPU <select id="labpod-job-size">
             <option value="light">Light</option><option value="medium">Medium</option><option value="heavy" selected>Heavy</option>
           </select></label>
-          <label>Time limit <input id="labpod-job-time" placeholder="Such as 2h. Empty is the longest allowed."></label>`;
+          <label>Time limit, if shorter than the longest allowed<br><input id="labpod-job-time" placeholder="Such as 2h"></label>`;
         const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: "Run" })];
         const [size, time] = node.querySelectorAll("select, input");
         if (!(await showDialog({ title: "Run on a GPU", body: new Widget({ node }), buttons })).button.accept) return;
