@@ -129,7 +129,9 @@ def long_queue(folder):
             """Just after a change, so that the queue is gone through afresh."""
             submit(hub)
             time.sleep(0.05)
-            return timed_ms(hub.api, "GET", "users/newcomer/labpod/form/")
+            return timed_ms(
+                lambda: hub.request("GET", "/hub/api/users/newcomer/labpod/form/").raise_for_status()
+            )
 
         def rounds(measure):
             return [[time.sleep(0.5) or measure(hub) for hub in (few, many)] for _ in range(2 * ROUNDS)]

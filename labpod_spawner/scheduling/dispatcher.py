@@ -29,6 +29,7 @@ class Dispatcher:
         self._tickets = allocator.table.tickets
         self._seen: object = None
         self._due_at = math.inf
+        self._impossible_since: dict[int, float] = {}
         self._starts: list[HubCommand] = []
 
     def look(self) -> list[HubCommand]:
@@ -73,8 +74,6 @@ class Dispatcher:
         self, ticket: Ticket, turn: Turn | None, record: GrantRecord | None, cards: Inventory
     ) -> list[HubCommand]:
         policy = self._allocator.policy
-        # A sweep may take days, and nobody sits waiting for it.
-        expires = not (ticket.ready_at or ticket.workspace.job_id)
         if record and record.state != "releasing" and ticket.is_served_by(record.grant):
             if record.state == "running":  # It joined just as a start of its own came up.
                 self._tickets.leave(ticket.workspace)
@@ -83,7 +82,9 @@ class Dispatcher:
             return self._end(
                 ticket, f"It left the queue, because it can no longer be granted. {turn.obstacle}"
             )
-        elif expires and self._has_passed(ticket.joined_at + policy.queue_timeout):
+        elif not ticket.ready_at and self._has_passed(
+            self._expires_from(ticket, turn) + policy.queue_timeout
+        ):
             return self._end(ticket, f"It left the queue after waiting {duration(policy.queue_timeout)}.")
         elif turn is None or turn.obstacle:
             if ticket.ready_at:
@@ -99,6 +100,15 @@ class Dispatcher:
             paused = self._tickets.change(ticket, paused=True, ready_at=None)
             return [notice(ticket.workspace, "paused", paused_text(policy.queue_hold))] if paused else []
         return []
+
+    def _expires_from(self, ticket: Ticket, turn: Turn | None) -> float:
+        """A sweep may take days, so a job's time runs only while the machine lacks what it asks for."""
+        if not (job_id := ticket.workspace.job_id):
+            return ticket.joined_at
+        if turn and isinstance(turn.obstacle, Refused):
+            return self._impossible_since.setdefault(job_id, time.time())
+        self._impossible_since.pop(job_id, None)
+        return math.inf
 
     def _has_passed(self, deadline: float) -> bool:
         """Tells whether a deadline has passed. If it has not, the queue is gone through again then."""

@@ -16,6 +16,8 @@ from ..store.records import Account, ContainerLocation, GrantRecord
 from .messages import job_ended_with
 from .server import JupyterServer
 
+OWNERS_GRACE_S = 10
+SYSTEMS_GRACE_S = 60
 # What one engine needs besides the grant to make a container: the command, the mounts and so on.
 Spec = TypeVar("Spec")
 

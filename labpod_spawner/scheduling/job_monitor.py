@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 
 from ..core.errors import Unavailable
-from ..core.wording import duration
 from ..store.records import GrantRecord, JobRecord, Workspace
 from .allocator import Allocator
 from .commands import HubCommand
@@ -84,10 +83,7 @@ class JobMonitor:
             self._jobs.stop(workspace, "cancelled", OWNER_DELETED)
         elif job.grant_id is None:  # It has lost its ticket, and the dispatcher has said why.
             self._jobs.stop(workspace, "failed", workspace.message or "It left the queue.")
-        elif job.ends_at and time.time() > job.ends_at and not job.stop_as:
-            why = f"It ran out of time, and was stopped. Its time limit was {duration(job.request.time_limit_s)}."
-            self._jobs.stop(workspace, "failed", why)
-        elif job.stop_as or not self._runs_on(record):
+        elif job.stop_as or job.is_overdue or not self._runs_on(record):
             self._begin(workspace, partial(self._lifecycle.settle_job, workspace))
 
     def _runs_on(self, record: GrantRecord | None) -> bool:

@@ -31,9 +31,11 @@ from ..store.locks import WorkspaceLocks
 from ..store.records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .allocator import ANY_AGE, Allocator
 from .engine import Container, Start
-from .messages import OWNER_DELETED, own_last_words
+from .messages import OWNER_DELETED, out_of_time, own_last_words
 
 BEFORE_RELEASE: tuple[GrantState, ...] = ("reserved", "starting", "running")
+# How jobs ended, by their grant's id, until the table has it. On a full disk, their containers must go first.
+_UNSAVED_OUTCOMES: dict[str, tuple[int | None, str]] = {}
 
 log = logging.getLogger(__name__)
 
@@ -216,6 +218,10 @@ class Lifecycle:
             job, record = self._table.jobs.of(workspace), self._table.record_for(workspace)
             if record and (job is None or job.stop_as or job.grant_id != record.id or job.ended_at):
                 self._release(record, grace_s=job.owners_grace_s if job and job.stopped_by_owner else None)
+            elif record and job and job.is_overdue and (it := self._engine.find(record)) and it.is_alive:
+                with suppress(TableError):
+                    self._table.jobs.stop(workspace, "failed", out_of_time(job))
+                self._release(record)
             elif record:
                 self._settle(record, threading.Event())
             elif job and job.grant_id and job.grant and not job.ended_at:
@@ -272,9 +278,19 @@ class Lifecycle:
     def _remove_container(self, record: GrantRecord, grace_s: int | None = None) -> None:
         container = self._engine.find(record)
         if container and container.is_alive:
+            self._save_output(record)  # A pod's log goes with it.
             self._engine.terminate(container, grace_s)
-        self._end_job(record, container)
+        try:
+            self._end_job(record, container)
+        except TableError:
+            if record.id in _UNSAVED_OUTCOMES:
+                self._engine.remove(record, container)
+            raise
         self._engine.remove(record, container)
+
+    def _save_output(self, record: GrantRecord) -> None:
+        if record.workspace.job_id and (output := self._engine.job_output(record)):
+            self._table.jobs.files.save_output(record.workspace.job_id, output)
 
     def _end_job(self, record: GrantRecord, container: Container | None) -> None:
         """Stores how the grant's job ended, if it has one, while its container can still tell."""
@@ -291,9 +307,13 @@ class Lifecycle:
             return
         if container and container.is_alive:
             container = self._engine.find(record)
-        if output := self._engine.job_output(record):
-            jobs.files.save_output(job.id, output)
-        exit_code, why = self._engine.job_outcome(record, container)
+        self._save_output(record)
+        if record.id not in _UNSAVED_OUTCOMES:
+            # A row that was rebuilt does not know when it began.
+            since_start = replace(record, leased_at=job.started_at or record.leased_at)
+            _UNSAVED_OUTCOMES[record.id] = self._engine.job_outcome(since_start, container)
+        exit_code, why = _UNSAVED_OUTCOMES[record.id]
         if job.state == "queued" and exit_code is None and (now := self._table.record(record.id)):
             why = now.workspace.message or why  # Its start has said why it failed.
         jobs.end(record.workspace, exit_code, why + own_last_words(jobs.files.output(job.id)))
+        del _UNSAVED_OUTCOMES[record.id]

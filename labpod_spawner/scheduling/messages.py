@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ..core.resources import Notice
-from ..core.wording import counted, gb, moment
+from ..core.wording import counted, duration, gb, moment
 from ..store.records import GrantRecord, Job
 
 MAX_OUTPUT_CHARS = 2000
@@ -44,6 +44,11 @@ def job_ended_with(record: GrantRecord, exit_code: int) -> str:
     return f"It ended with exit code {exit_code}."
 
 
+def out_of_time(job: Job) -> str:
+    """Explains a job that was stopped at its time limit."""
+    return f"It ran out of time, and was stopped. Its time limit was {duration(job.request.time_limit_s)}."
+
+
 def out_of_ram(record: GrantRecord) -> str:
     """Explains a job that the kernel is known to have ended for lack of RAM."""
     return (
@@ -72,7 +77,9 @@ def job_news(job: Job) -> str:
 def jobs_notice(news: Sequence[tuple[Job, int]]) -> Notice:
     """Returns one notice for a user's jobs of the last day. `news` has the latest of each state, with a count."""
     latest = max((job for job, _ in news), key=lambda job: job.ended_at or 0)
-    counts = " and ".join(f"{counted(count, 'job')} {job.state}" for job, count in news)
+    counts = " and ".join(
+        f"{counted(count, 'job')} {job.state.replace('cancelled', 'got cancelled')}" for job, count in news
+    )
     several = sum(count for _, count in news) > 1
     # JupyterLab shows only the first 140 characters.
     return Notice("job", f"In the last day, {counts}. " * several + job_news(latest))

@@ -76,9 +76,10 @@ class Resizer:
             check_use(new.memory_mb, control.used_mb())
         if not (chosen := self._table.resize(record, choose)):
             raise CannotResizeNow("It stopped meanwhile.")
+        if not shrinks:
+            control.set_cap(chosen.memory_mb)
         # From here on the old size may be someone else's, so there is no way back.
         with suppress(LabPodError):
-            control.set_cap(chosen.memory_mb)
             ram_mb = chosen.limits.memory_mb
             if ram_mb != old.limits.memory_mb and not control.set_ram(ram_mb):
                 chosen = chosen.with_ram(old.limits.memory_mb)

@@ -30,9 +30,12 @@ class JobActions(Actions):
         return cast(JobService, self.settings["jobs"])
 
     def _has(self, scope: str, user: str) -> bool:
-        """Tells whether the caller has a scope on all of a user's servers, or the token of one of them."""
+        """Tells whether the caller is the user or an admin with this scope, or has one of the user's own tokens."""
         if self.only_workspace:
             return user == self.only_workspace[0]
+        # A job runs any command in its owner's home, which the right to start their servers does not give.
+        if user != self.me and not self.is_admin:
+            return False
         return not {scope, f"{scope}!user={user}"}.isdisjoint(self.current_user["scopes"])
 
     def require_jobs(self, user: str, *, change: bool = False) -> None:
@@ -46,7 +49,7 @@ class JobActions(Actions):
         """Returns every job that the caller may read."""
         if self.only_workspace:
             return await self.ask(self.jobs.listed, self.only_workspace[0])
-        sees_all = "read:servers" in self.current_user["scopes"]
+        sees_all = self.is_admin and "read:servers" in self.current_user["scopes"]
         return await self.ask(self.jobs.listed, None if sees_all else self.me or "")
 
     async def find_job(self, user: str, job_id: str) -> JobStatus:

@@ -6,6 +6,7 @@ job that has run look like one that waits.
 
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..core.job import MAX_OUTPUT_BYTES
+from .files import write_durably
 from .records import Job
 
 log = logging.getLogger(__name__)
@@ -35,17 +37,11 @@ class JobFiles:
     def write(self, job: Job) -> None:
         """Writes or replaces a job's copy. Call it while writing to the table, which is its lock."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        new = self._folder / "new"
-        with new.open("wb") as file:
-            file.write(job.model_dump_json().encode())
-            file.flush()
-            os.fsync(file.fileno())
-        new.replace(self._folder / f"{job.id}.json")
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        write_durably(self._folder / f"{job.id}.json", job.model_dump_json().encode())
+
+    def has(self, job_id: int) -> bool:
+        """Tells whether there is a copy with this id, even one that cannot be read."""
+        return (self._folder / f"{job_id}.json").exists()
 
     def remove(self, job_id: int) -> None:
         """Deletes both of a job's files."""
@@ -65,7 +61,7 @@ class JobFiles:
 
     def save_output(self, job_id: int, output: bytes) -> None:
         """Replaces the file with the end of this output, if the disk has room."""
-        new = self._folder / f"{job_id}.new"
+        new = self._folder / f"{job_id}.{threading.get_native_id()}.part"
         with suppress(OSError):
             new.write_bytes(output[-MAX_OUTPUT_BYTES:])
             new.replace(self.output_path(job_id))

@@ -1,5 +1,6 @@
 """The jobs' rows. Each job also has a row among the workspaces, so that tickets, grants and usage work for it."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -10,7 +11,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from ..core.grant import Defaults
 from ..core.job import KEPT_DAYS, SERVER_PREFIX, JobRequest, JobState
-from .database import Database
+from .database import Database, TableError
 from .job_files import JobFiles
 from .owners import owner_with
 from .records import Account, GrantRecord, Job, JobRecord, Workspace
@@ -20,6 +21,7 @@ from .tickets import Tickets, check_room, find_ticket
 
 MOST_ENDED_LISTED = 500
 NEWS_FOR_S = 86400
+FROM_A_BACKUP = "The hub was restored from a backup, and it may have run since. Run it again if it has not."
 
 _JOBS = WORKSPACES.join(jobs).add_columns(jobs.c.job)
 _HAS_OWNER = workspaces.c.server.is_not(None)
@@ -78,13 +80,18 @@ class Jobs:
         )
 
     def news(self) -> dict[str, list[tuple[Job, int]]]:
-        """Returns, for each home, its latest success and its latest failure of the last day, each with a count."""
+        """Returns, for each home, the latest job of the last day in each state, with a count.
+
+        Those that their owner cancelled are left out.
+        """
         since = (time.time() - NEWS_FOR_S) // 600 * 600
         # With max(), SQLite takes the other columns from that row: https://sqlite.org/lang_select.html#bareagg
         query = (
             select(owners.c.home, jobs.c.job, func.count(), func.max(jobs.c.ended_at))
             .select_from(jobs.join(workspaces).join(owners))
-            .where(jobs.c.ended_at > since, jobs.c.state != "cancelled", _HAS_OWNER)
+            .where(
+                jobs.c.ended_at > since, func.json_extract(jobs.c.job, "$.stopped_by_owner") == 0, _HAS_OWNER
+            )
             .group_by(owners.c.home, jobs.c.state)
         )
 
@@ -100,23 +107,31 @@ class Jobs:
         self, account: Account, request: JobRequest, defaults: Defaults | None, most: int | None
     ) -> JobRecord:
         """Adds a job with its ticket, or raises Refused if its owner has `most` tickets."""
-        with self._database.writing() as connection:
-            owner_id = self._save_owner(connection, account)
-            job_id = (connection.scalar(select(func.max(jobs.c.id))) or 0) + 1
-            server = f"{SERVER_PREFIX}{job_id}"
-            check_room(connection, account.name, server, most)
-            job = Job(
-                id=job_id,
-                workspace_id=insert_workspace(connection, owner_id, server, request.options),
-                home=connection.execute(select(owners.c.home).filter_by(id=owner_id)).scalar_one(),
-                request=request,
-                submitted_at=time.time(),
-            )
-            self._save(connection, job)
-            self._tickets.add(connection, job.workspace_id, request.options, defaults, job.submitted_at)
-            found = _find(connection, jobs.c.id == job_id)
-            assert found
-            return found
+        job = None
+        try:
+            with self._database.writing() as connection:
+                owner_id = self._save_owner(connection, account)
+                after = connection.scalar(select(func.max(jobs.c.id))) or 0
+                job_id = next(each for each in itertools.count(after + 1) if not self.files.has(each))
+                server = f"{SERVER_PREFIX}{job_id}"
+                check_room(connection, account.name, server, most)
+                job = Job(
+                    id=job_id,
+                    workspace_id=insert_workspace(connection, owner_id, server, request.options),
+                    home=connection.execute(select(owners.c.home).filter_by(id=owner_id)).scalar_one(),
+                    request=request,
+                    submitted_at=time.time(),
+                )
+                self._save(connection, job)
+                self._tickets.add(connection, job.workspace_id, request.options, defaults, job.submitted_at)
+                found = _find(connection, jobs.c.id == job_id)
+                assert found
+                return found
+        except TableError:
+            if job:  # Its sender is told that it failed, so it must not come back from its copies.
+                self._tickets.copies.remove(job.workspace_id)
+                self.files.remove(job.id)
+            raise
 
     def launch(self, record: GrantRecord, owners_grace_s: int) -> bool:
         """Notes that the job may run from now on, with this grant and no other. Returns False if it must not."""
@@ -188,14 +203,22 @@ class Jobs:
         """Makes the rows agree with the copies, and gives a ticket to each job that waits and to no other."""
         known = {each.job.id: each.job for each in _read(connection, _JOBS)}
         copies = {job.id: job for job in self.files.copies()}
-        for job_id in known.keys() - copies.keys():
-            self.files.write(known[job_id])
+        for job in (known[job_id] for job_id in known.keys() - copies.keys()):
+            # A job's copy is deleted some time after its end, so this row may be from before it ran.
+            self._save(
+                connection,
+                job.but(state="failed", ended_at=time.time(), message=FROM_A_BACKUP) if job.waits else job,
+            )
         self._restore(connection, (job for job in copies.values() if job != known.get(job.id)))
 
     def _restore(self, connection: Connection, copies: Iterable[Job]) -> None:
         for job in copies:
             if not connection.scalar(select(workspaces.c.id).filter_by(id=job.workspace_id)):
-                if (owner_id := owner_with(connection, home=job.home)) is None:
+                owner_id = owner_with(connection, home=job.home)
+                # Then `owners.json` was lost too, and its grant may have been rebuilt without it.
+                if owner_id is None or connection.scalar(
+                    select(workspaces.c.id).filter_by(server=job.server)
+                ):
                     continue
                 has_owner = owner_with(connection, id=owner_id, deleted=False)
                 server = f"{SERVER_PREFIX}{job.id}" if has_owner else None

@@ -158,6 +158,11 @@ class Job(BaseModel, frozen=True):
         """When its time runs out, while it runs."""
         return self.started_at + self.request.time_limit_s if self.started_at and not self.ended_at else None
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether its time has run out, and its end is not known yet."""
+        return self.ends_at is not None and time.time() > self.ends_at
+
     def but(self, **changes: Any) -> "Job":
         """Returns it with these fields changed."""
         return self.model_copy(update=changes)

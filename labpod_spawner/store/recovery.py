@@ -1,13 +1,13 @@
 """Puts back what a lost table held: who owns which home from a copy, and each grant from its container."""
 
 import logging
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, insert, select, update
 
+from .files import write_durably
 from .owners import find_owner, owner_with
 from .records import GrantRecord
 from .rows import LIVE, insert_grant, insert_workspace
@@ -32,17 +32,12 @@ class _OwnersFile(BaseModel):
 def save_owners(connection: Connection, path: Path) -> None:
     """Writes the copy of who owns which home. Call it before the commit, so that it is never behind the table."""
     rows = [_Owner(**row) for row in connection.execute(select(owners)).mappings()]
-    new = path.with_suffix(".new")
-    with new.open("wb") as file:
-        file.write(_OwnersFile(owners=rows).model_dump_json(indent=1).encode())
-        file.flush()
-        os.fsync(file.fileno())
-    new.replace(path)
+    write_durably(path, _OwnersFile(owners=rows).model_dump_json(indent=1).encode())
 
 
 def load_owners(connection: Connection, path: Path) -> None:
-    """Reads the copy of who owns which home into a table that has no owners."""
-    if not path.exists() or connection.scalar(select(owners.c.id).limit(1)) is not None:
+    """Adds the owners that only the copy has, to a table that is new or an old backup."""
+    if not path.exists():
         return
     try:
         rows = _OwnersFile.model_validate_json(path.read_bytes()).model_dump()["owners"]
@@ -52,8 +47,15 @@ def load_owners(connection: Connection, path: Path) -> None:
             "%s cannot be read (%r). Check the homes of renamed users and of reused names.", kept, error
         )
         return
-    if rows:
-        connection.execute(insert(owners), rows)
+    known = connection.execute(select(owners)).all()
+    homes, taken = (
+        {it.home for it in known},
+        {key for it in known if not it.deleted for key in (it.account, it.name)},
+    )
+    for row in rows:
+        if row["home"] not in homes:
+            is_taken = not taken.isdisjoint((row["account"], row["name"]))
+            connection.execute(insert(owners).values({**row, "deleted": row["deleted"] or is_taken}))
 
 
 def restore_grant(connection: Connection, record: GrantRecord) -> bool:
@@ -61,7 +63,10 @@ def restore_grant(connection: Connection, record: GrantRecord) -> bool:
 
     Returns False if the table knows this grant already, or the workspace holds another.
     """
-    if connection.scalar(select(grants.c.id).where(grants.c.id == record.id)):
+    if known := connection.scalar(select(grants.c.granted).where(grants.c.id == record.id)):
+        if (record.grant.vram_limit_mb or 0) > (known.vram_limit_mb or 0):
+            grown = update(grants).filter_by(id=record.id).values(granted=record.grant, limits=record.limits)
+            connection.execute(grown)
         return False
     workspace, account = record.workspace, record.workspace.account
     owner_id = owner_with(connection, home=workspace.home)

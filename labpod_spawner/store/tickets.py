@@ -80,7 +80,7 @@ class Tickets:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._copies = TicketCopies(database.path.with_name("tickets"))
+        self.copies = TicketCopies(database.path.with_name("tickets"))
 
     def all(self) -> list[Ticket]:
         """Returns the tickets, oldest first."""
@@ -137,7 +137,7 @@ class Tickets:
 
     def drop(self, connection: Connection, workspace_id: int) -> bool:
         """Deletes a workspace's ticket. Returns whether it had one."""
-        self._copies.remove(workspace_id)
+        self.copies.remove(workspace_id)
         return connection.execute(delete(tickets).filter_by(workspace_id=workspace_id)).rowcount > 0
 
     def change(self, ticket: Ticket, why: str | None = None, **values: Any) -> bool:
@@ -190,15 +190,15 @@ class Tickets:
     def copy(self, connection: Connection, workspace_id: int) -> None:
         """Brings the copy of a workspace's ticket up to date."""
         if ticket := find_ticket(connection, workspace_id):
-            self._copies.write(ticket)
+            self.copies.write(ticket)
         else:
-            self._copies.remove(workspace_id)
+            self.copies.remove(workspace_id)
 
     def recover(self, connection: Connection) -> None:
         """Puts back the tickets that have a copy and no row, and writes the copies that are missing."""
         known = {ticket.workspace.id for ticket in read_tickets(connection)}
-        for workspace_id in known ^ self._copies.workspace_ids():
-            if workspace_id not in known and (restored := self._copies.restore(connection, workspace_id)):
+        for workspace_id in known ^ self.copies.workspace_ids():
+            if workspace_id not in known and (restored := self.copies.restore(connection, workspace_id)):
                 self.copy(connection, restored)
             self.copy(connection, workspace_id)
 

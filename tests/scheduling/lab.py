@@ -1,10 +1,11 @@
 """The Hub and the service around the real scheduling code, on the in-memory engine, with a clock that tests move."""
 
 import itertools
+import sqlite3
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from labpod_spawner.core.errors import Busy, LabPodError, Unavailable
 from labpod_spawner.core.grant import Defaults
@@ -200,6 +201,18 @@ class Lab:
 
     def resize(self, user, **change):
         self.service.routes.resize(user, "", parse_change(change), self.own_defaults.get(user, DEFAULTS))
+
+    def back_up(self):
+        """Returns the function that puts the table back as it is now."""
+        path, copy = self.table.database.path, self.folder / "backup"
+        with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as backup:
+            source.backup(backup)
+
+        def restore():
+            self.close()
+            copy.replace(path)
+
+        return restore
 
     def restart_hub(self):
         self.hub.table.database.close()

@@ -1,8 +1,7 @@
 """Jobs take turns, end for a stated reason, and run at most once whatever fails when."""
 
-import shutil
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -80,6 +79,7 @@ def test_a_cancelled_job_gets_its_grace_and_its_owner_is_told_unless_they_did_it
         lab.service.jobs.cancel(each, "Because.", by_owner=by_owner)
     lab.wait(120)
     assert [(job.state, job.message) for job in map(lab.job, ids)] == [("cancelled", "Because.")] * 2
+    assert bool(lab.table.jobs.news()) != by_owner
     assert (list(lab.machine.graces_s.values()), lab.notices, lab.holds_nothing()) == ([grace_s], told, True)
 
 
@@ -143,19 +143,76 @@ def test_a_fault_at_any_step_neither_loses_a_job_nor_runs_it_twice(make_lab, fau
         ), number
 
 
-def test_an_old_backup_does_not_make_a_job_run_again(lab, tmp_path):
+def test_an_old_backup_does_not_make_a_job_run_again_or_lose_a_newer_users(lab):
     done, running, waiting = (lab.submit("ann", ALL) for _ in range(3))
-    path = lab.table.database.path
-    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(tmp_path / "backup")) as backup:
-        source.backup(backup)
+    restore = lab.back_up()
+    newer = [lab.submit("bob", each) for each in (CPU, ALL)]
     lab.tick()
     lab.end_job(done)
     lab.tick()
-    lab.close()
-    shutil.move(tmp_path / "backup", path)
+    before = [lab.job(each).state for each in (done, running, waiting, *newer)]
+    restore()
     lab.wait(180)
-    assert [lab.job(each).state for each in (done, running, waiting)] == ["succeeded", "running", "queued"]
-    assert lab.machine.runs == {done: 1, running: 1}
+    assert [lab.job(each).state for each in (done, running, waiting, *newer)] == before
+    assert set(lab.machine.runs.values()) == {1}
+
+
+def test_a_job_that_waited_in_a_backup_and_has_no_file_any_more_is_not_run(lab):
+    job_id = lab.submit("ann", ALL)
+    restore = lab.back_up()
+    lab.table.jobs.files.remove(job_id)
+    restore()
+    lab.tick()
+    assert (lab.job(job_id).state, lab.machine.runs) == ("failed", {})
+
+
+def fill_disk(monkeypatch, what):
+    def no_space(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(f"labpod_spawner.store.{what}", no_space)
+
+
+def test_on_a_full_disk_a_jobs_container_goes_first_and_its_exit_code_is_kept(lab, monkeypatch):
+    job_id = lab.submit("ann", ALL)
+    lab.tick()
+    lab.end_job(job_id, 28)
+    with monkeypatch.context() as meanwhile:
+        fill_disk(meanwhile, "job_files.write_durably")
+        lab.tick()
+    assert lab.machine.containers == {}
+    lab.tick()
+    assert (lab.job(job_id).exit_code, lab.holds_nothing()) == (28, True)
+
+
+def test_a_submission_that_failed_does_not_come_back(lab, monkeypatch):
+    with monkeypatch.context() as meanwhile:
+        fill_disk(meanwhile, "ticket_copies.TicketCopies.write")
+        with pytest.raises(LabPodError):
+            lab.submit("ann", ALL)
+    lose_table(lab)
+    assert lab.table.jobs.listed(None) == []
+
+
+def test_a_job_that_ended_unseen_before_its_limit_did_not_run_out_of_time(lab):
+    job_id = lab.submit("ann", ALL, time_limit=60)
+    lab.tick()
+    lab.end_job(job_id, 1)
+    lab.clock.now += 3600
+    lab.service.job_monitor.look(list)
+    assert lab.job(job_id).message == "It ended with exit code 1."
+
+
+def test_a_job_expires_once_the_machine_has_lacked_its_cards_for_the_queues_timeout(make_lab):
+    lab = make_lab(queue_timeout=600)
+    lab.start("bob", whole())
+    job_id = lab.submit("ann", ALL)
+    lab.wait(1200, 600)
+    lab.machine.inventory = replace(lab.machine.inventory, cards=lab.machine.inventory.cards[:2])
+    lab.wait(540)
+    assert lab.job(job_id).state == "queued"
+    lab.wait(240)
+    assert lab.job(job_id).state == "failed"
 
 
 def test_a_job_whose_container_and_table_are_both_gone_is_reported_and_the_rest_still_wait(lab):

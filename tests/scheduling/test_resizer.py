@@ -156,3 +156,12 @@ def test_with_a_fault_and_a_newcomer_at_any_step_the_caps_never_pass_the_card(
         lab.tick()
         assert sizes(lab, guard) in ((old_mb, old_mb, 10), (new_mb, new_mb, 10)), number
         assert len(guard.sizes) <= 1
+
+
+def test_a_table_from_before_a_grow_does_not_offer_that_room_to_another(lab):
+    on_one_card(lab)
+    restore = lab.back_up()
+    lab.resize("ann", gpu_memory_mb=60000)
+    restore()
+    with pytest.raises(Busy):
+        lab.start("bob", share(50000))

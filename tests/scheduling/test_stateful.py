@@ -213,5 +213,5 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
         lab.service.jobs.cancel(each.job.id, "The test is over.", by_owner=True)
     lab.service.job_monitor.look(list)
     assert lab.holds_nothing()
-    assert all(run.seen[each] for each in ("started", "crash", "outage", "lose_table"))
+    assert all(run.seen[each] for each in ("started", "crash", "outage", "lose_table")), (run.seen, lab.machine.runs)
     assert len(lab.machine.runs) > 1

@@ -191,6 +191,8 @@ def test_only_owners_their_workspaces_and_admins_reach_a_job(hub):
         for method in ("GET", "POST"):
             assert hub.request(method, f"{API}/{owner}", token, json={"command": ["true"]}).status_code == 404
         assert hub.request("POST", f"/hub/api/users/{other}/labpod-jobs/{job_id}", token).status_code == 403
+    culler = hub.api("POST", "users/admin/tokens", json={"scopes": ["servers", "access:services"]})["token"]
+    assert hub.request("POST", f"{API}/{owner}", culler, json={"command": ["true"]}).status_code == 404
     reader = hub.token_of(owner, scopes=["access:services!service=labpod"])
     assert hub.request("DELETE", f"{API}/{owner}/{job_id}", reader).status_code == 403
     wait_for_output(hub, owner, job_id, "begun")

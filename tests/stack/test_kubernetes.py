@@ -273,6 +273,7 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     hub.restart("hub")
     assert hub.request("DELETE", f"/services/labpod/api/jobs/{user}/{slow}").ok
     assert hub.ended_job(user, slow)["state"] == "cancelled"
+    assert hub.job_log(user, slow).startswith("begun")
     assert {"job.saved", "labpod-jobs"} <= set(hub.request("GET", f"/user/{user}/list").text.split())
     wait_for(lambda: len(hub.pods()) == 1)
     without_certificate = (

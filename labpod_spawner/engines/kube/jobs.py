@@ -17,6 +17,8 @@ def make_job_pod(pod: Any, command: list[str], grace_s: int) -> None:
     container.args = command
     container.env = [each for each in container.env if getattr(each, "name", None) not in _TOKENS]
     container.ports = container.readiness_probe = container.liveness_probe = container.startup_probe = None
+    # With its workspace's name, it would get that one's connections through a Service.
+    pod.metadata.labels["hub.jupyter.org/servername"] = pod.metadata.name
     pod.spec.restart_policy = "Never"
     pod.spec.termination_grace_period_seconds = grace_s
 

@@ -22,6 +22,7 @@ from ...hub.compat import KubeSpawnerInternals
 from ...hub.runtime import Runtime
 from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
+from ...scheduling.engine import OWNERS_GRACE_S, SYSTEMS_GRACE_S
 from ...scheduling.labels import GRANT, labels_for
 from ...store.records import GrantRecord, Job
 from .api import UNREACHABLE
@@ -90,6 +91,9 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         return Defaults(self.image, 0, self.mem_limit and self.mem_limit // MB, self.cpu_limit)
 
     def _grace_s(self, *, by_owner: bool, now: bool = False) -> int:
+        # KubeSpawner's default is too short for a job to save its work.
+        if self._job and self.delete_grace_period == KubeSpawner.delete_grace_period.default_value:
+            return OWNERS_GRACE_S if by_owner else SYSTEMS_GRACE_S
         return 0 if now else int(self.delete_grace_period)
 
     def _spec(self) -> PodLaunch:

@@ -208,6 +208,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         self.podman.stop(container.id, grace_s)
 
     def remove(self, record: GrantRecord, container: Container | None) -> None:
+        self._booting.give_back(record.id)
         self.podman.discard(container.id if container else name_for(record))
         if container and self.podman.inspect(container.id):
             raise PodmanRefused(f"Container {container.id[:12]} is still there after its removal.")

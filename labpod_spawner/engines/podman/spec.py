@@ -9,6 +9,7 @@ from ...core.grant import SHARE_ENVIRONMENT
 from ...core.paths import for_user
 from ...core.wording import MB
 from ...guard.files import GUARD_PATH
+from ...scheduling.engine import OWNERS_GRACE_S, SYSTEMS_GRACE_S
 from ...scheduling.labels import labels_for
 from ...store.records import GrantRecord
 from ...workspace import COMMAND_PATH, report
@@ -53,8 +54,8 @@ class LaunchSettings:
     home_quota_mb: int | None = None
     layer_quota_mb: int | None = LAYER_QUOTA_MB
     cpu_guarantee: float | None = None
-    owners_grace_s: int = 10
-    systems_grace_s: int = 60
+    owners_grace_s: int = OWNERS_GRACE_S
+    systems_grace_s: int = SYSTEMS_GRACE_S
     safe_mode: bool = False
     job: str | None = None
     image: Image = field(default_factory=lambda: Image(""))
