@@ -1,19 +1,22 @@
-"""Replays a trace of GPU requests through our placement and queue: python -m benchmarks.trace TRACE.csv [CARDS...]
+"""Replays a trace of GPU requests through our placement and queue: python -m benchmarks.trace TRACE.csv
 
 The file has the columns creation_time, deletion_time, num_gpu and gpu_milli, as Alibaba's openb traces do.
 """
 
 import csv
 import heapq
+import math
 import statistics
 import sys
 from dataclasses import replace
 
+from labpod_spawner.core.calendar import Calendar
 from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.inventory import Card, Inventory
+from labpod_spawner.core.plan import Plan
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.pool import Pool
-from labpod_spawner.core.queue import Waiter, plan
+from labpod_spawner.core.queue import Waiter
 from labpod_spawner.core.request import Request
 
 CARD_MB = 80_000
@@ -23,7 +26,7 @@ DEFAULTS = Defaults("image", host_memory_mb=2**20)
 TARGETS = {32: 78, 48: 97}
 
 
-def read(path):
+def read(path, with_limits=False):
     with open(path, newline="", encoding="utf-8-sig") as file:
         rows = sorted(csv.DictReader(file), key=lambda row: int(row["creation_time"]))
     for number, row in enumerate(rows):
@@ -31,24 +34,25 @@ def read(path):
         request = Request(gpu_mode="whole", gpu_count=int(row["num_gpu"]))
         if milli < 1000:
             request = Request(gpu_mode="shared", gpu_memory_mb=CARD_MB * milli // 1000, compute_percent=1)
-        yield began, int(row["deletion_time"]) - began, Waiter(str(number), request, POLICY)
+        length_s = int(row["deletion_time"]) - began
+        limit_s = max(1, 2 * length_s) if with_limits else math.inf
+        yield (
+            began,
+            length_s,
+            Waiter(str(number), request, POLICY, is_job=True, runs_for_s=limit_s, joined_at=began),
+        )
 
 
-def starting(line, inventory, held):
-    """Those that can start now. The plan is followed only while there is room for anyone who is left in it."""
+def starting(line, inventory, held, now):
+    """Those that can start now. The plan is asked only as far as there is room for anyone who is left in it."""
     pool = Pool.of(inventory, POLICY, held, None)
-    room_mb = {card.uuid: pool.share_room(card)[0] for card in inventory.cards}
-    needs_mb = [job[2].request.gpu_memory_mb or CARD_MB for job in line]
-    going, turns = [], plan((job[2] for job in line), inventory, held, DEFAULTS)
-    for place, job in enumerate(line):
-        if max(room_mb.values()) < min(needs_mb[place:]):
-            break
-        if kept := (turn := next(turns)).kept:
-            for uuid in kept.grant.cards:
-                room_mb[uuid] -= CARD_MB if turn.obstacle else needs_mb[place]
-        if not turn.obstacle:
-            going.append((job, kept))
-    return going
+    room_mb = max(pool.share_room(card)[0] for card in inventory.cards)
+    could = [
+        place for place, job in enumerate(line, 1) if (job[2].request.gpu_memory_mb or CARD_MB) <= room_mb
+    ]
+    front = line[: max(could, default=0)]
+    turns = Plan([job[2] for job in front], inventory, Calendar(now, held=held), DEFAULTS).turns
+    return [(job, turn.kept) for job, turn in zip(front, turns, strict=True) if not turn.obstacle]
 
 
 def replay(jobs, cards, queue):
@@ -63,12 +67,19 @@ def replay(jobs, cards, queue):
             now = line[-1][0]
         while line:
             going = starting(
-                line[:1] if queue == "strict" else line, inventory, [each[2] for each in running]
+                line[:1] if queue == "strict" else line, inventory, [each[2] for each in running], now
             )
             for job, held in going:
                 line.remove(job)
                 waits.append(now - job[0])
-                heapq.heappush(running, (now + job[1], held.user, replace(held, for_ticket=False)))
+                heapq.heappush(
+                    running,
+                    (
+                        now + job[1],
+                        held.user,
+                        replace(held, for_ticket=False, since=now - 0.5, ends_at=now + job[2].runs_for_s),
+                    ),
+                )
             if not going or queue != "strict":
                 break
         if queue is None:
@@ -82,14 +93,15 @@ def main(path):
         at_once = 100 * len(replay(jobs, cards, None)) / len(jobs)
         print(f"{cards} cards, no queue: {at_once:.1f}% start at once (target {target}%)", flush=True)
         met &= at_once >= target
-    for cards in map(int, sys.argv[2:] or [48]):
-        means = []
-        for queue in ("ours", "strict"):
-            hours = sorted(wait / 3600 for wait in replay(jobs, cards, queue))
-            means.append(statistics.fmean(hours))
-            figures = f"mean {means[-1]:.3f} h, p95 {hours[len(hours) * 95 // 100]:.2f} h, longest {hours[-1]:.1f} h"
-            print(f"{cards} cards, {queue} queue: {figures}", flush=True)
-        met &= means[0] < means[1]
+    for name, queue, asked in (
+        ("with time limits of twice the true length", "ours", list(read(path, with_limits=True))),
+        ("with no time limits", "ours", jobs),
+        ("in strict order", "strict", jobs),
+    ):
+        hours = sorted(wait / 3600 for wait in replay(asked, 48, queue))
+        mean, p95 = statistics.fmean(hours), hours[len(hours) * 95 // 100]
+        print(f"48 cards, {name}: mean {mean:.3f} h, p95 {p95:.2f} h, longest {hours[-1]:.1f} h", flush=True)
+        met &= asked is jobs or (mean <= 0.6 and hours[-1] <= 19)
     sys.exit(not met)
 
 

@@ -40,8 +40,8 @@ class Busy(LabPodError):
         self.own_limit = own_limit
 
 
-class CannotResizeNow(Busy):
-    """A share has no room to grow, or holds too much to shrink. `figures` are by their JSON key."""
+class Clash(Busy):
+    """A resize or a reservation has no room, and nothing is saved for later. `figures` are by their JSON key."""
 
     def __init__(self, message: str, **figures: int) -> None:
         super().__init__(message)

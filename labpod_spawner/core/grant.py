@@ -28,6 +28,7 @@ class Grant:
     """The devices that a workspace holds, and its part of them.
 
     `devices` go into the container. `cards` are the cards they are on, which differ only for a slice.
+    `seat` names the period of a reservation, if it was granted as one of its seats.
     """
 
     mode: Mode
@@ -38,6 +39,7 @@ class Grant:
     vram_limit_mb: int | None = None
     compute_percent: int | None = None
     machine_part: float = 0.0
+    seat: str | None = None
 
     def describe(self) -> str:
         """Returns a short text for pages and messages, such as "1 whole GPU, 80 GB"."""

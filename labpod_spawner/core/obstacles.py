@@ -30,6 +30,8 @@ def _obstacle(pool: Pool, card: Card, mode: Mode) -> str | None:
     running = pool.running_modes(card)
     if "whole" in running or (running and mode == "whole"):
         return None
+    if title := pool.reserved_for.get(card.uuid):
+        return f"kept for {title}"
     if pool.is_kept(card):
         return _KEPT
     if card.overrun_mb:

@@ -1,5 +1,6 @@
 """What the form shows. Every figure comes from the same rules that a start runs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,16 @@ from .request import MODES, SIZES, Mode, Request, Size
 
 
 @dataclass(frozen=True)
+class Timing:
+    """When a busy request would start at the latest, or why nobody can say. Or when a free one must leave."""
+
+    starts_by: float | None = None
+    why_none: str = ""
+    leaves_at: float | None = None
+    leaves_for: str = ""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What a request would get. While it is busy, this is what it would get on an idle machine, and `free` is 0."""
 
@@ -23,6 +34,7 @@ class Outcome:
     free: int
     own_limit: bool = False
     held_back: str = ""
+    timing: Timing = Timing()
 
 
 @dataclass(frozen=True)
@@ -86,11 +98,20 @@ class Offers:
         return [mode for mode in MODES if offered[mode]]
 
 
-def make_offers(pool: Pool, defaults: Defaults, model: str | None = None) -> Offers:
+def make_offers(
+    pool: Pool,
+    defaults: Defaults,
+    model: str | None = None,
+    timing_of: Callable[[Request], Timing] | None = None,
+) -> Offers:
     """Tries each size and mode against the pool, and returns what the form can offer, of one `model` or of any."""
 
     def outcome(request: Request) -> Outcome | None:
-        return _outcome(replace(request, gpu_model=model) if request.wants_gpu else request, pool, defaults)
+        if not request.wants_gpu:
+            return _outcome(request, pool, defaults)
+        request = replace(request, gpu_model=model)
+        found = _outcome(request, pool, defaults)
+        return replace(found, timing=timing_of(request)) if found and timing_of else found
 
     whole = shared = None
     if one := outcome(Request(gpu_mode="whole")):

@@ -1,7 +1,7 @@
 """Who holds what and who waits, for the GPUs page and for `labpod-spawner status`."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .inventory import Card, Process, outside_processes
@@ -22,7 +22,7 @@ class GrantOnCard:
 class CardView:
     """One card with its grants and outside processes. `out_of_service` is the reason, if it is drained.
 
-    Its `state` is "kept" if it is empty, and set aside for the queue.
+    Its `state` is "kept" or "reserved" if it is empty, and set aside for the queue or a reservation.
     """
 
     card: Card
@@ -34,7 +34,7 @@ class CardView:
 
 
 def card_views(
-    pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str], kept: Collection[str]
+    pool: Pool, workspaces: Sequence[WorkspaceStatus], drained: Mapping[str, str], kept: Mapping[str, str]
 ) -> list[CardView]:
     """Returns a view of every card, including those that the policy excludes."""
     grants: dict[str, list[GrantOnCard]] = {}
@@ -46,7 +46,7 @@ def card_views(
     return [
         CardView(
             card,
-            "kept" if card.uuid in kept and pool.state(card) == "free" else pool.state(card),
+            kept.get(card.uuid, "free") if pool.state(card) == "free" else pool.state(card),
             drained.get(card.uuid),
             grants.get(card.uuid, []),
             outside_processes(card) + [each for piece in card.slices for each in outside_processes(piece)],
@@ -84,7 +84,7 @@ class Board:
         pool: Pool,
         workspaces: Sequence[WorkspaceStatus],
         drained: Mapping[str, str],
-        kept: Collection[str],
+        kept: Mapping[str, str],
     ) -> "Board":
         """Returns the board of these cards and workspaces."""
         return cls(

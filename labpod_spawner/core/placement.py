@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .errors import Busy, WrongValue
 from .grant import Grant
-from .inventory import Card
+from .inventory import Card, Slice
 from .obstacles import held_back
 from .pool import Pool, least_share_mb, part_of
 from .wording import counted, free_now, listed, mb, quoted
@@ -141,20 +141,19 @@ def take_share(
         limit = mb(policy.max_gpu_memory_mb or 0)
         raise Busy(f"{asked}, and {mb(left_mb)} is left of your limit of {limit}.", own_limit=True)
 
-    fits = [
+    fitting = [
         (card, need_mb)
         for card, need_mb in sized
         if shares_that_fit(pool, card, need_mb, percent) and (left_mb is None or need_mb <= left_mb)
     ]
-    if not fits:
+    if not fitting:
         room_mb, room_percent = roomiest(pool, model)
         why = held_back(pool, pool.shareable_cards(model), "shared")
         if not room_mb:
             raise Busy(f"{asked}, and no card has room.", held_back=why)
         instead = f"take up to {mb(room_mb)} with {room_percent}% now"
         raise Busy(f"{asked}, and it does not fit.", instead, held_back=why)
-    # A card that is shared already comes first, and then the one with the least room.
-    card, need_mb = min(fits, key=lambda fit: (not pool.is_shared(fit[0]), pool.share_room(fit[0])[0]))
+    card, need_mb = min(fitting, key=lambda fit: pool.packing_order(fit[0]))
     return Grant(
         "shared",
         devices=(card.uuid,),
@@ -178,6 +177,23 @@ def shares_that_fit(pool: Pool, card: Card, memory_mb: int, percent: int) -> int
     """Returns how many more shares of this size the card has room for."""
     room_mb, room_percent = pool.share_room(card)
     return room_mb and min(room_mb // memory_mb, room_percent // percent, pool.places_left(card))
+
+
+def fits(pool: Pool, grant: Grant) -> bool:
+    """Tells whether a grant's own devices have room for it."""
+    for uuid in grant.devices:
+        card, device = pool.inventory.by_uuid.get(uuid, (None, None))
+        if card is None or card.mig != isinstance(device, Slice):
+            return False
+        if isinstance(device, Slice):
+            has_room = pool.slice_is_free(card, device)
+        elif grant.mode == "shared":
+            has_room = shares_that_fit(pool, card, grant.vram_limit_mb or 1, grant.compute_percent or 1) > 0
+        else:
+            has_room = pool.is_free(card)
+        if not has_room:
+            return False
+    return True
 
 
 def smallest_share_mb(pool: Pool, model: str | None = None) -> int:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, wraps
@@ -56,13 +56,21 @@ def _grouped_once(
 
 @dataclass(frozen=True)
 class UserGrant:
-    """One workspace's or job's grant and limits, with its owner. With `for_ticket`, it is only kept for a waiter."""
+    """One workspace's or job's grant and limits, with its owner. With `for_ticket`, it is only kept for a waiter.
+
+    One that is kept for a reservation is `reserved_for` its title. One that is held has the grant's `id`, was granted
+    at `since`, and is gone by `ends_at` whatever the reservations.
+    """
 
     user: str
     grant: Grant
     limits: Limits
     for_ticket: bool = False
     is_job: bool = False
+    reserved_for: str = ""
+    id: str = ""
+    since: float = 0
+    ends_at: float = math.inf
 
 
 class Pool:
@@ -76,9 +84,13 @@ class Pool:
         self._mine = mine
         self.all_limits: Sequence[Limits] = ()
         self.my_limits: Sequence[Limits] = ()
+        self.my_cpu_jobs = 0
+        self.reserved_for: dict[str, str] = {}
+        # If set, a new share goes by this VRAM on each card, and not by all that is there. See `packing_order`.
+        self.older_shares_mb: Mapping[str, int] | None = None
         self._earmarked: set[str] = set()
         self._kept: set[str] = set()
-        self._running = held
+        self._held = self._running = held
         self._answers: dict[object, Any] = {}
         self._rooms: dict[str, tuple[int, int, int]] = {}
         self.cards = [card for card in inventory.cards if not (policy.exclude_gpus and policy.excludes(card))]
@@ -90,14 +102,27 @@ class Pool:
     @classmethod
     def of(cls, inventory: Inventory, policy: Policy, held: Sequence[UserGrant], user: str | None) -> "Pool":
         """Returns the pool as `user` sees it, with everyone's limits and what is kept for the queue."""
-        mine = [each for each in held if each.user == user]
-        pool = cls(inventory, policy, [each.grant for each in held], [each.grant for each in mine])
-        pool.all_limits, pool.my_limits = [each.limits for each in held], [each.limits for each in mine]
+        pool = cls(inventory, policy, [each.grant for each in held])
+        pool.count_as_mine([each for each in held if each.user == user])
+        pool.all_limits = [each.limits for each in held]
+        pool.reserved_for = {
+            it: each.reserved_for for each in held if each.reserved_for for it in each.grant.cards
+        }
         earmarks = [each.grant for each in held if each.for_ticket and not each.grant.devices]
         pool._earmarked = {uuid for grant in earmarks for uuid in grant.cards}
         pool._kept = {uuid for each in held if each.for_ticket for uuid in each.grant.cards}
         pool._running = [each.grant for each in held if not each.for_ticket]
         return pool
+
+    def count_as_mine(self, mine: Sequence[UserGrant]) -> None:
+        """Sets what counts against the user's caps. Call it before anything is asked of the pool."""
+        self._mine = [each.grant for each in mine]
+        self.my_limits = [each.limits for each in mine]
+        self.my_cpu_jobs = sum(each.is_job and not each.grant.cards for each in mine)
+
+    def with_more(self, grants: Sequence[Grant]) -> "Pool":
+        """Returns the pool with further grants on its cards, which are nobody's own."""
+        return Pool(self.inventory, self.policy, [*self._held, *grants])
 
     def running_modes(self, card: Card) -> set[Mode]:
         """Returns the modes in which workspaces hold the card. What is only kept for the queue is left out."""
@@ -236,9 +261,20 @@ class Pool:
         for card in self.shareable_cards(model):
             kind: object = card.name, card.usable_mb, card.max_shares, card.healthy
             if card.processes or self._grants.get(card.uuid):
-                kind = kind, self.is_shared(card), *self._room_on(card)
+                kind = kind, self.packing_order(card)[:2], *self._room_on(card)
             groups.setdefault(kind, []).append(card)
         return list(groups.values())
+
+    def packing_order(self, card: Card) -> tuple[bool, int, int]:
+        """Returns what sorts first the card that a new share should go to: one that is shared, and then the fullest.
+
+        A ticket goes only by the shares that were there when it joined. Its card then stays the same from one plan to
+        the next, so the times that those behind it were given still hold.
+        """
+        if self.older_shares_mb is None:
+            return not self.is_shared(card), self.share_room(card)[0], 0
+        older_mb = self.older_shares_mb.get(card.uuid, 0)
+        return not older_mb, card.usable_mb - older_mb, card.index
 
     def is_shared(self, card: Card) -> bool:
         """Returns whether the card has at least one share on it."""

@@ -1,20 +1,18 @@
-"""Works out whose turn it is in the queue, given the order of the tickets.
+"""A ticket as the plan sees it, and the cards that are set aside for one that has no time to start at.
 
-Nothing is stored about turns: they are worked out from the start of the queue each time. A ticket that fits holds its
-grant as if it had started. One that is blocked earmarks the cards nearest to being free. Those can only empty, so
-nobody starves, and whoever fits elsewhere goes at once.
+Such a ticket earmarks the cards nearest to being free. Those can only empty, so nobody starves, and whoever fits
+elsewhere goes at once.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
-from .inventory import Card, Inventory
-from .job import MOST_CPU_JOBS
+from .inventory import Card
 from .picker import pick
 from .policy import Policy
 from .pool import Pool, UserGrant, by_model, computes_outside
@@ -25,15 +23,25 @@ from .request import Request
 class Waiter:
     """One ticket's request, with its owner's policy.
 
-    `instead_of` is what its workspace holds meanwhile, and would give up. `defaults` are its own, if it has any.
+    `instead_of` is the id of the grant that its workspace holds meanwhile, and would give up. `defaults` are its own,
+    if it has any. `runs_for_s` is the longest from its turn until its devices are free again.
     """
 
     user: str
     request: Request
     policy: Policy
-    instead_of: UserGrant | None = None
+    instead_of: str | None = None
     defaults: Defaults | None = None
     is_job: bool = False
+    runs_for_s: float = math.inf
+    groups: tuple[str, ...] = ()
+    # None for a start that has no ticket.
+    joined_at: float | None = None
+
+    @cached_property
+    def kind(self) -> object:
+        """What is equal for waiters who would get the same on the same cards, but for their own caps and their time."""
+        return self.request, id(self.policy), self.defaults, self.is_job
 
 
 @dataclass(frozen=True)
@@ -47,32 +55,6 @@ class Turn:
     obstacle: Busy | Refused | None
     kept: UserGrant | None = None
     could_use: frozenset[str] = frozenset()
-
-
-def plan(
-    waiters: Iterable[Waiter], inventory: Inventory, held: Sequence[UserGrant], defaults: Defaults
-) -> Iterator[Turn]:
-    """Yields the turn of each waiter, in order. What is kept for one is not offered to those behind it."""
-    taken = list(held)
-    holders = {each.user for each in taken}
-    # All who hold nothing and ask for the same get the same answer, until something more is kept.
-    known: dict[object, Turn] = {}
-    for waiter in list(waiters):  # The list keeps alive all that a key names by its id.
-        who = waiter.user if waiter.user in holders else None
-        key = who, waiter.request, id(waiter.policy), waiter.defaults, id(waiter.instead_of), waiter.is_job
-        if (turn := known.get(key)) is None:
-            others = [each for each in taken if each is not waiter.instead_of]
-            pool = Pool.of(inventory, waiter.policy, others, waiter.user)
-            try:
-                turn = _too_many_cpu_jobs(waiter, taken) or _turn(waiter, pool, waiter.defaults or defaults)
-            except Refused as refusal:
-                turn = Turn(refusal)
-            known[key] = turn
-        if turn.kept:
-            taken.append(turn.kept)
-            holders.add(turn.kept.user)
-            known.clear()
-        yield turn
 
 
 def is_no_larger(request: Request, than: Request, pool: Pool, defaults: Defaults) -> bool:
@@ -98,27 +80,7 @@ def is_no_larger(request: Request, than: Request, pool: Pool, defaults: Defaults
     return all(first <= second for first, second in zip(mine, theirs, strict=True))
 
 
-def _too_many_cpu_jobs(waiter: Waiter, taken: Sequence[UserGrant]) -> Turn | None:
-    if not waiter.is_job or waiter.request.wants_gpu:
-        return None
-    if sum(it.is_job and it.user == waiter.user and not it.grant.cards for it in taken) < MOST_CPU_JOBS:
-        return None
-    return Turn(Busy(f"Your jobs with no GPU run {MOST_CPU_JOBS} at a time.", own_limit=True))
-
-
-def _turn(waiter: Waiter, pool: Pool, defaults: Defaults) -> Turn:
-    """Returns one ticket's turn, or raises Refused if it can never start."""
-    try:
-        picked, limits = admit(waiter.request, pool, defaults)
-    except Busy as busy:
-        # Someone who is held up only by their own limit keeps nothing from the others.
-        if busy.own_limit or pool.inventory.fault:
-            return Turn(busy)
-        return _earmark(waiter, pool, defaults, busy)
-    return Turn(None, UserGrant(waiter.user, picked.grant, limits, for_ticket=True, is_job=waiter.is_job))
-
-
-def _earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
+def earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
     """Returns the turn of a ticket that cannot start yet, with what is set aside for it."""
     request = waiter.request
     needed, limits = admit(request, pool.idle(), defaults)

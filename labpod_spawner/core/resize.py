@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .admission import limits_for
-from .errors import Busy, CannotResizeNow, Refused
+from .errors import Busy, Clash, Refused
 from .grant import Defaults, Grant, Limits
 from .inventory import Card
 from .obstacles import held_back
@@ -92,7 +92,7 @@ def resize(old: ShareSize, change: Request, request: Request, pool: Pool, defaul
         left_mb, left_percent = share_allowance(pool)
         is_own = capped(memory_mb, left_mb) < memory_mb or capped(percent, left_percent) < percent
         why = "Your other shares count towards your limit." if is_own else held_back(pool, [card], "shared")
-        raise CannotResizeNow(
+        raise Clash(
             f"{asked}, and the most that fits now is {mb(most_mb)} with {most_percent}%. {why}".rstrip(),
             max_gpu_memory_mb=most_mb,
             max_compute_percent=most_percent,
@@ -119,7 +119,7 @@ def _with_following_ram(
 def check_use(memory_mb: int, used_mb: int) -> None:
     """Raises Busy if a share holds more than the cap that it would shrink to."""
     if used_mb > memory_mb:
-        raise CannotResizeNow(
+        raise Clash(
             f"You asked for {mb(memory_mb)}, and {mb(used_mb)} is in use. Shut down a kernel or free memory "
             "first. PyTorch keeps what you delete until torch.cuda.empty_cache().",
             vram_used_mb=used_mb,
@@ -128,7 +128,5 @@ def check_use(memory_mb: int, used_mb: int) -> None:
 
 def _card_of(grant: Grant, pool: Pool) -> Card:
     if grant.cards[0] not in pool.inventory.by_uuid:
-        raise CannotResizeNow(
-            "Its GPU is not answering, so its size cannot change now. Please tell your admin."
-        )
+        raise Clash("Its GPU is not answering, so its size cannot change now. Please tell your admin.")
     return pool.inventory.by_uuid[grant.cards[0]][0]

@@ -6,7 +6,18 @@ from typing import Literal
 from .wording import gb, moment
 
 NoticeKind = Literal[
-    "idle", "lease", "ready", "memory", "processes", "disk", "ownership", "install", "safe_mode", "job"
+    "idle",
+    "lease",
+    "ready",
+    "memory",
+    "processes",
+    "disk",
+    "ownership",
+    "install",
+    "safe_mode",
+    "job",
+    "reservation",
+    "maintenance",
 ]
 
 NEARLY_FULL = 0.95

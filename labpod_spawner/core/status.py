@@ -86,6 +86,9 @@ class QueuePlace:
     waited_s: float = field(compare=False)
     reason: str = ""
     is_held: bool = False
+    # The latest time at which it starts, and a sentence on that.
+    starts_by: float | None = None
+    when: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +150,9 @@ class WorkspaceStatus(GpuUse):
     home: HomeUse | None = None
     title: str | None = None
     from_queue: bool = False
+    # Its earliest forced stop, and the reservation if that is for one.
+    ends_at: float | None = None
+    ends_for: str = ""
     # A cap that fits now, and under which its last refused allocation would work.
     grow_to_mb: int | None = None
 

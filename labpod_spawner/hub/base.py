@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
@@ -172,15 +173,18 @@ class BaseSpawner(OptionsMixin):
 
         def gather() -> FormFacts:
             allocations, workspace = runtime.allocator.current(), runtime.table.workspace(account, server)
-            offers = allocations.offers_for(account, server, defaults)
-            figures = allocations.offers_for(
-                account, server, defaults, model if model in offers.models else None
+            owner = runtime.table.owner_named(account.name)
+            offers = allocations.offers_for(account, server, defaults, None, owner)
+            model_shown = model if model in offers.models else None
+            figures = allocations.offers_for(account, server, defaults, model_shown, owner)
+            facts = FormFacts(
+                offers, figures, seat=allocations.open_seat(account), notices=allocations.maintenance()
             )
             if ticket := allocations.ticket_of(account.name, server):
                 position, _ = allocations.line.places.get(ticket.workspace.id, (None, None))
-                return FormFacts(offers, figures, place=QueuePlace(position, ticket.request, 0))
-            return FormFacts(
-                offers, figures, workspace.message if workspace and not workspace.waiting else None
+                return replace(facts, place=QueuePlace(position, ticket.request, 0))
+            return replace(
+                facts, last_message=workspace.message if workspace and not workspace.waiting else None
             )
 
         return await runtime.run(gather)

@@ -4,16 +4,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from ..core import typed
 from ..core.errors import Refused, WrongValue
 from ..core.offers import Offers
-from ..core.request import MODE_OF_KEY, MODES, OPTION_NAMES, Request, option_name, parse_request
+from ..core.request import GPU_KEYS, MODE_OF_KEY, MODES, OPTION_NAMES, Request, option_name, parse_request
+from ..core.reservation import Reservation
+from ..core.resources import Notice
 from ..core.status import QueuePlace
 from .templates import environment
 
 # The mode that was ticked when the form was drawn.
 DRAWN_MODE = "_drawn_mode"
+# A seat is ticked as a size. Its value is this, and then its options as a query.
+SEAT = "seat:"
 
 # What the form calls each option.
 LABELS = {
@@ -44,6 +49,9 @@ class FormFacts:
     figures: Offers
     last_message: str | None = None
     place: QueuePlace | None = None
+    # A reservation in which the user can take a seat now.
+    seat: Reservation | None = None
+    notices: Sequence[Notice] = ()
 
 
 @dataclass
@@ -69,6 +77,14 @@ def options_from_fields(fields: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
 def chosen_options(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Returns only the options of the size or mode that was chosen. A browser sends every input, chosen or not."""
     options = {name: value for name, value in fields.items() if name != DRAWN_MODE and value != ""}
+    size = options.get("size")
+    if (
+        isinstance(size, str)
+        and size.startswith(SEAT)
+        and fields.get("gpu_mode", "") in ("", fields.get(DRAWN_MODE))
+    ):
+        seat = dict(parse_qsl(size.removeprefix(SEAT)))
+        return {**seat, **{name: value for name, value in options.items() if name not in GPU_KEYS}}
     # Without JavaScript, ticking a size leaves the last mode ticked too. The one that changed is meant.
     if "size" in fields and fields.get("gpu_mode", "") in ("", fields.get(DRAWN_MODE)):
         options.pop("gpu_mode", None)
@@ -118,7 +134,13 @@ def draw_form(
     # With no cards to draw choices from, the user's own is the one GPU choice that there is.
     blind = request if facts.offers.driver_down and request and request.wants_gpu else None
     size, mode = (blind.size, blind.gpu_mode or "") if blind else _ticked(facts.offers, chosen)
+    seat_value = facts.seat and SEAT + urlencode(facts.seat.options)
+    if seat_value and (submitted is None or submitted.fields.get("size") == seat_value):
+        size, mode = seat_value, ""
     return _TEMPLATES.get_template("labpod/form.html").render(
+        seat=facts.seat,
+        seat_value=seat_value,
+        notices=facts.notices,
         offers=facts.offers,
         figures=facts.figures,
         place=facts.place,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from ..core.grant import Defaults
 from ..core.policy import Policy
 from ..scheduling.allocator import Allocator
-from ..scheduling.engine import Engine
+from ..scheduling.engine import SYSTEMS_GRACE_S, Engine
 
 VARIABLE = "LABPOD_SETTINGS"
 # In the state folder, for the commands.
@@ -43,6 +43,7 @@ class ServiceSettings(BaseModel, frozen=True):
     prometheus_url: str | None = None
     home_root: Path | None = None
     host_users: bool = False
+    stop_grace_s: float = SYSTEMS_GRACE_S
     notice_webhook: str | None = None
     template_paths: tuple[str, ...] = ()
     template_vars: dict[str, Any] = {}
@@ -61,4 +62,4 @@ class ServiceSettings(BaseModel, frozen=True):
 
     def allocator(self, engine: Engine[Any]) -> Allocator:
         """Joins an engine with this hub's table and policy."""
-        return Allocator(self.state_dir, engine, self.policy, self.defaults)
+        return Allocator(self.state_dir, engine, self.policy, self.defaults, self.stop_grace_s)

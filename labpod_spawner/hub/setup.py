@@ -23,11 +23,11 @@ from .settings import LabPod
 from .templates import TEMPLATES
 from .traits import check_names
 
-# To start a waiter, stop an idle workspace, and tell the Hub which are busy.
+# To start a waiter, stop an idle workspace, tell the Hub which are busy, and check a reservation's group.
 SERVICE_ROLE = {
     "name": "labpod-service",
     "services": [SERVICE_NAME],
-    "scopes": ["servers", "read:users", "users:activity"],
+    "scopes": ["servers", "read:users", "users:activity", "read:groups:name"],
 }
 
 

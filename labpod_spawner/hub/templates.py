@@ -50,7 +50,11 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
         mb=wording.mb, gb=wording.gb, counted=wording.counted, ago=wording.ago, duration=wording.duration
     )
     jinja.filters.update(
-        outline=history.outline, with_times=_with_times, headline=_headline, gpu_time=wording.gpu_time
+        outline=history.outline,
+        with_times=_with_times,
+        headline=_headline,
+        gpu_time=wording.gpu_time,
+        moment=wording.moment,
     )
     jinja.tests.update(infinite=math.isinf)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)

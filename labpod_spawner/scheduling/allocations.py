@@ -1,20 +1,36 @@
-"""The table's grants and tickets, as the rules in `core/` see them."""
+"""The table's grants, tickets and reservations, as the rules in `core/` see them."""
 
+import math
+import time
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 
+from ..core.calendar import Calendar, Departure, Occurrence, free_seat
+from ..core.errors import Busy, Refused
+from ..core.estimates import Estimate
 from ..core.grant import Defaults
 from ..core.inventory import Inventory
-from ..core.offers import Offers, make_offers
-from ..core.pool import Pool, UserGrant
-from ..core.queue import is_no_larger
+from ..core.offers import Offers, Timing, make_offers
+from ..core.pool import Pool
+from ..core.queue import Waiter, is_no_larger
 from ..core.request import Request
-from ..store.records import Account, GrantRecord, Ticket
-from .line import Line, Planner, in_line
+from ..core.reservation import DAY_S, Reservation
+from ..core.resources import Notice
+from ..core.schedule import Admission
+from ..core.seating import seat_policy
+from ..core.timeline import Booking
+from ..store.records import Account, GrantRecord, Owner, Ticket
+from .line import START_MARGIN_S, Line, Planner, in_line
+from .messages import maintenance_notice
+
+MOST_ANNOUNCED = 3
+_ANY_GPU = Request(size="light")
 
 
 class AllocationSnapshot:
-    """The devices, the live grants and the tickets at one moment, and what follows from them."""
+    """The devices, the live grants, the tickets and the reservations at one moment, and what follows from them."""
 
     def __init__(
         self,
@@ -22,6 +38,8 @@ class AllocationSnapshot:
         inventory: Inventory,
         live: Sequence[GrantRecord],
         tickets: Sequence[Ticket],
+        reservations: Sequence[Reservation] = (),
+        now: float = 0,
     ) -> None:
         self._planner = planner
         self._policy = planner.policy
@@ -29,17 +47,22 @@ class AllocationSnapshot:
         self.live = live
         self.tickets = tickets
         self._offers: dict[object, Offers] = {}
-        self._held = {
-            each.workspace.id: UserGrant(
-                each.workspace.account.name, each.grant, each.limits, is_job=bool(each.workspace.job_id)
-            )
-            for each in live
-        }
+        held = [planner.held(each, now) for each in live]
+        self.calendar = Calendar(now, reservations, planner.policy, planner.handover_s, held)
 
     @cached_property
     def line(self) -> Line:
-        """The tickets that wait, in order, with their turns."""
-        return self._planner.line(in_line(self.tickets, self.live), self.inventory, self._held)
+        """The tickets that wait, in order, with the plan."""
+        holding = {each.workspace.id: each.id for each in self.live}
+        return self._planner.line(in_line(self.tickets, self.live), holding, self.inventory, self.calendar)
+
+    @cached_property
+    def departures(self) -> dict[str, Departure]:
+        """Who must leave for a reservation, by the grant's id."""
+        if not self.calendar.reservations:
+            return {}
+        with self.line.plan() as plan:
+            return plan.departures
 
     @cached_property
     def _tickets(self) -> dict[tuple[str, str | None], Ticket]:
@@ -64,27 +87,118 @@ class AllocationSnapshot:
         return {each.workspace.account.name for each in everyones}
 
     def offers_for(
-        self, account: Account, server: str, defaults: Defaults, model: str | None = None
+        self,
+        account: Account,
+        server: str,
+        defaults: Defaults,
+        model: str | None = None,
+        owner: Owner | None = None,
     ) -> Offers:
         """Returns what the form offers. All of the same groups who hold and await nothing are offered the same."""
-        key = (account.name, server) if account.name in self._users else None, account.groups, defaults, model
-        if key not in self._offers:
-            self._offers[key] = make_offers(self.pool_for(account, server), defaults, model)
+        ticket = self.ticket_of(account.name, server)
+        position = self.line.places.get(ticket.workspace.id, (0,))[0] if ticket else 0
+        position = position or self.line.position_for(owner and owner.home, (owner and owner.served_at) or 0)
+        who = (account.name, server) if account.name in self._users else None
+        if (key := (who, account.groups, defaults, model, position)) not in self._offers:
+            timing_of = partial(self._timing, account, server, defaults, position)
+            self._offers[key] = make_offers(self.pool_for(account, server), defaults, model, timing_of)
         return self._offers[key]
+
+    def _timing(
+        self, account: Account, server: str, defaults: Defaults, position: int, request: Request
+    ) -> Timing:
+        waiter, hide = self._waiter(account, server, request, defaults)
+        with self.line.plan() as plan, suppress(Refused):
+            try:
+                occurrence = plan.admit(waiter, hide).leaves_for
+            except Busy:
+                return Timing(*self._from_now(plan.estimate_for(waiter, position)))
+            if occurrence:
+                leaves_at = occurrence.start - self.calendar.handover_s
+                return Timing(leaves_at=leaves_at, leaves_for=occurrence.reservation.title)
+        return Timing()
 
     def as_it_is(self) -> Pool:
         """Returns the cards with what is granted on them, whoever waits."""
-        return Pool.of(self.inventory, self._policy, list(self._held.values()), None)
+        return Pool.of(self.inventory, self._policy, self.calendar.held, None)
+
+    def _waiter(
+        self, account: Account, server: str | None, request: Request | None, defaults: Defaults | None = None
+    ) -> tuple[Waiter, range]:
+        """Returns a start as the plan sees it, and the positions in the queue that do not stand in its way."""
+        ticket = self.ticket_of(account.name, server)
+        held = next((each.id for each in self.live if each.workspace.names == (account.name, server)), None)
+        mine, _ = self.line.places.get(ticket.workspace.id, (0, None)) if ticket else (0, None)
+        keeps_place = mine and request and self.ticket_for(account, server, request)
+        # A job is known by its ticket even while that has no place, as when its start is checked again.
+        its_own = ticket if keeps_place or (ticket and ticket.workspace.job_id) else None
+        waiter = self._planner.waiter(account, request or _ANY_GPU, defaults, None, its_own)
+        hide = range(mine, len(self.tickets) + 1 if keeps_place else mine + 1) if mine else range(0)
+        return replace(waiter, instead_of=held), hide
 
     def pool_for(self, account: Account, server: str | None = None, request: Request | None = None) -> Pool:
         """Returns what is left after everyone ahead. A request that has no place of its own is behind them all."""
-        me = (account.name, server)
-        held = [self._held[each.workspace.id] for each in self.live if each.workspace.names != me]
-        ticket = self.ticket_of(*me)
-        mine, _ = self.line.places.get(ticket.workspace.id, (0, None)) if ticket else (0, None)
-        keeps_place = mine and request and self.ticket_for(account, server, request)
-        held += [kept for at, kept in self.line.kept if (at < mine if keeps_place else at != mine)]
-        return Pool.of(self.inventory, self._policy.for_groups(account.groups), held, account.name)
+        with self.line.plan() as plan:
+            return plan.pool(*self._waiter(account, server, request))
+
+    def admit(self, account: Account, server: str, request: Request, defaults: Defaults) -> Admission:
+        """Returns what a start gets now. Raises Refused if it can never be granted, and Busy if it cannot be now."""
+        with self.line.plan() as plan:
+            return plan.admit(*self._waiter(account, server, request, defaults))
+
+    def estimate(self, position: int) -> Estimate:
+        """Returns when the ticket at this position starts at the latest."""
+        with self.line.plan() as plan:
+            return self._from_now(plan.estimate(position))
+
+    def _from_now(self, estimate: Estimate) -> Estimate:
+        """Rounds up to the minute that a page shows, and allows for the start itself."""
+        if estimate.starts_by is None:
+            return estimate
+        return Estimate(math.ceil((max(estimate.starts_by, time.time()) + START_MARGIN_S / 2) / 60) * 60)
+
+    def kept_cards(self) -> dict[str, str]:
+        """Returns the cards that no workspace could have whole, each as "kept" for the queue or "reserved"."""
+        pool = self.pool_for(Account("", ""))
+        kept = (card.uuid for card in self.inventory.cards if pool.is_kept(card))
+        return {uuid: "reserved" if uuid in pool.reserved_for else "kept" for uuid in kept}
+
+    def planned(self, until: float) -> list[tuple[Ticket, Booking]]:
+        """Returns the stretches of time that tickets have until then."""
+        with self.line.plan() as plan:
+            found = [each for each in plan.kept(until) if each.held.grant.devices]
+            sure = [each for each in found if plan.estimate(each.position).starts_by]
+        return [(self.line.turns[each.position - 1][0], each) for each in sure]
+
+    def seat_of(self, record: GrantRecord) -> Occurrence | None:
+        """Returns the occurrence in which a grant is a seat, while that lasts."""
+        return self.calendar.under_way.get(record.grant.seat) if record.grant.seat else None
+
+    def open_seat(self, account: Account) -> Reservation | None:
+        """Returns a reservation under way in which this member can take a seat now."""
+        held = self.calendar.held
+        for each in self.calendar.open_to(account.name, account.groups, held):
+            if free_seat(each, self.inventory, seat_policy(self._policy, each.reservation), held):
+                return each.reservation
+        return None
+
+    def maintenance(self) -> tuple[Notice, ...]:
+        """Returns the notices of the maintenance in the coming week."""
+        calendar = self.calendar
+        soon = [
+            it
+            for it in calendar.next_ones
+            if not it.reservation.group and it.start < calendar.now + 7 * DAY_S
+        ]
+        return tuple(maintenance_notice(each, len(self.inventory.cards)) for each in soon[:MOST_ANNOUNCED])
+
+    def ends_at(self, record: GrantRecord) -> float | None:
+        """Returns when a grant's time limit, its lease or a reservation can stop it at the earliest."""
+        own = self._planner.stops_at(record, self.calendar.now)
+        if own and (seated := self.seat_of(record)):
+            own = max(own, seated.end)
+        departure = self.departures.get(record.id)
+        return min(filter(None, [own, departure and departure.stop_at]), default=None)
 
     def is_wanted(self, record: GrantRecord) -> bool:
         """Tells whether anyone in the queue could use one of this grant's devices."""

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import Refused
 from ..core.grant import Defaults
 from ..core.policy import Policy
+from ..core.reservation import Reservation
 from ..store.records import GrantRecord, Ticket
 from ..store.table import AllocationTable
 from .allocations import AllocationSnapshot
-from .engine import Container, Engine
+from .engine import SYSTEMS_GRACE_S, Container, Engine
 from .labels import record_of
 from .line import Planner
 
@@ -22,38 +23,61 @@ PAGE_MAX_AGE_S = 0.6
 ANY_AGE = math.inf
 
 
+class Surroundings(NamedTuple):
+    """The devices as their engine read them, and the reservations."""
+
+    devices: Any
+    reservations: Sequence[Reservation]
+
+
 class Allocator:
     """Owns the allocation table. Making one touches nothing, and its methods block.
 
     `defaults` are the hub's own, for a workspace that has none from its groups or from a function.
     """
 
-    def __init__(self, state_dir: Path, engine: Engine[Any], policy: Policy, defaults: Defaults) -> None:
+    def __init__(
+        self,
+        state_dir: Path,
+        engine: Engine[Any],
+        policy: Policy,
+        defaults: Defaults,
+        grace_s: float = SYSTEMS_GRACE_S,
+    ) -> None:
         self.state_dir = state_dir
         self.engine = engine
         self.policy = policy
         self.defaults = defaults
         self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
-        self._planner = Planner(policy, defaults)
+        self._planner = Planner(policy, defaults, grace_s)
         self._last: tuple[object, AllocationSnapshot] | None = None
 
     def current(self, max_age_s: float = PAGE_MAX_AGE_S) -> AllocationSnapshot:
         """Returns the allocations as they are now. It is the same object for as long as nothing changes."""
         live, tickets = self.table.snapshot()
-        sources = self.engine.read_devices(live, max_age_s), live, tickets
+        surroundings = self.surroundings(live, max_age_s)
+        sources = surroundings, live, tickets, self._planner.clock(live, tickets, surroundings.reservations)
         last = self._last
-        allocations = last[1] if last and last[0] == sources else self.combine(*sources)
+        allocations = last[1] if last and last[0] == sources else self.combine(*sources[:3])
         self._last = (
             sources,
             allocations,
         )  # The newest, which the next call is likeliest to compare by identity.
         return allocations
 
+    def surroundings(self, live: Sequence[GrantRecord], max_age_s: float) -> Surroundings:
+        """Reads what `combine` needs besides the rows. It may take long."""
+        return Surroundings(self.engine.read_devices(live, max_age_s), self.table.reservations.all())
+
     def combine(
-        self, devices: Any, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
+        self, surroundings: Surroundings, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
     ) -> AllocationSnapshot:
         """Returns the allocations for these rows. It waits for nothing, so it may run inside a transaction."""
-        return AllocationSnapshot(self._planner, *self.engine.place(devices, live), tickets)
+        devices, reservations = surroundings
+        now = self._planner.clock(live, tickets, reservations)
+        return AllocationSnapshot(
+            self._planner, *self.engine.place(devices, live), tickets, reservations, now
+        )
 
     def unless_usual(self, defaults: Defaults) -> Defaults | None:
         """Returns what to store with a ticket. With None, the ticket follows the hub's settings as they change."""

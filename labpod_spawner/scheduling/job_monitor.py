@@ -9,7 +9,7 @@ from functools import partial
 from ..core.errors import Unavailable
 from ..store.records import GrantRecord, JobRecord, Workspace
 from .allocator import Allocator
-from .commands import HubCommand
+from .commands import HubCommand, notice
 from .lifecycle import Lifecycle
 from .messages import OWNER_DELETED, job_news
 
@@ -68,8 +68,7 @@ class JobMonitor:
                 self._see_to(each, held.pop(each.workspace.id, None))
                 continue
             if each.workspace.server and not each.job.stopped_by_owner:
-                details = {"kind": "job", "text": job_news(each.job), "job": str(each.job.id)}
-                send([HubCommand("notify", each.workspace, details)])
+                send([notice(each.workspace, "job", job_news(each.job))])
             self._jobs.mark_told(each.workspace)
         # These have not been launched yet, or their job is over.
         for record in held.values():

@@ -13,7 +13,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..core.admission import admit
 from ..core.errors import (
     Busy,
     Cancelled,
@@ -53,17 +52,18 @@ class _Choice:
     def read_devices(self) -> Any:
         # A CPU workspace starts even while the driver hangs.
         max_age_s = 0 if self._start.request.wants_gpu else ANY_AGE
-        return self._allocator.engine.read_devices(self._allocator.table.live(), max_age_s)
+        return self._allocator.surroundings(self._allocator.table.live(), max_age_s)
 
     def choose(
         self, devices: Any, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
     ) -> tuple[Grant, Limits]:
         start = self._start
         allocations = self._allocator.combine(devices, live, tickets)
-        self.pool = allocations.pool_for(start.account, start.server, start.request)
         self.ticket = allocations.ticket_for(start.account, start.server, start.request)
-        picked, limits = admit(start.request, self.pool, start.defaults)
-        return picked.grant, limits
+        grant, limits, self.pool, _ = allocations.admit(
+            start.account, start.server, start.request, start.defaults
+        )
+        return grant, limits
 
 
 class Lifecycle:

@@ -1,17 +1,31 @@
 """The order in which tickets are served, and each one's turn."""
 
 import math
+import threading
+import time
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
+from ..core.calendar import STOP_MARGIN_S, Calendar
 from ..core.grant import Defaults
 from ..core.inventory import Inventory, outside_processes
+from ..core.plan import Plan
 from ..core.policy import Policy
 from ..core.pool import UserGrant
-from ..core.queue import Turn, Waiter, plan
-from ..store.records import GrantRecord, Ticket
+from ..core.queue import Turn, Waiter
+from ..core.request import Request
+from ..core.reservation import Reservation
+from ..store.records import Account, GrantRecord, Ticket
+from .engine import SYSTEMS_GRACE_S
+
+CLOCK_STEP_S = 30
+# A plan's time is up to a step behind, and a start takes a moment.
+START_MARGIN_S = 2 * CLOCK_STEP_S
 
 
 def in_line(tickets: Sequence[Ticket], live: Sequence[GrantRecord]) -> list[Ticket]:
@@ -43,11 +57,25 @@ def in_line(tickets: Sequence[Ticket], live: Sequence[GrantRecord]) -> list[Tick
     return sorted(sorted(waiting, key=lambda each: each.workspace.job_id is not None), key=rank)
 
 
-@dataclass(frozen=True)
 class Line:
-    """Each waiting ticket in order, with whether it can start now and what it keeps from those behind."""
+    """The plan, with the ticket that each of its waiters stands for. Any thread may use it."""
 
-    turns: Sequence[tuple[Ticket, Turn]]
+    def __init__(self, tickets: Sequence[Ticket], plan: Plan) -> None:
+        self._tickets = tickets
+        self._plan = plan
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def plan(self) -> Iterator[Plan]:
+        """Gives the plan to one thread at a time, since it works out its parts as they are asked for."""
+        with self._lock:
+            yield self._plan
+
+    @cached_property
+    def turns(self) -> list[tuple[Ticket, Turn]]:
+        """Each waiting ticket in order, with whether it can start now and what it keeps from those behind."""
+        with self.plan() as plan:
+            return list(zip(self._tickets, plan.turns, strict=True))
 
     @cached_property
     def places(self) -> dict[int, tuple[int, Turn]]:
@@ -55,45 +83,130 @@ class Line:
         return {ticket.workspace.id: (number, turn) for number, (ticket, turn) in enumerate(self.turns, 1)}
 
     @cached_property
-    def kept(self) -> list[tuple[int, UserGrant]]:
-        """What is kept for tickets, each after its ticket's position."""
-        return [(number, turn.kept) for number, (_, turn) in enumerate(self.turns, 1) if turn.kept]
-
-    @cached_property
     def wanted(self) -> frozenset[str]:
         """The devices that someone in the queue could use."""
         return frozenset().union(*{turn.could_use for _, turn in self.turns})
 
+    def position_for(self, home: str | None, served_at: float) -> int:
+        """Returns where a workspace's new ticket would be, as `in_line` has it. Its owner may have no home yet."""
+        rounds: Counter[str] = Counter()
+        mine = 1 + sum(it.workspace.home == home and not it.workspace.job_id for it in self._tickets)
+        for position, ticket in enumerate(self._tickets, 1):
+            if not (ticket.ready_at or ticket.first_at):
+                rounds[ticket.workspace.home] += 1
+                is_own_job = ticket.workspace.home == home and ticket.workspace.job_id
+                if is_own_job or (rounds[ticket.workspace.home], ticket.served_at or 0) > (mine, served_at):
+                    return position
+        return len(self._tickets) + 1
+
 
 class Planner:
-    """Works out the line. It gives the same one again until something changes that a turn depends on."""
+    """Works out the line. It gives the same one again until something changes that a turn depends on.
 
-    def __init__(self, policy: Policy, defaults: Defaults) -> None:
+    `grace_s` is from SIGTERM to SIGKILL at a stop by the system.
+    """
+
+    def __init__(self, policy: Policy, defaults: Defaults, grace_s: float = SYSTEMS_GRACE_S) -> None:
         self.policy = policy
         self.defaults = defaults
-        self._last: tuple[object, Line] = None, Line(())
+        self.handover_s = grace_s + STOP_MARGIN_S
+        self._has_leases = bool(
+            policy.max_lease or any(it.get("max_lease") for it in policy.group_policies.values())
+        )
+        self._last: tuple[object, Sequence[Ticket], Line] | None = None
+        self._changes: tuple[object, list[float]] = None, []
+        self._waiters: dict[int, tuple[Ticket, Waiter]] = {}
 
-    def line(self, waiting: Sequence[Ticket], inventory: Inventory, held: Mapping[int, UserGrant]) -> Line:
-        """Returns the turns of these tickets. `held` is what each workspace holds, by its id."""
-        if not waiting:
-            return Line(())
-        facts = waiting, _without_use(inventory), held
-        last = self._last
-        if last[0] != facts:
-            waiters = [
-                Waiter(
-                    ticket.workspace.account.name,
-                    ticket.request,
-                    self.policy.for_groups(ticket.workspace.account.groups),
-                    held.get(ticket.workspace.id),
-                    ticket.defaults,
-                    ticket.workspace.job_id is not None,
-                )
-                for ticket in waiting
-            ]
-            turns = plan(waiters, inventory, list(held.values()), self.defaults)
-            last = self._last = facts, Line(list(zip(waiting, turns, strict=True)))
-        return last[1]
+    def clock(
+        self, live: Sequence[GrantRecord], tickets: Sequence[Ticket], booked: Sequence[Reservation]
+    ) -> float:
+        """Returns the time to plan for. It moves in steps, so that a plan lasts a while and all processes agree.
+
+        It is 0 where nothing has an end, since time then decides nothing.
+        """
+        rows: Iterable[GrantRecord | Ticket] = chain(live, tickets)
+        if not (booked or self._has_leases or any(each.workspace.time_limit_s for each in rows)):
+            return 0
+        known, changes = self._changes
+        if known is not booked:
+            closing_s = self.handover_s + self.policy.idle_gpu_warning
+            periods = [period for each in booked for period in each.periods]
+            changes = sorted(at for start, end in periods for at in (start - closing_s, start, end))
+            self._changes = booked, changes
+        now = time.time()
+        return max([now - now % CLOCK_STEP_S, *changes[: bisect_right(changes, now)][-1:]])
+
+    def stops_at(self, record: GrantRecord, now: float) -> float | None:
+        """Returns when a grant's time limit or lease ends it, if someone waits. A warning always comes first."""
+        if limit_s := record.workspace.time_limit_s:
+            return record.leased_at + limit_s + START_MARGIN_S * (record.state != "running")
+        policy = self.policy.for_groups(record.workspace.account.groups)
+        if not (policy.max_lease and record.grant.devices):
+            return None
+        after_a_warning = now + CLOCK_STEP_S + min(policy.idle_gpu_warning, policy.max_lease / 2)
+        return record.lease_stops_at or max(record.leased_at + policy.max_lease, after_a_warning)
+
+    def held(self, record: GrantRecord, now: float) -> UserGrant:
+        """Returns a grant as the plan sees it."""
+        stops_at = now if record.state == "releasing" and now else self.stops_at(record, now)
+        return UserGrant(
+            record.workspace.account.name,
+            record.grant,
+            record.limits,
+            is_job=bool(record.workspace.job_id),
+            id=record.id,
+            since=record.leased_at,
+            ends_at=math.inf if stops_at is None else stops_at + self.handover_s,
+        )
+
+    def waiter(
+        self,
+        account: Account,
+        request: Request,
+        defaults: Defaults | None,
+        instead_of: str | None = None,
+        ticket: Ticket | None = None,
+    ) -> Waiter:
+        """Returns a request as the plan sees it. `instead_of` is the grant that its workspace holds meanwhile."""
+        policy = self.policy.for_groups(account.groups)
+        time_limit_s = ticket.workspace.time_limit_s if ticket else None
+        lease_s = policy.max_lease if request.wants_gpu else None
+        held_s = policy.queue_hold + self.handover_s if instead_of else 0
+        runs_for_s = START_MARGIN_S + held_s + (time_limit_s or lease_s or math.inf) + self.handover_s
+        return Waiter(
+            account.name,
+            request,
+            policy,
+            instead_of,
+            defaults,
+            bool(time_limit_s),
+            runs_for_s,
+            account.groups,
+            ticket.joined_at if ticket else None,
+        )
+
+    def line(
+        self, waiting: Sequence[Ticket], holding: Mapping[int, str], inventory: Inventory, calendar: Calendar
+    ) -> Line:
+        """Returns the line of these tickets. `holding` has the id of each workspace's grant, by the workspace's id."""
+        facts, last = (_without_use(inventory), calendar), self._last
+        if last and last[:2] == (facts, waiting):
+            return last[2]
+        known, waiters = self._waiters, {}
+        for ticket in waiting:
+            workspace = ticket.workspace
+            before, waiter = known.get(workspace.id, (None, None))
+            if waiter is None or before is not ticket or waiter.instead_of != holding.get(workspace.id):
+                held = holding.get(workspace.id)
+                waiter = self.waiter(workspace.account, ticket.request, ticket.defaults, held, ticket)
+            waiters[workspace.id] = ticket, waiter
+        plan = Plan([waiter for _, waiter in waiters.values()], inventory, calendar, self.defaults)
+        if last and last[0] == facts:
+            with last[2].plan() as earlier:
+                plan.learn_from(earlier)
+        line = Line(waiting, plan)
+        self._waiters, self._last = waiters, (facts, waiting, line)
+        return line
 
 
 def _without_use(inventory: Inventory) -> object:

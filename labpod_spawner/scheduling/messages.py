@@ -5,9 +5,11 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from ..core.calendar import Departure, Occurrence
+from ..core.reservation import Reservation
 from ..core.resources import Notice
 from ..core.wording import counted, duration, gb, moment
-from ..store.records import GrantRecord, Job
+from ..store.records import GrantRecord, Job, Workspace
 
 MAX_OUTPUT_CHARS = 2000
 MAX_LINE_CHARS = 300
@@ -83,6 +85,27 @@ def jobs_notice(news: Sequence[tuple[Job, int]]) -> Notice:
     several = sum(count for _, count in news) > 1
     # JupyterLab shows only the first 140 characters.
     return Notice("job", f"In the last day, {counts}. " * several + job_news(latest))
+
+
+def departure_warning(departure: Departure, workspace: Workspace) -> str:
+    """Warns the owner of a workspace or a job that a reservation needs its GPU."""
+    kind, title = "job" if workspace.job_id else "workspace", departure.occurrence.reservation.title
+    return f"Save your work: this {kind} will be stopped at {moment(departure.stop_at)}, for {title}."
+
+
+def stopped_for(reservation: Reservation) -> str:
+    """Tells the same owner afterwards."""
+    return f"It was stopped for {reservation.title}. Your files are kept."
+
+
+def maintenance_notice(occurrence: Occurrence, card_count: int) -> Notice:
+    """Tells everyone of maintenance that is coming or under way."""
+    reservation = occurrence.reservation
+    cards = "all GPUs" if len(reservation.seats) >= card_count else counted(len(reservation.seats), "GPU")
+    return Notice(
+        "maintenance",
+        f"Maintenance of {cards} from {moment(occurrence.start)} until {moment(occurrence.end)}: {reservation.name}",
+    )
 
 
 def done_by(what: str, name: str, reason: str = "") -> str:

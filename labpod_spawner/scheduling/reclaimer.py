@@ -41,7 +41,7 @@ class Reclaimer:
         now = time.time()
         table = self._allocator.table
         live, tickets = table.snapshot()
-        allocations = self._allocator.current() if tickets else None
+        allocations = self._allocator.current() if tickets or any(it.grant.seat for it in live) else None
         self._idleness.keep_only({record.id for record in live})
         # A job has its time limit instead.
         running = {
@@ -60,13 +60,17 @@ class Reclaimer:
             if active[name] > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S * slower:
                 self._reported_at[name] = active[name]
                 commands.append(HubCommand("report activity", record.workspace, {"at": active[name]}))
-            if record.grant.devices:
+            # Nobody else could have a seat, so it is left alone for as long as its reservation lasts.
+            if record.grant.devices and not (allocations and allocations.seat_of(record)):
                 unopened = record.from_queue and not self._idleness.was_used(record)
                 if record.from_queue and not unopened:
                     table.mark_opened(record)
                 is_wanted = allocations is not None and allocations.is_wanted(record)
                 times = GrantTimes(now - active[name], now - record.leased_at, is_wanted, unopened)
                 near[name] = deadlines(policy, times, warned, now)
+                lease_stops_at = next((each.at_s for each in near[name] if each.reason == "lease"), None)
+                if lease_stops_at != record.lease_stops_at:
+                    table.note_lease_stop(record, lease_stops_at)
                 commands += self._warn_or_stop(record, policy, near[name], warned)
         self._reported_at = {name: when for name, when in self._reported_at.items() if name in running}
         self._accounting.count(live, self._sampler.update(deadlines=near, active_at=active))

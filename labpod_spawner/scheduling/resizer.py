@@ -7,7 +7,7 @@ changes, both sizes are noted beside the guard's files, and a table that is rebu
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..core.errors import CannotResizeNow, LabPodError, Refused
+from ..core.errors import Clash, LabPodError, Refused
 from ..core.grant import Defaults
 from ..core.request import Request
 from ..core.resize import ShareSize, check_use, resize
@@ -59,12 +59,15 @@ class Resizer:
         self, record: GrantRecord, control: ShareControl, change: Request, defaults: Defaults
     ) -> None:
         old, workspace = _size_of(record), record.workspace
-        devices = self._engine.read_devices(self._table.live(), 0)
+        devices = self._allocator.surroundings(self._table.live(), 0)
 
         def choose(live: Sequence[GrantRecord], tickets: Sequence[Ticket]) -> ShareSize:
-            pool = self._allocator.combine(devices, live, tickets).pool_for(
-                workspace.account, workspace.server
-            )
+            allocations = self._allocator.combine(devices, live, tickets)
+            if seated := allocations.seat_of(record):
+                raise Clash(
+                    f"It is a seat of {seated.reservation.title}, and keeps its size until that ends."
+                )
+            pool = allocations.pool_for(workspace.account, workspace.server)
             return resize(old, change, workspace.request or Request(), pool, defaults)
 
         new = choose(*self._table.snapshot())
@@ -75,7 +78,7 @@ class Resizer:
             control.set_cap(new.memory_mb)
             check_use(new.memory_mb, control.used_mb())
         if not (chosen := self._table.resize(record, choose)):
-            raise CannotResizeNow("It stopped meanwhile.")
+            raise Clash("It stopped meanwhile.")
         if not shrinks:
             control.set_cap(chosen.memory_mb)
         # From here on the old size may be someone else's, so there is no way back.

@@ -1,4 +1,4 @@
-"""The service's routes. They see the machine only through the `WorkspaceService` and the `JobService`."""
+"""The service's routes. They see the machine only through the three objects that `make_app` is given."""
 
 import logging
 import os
@@ -12,7 +12,8 @@ from ..hub import compat
 from ..hub.links import service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
-from . import api, buttons, job_routes, pages, reports
+from ..scheduling.reservation_keeper import ReservationKeeper
+from . import api, buttons, calendar_routes, job_routes, pages, reports
 from .change_feed import ChangeFeed
 from .jobs import JobService
 from .workspaces import WorkspaceService
@@ -42,7 +43,11 @@ class LoginCallback(HubOAuthCallbackHandler):
 
 
 def make_app(
-    service: WorkspaceService, jobs: JobService, settings: ServiceSettings, base_url: str
+    service: WorkspaceService,
+    jobs: JobService,
+    keeper: ReservationKeeper,
+    settings: ServiceSettings,
+    base_url: str,
 ) -> Application:
     """Returns the Tornado application with all of the service's routes."""
     prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
@@ -66,6 +71,10 @@ def make_app(
             (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
             (prefix + "api/renew/" + NAMES, api.Keep, {"renew": True}),
             (prefix + "api/drain/([^/]+)", api.Drain),
+            (prefix + "api/reservations/?", calendar_routes.AllReservations),
+            (prefix + "api/reservations/([^/]+)", calendar_routes.OneReservation),
+            (prefix + "calendar", calendar_routes.CalendarPage),
+            (prefix + "parts/calendar", calendar_routes.CalendarPage, part_only),
             (prefix + "metrics", reports.Metrics),
             (prefix + "usage", reports.Usage),
             (prefix + r"usage\.csv", reports.UsageCsv),
@@ -90,6 +99,7 @@ def make_app(
         log_function=_log_request,
         service=service,
         jobs=jobs,
+        keeper=keeper,
         change_feed=ChangeFeed(service),
         base_url=base_url,
         jinja=environment(loaders),

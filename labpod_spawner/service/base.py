@@ -15,7 +15,7 @@ from jupyterhub.services.auth import HubOAuthenticated
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
-from ..core.errors import CannotResizeNow, Refused, Unavailable
+from ..core.errors import Clash, Refused, Unavailable
 from ..core.grant import Defaults
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
@@ -135,9 +135,9 @@ class Handler(HubOAuthenticated, RequestHandler):
         try:
             return await asyncio.to_thread(blocking, *arguments)
         except Refused as refusal:
-            raise Problem(400, str(refusal)) from None
-        except CannotResizeNow as busy:
-            raise Problem(409, str(busy), "", **busy.figures) from None
+            raise Problem(400, str(refusal)) from refusal
+        except Clash as busy:
+            raise Problem(409, str(busy), "", **busy.figures) from busy
         except Unavailable as error:
             raise Problem(503, str(error), error.detail) from None
 

@@ -98,7 +98,13 @@ class ChangeFeed:
         shown: dict[str | None, tuple[list[WorkspaceStatus], object]]
         shown = {user: (by_user[user], service.warnings) for user in named}
         if None in users:
-            machine = service.warnings, service.pool().inventory, service.drained(), service.homes()
+            machine = (
+                service.warnings,
+                service.pool().inventory,
+                service.drained(),
+                service.homes(),
+                service.reservations(),
+            )
             shown[None] = found, machine
         looks = {
             user: _Look(*each, looks[user].changed_at if user in looks and looks[user][:2] == each else now)

@@ -53,8 +53,8 @@ class HubCommandRunner:
                 await self._hub.user("POST", user, "/activity", {**when, "servers": {server: when}})
             elif not command.workspace.job_id:
                 await self._notify(user, server, command.details)
-            elif "job" in command.details:  # Of a job, only the end is news.
-                await self._notify(user, "", command.details)
+            elif command.details["kind"] != "left":  # A job's end is sent in its place.
+                await self._notify(user, "", {**command.details, "job": str(command.workspace.job_id)})
         except Exception as error:
             # Not its text, which may hold the webhook's secret address.
             log.warning("Could not %s for %r: %s", command.action, user, type(error).__name__)

@@ -48,7 +48,16 @@ class HubApi:
         """Calls the route of one user, or `path` below it."""
         if {user, *path.split("/")} & {".", ".."}:
             return Answer(404, {})
-        url = f"{self.url}/users/{workspace_path(user, '')}{path}"
+        return await self._call(method, f"{self.url}/users/{workspace_path(user, '')}{path}", body)
+
+    async def has_group(self, name: str) -> bool:
+        """Tells whether the Hub has a group of this name."""
+        return (
+            name not in (".", "..")
+            and (await self._call("GET", f"{self.url}/groups/{workspace_path(name, '')}")).ok
+        )
+
+    async def _call(self, method: str, url: str, body: object = None) -> Answer:
         headers = {"Authorization": f"token {self.token}"}
         async with await fetch(
             url, method=method, headers=headers, json=body, raise_for_status=False

@@ -11,6 +11,7 @@ from ..core.job import JobRequest
 from ..core.pool import Pool
 from ..core.request import Request, parse_request
 from ..core.status import WorkspaceStatus
+from ..core.wording import moment
 from ..scheduling.allocator import Allocator
 from ..scheduling.messages import job_message
 from ..store.records import Account, Job, JobRecord
@@ -38,8 +39,15 @@ class JobStatus:
         return self.held.place.position if self.held and self.held.place else None
 
     @property
+    def ends_at(self) -> float | None:
+        """When its time limit or a reservation stops it, while it runs."""
+        return (self.held.ends_at if self.held else None) or self.job.ends_at if self.job.ends_at else None
+
+    @property
     def message(self) -> str | None:
         """Why it waits, or why it ended."""
+        if self.job.ends_at and self.held and self.held.ends_for and not self.job.stop_as:
+            return f"It will be stopped at {moment(self.ends_at or 0)}, for {self.held.ends_for}."
         if self.job.state != "queued" or self.job.stop_as:
             return job_message(self.job)
         return self.held.message if self.held and self.position else "It is starting."

@@ -1,11 +1,14 @@
 """The JSON that the routes return. Outside programs rely on these keys."""
 
+import time
 from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import Any
 
 from ..core.pool import Pool
+from ..core.reservation import Reservation
 from ..core.status import WorkspaceStatus
+from ..scheduling.reservation_keeper import shortfall
 from ..workspace.job import log_path
 from .jobs import JobStatus
 
@@ -61,6 +64,8 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "home_limit_mb": workspace.home and workspace.home.limit_mb,
         "home_used_mb": workspace.home and workspace.home.used_mb,
         "queue_position": workspace.place and workspace.place.position,
+        "starts_by": _iso(workspace.place.starts_by if workspace.place else None),
+        "ends_at": _iso(workspace.ends_at),
         "message": workspace.message,
         "idle_s": None if workspace.idle_s is None else round(workspace.idle_s),
         "notices": list(map(asdict, workspace.notices)),
@@ -88,18 +93,38 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         "exit_code": job.exit_code,
         "devices": list(grant.devices) if grant else [],
         "queue_position": status.position,
-        "starts_by": None,
+        "starts_by": _iso(held.place.starts_by if held and held.place else None),
         "message": status.message,
         "options": job.request.options,
         "cwd": job.request.cwd,
         "time_limit_s": job.request.time_limit_s,
         "submitted_at": _iso(job.submitted_at),
         "started_at": _iso(job.started_at),
-        "ends_at": _iso(job.ends_at),
+        "ends_at": _iso(status.ends_at),
         "ended_at": _iso(job.ended_at),
         "vram_limit_mb": grant and grant.vram_limit_mb,
         "vram_used_mb": held and held.vram_used_mb,
         "log": log_path(job.id),
+    }
+
+
+def reservation_model(reservation: Reservation) -> dict[str, Any]:
+    """Returns the JSON of one reservation. `cards` are those that it has now, and `next_start` may be in the past."""
+    period = reservation.next_period(time.time()) or reservation.periods[-1]
+    return {
+        "id": reservation.id,
+        "name": reservation.name,
+        "group": reservation.group,
+        "options": reservation.options if reservation.group else None,
+        "count": reservation.count if reservation.group else None,
+        "start": _iso(reservation.start),
+        "end": _iso(reservation.end),
+        "weekly_until": _iso(reservation.weekly_until),
+        "timezone": reservation.timezone,
+        "next_start": _iso(period.start),
+        "next_end": _iso(period.end),
+        "cards": list(dict.fromkeys(card for seat in reservation.seats for card in seat.cards)),
+        "message": shortfall(reservation),
     }
 
 

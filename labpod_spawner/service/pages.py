@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment
 
-from ..core.admission import admit
 from ..core.errors import Busy, Refused
 from ..core.grant import Defaults
 from ..core.offers import free_instead
@@ -39,6 +38,11 @@ class Links:
     def jobs(self) -> str:
         """The link to the Jobs page."""
         return f"{self.overview}jobs"
+
+    @property
+    def calendar(self) -> str:
+        """The link to the calendar."""
+        return f"{self.overview}calendar"
 
     def job(self, user: str, job_id: int) -> str:
         """Returns the link to one job's page."""
@@ -260,7 +264,7 @@ class Detail(Page):
         pool = self.service.pool_for(workspace.user, workspace.server)
         choices: dict[str, Any] = {}
         try:
-            admit(request, pool, defaults)
+            self.service.check_start(workspace.user, workspace.server, request, defaults)
         except (Busy, Refused) as error:
             reason = error.reason if isinstance(error, Busy) else str(error)
             choices.update(obstacle=reason, smaller=free_instead(request, pool, defaults))

@@ -21,6 +21,7 @@ from ..scheduling.idleness import Idleness
 from ..scheduling.job_monitor import BackgroundSteps, JobMonitor
 from ..scheduling.reclaimer import RECLAIM_EVERY_S, Reclaimer
 from ..scheduling.reconciler import RECONCILE_EVERY_S, Reconciler
+from ..scheduling.reservation_keeper import KEEP_EVERY_S, ReservationKeeper
 from ..scheduling.sampler import Sampler
 from .app import make_app
 from .command_runner import HubCommandRunner
@@ -69,7 +70,10 @@ async def _serve(
     dispatcher = Dispatcher(allocator)
     runner = HubCommandRunner(HubApi(auth.api_url, auth.api_token), settings.notice_webhook, dispatcher)
     service = WorkspaceService(allocator, sampler, idleness, runner.send)
-    app = make_app(service, JobService(allocator, service), settings, os.environ["JUPYTERHUB_BASE_URL"])
+    keeper = ReservationKeeper(allocator, sampler)
+    app = make_app(
+        service, JobService(allocator, service), keeper, settings, os.environ["JUPYTERHUB_BASE_URL"]
+    )
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
     job_monitor = JobMonitor(allocator, BackgroundSteps())
@@ -80,6 +84,7 @@ async def _serve(
             Loop("reconcile", Reconciler(allocator).look, RECONCILE_EVERY_S),
             Loop("queue", lambda: runner.send(dispatcher.look()), DISPATCH_EVERY_S),
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
+            Loop("reservations", lambda: runner.send(keeper.look()), KEEP_EVERY_S),
             Loop("jobs", lambda: time.sleep(job_monitor.look(runner.send)), 0),
             *engine_loops,
         ]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..core.errors import Busy
+from ..core.estimates import Estimate
 from ..core.inventory import Inventory
 from ..core.policy import Policy
 from ..core.queue import Turn
@@ -16,7 +17,9 @@ from ..core.status import (
     paused_text,
     ready_notice,
 )
-from ..scheduling.line import Line
+from ..core.wording import moment
+from ..scheduling.allocations import AllocationSnapshot
+from ..scheduling.messages import departure_warning
 from ..scheduling.sampler import Snapshot
 from ..store.records import GrantRecord, GrantState, Ticket, Workspace
 
@@ -49,6 +52,7 @@ def running(workspace: Workspace, record: GrantRecord, snapshot: Snapshot, now: 
         activity=snapshot.activity.get(record.id) or Activity(),
         resources=snapshot.resources.get(record.id) or ResourceUse(),
         notices=tuple(Notice(each.reason, each.warning(now)) for each in near if each.reason != "unopened"),
+        ends_at=min((each.at_s for each in near), default=None),
         idle_s=None if active_at is None else max(0, now - active_at),
     )
 
@@ -65,27 +69,53 @@ def stopped(workspace: Workspace) -> WorkspaceStatus:
     )
 
 
+def with_end(
+    status: WorkspaceStatus, record: GrantRecord, allocations: AllocationSnapshot
+) -> WorkspaceStatus:
+    """Adds a grant's earliest forced stop to its status, and the warning once a reservation has settled on it."""
+    ends_at, departure = allocations.ends_at(record), allocations.departures.get(record.id)
+    if ends_at is None:
+        return status
+    status = replace(status, ends_at=min(ends_at, status.ends_at or ends_at))
+    if not (departure and departure.stop_at == status.ends_at):
+        return status
+    occurrence = departure.occurrence
+    warning = Notice("reservation", departure_warning(departure, record.workspace))
+    has_settled = occurrence.reservation.settled_for == occurrence.start
+    return replace(
+        status, ends_for=occurrence.reservation.title, notices=(*[warning] * has_settled, *status.notices)
+    )
+
+
+def when_it_starts(estimate: Estimate, moved: str) -> str:
+    """Returns the sentences on a ticket's start time."""
+    if estimate.starts_by:
+        return f"It starts by {moment(estimate.starts_by)}. {moved}".rstrip()
+    return f"No start time can be given. {estimate.why_none} {moved}".rstrip() if estimate.why_none else ""
+
+
 def with_ticket(
-    status: WorkspaceStatus, ticket: Ticket, line: Line, policy: Policy, now: float
+    status: WorkspaceStatus, ticket: Ticket, place: QueuePlace | None, policy: Policy, now: float
 ) -> WorkspaceStatus:
     """Adds a workspace's place in the queue to its status. One whose start is under way has no place."""
-    position, turn = line.places.get(ticket.workspace.id, (None, None))
-    if not (turn or ticket.paused):
+    if ticket.paused:
+        place = QueuePlace(None, ticket.request, now - ticket.joined_at, paused_text(policy.queue_hold))
+    if place is None:
         return replace(status, state="starting", from_queue=True) if status.state == "stopped" else status
-    reason = _why_it_waits(ticket, turn) if turn else paused_text(policy.queue_hold)
-    place = QueuePlace(position, ticket.request, now - ticket.joined_at, reason, bool(ticket.ready_at))
     if status.state == "stopped":
-        message = f"It is number {position} in the queue. {reason}".rstrip() if position else reason
+        number = f"It is number {place.position} in the queue." if place.position else ""
+        message = " ".join(filter(None, [number, place.reason, place.when]))
         saved_another = status.waiting and status.request != ticket.request
         return replace(status, place=place, state="queued", waiting=saved_another, message=message)
     if ticket.ready_at:
         return replace(
             status, place=place, notices=(ready_notice(ticket.ready_at + policy.queue_hold - now),)
         )
-    return replace(status, place=place, message=status.message or (reason if ticket.paused else None))
+    return replace(status, place=place, message=status.message or (place.reason if ticket.paused else None))
 
 
-def _why_it_waits(ticket: Ticket, turn: Turn) -> str:
+def why_it_waits(ticket: Ticket, turn: Turn) -> str:
+    """Returns what keeps a ticket from starting, which is nothing once its turn has come."""
     if turn.obstacle:
         return turn.obstacle.reason if isinstance(turn.obstacle, Busy) else str(turn.obstacle)
     if (ticket.failures or ticket.setbacks) and ticket.workspace.message:

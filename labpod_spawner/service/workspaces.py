@@ -15,20 +15,21 @@ from ..core.job import job_id_of
 from ..core.overview import Board
 from ..core.policy import Policy
 from ..core.pool import Pool
-from ..core.queue import Turn
 from ..core.request import Request
 from ..core.resize import largest_now, size_to_offer
 from ..core.resources import HomeUse, disk_notices
-from ..core.status import WorkspaceStatus
+from ..core.status import QueuePlace, WorkspaceStatus
+from ..scheduling.allocations import AllocationSnapshot
 from ..scheduling.allocator import Allocator
 from ..scheduling.commands import HubCommand, notice
 from ..scheduling.idleness import Idleness
-from ..scheduling.line import Line, in_line
+from ..scheduling.line import in_line
 from ..scheduling.messages import jobs_notice
 from ..scheduling.resizer import Resizer
 from ..scheduling.sampler import Sampler
-from ..store.records import Account, GrantRecord, Workspace
+from ..store.records import Account, GrantRecord, Ticket, Workspace
 from . import statuses
+from .promises import Promises
 
 SHARED_FOR_S = 0.25
 
@@ -55,6 +56,9 @@ class WorkspaceService:
         self._table = allocator.table
         self._sampler = sampler
         self._idleness = idleness
+        self.allocations = allocator.current
+        self.reservations = allocator.table.reservations.all
+        self._promises = Promises()
         self._resizer = Resizer(allocator)
         self._board: tuple[list[WorkspaceStatus], Board] | None = None
         self._listing = threading.Lock()
@@ -71,6 +75,7 @@ class WorkspaceService:
             self._table.overview(),
             self._table.snapshot(),
             self._table.jobs.news(),
+            self.reservations(),
             self.drained(),
             self._sampler.current(),
         )
@@ -79,9 +84,9 @@ class WorkspaceService:
         """Returns the cards as they are now."""
         return self._allocator.current().as_it_is()
 
-    def kept(self) -> set[str]:
-        """Returns the cards that are set aside for the queue."""
-        return {uuid for _, each in self._line().kept for uuid in each.grant.cards}
+    def kept(self) -> dict[str, str]:
+        """Returns the cards that are set aside for the queue or a reservation."""
+        return self._allocator.current().kept_cards()
 
     def board(self, everyones: list[WorkspaceStatus]) -> Board:
         """Returns the board of an answer of `workspaces`. For the same answer, it is the same board."""
@@ -92,14 +97,19 @@ class WorkspaceService:
 
     def pool_for(self, user: str, server: str) -> Pool:
         """Returns what the queue leaves for that workspace."""
-        workspace, _ = self._find(user, server)
-        account = workspace.account if workspace else Account("", user)
-        return self._allocator.current().pool_for(account, server)
+        return self._allocator.current().pool_for(self._last_seen(user), server)
+
+    def check_start(self, user: str, server: str, request: Request, defaults: Defaults) -> None:
+        """Raises what a start of that workspace would now."""
+        self._allocator.current().admit(self._last_seen(user), server, request, defaults)
+
+    def _last_seen(self, user: str) -> Account:
+        owner = self._table.owner_named(user)
+        return owner.account if owner else Account("", user)
 
     def policy_of(self, user: str) -> Policy:
         """Returns the policy for the groups that the user was last seen in."""
-        known = self._table.account_named(user)
-        return self.policy.for_groups(known.groups if known else ())
+        return self.policy.for_groups(self._last_seen(user).groups)
 
     def homes(self) -> list[HomeUse]:
         """Returns the homes whose size is known, the largest first."""
@@ -147,8 +157,7 @@ class WorkspaceService:
 
     def _account(self, user: Mapping[str, Any]) -> Account:
         """The Hub's API does not give the key, so someone new goes by name until the Hub first starts them."""
-        known = self._table.account_named(user["name"])
-        key = known.key if known else f"named:{uuid.uuid4()}"
+        key = self._last_seen(user["name"]).key or f"named:{uuid.uuid4()}"
         return Account(key, user["name"], tuple(sorted(user["groups"])))
 
     def leave_queue(self, user: str, server: str, why: str | None = None) -> None:
@@ -238,22 +247,32 @@ class WorkspaceService:
         tickets = {
             each.workspace.id: each for each in self._table.snapshot()[1] if each.workspace.id in shown
         }
-        line = self._line() if tickets else Line(())
         on_gpus = any(record and record.grant.devices for _, record in overview)
+        allocations: AllocationSnapshot | Unavailable | None = None
+        try:
+            if tickets or on_gpus or self.reservations():
+                allocations = self._allocator.current()
+        except Unavailable as error:
+            allocations = error
+        known = allocations if isinstance(allocations, AllocationSnapshot) else None
+        places = self._places(tickets.values(), allocations, now) if tickets else {}
+        maintenance = known.maintenance() if known else ()
         snapshot = self._sampler.current() if on_gpus else self._sampler.latest
         found = []
         for workspace, record in overview:
             status = (
                 statuses.running(workspace, record, snapshot, now) if record else statuses.stopped(workspace)
             )
+            if record and known:
+                status = statuses.with_end(status, record, known)
             if ticket := tickets.get(workspace.id):
-                status = statuses.with_ticket(status, ticket, line, self.policy, now)
+                status = statuses.with_ticket(status, ticket, places.get(workspace.id), self.policy, now)
             if workspace.job_id:
                 found.append(status)
                 continue
             home = snapshot.homes.get(workspace.home)
             on_disk = disk_notices(home, snapshot.homes_disk, status.resources.home_is_full)
-            notices = status.notices + status.resources.notices + on_disk
+            notices = status.notices + status.resources.notices + on_disk + (maintenance if record else ())
             if record and (news := self._table.jobs.news().get(workspace.home)):
                 notices += (jobs_notice(news),)
             found.append(replace(status, home=home, notices=notices, grow_to_mb=self._grow_to_mb(status)))
@@ -264,10 +283,31 @@ class WorkspaceService:
             return None
         return size_to_offer(status.grant, status.activity.refusal, self.pool_for(status.user, status.server))
 
-    def _line(self) -> Line:
-        """Returns the line. While a cluster does not answer, that is why everyone in it waits."""
-        try:
-            return self._allocator.current().line
-        except Unavailable as error:
-            live, tickets = self._table.snapshot()
-            return Line([(ticket, Turn(Busy(str(error)))) for ticket in in_line(tickets, live)])
+    def _places(
+        self, tickets: Collection[Ticket], allocations: AllocationSnapshot | Unavailable | None, now: float
+    ) -> dict[int, QueuePlace]:
+        """Returns the place of each ticket that has one. While a cluster does not answer, that is why they wait."""
+        if not isinstance(allocations, AllocationSnapshot):
+            live, every = self._table.snapshot()
+            return {
+                ticket.workspace.id: QueuePlace(
+                    position, ticket.request, now - ticket.joined_at, str(allocations)
+                )
+                for position, ticket in enumerate(in_line(every, live), 1)
+            }
+        found = {}
+        for ticket in tickets:
+            position, turn = allocations.line.places.get(ticket.workspace.id, (0, None))
+            if turn:
+                estimate = allocations.estimate(position)
+                moved = self._promises.why_later(ticket, position, estimate.starts_by, allocations)
+                found[ticket.workspace.id] = QueuePlace(
+                    position,
+                    ticket.request,
+                    now - ticket.joined_at,
+                    statuses.why_it_waits(ticket, turn),
+                    bool(ticket.ready_at),
+                    estimate.starts_by,
+                    statuses.when_it_starts(estimate, moved) if turn.obstacle else "",
+                )
+        return found

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Select, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from ..core.grant import Defaults
@@ -15,7 +15,7 @@ from .database import Database, TableError
 from .job_files import JobFiles
 from .owners import owner_with
 from .records import Account, GrantRecord, Job, JobRecord, Workspace
-from .rows import LIVE, WORKSPACES, as_workspace, insert_workspace
+from .rows import LIVE, WORKSPACES, as_workspace, insert_workspace, update_workspace
 from .schema import grants, jobs, owners, tickets, workspaces
 from .tickets import Tickets, check_room, find_ticket
 
@@ -152,6 +152,8 @@ class Jobs:
         found = _find(connection, jobs.c.workspace_id == record.workspace.id, jobs.c.state == "queued")
         if found:
             self._save(connection, found.job.but(state="running", started_at=time.time()))
+            # The plan counts its time limit from here.
+            connection.execute(update(grants).filter_by(id=record.id).values(renewed_at=time.time()))
 
     def stop(self, workspace: Workspace, state: JobState, why: str, *, by_owner: bool = False) -> bool:
         """Ends a job that waits, and marks one that may be running for a stop. Returns False if it is too late."""
@@ -249,5 +251,6 @@ class Jobs:
             "job": job.model_dump_json(),
         }
         connection.execute(insert(jobs).values(id=job.id, **row).on_conflict_do_update(["id"], set_=row))
+        update_workspace(connection, job.workspace_id, time_limit_s=job.request.time_limit_s)
         if job.ended_at:
             self._tickets.drop(connection, job.workspace_id)

@@ -24,11 +24,20 @@ class Account:
     groups: tuple[str, ...] = ()
 
 
+class Owner(NamedTuple):
+    """What the table has of a user: their account as last saved, their home, and when they last had a turn."""
+
+    account: Account
+    home: str
+    served_at: float | None
+
+
 @dataclass(frozen=True)
 class Workspace:
     """One of a user's servers, with its saved request.
 
     `server` is None once the server or its owner is deleted. `title` is the name that its owner typed for it.
+    Only a job has a `time_limit_s`.
     """
 
     id: int
@@ -39,6 +48,7 @@ class Workspace:
     message: str | None
     waiting: bool
     title: str | None = None
+    time_limit_s: float | None = None
 
     @property
     def names(self) -> tuple[str, str | None]:
@@ -115,6 +125,8 @@ class GrantRecord:
     from_queue: bool = False
     leased_at: float = field(default_factory=lambda: time.time())
     active_at: float | None = None
+    # When its owner was warned that its lease would end it.
+    lease_stops_at: float | None = None
 
 
 class Job(BaseModel, frozen=True):

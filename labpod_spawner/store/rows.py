@@ -21,6 +21,7 @@ _RECORDS = WORKSPACES.join(grants).add_columns(
     grants.c.from_queue,
     func.coalesce(grants.c.renewed_at, grants.c.reserved_at).label("leased_at"),
     grants.c.active_at,
+    grants.c.lease_stops_at,
 )
 LIVE = grants.c.released_at.is_(None)
 
@@ -40,7 +41,17 @@ def update_workspace(connection: Connection, workspace_id: int, **values: Any) -
 def as_workspace(row: Row[Any]) -> Workspace:
     """Turns a row of the WORKSPACES query into a Workspace."""
     account = Account(row.account, row.name, tuple(row.groups or ()))
-    return Workspace(row.id, account, row.home, row.server, row.options, row.message, row.waiting, row.title)
+    return Workspace(
+        row.id,
+        account,
+        row.home,
+        row.server,
+        row.options,
+        row.message,
+        row.waiting,
+        row.title,
+        row.time_limit_s,
+    )
 
 
 def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[GrantRecord]:
@@ -56,6 +67,7 @@ def read_records(connection: Connection, *where: ColumnElement[bool]) -> list[Gr
             bool(row.from_queue),
             row.leased_at,
             row.active_at,
+            row.lease_stops_at,
         )
         for row in connection.execute(_RECORDS.where(*where))
     ]

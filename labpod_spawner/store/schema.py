@@ -8,6 +8,7 @@ from sqlalchemy.schema import UniqueConstraint
 from sqlalchemy.types import TypeDecorator
 
 from ..core.grant import Defaults, Grant, Limits
+from ..core.reservation import Reservation
 from .records import ContainerLocation
 
 
@@ -56,6 +57,7 @@ workspaces = Table(
     Column("message", Text),
     Column("waiting", Boolean, nullable=False),
     Column("title", Text),
+    Column("time_limit_s", Float),
     UniqueConstraint("owner_id", "server"),
 )
 
@@ -73,6 +75,7 @@ grants = Table(
     Column("from_queue", Boolean),
     Column("renewed_at", Float),
     Column("active_at", Float),
+    Column("lease_stops_at", Float),
     Index("one_live_grant", "workspace_id", unique=True, sqlite_where=text("released_at IS NULL")),
 )
 
@@ -103,6 +106,13 @@ jobs = Table(
     Column("job", Text, nullable=False),
     Index("jobs_by_end", "ended_at"),
     Index("jobs_to_watch", "needs_watching"),
+)
+
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("reservation", Stored(Reservation), nullable=False),
 )
 
 # Seconds of one whole card, for each day in UTC, and the groups that the owner was in at the time.

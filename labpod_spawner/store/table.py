@@ -25,8 +25,9 @@ from .owners import (
     set_account,
     update_owner,
 )
-from .records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
+from .records import Account, ContainerLocation, GrantRecord, GrantState, Owner, Ticket, Workspace
 from .recovery import load_owners, restore_grant, save_owners
+from .reservations import Reservations
 from .rows import (
     LIVE,
     WORKSPACES,
@@ -55,6 +56,7 @@ class AllocationTable:
         self.database = Database(path, self._recover)
         self.tickets, self.usage = Tickets(self.database), UsageLog(self.database)
         self.jobs = Jobs(self.database, self.tickets, self._save_owner)
+        self.reservations = Reservations(self.database)
         self._owners_file = path.with_name("owners.json")
         self._in_containers = in_containers
 
@@ -62,6 +64,7 @@ class AllocationTable:
         load_owners(connection, self._owners_file)
         self.tickets.recover(connection)
         self.jobs.recover(connection)
+        self.reservations.recover(connection)
         if self._in_containers is None:
             return
         is_new = not connection.exec_driver_sql("PRAGMA user_version").scalar()
@@ -118,11 +121,15 @@ class AllocationTable:
         update_owner(connection, owner_id, groups=account.groups)
         return owner_id
 
-    def account_named(self, user: str) -> Account | None:
-        """Returns the key and the groups that were last saved for a user, or None if they have no row."""
-        query = select(owners.c.account, owners.c.groups).filter_by(name=user, deleted=False)
-        row = self.database.remembered(("account", user), lambda it: it.execute(query).first())
-        return Account(row.account, user, tuple(row.groups or ())) if row else None
+    def owner_named(self, user: str) -> Owner | None:
+        """Returns what was last saved of a user, or None if they have no row."""
+        query = select(owners).filter_by(name=user, deleted=False)
+        row = self.database.remembered(("owner", user), lambda it: it.execute(query).first())
+        return (
+            Owner(Account(row.account, user, tuple(row.groups or ())), row.home, row.served_at)
+            if row
+            else None
+        )
 
     def home_of(self, account: Account) -> str:
         """Returns the name of a user's home, or the usual one if they have none yet."""
@@ -196,7 +203,16 @@ class AllocationTable:
     def renew(self, record: GrantRecord) -> None:
         """Starts the grant's lease again from now."""
         with self.database.writing() as connection:
-            connection.execute(update(grants).where(grants.c.id == record.id).values(renewed_at=time.time()))
+            connection.execute(
+                update(grants)
+                .where(grants.c.id == record.id)
+                .values(renewed_at=time.time(), lease_stops_at=None)
+            )
+
+    def note_lease_stop(self, record: GrantRecord, at: float | None) -> None:
+        """Stores when a grant's lease will end it, as its owner was warned. None takes that back."""
+        with self.database.writing() as connection:
+            connection.execute(update(grants).filter_by(id=record.id).values(lease_stops_at=at))
 
     def live(self) -> list[GrantRecord]:
         """Returns every grant that is not released."""

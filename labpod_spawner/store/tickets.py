@@ -26,7 +26,7 @@ _TICKETS = (
     select(
         *(func.coalesce(type_coerce(column, Text), "null") for column in _JSON),
         *owners.c["account", "name", "home", "served_at"],
-        *workspaces.c["id", "server", "message", "waiting", "title"],
+        *workspaces.c["id", "server", "message", "waiting", "title", "time_limit_s"],
         *tickets.c["id", "joined_at", "ready_at", "failures", "setbacks", "paused", "first_at"],
     )
     .select_from(tickets.join(workspaces).join(owners))
@@ -43,12 +43,14 @@ def read_tickets(connection: Connection, *where: ColumnElement[bool]) -> list[Ti
 @lru_cache(maxsize=8192)
 def _as_ticket(groups: str, saved: str, wanted: str, defaults: str, *plain: Any) -> Ticket:
     """Every commit has the whole queue read again, and few of its rows have changed."""
-    key, name, home, served_at, workspace_id, server, message, waiting, title, *own = plain
+    key, name, home, served_at, workspace_id, server, message, waiting, title, time_limit_s, *own = plain
     ticket_id, joined_at, ready_at, failures, setbacks, paused, first_at = own
     account = Account(key, name, tuple(json.loads(groups) or ()))
     return Ticket(
         ticket_id,
-        Workspace(workspace_id, account, home, server, json.loads(saved), message, waiting, title),
+        Workspace(
+            workspace_id, account, home, server, json.loads(saved), message, waiting, title, time_limit_s
+        ),
         json.loads(wanted),
         joined_at,
         ready_at,

@@ -10,11 +10,13 @@ import http.client
 import importlib
 import json
 import os
+import re
 import shutil
 import socket
 import sys
 import time
 from contextlib import closing, suppress
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -108,6 +110,12 @@ def mb(amount_mb: int | None) -> str:
     return "unknown" if amount_mb is None else f"{amount_mb:,} MB"
 
 
+def in_local_time(text: str) -> str:
+    """Returns a message with its times as people write them."""
+    moment = r"\d{4}-\d\d-\d\dT[\d:]+[+-]\d\d:\d\d"
+    return re.sub(moment, lambda it: f"{datetime.fromisoformat(it[0]).astimezone():%a %d %b %H:%M %Z}", text)
+
+
 def describe_workspace(workspace: Any) -> str:
     """Returns a few lines on what a workspace holds and uses."""
     kinds = {"none": "none", "whole": f"{len(workspace['devices'])} whole", "mig": workspace["mig_profile"]}
@@ -118,13 +126,14 @@ def describe_workspace(workspace: Any) -> str:
         lines.append(f"VRAM  {mb(workspace['vram_used_mb'])} of {mb(workspace['vram_limit_mb'])}")
     lines.append(f"RAM   {mb(workspace['memory_used_mb'])} of {mb(workspace['memory_limit_mb'])}")
     said = [workspace["message"], *(each["text"] for each in workspace["notices"])]
-    return "\n".join([*lines, *filter(None, said)])
+    lines += [f"Until {workspace['ends_at']}"] * bool(workspace.get("ends_at"))
+    return in_local_time("\n".join([*lines, *filter(None, said)]))
 
 
 def describe_job(job: Any) -> str:
     """Returns one line on where a job stands."""
     state = {"queued": "is queued", "running": "is running", "cancelled": "was cancelled"}
-    return f"Job {job['id']} {state.get(job['state'], job['state'])}. {job['message'] or ''}".rstrip()
+    return f"Job {job['id']} {state.get(job['state'], job['state'])}. {in_local_time(job['message'] or '')}".rstrip()
 
 
 def status(options: argparse.Namespace) -> int:
@@ -164,6 +173,8 @@ def run(options: argparse.Namespace) -> int:
     text = f"{describe_job(job)}\nIts output goes to ~/{job['log']}"
     if not kinds:
         text += "\nIt has no GPU. For one, give --size."
+    elif not options.time and job["queue_position"]:
+        text += "\nWith a short --time, a job can start sooner: it may use a gap before others."
     if not options.wait:
         show(options, job, text)
         return 0
@@ -214,7 +225,10 @@ def jobs(options: argparse.Namespace) -> int:
         if it["id"] not in left_out
     ]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    lines = ["  ".join([*map(str.ljust, row, widths), row[3].partition("\n")[0]]).rstrip() for row in rows]
+    lines = [
+        "  ".join([*map(str.ljust, row, widths), in_local_time(row[3]).partition("\n")[0]]).rstrip()
+        for row in rows
+    ]
     if left_out:
         lines.append(f"{len(left_out)} older jobs are left out. Give --all for them.")
     show(options, found, "\n".join(lines) if found["jobs"] else "You have no jobs. Send one with labpod run.")

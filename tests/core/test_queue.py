@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labpod_spawner.core.admission import admit
+from labpod_spawner.core.calendar import Calendar
 from labpod_spawner.core.errors import Busy, Refused
 from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.inventory import Process
+from labpod_spawner.core.plan import Plan
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.pool import Pool, UserGrant
-from labpod_spawner.core.queue import Waiter, plan
+from labpod_spawner.core.queue import Waiter
 from labpod_spawner.core.reclaim import Deadline, GrantTimes, deadlines
 from labpod_spawner.core.request import MODES, Request
 
@@ -42,7 +44,9 @@ class Lab:
 
     def turns(self, line=None):
         waiters = [waiter for waiter, _ in (self.line if line is None else line)]
-        return list(plan(waiters, self.inventory, [held for held, _ in self.running], DEFAULTS))
+        return Plan(
+            waiters, self.inventory, Calendar(held=[held for held, _ in self.running]), DEFAULTS
+        ).turns
 
     def dispatch(self):
         for entry, turn in list(zip(self.line, self.turns(), strict=True)):

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from datetime import datetime, timezone
 
 from labpod_spawner.core.errors import Busy, LabPodError, Unavailable
 from labpod_spawner.core.grant import Defaults
@@ -22,6 +23,7 @@ from labpod_spawner.scheduling.job_monitor import JobMonitor
 from labpod_spawner.scheduling.lifecycle import Lifecycle
 from labpod_spawner.scheduling.reclaimer import Reclaimer
 from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S, Reconciler
+from labpod_spawner.scheduling.reservation_keeper import ReservationKeeper, new_reservation
 from labpod_spawner.scheduling.sampler import Sampler
 from labpod_spawner.service.jobs import JobService
 from labpod_spawner.service.workspaces import WorkspaceService
@@ -83,6 +85,7 @@ class Process:
         self.routes = WorkspaceService(self.allocator, self.sampler, idleness)
         self.jobs = JobService(self.allocator, self.routes)
         self.job_monitor = JobMonitor(self.allocator, lambda workspace, step: step())
+        self.keeper = ReservationKeeper(self.allocator, self.sampler)
         database = self.table.database
         writing, on_open = database.writing, database._on_open
         database.writing = lambda: self._step("write") or writing()
@@ -202,6 +205,17 @@ class Lab:
     def resize(self, user, **change):
         self.service.routes.resize(user, "", parse_change(change), self.own_defaults.get(user, DEFAULTS))
 
+    def book(self, after_s, for_s, **body):
+        """Returns the reservation, and the users whose work it would end."""
+        start, end = (
+            datetime.fromtimestamp(self.clock.now + it, timezone.utc).isoformat()
+            for it in (after_s, after_s + for_s)
+        )
+        found, ended = self.service.keeper.book(
+            new_reservation({"name": "ML", "start": start, "end": end, **body})
+        )
+        return found, sorted(each.workspace.account.name for each in ended)
+
     def back_up(self):
         """Returns the function that puts the table back as it is now."""
         path, copy = self.table.database.path, self.folder / "backup"
@@ -234,6 +248,7 @@ class Lab:
             self._release_forgotten,
             lambda: service.job_monitor.look(self._carry_out),
             self._measure,
+            lambda: self._carry_out(service.keeper.look()),
             lambda: self._carry_out(service.reclaimer.look()),
             lambda: self._carry_out(service.dispatcher.look()),
         ):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from labpod_spawner.core.errors import Busy, CannotResizeNow, LabPodError, Refused
+from labpod_spawner.core.errors import Busy, Clash, LabPodError, Refused
 from labpod_spawner.core.resize import size_to_offer
 from labpod_spawner.core.status import Refusal
 
@@ -33,10 +33,10 @@ def sizes(lab, guard):
 def test_it_grows_into_free_room_and_is_told_the_most_that_fits(lab):
     guard = on_one_card(lab)
     lab.start("bob", share(50000, 60))
-    with pytest.raises(CannotResizeNow, match="the most that fits now is 31,152 MB with 40%") as busy:
+    with pytest.raises(Clash, match="the most that fits now is 31,152 MB with 40%") as busy:
         lab.resize("ann", gpu_memory_mb="32 GB")
     assert busy.value.figures == {"max_gpu_memory_mb": 31152, "max_compute_percent": 40}
-    with pytest.raises(CannotResizeNow):
+    with pytest.raises(Clash):
         lab.resize("ann", compute_percent=41)
     assert sizes(lab, guard) == (10000, 10000, 10)
     lab.resize("ann", gpu_memory_mb="31,152", compute_percent="40 %")
@@ -46,7 +46,7 @@ def test_it_grows_into_free_room_and_is_told_the_most_that_fits(lab):
 def test_it_takes_nothing_that_is_kept_for_a_waiter_but_may_still_shrink(lab):
     guard = on_one_card(lab)
     lab.join_queue("bob", share(75000))
-    with pytest.raises(CannotResizeNow, match="kept for someone ahead in the queue"):
+    with pytest.raises(Clash, match="kept for someone ahead in the queue"):
         lab.resize("ann", gpu_memory_mb=10001)
     lab.resize("ann", gpu_memory_mb=6000)
     lab.tick(0)
@@ -60,7 +60,7 @@ def test_policy_counts_the_owners_other_shares_and_jobs(make_lab):
     lab.tick()
     with pytest.raises(Refused, match="the most allowed on this card is 30,000 MB"):
         lab.resize("ann", gpu_memory_mb=30001)
-    with pytest.raises(CannotResizeNow, match=r"15,000 MB with 90%. Your other shares count"):
+    with pytest.raises(Clash, match=r"15,000 MB with 90%. Your other shares count"):
         lab.resize("ann", gpu_memory_mb=15001)
 
 
@@ -71,7 +71,7 @@ def test_it_does_not_shrink_below_its_use_even_if_that_grows_meanwhile(lab, when
     def allocate(process, name):
         guard.used_mb = 7000 if name == when else guard.used_mb
 
-    with lab.at_each_step(allocate), pytest.raises(CannotResizeNow, match="7,000 MB is in use"):
+    with lab.at_each_step(allocate), pytest.raises(Clash, match="7,000 MB is in use"):
         lab.resize("ann", gpu_memory_mb=6000)
     assert sizes(lab, guard) == (10000, 10000, 10)
 

@@ -17,7 +17,7 @@ from .lab import CPU, SHARE, SLICE, whole
 
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
-SEEDS, ACTIONS = int(__import__("os").environ.get("SEEDS", 6)), 160
+SEEDS, ACTIONS = 6, 160
 
 
 class Run:
@@ -86,7 +86,6 @@ class Run:
             self.lab.start(
                 user, self.random.choice(OPTIONS), self.random.choice(["works"] * 6 + ["crash", "mute"])
             )
-            self.seen["started"] += 1
 
     def stop(self):
         if self.lab.servers:
@@ -118,7 +117,6 @@ class Run:
             self.lab.resize(
                 self.random.choice(shares).account.name, gpu_memory_mb=self.random.randrange(1000, 80000)
             )
-            self.seen["resized"] += 1
 
     def tick(self):
         self.lab.tick(self.random.choice([1, 5, 1000, 4000]))
@@ -213,5 +211,7 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
         lab.service.jobs.cancel(each.job.id, "The test is over.", by_owner=True)
     lab.service.job_monitor.look(list)
     assert lab.holds_nothing()
-    assert all(run.seen[each] for each in ("started", "crash", "outage", "lose_table")), (run.seen, lab.machine.runs)
-    assert len(lab.machine.runs) > 1
+    assert all(run.seen[each] for each in ("crash", "outage", "lose_table"))
+    assert {bool(job_id) for job_id in lab.machine.runs} == {True, False}, (
+        "Both workspaces and jobs have run."
+    )

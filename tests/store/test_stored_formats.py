@@ -132,3 +132,11 @@ def test_a_stored_job_opens_from_its_row_and_from_its_file(tmp_path):
 def test_the_stored_sizes_of_a_resized_share_open():
     (size,) = StoredSizes.model_validate_json((FORMATS[0].with_name("0005") / "sizes.json").read_text()).sizes
     assert (size.grant, size.limits.memory_mb, size.limits.shm_mb) == (SHARE, 8192, 1024)
+
+
+def test_a_stored_reservation_opens_from_its_row_and_from_its_copy(tmp_path):
+    folder = FORMATS[0].with_name("0006")
+    (stored,) = stored_table(folder, tmp_path / "stored.sqlite").reservations.all()
+    shutil.copytree(folder, tmp_path / "lost")
+    assert AllocationTable(tmp_path / "lost/allocations.sqlite").reservations.all() == [stored]
+    assert (stored.name, stored.group, stored.seats, len(stored.periods)) == ("ML 101", "vision", (SHARE,), 3)

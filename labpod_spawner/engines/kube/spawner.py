@@ -22,7 +22,7 @@ from ...hub.compat import KubeSpawnerInternals
 from ...hub.runtime import Runtime
 from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
-from ...scheduling.engine import OWNERS_GRACE_S, SYSTEMS_GRACE_S
+from ...scheduling.engine import SYSTEMS_GRACE_S
 from ...scheduling.labels import GRANT, labels_for
 from ...store.records import GrantRecord, Job
 from .api import UNREACHABLE
@@ -80,7 +80,11 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
             start_timeout_s=self.start_timeout,
             scheduling_timeout_s=self.scheduling_timeout,
         )
-        return {"cluster": cluster, "prometheus_url": self.prometheus_url}
+        return {
+            "cluster": cluster,
+            "prometheus_url": self.prometheus_url,
+            "stop_grace_s": self._longest_grace_s(),
+        }
 
     def _make_runtime(self) -> Runtime:
         settings = self._service_settings()
@@ -90,10 +94,14 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         # The nodes' RAM comes with their inventory.
         return Defaults(self.image, 0, self.mem_limit and self.mem_limit // MB, self.cpu_limit)
 
+    def _longest_grace_s(self) -> int:
+        """Returns a job's time to save its work, for which KubeSpawner's default is too short."""
+        is_default = self.delete_grace_period == KubeSpawner.delete_grace_period.default_value
+        return SYSTEMS_GRACE_S if is_default else int(self.delete_grace_period)
+
     def _grace_s(self, *, by_owner: bool, now: bool = False) -> int:
-        # KubeSpawner's default is too short for a job to save its work.
-        if self._job and self.delete_grace_period == KubeSpawner.delete_grace_period.default_value:
-            return OWNERS_GRACE_S if by_owner else SYSTEMS_GRACE_S
+        if self._job:
+            return self._longest_grace_s()
         return 0 if now else int(self.delete_grace_period)
 
     def _spec(self) -> PodLaunch:

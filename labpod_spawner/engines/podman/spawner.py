@@ -172,7 +172,12 @@ class LabPodSpawner(BaseSpawner):
         return PodmanRuntime(self._service_settings(podman_url=self.podman_url))
 
     def _engine_settings(self) -> dict[str, Any]:
-        return {"podman_url": self.podman_url, "home_root": self.home_root, "host_users": self.host_users}
+        return {
+            "podman_url": self.podman_url,
+            "home_root": self.home_root,
+            "host_users": self.host_users,
+            "stop_grace_s": self._grace_s(by_owner=False),
+        }
 
     def _defaults(self) -> Defaults:
         memory_bytes = self._limit("mem_limit")

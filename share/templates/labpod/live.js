@@ -11,7 +11,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   const drawn = new Map();
 
   function showLocalTimes() {
-    for (const time of document.querySelectorAll("[data-live] time")) {
+    for (const time of document.querySelectorAll("time")) {
       const text = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
       if (time.textContent !== text) time.textContent = text;
     }

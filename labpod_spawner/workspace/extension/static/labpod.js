@@ -78,6 +78,9 @@
           : workspace.queue_position
             ? `GPU queue: number ${workspace.queue_position}`
             : "";
+        const at = (time) => new Date(time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+        if (workspace.starts_by) link.textContent += `, starts by ${at(workspace.starts_by)}`;
+        if (workspace.ends_at) link.textContent += ` until ${at(workspace.ends_at)}`;
         const gb = (amount) => (amount / 1024).toFixed(1);
         const figure = (name, used, limit, unit, format) =>
           used == null ? [] : [`${name} ${format(used)}${limit ? ` / ${format(limit)}` : ""}${unit}`];

@@ -1,0 +1,102 @@
+"""Says when each ticket starts at the latest, or why no time can be promised."""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .calendar import Occurrence
+from .errors import Refused
+from .queue import Turn, Waiter
+from .schedule import MOST_PLANNED, Schedule, Slot
+
+NO_END = "Someone who holds or is due a GPU that it needs has no time limit."
+OWN_NO_END = "It waits for a workspace of your own, which has no time limit."
+NOT_NOW = "A GPU that it needs is out of service, or in use outside the Hub."
+
+
+class Estimate(NamedTuple):
+    """The latest time at which a ticket starts, or else why there is none."""
+
+    starts_by: float | None
+    why_none: str = ""
+
+
+class Estimates:
+    """Goes on from the plan's first stretches to those of the whole queue, as far as anyone asks."""
+
+    def __init__(
+        self, schedule: Schedule, line: Sequence[tuple[Waiter, Turn]], planned: dict[int, Slot]
+    ) -> None:
+        self._line = line
+        self._planned = planned
+        self._schedule = schedule
+        self.known: dict[int, Slot] = {}
+        self._found: list[Estimate] = []
+        # The latest starts so far. A ticket is planned only once fewer than MOST_PLANNED still wait ahead of it.
+        self._latest: list[float] = []
+        self._not_before = [schedule.calendar.now]
+        # Devices on which no time can be promised, each with the first position for which that holds, and why.
+        self._unsure: dict[str, tuple[int, str]] = {}
+        self._open_ended: dict[str, Occurrence] = {
+            card: each
+            for each in reversed(schedule.calendar.next_ones)
+            if each.is_open_ended
+            for seat in each.free_seats
+            for card in seat.cards
+        }
+
+    def at(self, position: int) -> Estimate:
+        """Returns the estimate of the ticket at this position. The first is 1."""
+        while len(self._found) < position:
+            self._found.append(self._next(len(self._found) + 1))
+            is_full = len(self._latest) == MOST_PLANNED
+            self._not_before.append(self._latest[0] if is_full else self._not_before[0])
+        return self._found[position - 1]
+
+    def for_newcomer(self, waiter: Waiter, position: int) -> Estimate:
+        """Returns the estimate of someone who would join the queue at this position."""
+        if self._schedule.inventory.fault:
+            return Estimate(None, NOT_NOW)
+        if position > 1:
+            self.at(position - 1)
+        behind = range(position, len(self._line) + 1)
+        slot = self._schedule.find(waiter, position, self._not_before[position - 1], behind)
+        return self._judge(slot, position, is_own=False)
+
+    def _next(self, position: int) -> Estimate:
+        waiter, turn = self._line[position - 1]
+        if turn.obstacle is None:
+            return Estimate(self._schedule.calendar.now)
+        if isinstance(turn.obstacle, Refused) or self._schedule.inventory.fault:
+            return Estimate(None, NOT_NOW)
+        slot = self._planned.get(position) or self.known.get(position)
+        slot = self.known[position] = slot or self._schedule.find(waiter, position, self._not_before[-1])
+        self._schedule.take(waiter, slot)
+        estimate = self._judge(slot, position, is_own=turn.obstacle.own_limit)
+        if slot.booking:
+            (heapq.heappushpop if len(self._latest) == MOST_PLANNED else heapq.heappush)(
+                self._latest, slot.booking.start
+            )
+        if estimate.starts_by is None:
+            # It may start at any time, on any of these.
+            for uuid in turn.could_use | {*(slot.booking.held.grant.devices if slot.booking else ())}:
+                self._unsure.setdefault(uuid, (position, estimate.why_none))
+        return estimate
+
+    def _judge(self, slot: Slot, position: int, *, is_own: bool) -> Estimate:
+        if slot.booking is None:
+            has_no_end = self._schedule.timeline.keeps_a_device_for_ever
+            return Estimate(None, OWN_NO_END if is_own else NO_END if has_no_end else NOT_NOW)
+        start, grant = slot.booking.start, slot.booking.held.grant
+        for uuid in grant.devices:
+            since, why = self._unsure.get(uuid, (position, ""))
+            if since < position and start > self._schedule.calendar.now:
+                return Estimate(None, why)
+        for card in grant.cards:
+            if (before := self._open_ended.get(card)) and max(
+                before.start, self._schedule.calendar.now
+            ) < start:
+                return Estimate(
+                    None, f"It comes after {before.reservation.title}, whose members may stay on."
+                )
+        return Estimate(start)

@@ -1,0 +1,183 @@
+"""Finds the earliest stretch of time in which a request fits, beside what is held, kept and reserved."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from .admission import admit
+from .calendar import Calendar, Occurrence
+from .errors import Busy
+from .grant import Defaults, Grant, Limits
+from .inventory import Inventory
+from .job import MOST_CPU_JOBS
+from .pool import Pool, UserGrant
+from .queue import Waiter
+from .reservation import DAY_S
+from .timeline import NO_LIMITS, Booking, Timeline, room_beside
+
+# Only this many blocked tickets can be passed in a gap. Those behind them earmark, which costs far less to work out.
+MOST_PLANNED = 32
+# A workspace prefers cards that no reservation needs in this time. It holds every weekly one.
+LOOK_AHEAD_S = 8 * DAY_S
+
+
+class Admission(NamedTuple):
+    """What a start gets, and the pool that it is from. With `leaves_for`, a reservation will need its devices."""
+
+    grant: Grant
+    limits: Limits
+    pool: Pool
+    leaves_for: Occurrence | None = None
+
+
+class Slot(NamedTuple):
+    """A ticket's stretch of time, if it has one. Nobody who asks for the same, as long, fits before `not_before`."""
+
+    booking: Booking | None
+    not_before: float
+
+
+class Schedule:
+    """A timeline to which tickets are added in order."""
+
+    def __init__(
+        self, inventory: Inventory, calendar: Calendar, defaults: Defaults, bookings: Sequence[Booking]
+    ) -> None:
+        self.inventory = inventory
+        self.calendar = calendar
+        self._defaults = defaults
+        self.timeline = Timeline(bookings)
+        # For each kind of ticket: lengths of time, each with the time before which no such stretch is left.
+        self._bounds: dict[object, list[tuple[float, float]]] = {}
+
+    def _there(self, waiter: Waiter, start: float, end: float, hide: range) -> list[Booking]:
+        found = self.timeline.during(start, end)
+        found = [it for it in found if it.position not in hide and it.held.id != waiter.instead_of]
+        if waiter.is_job or waiter.request.wants_gpu:
+            return found
+        # What their own jobs will take later must not keep someone from opening an editor.
+        return [each for each in found if each.start <= start or each.held.user != waiter.user]
+
+    def pool(self, waiter: Waiter, start: float, hide: range = range(0)) -> Pool:
+        """Returns all the room that a waiter could start in, whether or not it would have to leave later."""
+        needed, _ = self._reservations(waiter, start)
+        return self._pool(waiter, start, self._there(waiter, start, start + waiter.runs_for_s, hide), needed)
+
+    def _pool(self, waiter: Waiter, start: float, there: list[Booking], kept: Sequence[Occurrence]) -> Pool:
+        bookings = [*there, *(booking for each in kept for booking in each.bookings)]
+        pool = room_beside(bookings, start, self.inventory, waiter.policy, waiter.user)
+        if waiter.joined_at is not None:
+            pool.older_shares_mb = older_mb = Counter[str]()
+            for held in (each.held for each in there if not each.held.for_ticket):
+                if held.grant.mode == "shared" and held.since < waiter.joined_at:
+                    older_mb[held.grant.cards[0]] += held.grant.vram_limit_mb or 0
+        return pool
+
+    def _reservations(self, waiter: Waiter, start: float) -> tuple[list[Occurrence], list[Occurrence]]:
+        """Returns the occurrences that a start must keep clear of, and those that it could leave for."""
+        calendar = self.calendar
+        if waiter.is_job:
+            return calendar.during(start, start + waiter.runs_for_s), []
+        found = calendar.during(start, start + min(waiter.runs_for_s, LOOK_AHEAD_S))
+        near = bisect_right(found, start + calendar.closing_s, key=lambda each: each.start)
+        return found[:near], found[near:]
+
+    def admit(
+        self, waiter: Waiter, start: float, hide: range = range(0), barred: Sequence[Booking] = ()
+    ) -> Admission:
+        """Returns what the waiter would get at this time, on devices that it can keep for as long as may be."""
+        there = [*self._there(waiter, start, start + waiter.runs_for_s, hide), *barred]
+        needed, later = self._reservations(waiter, start)
+
+        def beside(count: int) -> Admission:
+            pool = self._pool(waiter, start, there, [*needed, *later[:count]])
+            _check_cpu_jobs(waiter, pool)
+            picked, limits = admit(waiter.request, pool, waiter.defaults or self._defaults)
+            return Admission(picked.grant, limits, pool, later[count] if count < len(later) else None)
+
+        def is_busy(count: int) -> bool:
+            with suppress(Busy):
+                return not beside(count)
+            return True
+
+        least = beside(0)
+        if not (later and waiter.request.wants_gpu):
+            return least._replace(leaves_for=None)
+        with suppress(Busy):
+            return beside(len(later))
+        return beside(bisect_left(range(1, len(later)), True, key=is_busy))
+
+    def find(self, waiter: Waiter, position: int, not_before: float, hide: range = range(0)) -> Slot:
+        """Returns the earliest stretch for a waiter, from `not_before` on."""
+        kind = waiter.kind
+        shared_bound = not_before if hide else max(not_before, self._bound(kind, waiter))
+        start = shared_bound if hide else max(shared_bound, self._bound((kind, waiter.user), waiter))
+        was_own_limit, tries = start > shared_bound, 0
+        while start < math.inf:
+            try:
+                found = self.admit(waiter, start, hide)
+            except Busy as busy:
+                was_own_limit |= busy.own_limit
+                tries += 1
+                is_hopeless = tries % 16 == 1 and tries > 1 and self._never_fits(waiter, start, hide)
+                start = math.inf if is_hopeless else self._next_change(start)
+                shared_bound = shared_bound if was_own_limit else start
+                continue
+            if was_own_limit:  # The cards that are free meanwhile are for others.
+                with suppress(Busy):
+                    found = self.admit(waiter, start, hide, self._free_cards())
+            return Slot(booking_for(waiter, found, start, position), shared_bound)
+        return Slot(None, shared_bound)
+
+    def _free_cards(self) -> list[Booking]:
+        """Returns bookings that bar the cards which nobody has now."""
+        now = self.calendar.now
+        used = {uuid for each in self.timeline.during(now, now + 1) for uuid in each.held.grant.cards}
+        free = (Grant("whole", cards=(card.uuid,)) for card in self.inventory.cards if card.uuid not in used)
+        return [Booking(now, math.inf, UserGrant("", each, NO_LIMITS)) for each in free]
+
+    def _next_change(self, after: float) -> float:
+        ends = self.calendar.ends
+        index = bisect_right(ends, after)
+        return min(self.timeline.end_after(after), ends[index] if index < len(ends) else math.inf)
+
+    def _never_fits(self, waiter: Waiter, start: float, hide: range) -> bool:
+        for_ever = [each for each in self._there(waiter, start, start + 1, hide) if each.end == math.inf]
+        with suppress(Busy):
+            admit(waiter.request, self._pool(waiter, start, for_ever, ()), waiter.defaults or self._defaults)
+            return False
+        return True
+
+    def _bound(self, key: object, waiter: Waiter) -> float:
+        return max(
+            (at for length_s, at in self._bounds.get(key, ()) if length_s <= waiter.runs_for_s),
+            default=-math.inf,
+        )
+
+    def take(self, waiter: Waiter, slot: Slot) -> None:
+        """Books what `find` gave. Bookings are only ever added, so no later search need look before it."""
+        kind, length_s = waiter.kind, waiter.runs_for_s
+        for key, at in (
+            (kind, slot.not_before),
+            ((kind, waiter.user), slot.booking.start if slot.booking else math.inf),
+        ):
+            kept = [each for each in self._bounds.get(key, ()) if each[0] < length_s or each[1] > at]
+            self._bounds[key] = [*kept, (length_s, at)]
+        if slot.booking:
+            self.timeline.add(slot.booking)
+
+
+def _check_cpu_jobs(waiter: Waiter, pool: Pool) -> None:
+    if waiter.is_job and not waiter.request.wants_gpu and pool.my_cpu_jobs >= MOST_CPU_JOBS:
+        raise Busy(f"Your jobs with no GPU run {MOST_CPU_JOBS} at a time.", own_limit=True)
+
+
+def booking_for(waiter: Waiter, found: Admission, start: float, position: int) -> Booking:
+    """Returns what is kept for a waiter who starts at this time."""
+    end = min(start + waiter.runs_for_s, found.leaves_for.start if found.leaves_for else math.inf)
+    return Booking(
+        start, end, UserGrant(waiter.user, found.grant, found.limits, True, waiter.is_job), position
+    )

@@ -1,0 +1,155 @@
+"""Books reservations, keeps their seats on cards that work, and has the seats free when each one begins."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..core.calendar import Departure
+from ..core.errors import Refused
+from ..core.reservation import MOST_RESERVATIONS, Reservation, parse_reservation
+from ..core.seating import Seating
+from ..core.wording import moment
+from ..store.records import GrantRecord
+from .allocations import AllocationSnapshot
+from .allocator import Allocator
+from .commands import HubCommand, notice
+from .messages import departure_warning, stopped_for
+from .sampler import Sampler
+
+KEEP_EVERY_S = 1
+MEND_EVERY_S = 5
+
+log = logging.getLogger(__name__)
+
+
+def new_reservation(body: Mapping[str, Any]) -> Reservation:
+    """Returns the reservation in a booking, with a new id."""
+    return parse_reservation(body, secrets.token_hex(4), time.time())
+
+
+def shortfall(reservation: Reservation) -> str | None:
+    """Tells the admin of seats that have no card any more."""
+    if len(reservation.seats) >= reservation.count:
+        return None
+    period = reservation.next_period(time.time()) or reservation.periods[-1]
+    return (
+        f"Only {len(reservation.seats)} of the {reservation.count} seats of {reservation.title} at "
+        f"{moment(period.start)} have a card. One is missing, out of service, or in use outside the Hub."
+    )
+
+
+class ReservationKeeper:
+    """Makes every change to the reservations. Methods block, and any of the service's threads may call them."""
+
+    def __init__(self, allocator: Allocator, sampler: Sampler) -> None:
+        self._allocator = allocator
+        self._table = allocator.table
+        self._sampler = sampler
+        self._lock = threading.Lock()
+        self._warned: set[tuple[str, str]] = set()
+        self._mend_at = 0.0
+
+    def book(self, new: Reservation, *, only_check: bool = False) -> tuple[Reservation, list[GrantRecord]]:
+        """Returns the reservation with its seats, and whose work it would end as things are now."""
+        with self._lock:
+            others, allocations = self._table.reservations.all(), self._allocator.current(0)
+            if len(others) >= MOST_RESERVATIONS:
+                raise Refused(f"A hub may have {MOST_RESERVATIONS} reservations. Cancel one first.")
+            changed = self._seating(allocations).book(new, others, self._allocator.defaults)
+            if not only_check:
+                self._table.reservations.change(changed)
+        after = {each.id: each for each in (*others, *changed)}
+        departures = replace(allocations.calendar, reservations=list(after.values())).departures(
+            allocations.inventory
+        )
+        before = allocations.departures
+        ended = {
+            name
+            for name, each in departures.items()
+            if name not in before or each.occurrence.reservation.id == new.id
+        }
+        return changed[0], [each for each in allocations.live if each.id in ended]
+
+    def cancel(self, reservation_id: str) -> Reservation | None:
+        """Removes a reservation, and returns it if there was one. Its seats become ordinary grants."""
+        with self._lock:
+            found = next((each for each in self._table.reservations.all() if each.id == reservation_id), None)
+            if found:
+                self._table.reservations.change(removed=[found.id])
+            return found
+
+    def _seating(self, allocations: AllocationSnapshot) -> Seating:
+        now, calendar = time.time(), allocations.calendar
+        idle_s = {name: now - at for name, at in self._sampler.latest.active_at.items()}
+        return Seating(allocations.inventory, calendar.policy, now, calendar.held, idle_s, calendar.closing_s)
+
+    def look(self) -> list[HubCommand]:
+        """Returns the warnings to send, and the workspaces to stop."""
+        with self._lock:
+            if reservations := self._table.reservations.all():
+                self._keep_seats(reservations)
+        self._sampler.warn("reservations", filter(None, map(shortfall, self._table.reservations.all())))
+        if not reservations:
+            return []
+        allocations = self._allocator.current()
+        self._warned = {each for each in self._warned if each[0] in allocations.departures}
+        due = [
+            (each, allocations.departures.get(each.id))
+            for each in allocations.live
+            if each.state != "releasing"
+        ]
+        return [
+            command for record, departure in due if departure for command in self._see_off(record, departure)
+        ]
+
+    def _keep_seats(self, reservations: Sequence[Reservation]) -> None:
+        now, allocations = time.time(), self._allocator.current()
+        known = {each.id: each for each in reservations if each.next_period(now)}
+        if len(known) < len(reservations):
+            self._table.reservations.change(removed={each.id for each in reservations} - known.keys())
+        if allocations.inventory.fault:  # With no answer from the driver, nothing is known of any one card.
+            return
+        seating, mends = self._seating(allocations), now >= self._mend_at
+        began = time.monotonic()
+        for reservation in list(known.values()):
+            period, others = reservation.next_period(now), list(known.values())
+            assert period
+            if (
+                now >= period.start - allocations.calendar.closing_s
+                and reservation.settled_for != period.start
+            ):
+                changed = replace(seating.seat(reservation, others), settled_for=period.start)
+            elif mends and not seating.is_whole(reservation, others):
+                changed = seating.seat(reservation, others, mend=True)
+            else:
+                continue
+            if changed != reservation:
+                known[changed.id] = changed
+                self._table.reservations.change([changed])
+        if mends:  # With many weekly ones this takes a while.
+            self._mend_at = now + max(MEND_EVERY_S, 100 * (time.monotonic() - began))
+
+    def _see_off(self, record: GrantRecord, departure: Departure) -> list[HubCommand]:
+        workspace, left_s = record.workspace, departure.stop_at - time.time()
+        occurrence = departure.occurrence
+        # Until it has settled, others may yet be chosen.
+        if occurrence.reservation.settled_for != occurrence.start and left_s > 0:
+            return []
+        commands = []
+        if (record.id, occurrence.tag) not in self._warned:
+            self._warned.add((record.id, occurrence.tag))
+            commands.append(notice(workspace, "reservation", departure_warning(departure, workspace)))
+        if left_s > 0:
+            return commands
+        why = stopped_for(occurrence.reservation)
+        if workspace.job_id:
+            self._table.jobs.stop(workspace, "failed", why)
+            return commands
+        if workspace.message != why:
+            log.info("Stopping %r's workspace for %s.", workspace.account.name, occurrence.reservation.title)
+            self._table.tell(workspace, why)
+        return [*commands, HubCommand("stop", workspace)]

@@ -1,0 +1,47 @@
+"""Lays the plan out by card, for the calendar page."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from ..core.inventory import Card
+from ..core.reservation import DAY_S
+from ..scheduling.allocations import AllocationSnapshot
+from ..store.records import Workspace
+
+WEEK_S = 7 * DAY_S
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One stretch of time on one card. With no `end`, its holder need never leave."""
+
+    kind: Literal["held", "planned", "reserved", "maintenance"]
+    start: float
+    end: float | None
+    what: str
+    workspace: Workspace | None = None
+
+
+def week_of(allocations: AllocationSnapshot) -> list[tuple[Card, list[Entry]]]:
+    """Returns each card with what is on it in the coming week, the earliest first."""
+    calendar, found = allocations.calendar, defaultdict(list)
+    now = calendar.now
+    for record in allocations.live:
+        entry = Entry("held", now, allocations.ends_at(record), record.grant.describe(), record.workspace)
+        for card in record.grant.cards:
+            found[card].append(entry)
+    for ticket, booking in allocations.planned(now + WEEK_S):
+        end = None if booking.end == math.inf else booking.end
+        for card in booking.held.grant.cards:
+            found[card].append(
+                Entry("planned", booking.start, end, booking.held.grant.describe(), ticket.workspace)
+            )
+    for each in calendar.during(now, now + WEEK_S):
+        reservation = each.reservation
+        for card, count in Counter(card for seat in reservation.seats for card in seat.cards).items():
+            seats = f", {count} seat{'s' * (count > 1)}" if reservation.group else ""
+            kind: Literal["reserved", "maintenance"] = "reserved" if reservation.group else "maintenance"
+            found[card].append(Entry(kind, each.start, each.end, reservation.name + seats))
+    return [(card, sorted(found[card.uuid], key=lambda it: it.start)) for card in allocations.inventory.cards]

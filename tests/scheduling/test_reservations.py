@@ -1,0 +1,187 @@
+"""Reservations, start times and backfill, through the table and the service's loops."""
+
+import random
+
+import pytest
+
+from labpod_spawner.core.errors import Busy, Clash, Refused
+
+from .lab import CPU, whole
+
+HOUR = 3600
+SEAT = {"gpu_mode": "shared", "gpu_memory_mb": 4096, "compute_percent": 5}
+
+
+def book_class(lab, count=19, after_s=2 * HOUR, **more):
+    for number in range(3):
+        lab.account(f"student-{number}", ("class",))
+    return lab.book(after_s, HOUR, **{"group": "class", "options": SEAT, "count": count, **more})
+
+
+def fill(lab):
+    for user in ("ann", "bob", "cy"):
+        lab.machine.computing.add(lab.start(user, whole()).id)
+
+
+def test_the_idle_one_is_warned_and_stopped_and_the_seats_are_free_at_the_start(lab):
+    fill(lab)
+    reservation, ended = book_class(lab)
+    assert len(ended) == 1
+    assert lab.status(ended[0]).ends_at == reservation.start - 75
+    idle = next(each for each in lab.table.live() if each.workspace.account.name not in ended)
+    name = idle.workspace.account.name
+    lab.machine.computing.remove(idle.id)
+    lab.wait(2 * HOUR - 75 - 900 - 5, 5 * 61)
+    assert (lab.notices, lab.status(name).notices) == ([], ())
+    lab.tick(reservation.start - 75 - 900 - lab.clock.now)
+    assert lab.notices == [(name, "reservation")]
+    assert 'for the reservation "ML"' in lab.status(name).notices[0].text
+    assert lab.status(ended[0]).ends_at is None
+    lab.tick(899)
+    assert len(lab.running()) == 3
+    lab.tick(1)
+    assert (name not in lab.running(), len(lab.running()), lab.machine.graces_s[idle.id]) == (True, 2, 60)
+    assert lab.status(name).message == 'It was stopped for the reservation "ML". Your files are kept.'
+
+
+def test_members_get_one_seat_each_beyond_their_caps_and_outsiders_only_what_is_left(make_lab):
+    lab = make_lab(
+        max_gpu_memory_mb=1024, max_lease=600, group_policies={"staff": {"max_gpu_memory_mb": None}}
+    )
+    lab.account("staff", ("staff",))
+    lab.book(1, 9 * HOUR, cards="0, 1")
+    reservation, _ = book_class(lab, 18, 60)
+    lab.tick(60)
+    with pytest.raises(Busy, match='kept for the reservation "ML"'):
+        lab.start("staff", {**SEAT, "gpu_memory_mb": 8000})
+    lab.start("staff", {**SEAT, "gpu_memory_mb": 7000})
+    lab.stop("staff")
+    lab.start("student-0", SEAT)
+    with pytest.raises(Refused, match="the largest allowed is 1,024 MB"):
+        lab.start("student-0", SEAT, server="second")
+    lab.start("student-0", SEAT)
+    lab.start("student-0", {**SEAT, "gpu_memory_mb": 1024}, server="second")
+    with pytest.raises(Clash, match="keeps its size"):
+        lab.resize("student-0", gpu_memory_mb=1000)
+    lab.hub.lifecycle.stop(lab.account("student-0"), "second")
+    lab.table.database.path.unlink()
+    lab.wait(HOUR - 60)
+    assert (lab.running(), lab.notices, lab.table.reservations.all()[1].id) == (
+        ["student-0"],
+        [],
+        reservation.id,
+    )
+    lab.wait(180)
+    assert (lab.running(), lab.notices, len(lab.table.reservations.all())) == (
+        ["student-0"],
+        [("student-0", "lease")],
+        1,
+    )
+
+
+def test_a_members_ticket_takes_a_seat_wherever_it_is_in_the_queue(lab):
+    fill(lab)
+    book_class(lab, 3, 600, options=whole())
+    lab.join_queue("di", whole())
+    lab.join_queue("student-0", whole())
+    lab.wait(600, 30)
+    assert (lab.running(), lab.waiting()) == (["student-0"], ["di"])
+    lab.wait(HOUR, 600)
+    assert lab.running() == ["di", "student-0"]
+
+
+def test_seats_move_from_a_card_that_is_lost_and_otherwise_the_admin_is_told(lab):
+    reservation, _ = book_class(lab, 2, options=whole())
+    first, second = (seat.cards[0] for seat in reservation.seats)
+    lab.service.routes.drain(first, True)
+    lab.tick(60)
+    (moved,) = lab.table.reservations.all()
+    assert (len(moved.seats), first in str(moved.seats), lab.service.routes.warnings) == (2, False, [])
+    lab.service.routes.drain(second, True)
+    lab.tick(60)
+    assert 'Only 1 of the 2 seats of the reservation "ML"' in lab.service.routes.warnings[0]
+    lab.service.routes.drain(first, False)
+    lab.tick(60)
+    assert lab.service.routes.warnings == []
+
+
+def test_a_weekly_reservation_clears_its_cards_again_and_is_checked_for_every_week(lab):
+    book_class(lab, 3, options=whole(), weekly_until="2027-02-28", timezone="UTC")
+    with pytest.raises(Clash, match="0 of its 19 seats would fit"):
+        book_class(lab, after_s=(21 * 24 + 2) * HOUR)
+    lab.tick(2 * HOUR)
+    lab.start("student-0", whole())
+    lab.tick(6 * 24 * HOUR)
+    assert lab.running() == ["student-0"]
+    lab.tick(24 * HOUR - 60)
+    assert lab.running() == []
+
+
+def test_maintenance_is_announced_stops_a_running_job_and_holds_back_one_that_could_not_end(lab):
+    lab.start("ann", CPU)
+    running = lab.submit("bob", whole())
+    lab.tick()
+    reservation, ended = lab.book(2 * HOUR, HOUR)
+    long, short = (lab.submit("cy", whole(), time_limit=each) for each in ("3h", "1h"))
+    lab.tick()
+    assert (ended, lab.running_jobs()) == (["bob"], [running, short])
+    assert lab.status("ann").notices[0].text.startswith("Maintenance of all GPUs from")
+    assert 0 < lab.service.jobs.find("cy", long).held.place.starts_by - reservation.end <= 90
+    lab.wait(3 * HOUR - 300, 300)
+    assert (lab.job(running).message, lab.running_jobs(), lab.running()) == (
+        'It was stopped for the maintenance "ML". Your files are kept.',
+        [],
+        ["ann"],
+    )
+    lab.tick(300)
+    assert lab.running_jobs() == [long]
+
+
+def test_a_lease_that_passed_a_waiter_cannot_be_renewed_and_the_waiter_is_on_time(make_lab):
+    lab = make_lab(max_lease=HOUR, lease_only_when_waiting=True)
+    lab.submit("ann", whole(), time_limit="2h")
+    lab.tick()
+    lab.join_queue("bob", whole(3))
+    starts_by = lab.status("bob").place.starts_by
+    lab.start("cy", whole())
+    with pytest.raises(Refused, match="cannot be renewed"):
+        lab.service.routes.keep("cy", "", renew=True)
+    lab.wait(HOUR + 300)
+    with pytest.raises(Busy):
+        lab.start("di", whole())
+    while "bob" not in lab.running():
+        lab.tick(60)
+    assert starts_by - 300 < lab.clock.now <= starts_by
+
+
+def test_a_start_time_that_moves_later_says_why(lab):
+    lab.submit("ann", whole(3), time_limit="1h")
+    lab.tick()
+    job_id = lab.submit("ann", whole(3), time_limit="1h")
+
+    def when():
+        return lab.service.jobs.find("ann", job_id).message
+
+    assert "It starts by" in when()
+    assert "It was due by" not in when()
+    lab.submit("bob", whole(3), time_limit="1h")
+    assert when().endswith("someone else has become due a turn before it.")
+    lab.book(2.5 * HOUR, HOUR)
+    assert when().endswith("an admin has booked a reservation or maintenance.")
+    lab.service.routes.drain(lab.machine.inventory.cards[0].uuid, True)
+    assert "No start time can be given. A GPU that it needs is out of service" in when()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_through_the_real_loops_no_job_starts_after_the_time_that_it_was_given(lab, seed):
+    chance = random.Random(seed)
+    lab.book(HOUR, 600, cards="1")
+    asks = [whole(), whole(), whole(2), whole(3), {**SEAT, "gpu_memory_mb": 40000}]
+    ids = {
+        lab.submit(f"user-{it}", chance.choice(asks), time_limit=chance.randint(1, 4) * 600): f"user-{it}"
+        for it in range(8)
+    }
+    promised = {each: lab.service.jobs.find(user, each).held.place.starts_by for each, user in ids.items()}
+    while lab.waiting():
+        lab.tick(20)
+    assert [each for each in ids if lab.job(each).started_at > promised[each]] == []
