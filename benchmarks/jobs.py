@@ -107,14 +107,16 @@ def day(hub):
 
 
 def long_queue(folder):
-    """Five users' sweeps wait, while one workspace has every card."""
+    """Five users' sweeps wait, while one job has every card. So each of them is given a start time."""
     with (
         Demo(folder / "few", "eight-h100", CONFIG) as few,
         Demo(folder / "many", "eight-h100", CONFIG) as many,
     ):
         for hub, count in ((few, FEW), (many, MANY)):
             users = [hub.add_user(f"user-{number}") for number in range(5)]
-            hub.start(hub.add_user(), {"gpu_mode": "whole", "gpu_count": 8})
+            holder = hub.add_user()
+            holding = hub.submit(holder, "sleep", "9999", options={"gpu_mode": "whole", "gpu_count": 8})
+            wait_for(lambda: hub.job(holder, holding)["state"] == "running")  # noqa: B023
             for number in range(count):
                 hub.submit(users[number % 5], "true", options=WANTED[number % len(WANTED)])
             hub.add_user("newcomer")

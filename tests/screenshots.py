@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from datetime import date, timedelta
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -26,6 +27,7 @@ PAGES = {
     "ask": "services/labpod/ask/rechoose/researcher",
     "jobs": "services/labpod/jobs",
     "job": "services/labpod/jobs/researcher/{job}",
+    "calendar": "services/labpod/calendar",
     "gpus": "services/labpod/",
     "usage": "services/labpod/usage",
 }
@@ -51,6 +53,12 @@ def fill(hub):
     )
     hub.start_fails(user, {"gpu_mode": "none"}, "broken")
     hub.submit(user, "python3", "train.py", "--epochs", "90", options={"gpu_mode": "whole", "gpu_count": 2})
+    hub.api("POST", "groups/students")
+    seats = {"group": "students", "options": {"size": "light"}, "count": 10, "timezone": "Europe/Berlin"}
+    for name, day, more in (("Deep learning 101", 2, seats), ("Driver upgrade", 5, {})):
+        start, end = (f"{date.today() + timedelta(day)}T{hour}:00Z" for hour in (10, 14))
+        body = {"name": name, "start": start, "end": end, **more}
+        hub.request("POST", "/services/labpod/api/reservations", json=body).raise_for_status()
     return {name: path.format(job=failed) for name, path in PAGES.items()}
 
 
@@ -72,6 +80,14 @@ def main(folder):
             admin.screenshot(path=folder / f"admin-{look}.png", full_page=True)
             admin.goto(f"{hub.url}/services/labpod/ask/leave/researcher/sweep")
             admin.screenshot(path=folder / f"remove-{look}.png", full_page=True)
+            admin.goto(f"{hub.url}/{pages['calendar']}")
+            for name, typed in {"name": "Tutorial", "group": "students", "count": "12"}.items():
+                admin.fill(f"#labpod-{name}", typed)
+            for name, hour in (("start", "09"), ("end", "11")):
+                admin.fill(f"#labpod-{name}", f"{date.today() + timedelta(1)}T{hour}:00")
+            admin.keyboard.press("Enter")
+            admin.wait_for_selector("#labpod-preview")
+            admin.screenshot(path=folder / f"booking-{look}.png", full_page=True)
         page = hub.log_in(browser.new_page(**LOOKS["light"]), "researcher")
         hub.kernel("researcher").run_on_gpu("gpu.driver.cuMemAlloc(2**35)")
         page.goto(f"{hub.url}/user/researcher/lab")

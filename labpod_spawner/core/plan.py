@@ -93,6 +93,8 @@ class Plan:
         holders = {each.user for each in self.calendar.held}
         # All who hold nothing and ask for the same get the same answer, until something more is kept.
         known: dict[object, Turn] = {}
+        # Far back in the queue: for each kind, a length of time from which on the machine has no room, whoever asks.
+        no_room: dict[object, tuple[float, Turn | None]] = {}
         for position, waiter in enumerate(self.waiters, 1):
             with suppress(Refused):
                 if self.calendar.under_way and (seat := self.seat_for(waiter, seated)):
@@ -100,22 +102,24 @@ class Plan:
                     yield Turn(None)  # Its devices are kept by the reservation.
                     continue
             key = waiter.user in holders and waiter.user, waiter.kind, waiter.runs_for_s, waiter.instead_of
-            if (turn := known.get(key)) is None:
+            length_s, turn = no_room.get(waiter.kind, (math.inf, None))
+            if not (turn and length_s <= waiter.runs_for_s) and (turn := known.get(key)) is None:
                 turn, booking = self._turn(schedule, waiter, position)
-                if isinstance(turn.obstacle, Busy) and planned < MOST_PLANNED and not self.inventory.fault:
-                    slot = slots[position] = schedule.find(waiter, position, now)
-                    schedule.take(waiter, slot)
-                    if slot.booking:
+                if isinstance(busy := turn.obstacle, Busy) and not self.inventory.fault:
+                    if planned >= MOST_PLANNED:
+                        if not (busy.own_limit or booking):
+                            no_room[waiter.kind] = waiter.runs_for_s, turn
+                    elif (slot := schedule.find(waiter, position, now)).booking:
                         planned += 1
-                        could_use = (
-                            turn.could_use
-                            if turn.obstacle.own_limit
-                            else turn.could_use | {*slot.booking.held.grant.devices}
-                        )
-                        turn, booking = Turn(turn.obstacle, slot.booking.held, could_use), None
+                        schedule.take(waiter, slots.setdefault(position, slot))
+                        its_own = () if busy.own_limit else slot.booking.held.grant.devices
+                        turn, booking = Turn(busy, slot.booking.held, turn.could_use.union(its_own)), None
+                    else:
+                        schedule.take(waiter, slots.setdefault(position, slot))
                 if booking:
                     schedule.timeline.add(booking)
                 known[key] = turn
+            assert turn
             if turn.kept:
                 holders.add(turn.kept.user)
                 known.clear()

@@ -13,6 +13,7 @@ from .errors import Busy
 from .grant import Defaults, Grant, Limits
 from .inventory import Inventory
 from .job import MOST_CPU_JOBS
+from .picker import pick
 from .pool import Pool, UserGrant
 from .queue import Waiter
 from .reservation import DAY_S
@@ -50,6 +51,7 @@ class Schedule:
         self.calendar = calendar
         self._defaults = defaults
         self.timeline = Timeline(bookings)
+        self._when_idle: dict[object, Grant] = {}
         # For each kind of ticket: lengths of time, each with the time before which no such stretch is left.
         self._bounds: dict[object, list[tuple[float, float]]] = {}
 
@@ -118,6 +120,8 @@ class Schedule:
         was_own_limit, tries = start > shared_bound, 0
         while start < math.inf:
             try:
+                if not self._might_fit(waiter, start, hide):
+                    raise Busy("No card has room.")
                 found = self.admit(waiter, start, hide)
             except Busy as busy:
                 was_own_limit |= busy.own_limit
@@ -131,6 +135,33 @@ class Schedule:
                     found = self.admit(waiter, start, hide, self._free_cards())
             return Slot(booking_for(waiter, found, start, position), shared_bound)
         return Slot(None, shared_bound)
+
+    def _might_fit(self, waiter: Waiter, start: float, hide: range) -> bool:
+        """Rules out most times at a small part of what `admit` costs. It never rules out one that would do."""
+        if waiter.kind not in self._when_idle:
+            self._when_idle[waiter.kind] = pick(
+                waiter.request, Pool(self.inventory, waiter.policy).idle()
+            ).grant
+        like = self._when_idle[waiter.kind]
+        if like.mode not in ("whole", "shared"):
+            return True
+        used, full, percent, used_mb = set[str](), set[str](), Counter[str](), Counter[str]()
+        most_percent = 100 * waiter.policy.compute_overcommit - (like.compute_percent or 0) + 1e-6
+        for each in self._there(waiter, start, start + waiter.runs_for_s, hide):
+            grant = each.held.grant
+            used.update(grant.cards)
+            if grant.mode != "shared":
+                full.update(grant.cards)
+            elif each.start <= start and (card := self.inventory.by_uuid.get(uuid := grant.cards[0])):
+                percent[uuid] += grant.compute_percent or 0
+                used_mb[uuid] += grant.vram_limit_mb or 0
+                if (
+                    percent[uuid] > most_percent
+                    or used_mb[uuid] + (waiter.request.gpu_memory_mb or 0) > card[0].usable_mb
+                ):
+                    full.add(uuid)
+        barred = (used if like.mode == "whole" else full) & self.inventory.by_uuid.keys()
+        return len(self.inventory.cards) - len(barred) >= len(like.cards)
 
     def _free_cards(self) -> list[Booking]:
         """Returns bookings that bar the cards which nobody has now."""

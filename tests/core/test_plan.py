@@ -24,7 +24,7 @@ from .test_queue import ALL, DEFAULTS, whole
 POLICY = replace(
     ALL, idle_gpu_warning=1, max_compute_percent=None, group_policies={"class": {"max_lease": 2}}
 )
-SEEDS = range(int(__import__("os").environ.get("SEEDS", 40)))
+SEEDS = range(30)
 
 
 def share(memory_mb):

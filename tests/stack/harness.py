@@ -219,6 +219,25 @@ class Hub:
         assert response.ok, response.text
         return response.json()
 
+    def submit(self, user, *command, token=None, **body):
+        """Returns the job's id."""
+        path = f"/services/labpod/api/jobs/{path_of(user)}"
+        response = self.request("POST", path, token, json={"command": command, **body})
+        assert response.ok, response.text
+        return response.json()["id"]
+
+    def job(self, user, job_id):
+        return self.service(f"jobs/{path_of(user)}/{job_id}")
+
+    def job_log(self, user, job_id):
+        return self.request("GET", f"/services/labpod/api/jobs/{path_of(user)}/{job_id}/log").text
+
+    def ended_job(self, user, job_id):
+        return self.wait_for(lambda: (job := self.job(user, job_id))["ended_at"] and job)
+
+    def resize(self, user, token=None, **change):
+        return self.request("PATCH", f"/services/labpod/api/workspaces/{path_of(user)}", token, json=change)
+
     def gpus(self):
         return self.service("gpus")["gpus"]
 
@@ -273,6 +292,9 @@ class Hub:
         output, _ = process.communicate(timeout=180)
         assert process.returncode == 0, output
         return output.strip()
+
+    def own_token(self, user):
+        return self.run(user, "sh", "-c", "echo $JUPYTERHUB_API_TOKEN")
 
     def python(self, user, code, server=""):
         return self.run(user, "python3", "-c", code, server=server)
@@ -458,6 +480,10 @@ class Demo(Hub):
         self.wait_for(self.answers)
 
     def stop_everything(self):
+        if booked := self.table.reservations.all():
+            self.table.reservations.change(removed=[each.id for each in booked])
+        for workspace, _ in self.table.jobs.listed(None):
+            self.table.jobs.stop(workspace, "cancelled", "The test is over.", by_owner=True)
         for ticket in self.table.tickets.all():
             self.table.tickets.leave(ticket.workspace)
         super().stop_everything()
@@ -483,7 +509,9 @@ class Demo(Hub):
         except (AssertionError, requests.RequestException, TableError, CommandError) as error:
             return repr(error)
         rows = sorted(
-            (each.workspace.account.name, each.workspace.server, each.state == "running") for each in live
+            (each.workspace.account.name, each.workspace.server, each.state == "running")
+            for each in live
+            if not each.workspace.job_id
         )
         found = {
             "rows": [row for row in rows if not row[2]],

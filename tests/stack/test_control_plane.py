@@ -13,6 +13,7 @@ from . import cases
 from .cases import whole
 from .cluster import KUBERNETES, WITHOUT_KUBELET
 from .harness import wait_for
+from .test_reservations import book
 
 COMMAND = WITHOUT_KUBELET
 CONFIG = """
@@ -183,3 +184,17 @@ def test_a_job_whose_pod_finds_no_ram_waits_again(hub):
     job_id = hub.submit(user, "true", options=whole())
     wait_for(lambda: any(ticket.setbacks >= 2 for ticket in hub.table.tickets.all()))
     assert hub.job(user, job_id)["state"] == "queued"
+
+
+def test_a_reservation_is_by_node_and_model_and_outsiders_pods_keep_off_it(hub):
+    for name in ("node-a", "node-b"):
+        hub.declare_node(name, 2)
+    wait_for(lambda: len(hub.gpus()) == 9)
+    assert book(hub, 60, cards=["node-a"]).ok
+    seats = {"group": "claims", "options": {**whole(), "gpu_model": "L40S"}}
+    assert book(hub, 60, **seats, count=3).json()["seats_that_fit"] == 2
+    user = hub.add_user()
+    hub.submit(user, "true", options=seats["options"])
+    (pod,) = wait_for(lambda: [each for each in hub.pods() if each["spec"].get("nodeName")])
+    required = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert required["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] == ["node-b"]
