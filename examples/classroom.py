@@ -18,3 +18,9 @@ c.LabPod.max_mig_slices = 1
 c.LabPod.max_lease = "2h"
 c.LabPod.idle_gpu_warning = "10 min"
 c.LabPod.queue_timeout = "3h"
+
+# To be sure of seats at a fixed time, book them for this group on the Calendar page: see docs/reservations.md.
+# With one card of seven slices, that is up to 7 seats of "A MIG slice". Whoever has a slice then is warned
+# idle_gpu_warning ahead, and gets this long to save their work. Members keep their seats until the class is over.
+c.JupyterHub.load_groups = {"students": {}}  # Add them on the Hub's admin page, or here as {"users": [...]}.
+c.LabPodSpawner.stop_grace = "2 min"

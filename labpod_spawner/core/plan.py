@@ -24,6 +24,9 @@ from .schedule import MOST_PLANNED, Admission, Schedule, Slot, booking_for
 from .seating import seat_policy
 from .timeline import Booking
 
+# Only a stretch with no end reaches this time.
+AFTER_ALL_LIMITS = 1e18
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -110,6 +113,8 @@ class Plan:
                         if not (busy.own_limit or booking):
                             no_room[waiter.kind] = waiter.runs_for_s, turn
                     elif (slot := schedule.find(waiter, position, now)).booking:
+                        if not (planned or busy.own_limit):
+                            slot = slot._replace(earmark=_against_the_endless(booking, slot.booking))
                         planned += 1
                         schedule.take(waiter, slots.setdefault(position, slot))
                         its_own = () if busy.own_limit else slot.booking.held.grant.devices
@@ -180,3 +185,13 @@ class Plan:
                 (index for index, (mine, theirs) in enumerate(same) if mine != theirs), len(self.waiters)
             )
             self._estimates.known = {at: slot for at, slot in earlier._estimates.known.items() if at <= count}
+
+
+def _against_the_endless(earmarked: Booking | None, stretch: Booking) -> Booking | None:
+    """Keeps the cards nearest to being free from those who need never leave, besides a waiter's own stretch.
+
+    That stretch may be weeks away, as after maintenance, and a workspace mostly stops long before it must.
+    """
+    if not earmarked or earmarked.held.grant.devices or set(earmarked.held.grant.cards) <= set(stretch.held.grant.cards):
+        return None
+    return earmarked._replace(start=AFTER_ALL_LIMITS, held=replace(earmarked.held, user=""))

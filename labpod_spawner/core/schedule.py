@@ -35,10 +35,14 @@ class Admission(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A ticket's stretch of time, if it has one. Nobody who asks for the same, as long, fits before `not_before`."""
+    """A ticket's stretch of time, if it has one. Nobody who asks for the same, as long, fits before `not_before`.
+
+    `earmark` keeps further cards from those who have no time limit.
+    """
 
     booking: Booking | None
     not_before: float
+    earmark: Booking | None = None
 
 
 class Schedule:
@@ -197,8 +201,8 @@ class Schedule:
         ):
             kept = [each for each in self._bounds.get(key, ()) if each[0] < length_s or each[1] > at]
             self._bounds[key] = [*kept, (length_s, at)]
-        if slot.booking:
-            self.timeline.add(slot.booking)
+        for booking in filter(None, (slot.booking, slot.earmark)):
+            self.timeline.add(booking)
 
 
 def _check_cpu_jobs(waiter: Waiter, pool: Pool) -> None:

@@ -225,6 +225,16 @@ def test_a_workspace_gets_the_card_that_it_can_keep_longest():
     assert found == [None, 9, 4]
 
 
+def test_far_off_maintenance_does_not_let_the_endless_take_the_free_card_that_a_waiter_needs():
+    world = World()
+    world.book(500, 1)
+    holders(world, whole(1), whole(1))
+    world.ask(whole(2), math.inf, is_job=False)
+    endless, short = world.ask(whole(1), math.inf, is_job=False), world.ask(whole(1), 3)
+    world.dispatch()
+    assert (endless in world.started, short in world.started) == (False, True)
+
+
 def test_a_sweep_at_its_owners_limit_keeps_no_free_card_from_others():
     world, capped = World(), replace(POLICY, max_gpu_count=1)
     world.ask(whole(1), 1)
