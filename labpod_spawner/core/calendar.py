@@ -72,6 +72,34 @@ class Calendar:
         return self.handover_s + self.policy.idle_gpu_warning
 
     @cached_property
+    def holders(self) -> Sequence[UserGrant]:
+        """What is held. Once a reservation has settled, a member who has just what a seat is keeps that as theirs."""
+        found = list(self.held)
+        for reservation in (each for each in self.reservations if each.group and each.settled_for):
+            period = reservation.next_period(self.now)
+            if not period or period.start != reservation.settled_for:
+                continue
+            tag = reservation.seat_tag(period)
+            seated = [each for each in found if each.grant.seat == tag]
+            left, users = _untaken(reservation.seats, [it.grant for it in seated]), {it.user for it in seated}
+            for index, each in enumerate(found):
+                is_member = reservation.group in each.groups and not (each.is_job or each.user in users)
+                if is_member and (same := replace(each.grant, seat=None)) in left:
+                    left.remove(same)
+                    users.add(each.user)
+                    found[index] = replace(each, grant=replace(same, seat=tag))
+        return found
+
+    @cached_property
+    def seating(self) -> dict[str, Occurrence]:
+        """The occurrences in which a grant can be a seat, by their tag: those that have begun or settled."""
+        return {
+            it.tag: it
+            for it in self.next_ones
+            if it.start <= self.now or it.start == it.reservation.settled_for
+        }
+
+    @cached_property
     def occurrences(self) -> list[Occurrence]:
         """Every period that is not over, the earliest first."""
         found = [
@@ -84,9 +112,9 @@ class Calendar:
 
     def _occurrence(self, reservation: Reservation, period: Period) -> Occurrence:
         seats: Sequence[Grant] = reservation.seats
-        if period.start <= self.now:
+        if period.start <= self.now or period.start == reservation.settled_for:
             tag = reservation.seat_tag(period)
-            seats = _untaken(seats, [each.grant for each in self.held if each.grant.seat == tag])
+            seats = _untaken(seats, [each.grant for each in self.holders if each.grant.seat == tag])
         lease_s = reservation.group and self.policy.for_groups([reservation.group]).max_lease
         kept_until = period.end + (lease_s + self.closing_s if lease_s else 0)
         return Occurrence(reservation, *period, seats, kept_until, bool(reservation.group and not lease_s))
@@ -134,12 +162,14 @@ class Calendar:
                 {it for seat in reservation.seats for it in seat.cards},
             )
             there = [
-                each for each in self.held if each.id not in found and not cards.isdisjoint(each.grant.cards)
+                each
+                for each in self.holders
+                if each.id not in found and not cards.isdisjoint(each.grant.cards)
             ]
             staying = [seat for each in together for seat in each.free_seats]
             staying += [each.grant for each in there if each.grant.seat in tags]
             others = [
-                each for each in there if each.grant.seat not in tags and each.ends_at > occurrence.start
+                each for each in there if each.grant.seat not in tags and each.may_be_there(occurrence.start)
             ]
             for holder in sorted(others, key=lambda each: (each.id in reservation.leaving, each.since)):
                 is_listed = idle.inventory.by_uuid.keys() >= set(holder.grant.devices)
@@ -155,8 +185,19 @@ class Calendar:
         """Yields the occurrences under way in which this user may take a seat, and has none."""
         taken = {each.grant.seat for each in seated if each.user == user}
         for tag, occurrence in self.under_way.items():
-            if occurrence.reservation.group in groups and tag not in taken:
+            if (
+                occurrence.reservation.group in groups
+                and tag not in taken
+                and not self._is_closing(occurrence)
+            ):
                 yield occurrence
+
+    def _is_closing(self, occurrence: Occurrence) -> bool:
+        """Tells whether it is about to end, and the next reservation needs one of its cards at once."""
+        soon = self.now + 2 * self.handover_s
+        cards = {card for seat in occurrence.reservation.seats for card in seat.cards}
+        following = (each for each in self.during(self.now, soon) if each.start >= occurrence.end)
+        return any(not cards.isdisjoint(seat.cards) for each in following for seat in each.free_seats)
 
 
 def _untaken(seats: Sequence[Grant], taken: Sequence[Grant]) -> list[Grant]:

@@ -10,7 +10,7 @@ from .queue import Turn, Waiter
 from .schedule import MOST_PLANNED, Schedule, Slot
 
 NO_END = "Someone who holds or is due a GPU that it needs has no time limit."
-OWN_NO_END = "It waits for a workspace of your own, which has no time limit."
+OWN_NO_END = "It waits for a workspace of your own to stop."
 NOT_NOW = "A GPU that it needs is out of service, or in use outside the Hub."
 
 
@@ -30,6 +30,9 @@ class Estimates:
         self._line = line
         self._planned = planned
         self._schedule = schedule
+        self._with_gpu_workspace = {
+            it.user for it in schedule.calendar.held if it.grant.cards and not it.is_job
+        }
         self.known: dict[int, Slot] = {}
         self._found: list[Estimate] = []
         # The latest starts so far. A ticket is planned only once fewer than MOST_PLANNED still wait ahead of it.
@@ -73,6 +76,9 @@ class Estimates:
         slot = self.known[position] = slot or self._schedule.find(waiter, position, self._not_before[-1])
         self._schedule.take(waiter, slot)
         estimate = self._judge(slot, position, is_own=turn.obstacle.own_limit)
+        # Nobody's lease is ended for their own ticket.
+        if turn.obstacle.own_limit and waiter.user in self._with_gpu_workspace:
+            estimate = Estimate(None, OWN_NO_END)
         if slot.booking:
             (heapq.heappushpop if len(self._latest) == MOST_PLANNED else heapq.heappush)(
                 self._latest, slot.booking.start

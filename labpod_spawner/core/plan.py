@@ -8,24 +8,31 @@ delays it. A ticket that waits for a holder with no end has no such stretch, and
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from .admission import limits_for
-from .calendar import Calendar, Departure, free_seat
+from .calendar import Calendar, Departure, Occurrence
 from .errors import Busy, Refused
 from .estimates import Estimate, Estimates
-from .grant import Defaults, check_choices
+from .grant import Defaults
 from .inventory import Inventory
+from .members import Members
 from .pool import Pool, UserGrant
-from .queue import Turn, Waiter, earmark, is_no_larger
-from .reservation import gpu_part
+from .queue import Turn, Waiter, earmark
 from .schedule import MOST_PLANNED, Admission, Schedule, Slot, booking_for
-from .seating import seat_policy
 from .timeline import Booking
 
 # Only a stretch with no end reaches this time.
 AFTER_ALL_LIMITS = 1e18
+
+
+class _Step(NamedTuple):
+    """One ticket's turn, with what is kept for it from now on, and the search for its stretch if there was one."""
+
+    turn: Turn
+    booking: Booking | None
+    slot: Slot | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +46,7 @@ class Plan:
     inventory: Inventory
     calendar: Calendar
     defaults: Defaults
+    _steps: dict[int, _Step] = field(default_factory=dict)
 
     @cached_property
     def departures(self) -> dict[str, Departure]:
@@ -49,9 +57,9 @@ class Plan:
     def holdings(self) -> list[Booking]:
         """Each grant until it is gone at the latest. A seat counts against nobody's caps."""
         now, found = self.calendar.now, []
-        for held in self.calendar.held:
+        for held in self.calendar.holders:
             end = held.ends_at
-            if seated := self.calendar.under_way.get(held.grant.seat or ""):
+            if seated := self.calendar.seating.get(held.grant.seat or ""):
                 end, held = max(end, seated.end + self.calendar.closing_s), replace(held, user="")
             if departure := self.departures.get(held.id):
                 end = min(end, departure.occurrence.start)
@@ -63,72 +71,75 @@ class Plan:
 
     # Who starts now
 
-    def seat_for(self, waiter: Waiter, ahead: Sequence[UserGrant] = ()) -> Admission | None:
-        """Returns the member's seat, if the request is for it or for no more than it."""
-        held = [*(each for each in self.calendar.held if each.id != waiter.instead_of), *ahead]
-        if waiter.is_job or not waiter.request.wants_gpu:
-            return None
-        defaults = waiter.defaults or self.defaults
-        for occurrence in self.calendar.open_to(waiter.user, waiter.groups, held):
-            reservation = occurrence.reservation
-            pool = Pool(self.inventory, seat_policy(self.calendar.policy, reservation))
-            is_for_it = gpu_part(waiter.request) == gpu_part(reservation.request)
-            if not (is_for_it or is_no_larger(waiter.request, reservation.request, pool, defaults)):
-                continue
-            if grant := free_seat(occurrence, self.inventory, pool.policy, held):
-                check_choices(waiter.request, waiter.policy, defaults)
-                own = Pool(self.inventory, replace(waiter.policy, memory_overcommit=None))
-                return Admission(grant, limits_for(waiter.request, grant, own, defaults), pool)
-        return None
+    @cached_property
+    def _members(self) -> Members:
+        return Members(self.inventory, self.calendar, self.defaults)
 
     @cached_property
-    def _walked(self) -> tuple[Schedule, list[Turn], dict[int, Slot]]:
-        schedule, slots = self._schedule_with(self.holdings), dict[int, Slot]()
-        return schedule, list(self._walk(schedule, slots)), slots
+    def _seats_to_come(self) -> dict[int, Occurrence]:
+        return self._members.seats_to_come(self.waiters)
+
+    @cached_property
+    def _walked(self) -> tuple[Schedule, list[Turn]]:
+        schedule = self._schedule_with(self.holdings)
+        return schedule, list(self._walk(schedule))
 
     @property
     def turns(self) -> list[Turn]:
         """The turn of each waiter, in order."""
         return self._walked[1]
 
-    def _walk(self, schedule: Schedule, slots: dict[int, Slot]) -> Iterator[Turn]:
-        now, seated, planned = self.calendar.now, list[UserGrant](), 0
+    def _walk(self, schedule: Schedule) -> Iterator[Turn]:
+        seated, planned = list[UserGrant](), 0
         holders = {each.user for each in self.calendar.held}
         # All who hold nothing and ask for the same get the same answer, until something more is kept.
         known: dict[object, Turn] = {}
         # Far back in the queue: for each kind, a length of time from which on the machine has no room, whoever asks.
-        no_room: dict[object, tuple[float, Turn | None]] = {}
+        no_room: dict[object, tuple[float, Turn]] = {}
         for position, waiter in enumerate(self.waiters, 1):
             with suppress(Refused):
-                if self.calendar.under_way and (seat := self.seat_for(waiter, seated)):
+                if self.calendar.under_way and (seat := self._members.seat_for(waiter, seated)):
                     seated.append(UserGrant(waiter.user, seat.grant, seat.limits))
                     yield Turn(None)  # Its devices are kept by the reservation.
                     continue
+            if (full := no_room.get(waiter.kind)) and full[0] <= waiter.runs_for_s:
+                yield full[1]
+                continue
             key = waiter.user in holders and waiter.user, waiter.kind, waiter.runs_for_s, waiter.instead_of
-            length_s, turn = no_room.get(waiter.kind, (math.inf, None))
-            if not (turn and length_s <= waiter.runs_for_s) and (turn := known.get(key)) is None:
-                turn, booking = self._turn(schedule, waiter, position)
-                if isinstance(busy := turn.obstacle, Busy) and not self.inventory.fault:
-                    if planned >= MOST_PLANNED:
-                        if not (busy.own_limit or booking):
-                            no_room[waiter.kind] = waiter.runs_for_s, turn
-                    elif (slot := schedule.find(waiter, position, now)).booking:
-                        if not (planned or busy.own_limit):
-                            slot = slot._replace(earmark=_against_the_endless(booking, slot.booking))
-                        planned += 1
-                        schedule.take(waiter, slots.setdefault(position, slot))
-                        its_own = () if busy.own_limit else slot.booking.held.grant.devices
-                        turn, booking = Turn(busy, slot.booking.held, turn.could_use.union(its_own)), None
-                    else:
-                        schedule.take(waiter, slots.setdefault(position, slot))
+            if (turn := known.get(key)) is None:
+                if position not in self._steps:
+                    self._steps[position] = self._step(schedule, waiter, position, planned)
+                turn, booking, slot = self._steps[position]
+                known[key] = turn
+                if slot:
+                    schedule.take(waiter, slot)
+                    planned += slot.booking is not None
+                elif isinstance(turn.obstacle, Busy) and not (
+                    turn.obstacle.own_limit or booking or self.inventory.fault
+                ):
+                    no_room[waiter.kind] = waiter.runs_for_s, turn
                 if booking:
                     schedule.timeline.add(booking)
-                known[key] = turn
-            assert turn
+            # A seat may be more than its member's caps allow.
+            if isinstance(turn.obstacle, Refused) and (coming := self._seats_to_come.get(position)):
+                turn = Turn(Busy(f"It waits for a seat in {coming.reservation.title}.", own_limit=True))
             if turn.kept:
                 holders.add(turn.kept.user)
                 known.clear()
             yield turn
+
+    def _step(self, schedule: Schedule, waiter: Waiter, position: int, planned: int) -> _Step:
+        """Works out one ticket's turn. `planned` is how many blocked tickets ahead have a stretch."""
+        turn, booking = self._turn(schedule, waiter, position)
+        if not isinstance(busy := turn.obstacle, Busy) or self.inventory.fault or planned >= MOST_PLANNED:
+            return _Step(turn, booking)
+        slot = schedule.find(waiter, position, self.calendar.now)
+        if (stretch := slot.booking) is None:
+            return _Step(turn, booking, slot)
+        if not (planned or busy.own_limit):
+            slot = slot._replace(earmark=_against_the_endless(booking, stretch))
+        could_use = turn.could_use and turn.could_use.union(stretch.held.grant.devices)
+        return _Step(Turn(busy, stretch.held, could_use), None, slot)
 
     def _turn(self, schedule: Schedule, waiter: Waiter, position: int) -> tuple[Turn, Booking | None]:
         """Returns a ticket's turn if it has no stretch of its own later on, and what is then kept for it."""
@@ -142,9 +153,19 @@ class Plan:
                 if busy.own_limit or self.inventory.fault:
                     return Turn(busy), None
                 turn = earmark(waiter, schedule.pool(waiter, now), waiter.defaults or self.defaults, busy)
+                if turn.could_use and self._is_barred_by_reservations(waiter):
+                    turn = replace(turn, could_use=frozenset())  # No lease need end for it yet.
                 return turn, Booking(now, math.inf, turn.kept, position) if turn.kept else None
         except Refused as refusal:
             return Turn(refusal), None
+
+    def _is_barred_by_reservations(self, waiter: Waiter) -> bool:
+        try:
+            return bool(self.calendar.reservations) and not self._schedule_with([]).admit(
+                waiter, self.calendar.now
+            )
+        except Busy:
+            return True
 
     def pool(self, waiter: Waiter, hide: range = range(0)) -> Pool:
         """Returns the room for a start now. What is kept for the positions in `hide` is left out."""
@@ -152,7 +173,7 @@ class Plan:
 
     def admit(self, waiter: Waiter, hide: range = range(0)) -> Admission:
         """Returns what a start gets now. Raises Refused if it can never be granted, and Busy if it cannot be now."""
-        return self.seat_for(waiter) or self._walked[0].admit(waiter, self.calendar.now, hide)
+        return self._members.seat_for(waiter) or self._walked[0].admit(waiter, self.calendar.now, hide)
 
     def kept(self, until: float) -> list[Booking]:
         """Returns what is kept for tickets from now until then."""
@@ -163,7 +184,8 @@ class Plan:
     @cached_property
     def _estimates(self) -> Estimates:
         line = list(zip(self.waiters, self.turns, strict=True))
-        return Estimates(self._schedule_with([*self.holdings, *self._starting]), line, self._walked[2])
+        slots = {position: step.slot for position, step in self._steps.items() if step.slot}
+        return Estimates(self._schedule_with([*self.holdings, *self._starting]), line, slots)
 
     @cached_property
     def _starting(self) -> list[Booking]:
@@ -171,20 +193,29 @@ class Plan:
 
     def estimate(self, position: int) -> Estimate:
         """Returns when the ticket at this position starts at the latest. The first position is 1."""
-        return self._estimates.at(position)
+        return _or_sooner(self._estimates.at(position), self._seats_to_come.get(position))
 
     def estimate_for(self, waiter: Waiter, position: int) -> Estimate:
         """Returns the same for someone who would join the queue at this position."""
-        return self._estimates.for_newcomer(waiter, position)
+        return _or_sooner(self._estimates.for_newcomer(waiter, position), self.seat_to_come(waiter))
+
+    def seat_to_come(self, waiter: Waiter) -> Occurrence | None:
+        """Returns the occurrence in which someone who would join the queue is due a seat."""
+        others = [each for each in self.waiters if each.user != waiter.user and each.groups]
+        return self._members.seats_to_come([*others, waiter]).get(len(others) + 1)
 
     def learn_from(self, earlier: "Plan") -> None:
         """Saves work after a change to the queue alone: a ticket's stretch depends only on those ahead of it."""
+        same = zip(self.waiters, earlier.waiters, strict=False)
+        differing = (at for at, (mine, theirs) in enumerate(same) if mine is not theirs and mine != theirs)
+        count = next(differing, len(self.waiters))
+        self._steps.update({at: step for at, step in earlier._steps.items() if at <= count})
         if "_estimates" in vars(earlier) and earlier._starting == self._starting:
-            same = zip(self.waiters, earlier.waiters, strict=False)
-            count = next(
-                (index for index, (mine, theirs) in enumerate(same) if mine != theirs), len(self.waiters)
-            )
             self._estimates.known = {at: slot for at, slot in earlier._estimates.known.items() if at <= count}
+
+
+def _or_sooner(estimate: Estimate, seat: Occurrence | None) -> Estimate:
+    return Estimate(min(seat.start, estimate.starts_by or math.inf)) if seat else estimate
 
 
 def _against_the_endless(earmarked: Booking | None, stretch: Booking) -> Booking | None:
@@ -192,6 +223,10 @@ def _against_the_endless(earmarked: Booking | None, stretch: Booking) -> Booking
 
     That stretch may be weeks away, as after maintenance, and a workspace mostly stops long before it must.
     """
-    if not earmarked or earmarked.held.grant.devices or set(earmarked.held.grant.cards) <= set(stretch.held.grant.cards):
+    if (
+        not earmarked
+        or earmarked.held.grant.devices
+        or set(earmarked.held.grant.cards) <= set(stretch.held.grant.cards)
+    ):
         return None
     return earmarked._replace(start=AFTER_ALL_LIMITS, held=replace(earmarked.held, user=""))

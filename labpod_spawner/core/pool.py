@@ -71,6 +71,13 @@ class UserGrant:
     id: str = ""
     since: float = 0
     ends_at: float = math.inf
+    # A lease may be renewed, or run on. A job's time limit and a stop that is under way may not.
+    may_stay: bool = False
+    groups: tuple[str, ...] = ()
+
+    def may_be_there(self, at: float) -> bool:
+        """Tells whether it could still hold its devices at this time, if nobody waits."""
+        return self.may_stay or self.ends_at > at
 
 
 class Pool:

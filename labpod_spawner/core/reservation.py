@@ -55,6 +55,7 @@ class Reservation:
     seats: tuple[Grant, ...] = ()
     settled_for: float | None = None
     leaving: tuple[str, ...] = ()
+    booked_at: float = 0
 
     @cached_property
     def request(self) -> Request:
@@ -108,7 +109,15 @@ def parse_reservation(body: Mapping[str, Any], reservation_id: str, now: float) 
     zone = read("timezone", _zone) if "timezone" in given else None
     start, end = (read(key, lambda value: _moment(value, zone)) for key in ("start", "end"))
     found = Reservation(
-        reservation_id, read("name", _name), None, {}, 0, start, end, timezone=zone.key if zone else None
+        reservation_id,
+        read("name", _name),
+        None,
+        {},
+        0,
+        start,
+        end,
+        timezone=zone.key if zone else None,
+        booked_at=now,
     )
     if "weekly_until" in given:
         if zone is None:

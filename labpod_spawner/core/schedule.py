@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .admission import admit
 from .calendar import Calendar, Occurrence
-from .errors import Busy
+from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
 from .inventory import Inventory
 from .job import MOST_CPU_JOBS
@@ -64,8 +64,8 @@ class Schedule:
         found = [it for it in found if it.position not in hide and it.held.id != waiter.instead_of]
         if waiter.is_job or waiter.request.wants_gpu:
             return found
-        # What their own jobs will take later must not keep someone from opening an editor.
-        return [each for each in found if each.start <= start or each.held.user != waiter.user]
+        # The RAM that jobs will take later must not keep anyone from opening an editor.
+        return [each for each in found if each.start <= start]
 
     def pool(self, waiter: Waiter, start: float, hide: range = range(0)) -> Pool:
         """Returns all the room that a waiter could start in, whether or not it would have to leave later."""
@@ -100,8 +100,8 @@ class Schedule:
 
         def beside(count: int) -> Admission:
             pool = self._pool(waiter, start, there, [*needed, *later[:count]])
-            _check_cpu_jobs(waiter, pool)
             picked, limits = admit(waiter.request, pool, waiter.defaults or self._defaults)
+            _check_cpu_jobs(waiter, pool)
             return Admission(picked.grant, limits, pool, later[count] if count < len(later) else None)
 
         def is_busy(count: int) -> bool:
@@ -134,6 +134,8 @@ class Schedule:
                 start = math.inf if is_hopeless else self._next_change(start)
                 shared_bound = shared_bound if was_own_limit else start
                 continue
+            except Refused:
+                break
             if was_own_limit:  # The cards that are free meanwhile are for others.
                 with suppress(Busy):
                     found = self.admit(waiter, start, hide, self._free_cards())

@@ -1,7 +1,8 @@
 """Chooses the devices for a reservation: clear of every other one, and so that the fewest people must leave."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .admission import admit
@@ -41,13 +42,13 @@ def _overlaps(
 ) -> list[tuple[Reservation, Period]]:
     """Returns each period of the others that overlaps one of this reservation's, from now on."""
     periods = [each for each in mine.periods if each.end > now]
-    return [
-        (other, theirs)
-        for other in others
-        if other.id != mine.id
-        for theirs in other.periods
-        if theirs.end > now and any(theirs.start < each.end and each.start < theirs.end for each in periods)
-    ]
+    ends, found = [each.end for each in periods], []
+    for other in (each for each in others if each.id != mine.id):
+        for theirs in other.periods:
+            at = bisect_right(ends, theirs.start)
+            if at < len(ends) and periods[at].start < theirs.end and theirs.end > now:
+                found.append((other, theirs))
+    return found
 
 
 class Seating:
@@ -78,6 +79,7 @@ class Seating:
         Raises Refused if the machine could never hold it, and Clash if other reservations or faults are in its way.
         """
         self._check_alone(new, defaults)
+        new = replace(new, cards=tuple(map(self._lasting_name, new.cards)))
         seated = self.seat(new, others)
         if self.is_whole(seated, others):
             return [seated]
@@ -102,6 +104,14 @@ class Seating:
             f"{why}. {len(seated.seats)} of its {new.count} seats would fit.",
             seats_that_fit=len(seated.seats),
         )
+
+    def _lasting_name(self, entry: str) -> str:
+        """Returns a card's UUID in place of its index, which can change at a reboot."""
+        found = [card.uuid for card in self._inventory.cards if entry.isdecimal() and _names(entry, card)]
+        if len(found) > 1:
+            problem = f"Several nodes have a card {entry}. Give a node's name or a UUID."
+            raise WrongValue(f"cards: {problem}", "cards", problem)
+        return found[0] if found else entry
 
     def _has_settled(self, reservation: Reservation) -> bool:
         period = reservation.next_period(self._now)
@@ -161,9 +171,17 @@ class Seating:
         return room_beside(bookings, self._now, inventory, policy)
 
     def seat(
-        self, reservation: Reservation, others: Sequence[Reservation], *, mend: bool = False
+        self,
+        reservation: Reservation,
+        others: Sequence[Reservation],
+        *,
+        mend: bool = False,
+        spared: Collection[str] = (),
     ) -> Reservation:
-        """Returns it with as many seats as fit. With `mend`, the seats that it has stay where they can."""
+        """Returns it with as many seats as fit. With `mend`, the seats that it has stay where they can.
+
+        The holders with an id in `spared` stay, even if it is then short of seats.
+        """
         if not reservation.group:
             cards = cards_for_maintenance(reservation, self._inventory)
             every = [*reservation.seats, *(Grant("whole", cards=(card.uuid,)) for card in cards)]
@@ -174,7 +192,9 @@ class Seating:
         # Whoever has a seat then is counted with their reservation.
         tags = {other.seat_tag(theirs) for other, theirs in _overlaps(reservation, others, self._now)}
         tags.add(reservation.seat_tag(period))
-        holders = [it for it in self._holders if it.ends_at > period.start and it.grant.seat not in tags]
+        holders = [it for it in self._holders if it.may_be_there(period.start) and it.grant.seat not in tags]
+        pool = pool.with_more([each.grant for each in holders if each.id in spared])
+        holders = [each for each in holders if each.id not in spared]
         tries = (_spare(reservation, pool, fixed, order) for order in self._orders(holders))
         seats, leaving = min(
             tries, key=lambda it: (len({each.user for each in it[1]}), len(it[1]), -self._idleness(it[1]))

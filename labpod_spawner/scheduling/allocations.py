@@ -21,6 +21,7 @@ from ..core.resources import Notice
 from ..core.schedule import Admission
 from ..core.seating import seat_policy
 from ..core.timeline import Booking
+from ..core.wording import duration, moment
 from ..store.records import Account, GrantRecord, Owner, Ticket
 from .line import START_MARGIN_S, Line, Planner, in_line
 from .messages import maintenance_notice
@@ -112,7 +113,9 @@ class AllocationSnapshot:
             try:
                 occurrence = plan.admit(waiter, hide).leaves_for
             except Busy:
-                return Timing(*self._from_now(plan.estimate_for(waiter, position)))
+                return Timing(
+                    *self._from_now(plan.estimate_for(waiter, position), waiter.joined_at or time.time())
+                )
             if occurrence:
                 leaves_at = occurrence.start - self.calendar.handover_s
                 return Timing(leaves_at=leaves_at, leaves_for=occurrence.reservation.title)
@@ -149,12 +152,18 @@ class AllocationSnapshot:
     def estimate(self, position: int) -> Estimate:
         """Returns when the ticket at this position starts at the latest."""
         with self.line.plan() as plan:
-            return self._from_now(plan.estimate(position))
+            ticket, _ = self.line.turns[position - 1]
+            return self._from_now(
+                plan.estimate(position), math.inf if ticket.workspace.job_id else ticket.joined_at
+            )
 
-    def _from_now(self, estimate: Estimate) -> Estimate:
+    def _from_now(self, estimate: Estimate, joined_at: float) -> Estimate:
         """Rounds up to the minute that a page shows, and allows for the start itself."""
         if estimate.starts_by is None:
             return estimate
+        if estimate.starts_by > joined_at + (timeout_s := self._policy.queue_timeout):
+            late = f"Its turn may take until {moment(estimate.starts_by)}"
+            return Estimate(None, f"{late}, and a workspace leaves the queue after {duration(timeout_s)}.")
         return Estimate(math.ceil((max(estimate.starts_by, time.time()) + START_MARGIN_S / 2) / 60) * 60)
 
     def kept_cards(self) -> dict[str, str]:
@@ -172,11 +181,19 @@ class AllocationSnapshot:
 
     def seat_of(self, record: GrantRecord) -> Occurrence | None:
         """Returns the occurrence in which a grant is a seat, while that lasts."""
-        return self.calendar.under_way.get(record.grant.seat) if record.grant.seat else None
+        if not self.calendar.seating:
+            return None
+        held = next((each for each in self.calendar.holders if each.id == record.id), None)
+        return self.calendar.seating.get(held.grant.seat or "") if held else None
+
+    def has_seat_coming(self, account: Account, server: str, request: Request, defaults: Defaults) -> bool:
+        """Tells whether a ticket for this request would be due a seat."""
+        with self.line.plan() as plan:
+            return plan.seat_to_come(self._waiter(account, server, request, defaults)[0]) is not None
 
     def open_seat(self, account: Account) -> Reservation | None:
         """Returns a reservation under way in which this member can take a seat now."""
-        held = self.calendar.held
+        held = self.calendar.holders
         for each in self.calendar.open_to(account.name, account.groups, held):
             if free_seat(each, self.inventory, seat_policy(self._policy, each.reservation), held):
                 return each.reservation

@@ -154,6 +154,8 @@ class Planner:
             record.grant,
             record.limits,
             is_job=bool(record.workspace.job_id),
+            may_stay=not record.workspace.job_id and record.state != "releasing",
+            groups=record.workspace.account.groups,
             id=record.id,
             since=record.leased_at,
             ends_at=math.inf if stops_at is None else stops_at + self.handover_s,

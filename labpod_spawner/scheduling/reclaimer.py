@@ -41,7 +41,7 @@ class Reclaimer:
         now = time.time()
         table = self._allocator.table
         live, tickets = table.snapshot()
-        allocations = self._allocator.current() if tickets or any(it.grant.seat for it in live) else None
+        allocations = self._allocator.current() if tickets or table.reservations.all() else None
         self._idleness.keep_only({record.id for record in live})
         # A job has its time limit instead.
         running = {

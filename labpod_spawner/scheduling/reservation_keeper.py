@@ -22,6 +22,7 @@ from .sampler import Sampler
 
 KEEP_EVERY_S = 1
 MEND_EVERY_S = 5
+MENDED_AT_ONCE = 5
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class ReservationKeeper:
         self._lock = threading.Lock()
         self._warned: set[tuple[str, str]] = set()
         self._mend_at = 0.0
+        self._to_mend: list[str] = []
 
     def book(self, new: Reservation, *, only_check: bool = False) -> tuple[Reservation, list[GrantRecord]]:
         """Returns the reservation with its seats, and whose work it would end as things are now."""
@@ -85,7 +87,9 @@ class ReservationKeeper:
     def _seating(self, allocations: AllocationSnapshot) -> Seating:
         now, calendar = time.time(), allocations.calendar
         idle_s = {name: now - at for name, at in self._sampler.latest.active_at.items()}
-        return Seating(allocations.inventory, calendar.policy, now, calendar.held, idle_s, calendar.closing_s)
+        return Seating(
+            allocations.inventory, calendar.policy, now, calendar.holders, idle_s, calendar.closing_s
+        )
 
     def look(self) -> list[HubCommand]:
         """Returns the warnings to send, and the workspaces to stop."""
@@ -111,27 +115,46 @@ class ReservationKeeper:
         known = {each.id: each for each in reservations if each.next_period(now)}
         if len(known) < len(reservations):
             self._table.reservations.change(removed={each.id for each in reservations} - known.keys())
-        if allocations.inventory.fault:  # With no answer from the driver, nothing is known of any one card.
-            return
-        seating, mends = self._seating(allocations), now >= self._mend_at
-        began = time.monotonic()
+        closing_s = allocations.calendar.closing_s
         for reservation in list(known.values()):
-            period, others = reservation.next_period(now), list(known.values())
-            assert period
-            if (
-                now >= period.start - allocations.calendar.closing_s
-                and reservation.settled_for != period.start
-            ):
-                changed = replace(seating.seat(reservation, others), settled_for=period.start)
-            elif mends and not seating.is_whole(reservation, others):
-                changed = seating.seat(reservation, others, mend=True)
-            else:
-                continue
-            if changed != reservation:
-                known[changed.id] = changed
-                self._table.reservations.change([changed])
-        if mends:  # With many weekly ones this takes a while.
-            self._mend_at = now + max(MEND_EVERY_S, 100 * (time.monotonic() - began))
+            period = reservation.next_period(now)
+            if period and now >= period.start - closing_s and reservation.settled_for != period.start:
+                known[reservation.id] = replace(
+                    self._reseat(reservation, known, mend=False), settled_for=period.start
+                )
+                self._table.reservations.change([known[reservation.id]])
+        # A few at each look, so that hundreds of them delay no stop.
+        if not self._to_mend and now >= self._mend_at:
+            self._to_mend, self._mend_at = list(known), now + MEND_EVERY_S
+        for reservation in filter(None, map(known.get, self._to_mend[:MENDED_AT_ONCE])):
+            if not self._seating(self._allocator.current()).is_whole(reservation, list(known.values())):
+                known[reservation.id] = self._reseat(reservation, known, mend=True)
+                if known[reservation.id] != reservation:
+                    self._table.reservations.change([known[reservation.id]])
+        del self._to_mend[:MENDED_AT_ONCE]
+
+    def _reseat(
+        self, reservation: Reservation, known: Mapping[str, Reservation], *, mend: bool
+    ) -> Reservation:
+        """Chooses its seats again. Jobs, and workspaces from after the booking, stay if they were shown no end.
+
+        Only a lost card can overrule that, and only while there is still time to warn them.
+        """
+        allocations, others = self._allocator.current(), list(known.values())
+        if allocations.inventory.fault:  # With no answer from the driver, nothing is known of any one card.
+            return reservation
+        told = {
+            it
+            for it, each in allocations.departures.items()
+            if each.occurrence.reservation.id == reservation.id
+        }
+        untold = [each for each in allocations.calendar.held if each.id not in told]
+        seating, period = self._seating(allocations), reservation.next_period(time.time())
+        if period and period.start == reservation.settled_for:
+            return seating.seat(reservation, others, mend=mend, spared={each.id for each in untold})
+        spared = {each.id for each in untold if each.is_job or each.since > reservation.booked_at}
+        found = seating.seat(reservation, others, mend=mend, spared=spared)
+        return found if len(found.seats) >= found.count else seating.seat(reservation, others, mend=mend)
 
     def _see_off(self, record: GrantRecord, departure: Departure) -> list[HubCommand]:
         workspace, left_s = record.workspace, departure.stop_at - time.time()

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.admission import admit
 from ..core.errors import Busy, Refused, Unavailable
-from ..core.grant import Defaults
+from ..core.grant import Defaults, check_choices
 from ..core.job import job_id_of
 from ..core.overview import Board
 from ..core.policy import Policy
@@ -131,9 +131,13 @@ class WorkspaceService:
             raise Refused(
                 "This workspace is running. Only a CPU workspace can wait for a GPU, so stop it first."
             )
-        policy = self.policy.for_groups(self._account(user).groups)
-        with suppress(Busy):
-            admit(request, Pool(self._allocator.current().inventory, policy).idle(), defaults)
+        account, allocations = self._account(user), self._allocator.current()
+        policy = self.policy.for_groups(account.groups)
+        if self.reservations() and allocations.has_seat_coming(account, server, request, defaults):
+            check_choices(request, policy, defaults)
+        else:
+            with suppress(Busy):
+                admit(request, Pool(allocations.inventory, policy).idle(), defaults)
         self._table.tickets.check_room(user["name"], server, policy.max_queued)
 
     def join_queue(self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults) -> None:

@@ -245,11 +245,12 @@ def test_a_sweep_at_its_owners_limit_keeps_no_free_card_from_others():
     assert plan.admit(Waiter("bob", whole(1), POLICY)).grant.cards == (world.inventory.cards[2].uuid,)
 
 
-def test_a_plan_that_learns_from_the_last_one_gives_the_same_times():
+@pytest.mark.parametrize("at", [0, 20, 70, 90])
+def test_a_plan_that_learns_from_the_last_one_gives_the_same_times(at):
     _, world = crowded(1, 90)
     earlier = world.plan()
     earlier.estimate(90)
-    world.line.insert(70, Waiter("new", whole(2), POLICY, is_job=True, runs_for_s=4))
+    world.line.insert(at, Waiter("new", whole(2), POLICY, is_job=True, runs_for_s=4))
     fresh, learning = world.plan(), world.plan()
     learning.learn_from(earlier)
     assert list(map(learning.estimate, range(1, 92))) == list(map(fresh.estimate, range(1, 92)))

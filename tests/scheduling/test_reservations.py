@@ -1,12 +1,15 @@
 """Reservations, start times and backfill, through the table and the service's loops."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from labpod_spawner.core.errors import Busy, Clash, Refused
+from labpod_spawner.core.inventory import Inventory
+from labpod_spawner.core.request import parse_request
 
-from .lab import CPU, whole
+from .lab import CPU, DEFAULTS, whole
 
 HOUR = 3600
 SEAT = {"gpu_mode": "shared", "gpu_memory_mb": 4096, "compute_percent": 5}
@@ -111,6 +114,7 @@ def test_a_weekly_reservation_clears_its_cards_again_and_is_checked_for_every_we
         book_class(lab, after_s=(21 * 24 + 2) * HOUR)
     lab.tick(2 * HOUR)
     lab.start("student-0", whole())
+    lab.table.set_groups(replace(lab.account("student-0"), groups=()))
     lab.tick(6 * 24 * HOUR)
     assert lab.running() == ["student-0"]
     lab.tick(24 * HOUR - 60)
@@ -185,3 +189,100 @@ def test_through_the_real_loops_no_job_starts_after_the_time_that_it_was_given(l
     while lab.waiting():
         lab.tick(20)
     assert [each for each in ids if lab.job(each).started_at > promised[each]] == []
+
+
+def test_the_last_choice_of_seats_spares_a_job_and_a_newcomer_who_were_shown_no_end(lab):
+    book_class(lab, 1, options=whole())
+    job_id = lab.submit("ann", whole())
+    lab.tick()
+    for user, options in (("bob", whole()), ("cy", SEAT), ("di", SEAT)):
+        lab.start(user, options)
+    assert [lab.status(user).ends_at is None for user in ("bob", "cy", "di")] == [True, False, False]
+    lab.wait(2 * HOUR, 300)
+    assert (lab.running(), lab.running_jobs()) == (["bob"], [job_id])
+
+
+def test_a_lease_that_may_run_on_counts_as_work_that_a_booking_would_end(make_lab):
+    lab = make_lab(max_lease=600, lease_only_when_waiting=True)
+    fill(lab)
+    assert book_class(lab, 3, options=whole())[1] == ["ann", "bob", "cy"]
+
+
+def test_the_warning_comes_in_time_while_the_driver_is_down(lab, monkeypatch):
+    lab.start("ann", whole())
+    lab.book(HOUR, HOUR)
+    monkeypatch.setattr(
+        lab.service.allocator.engine, "read_devices", lambda *asked: Inventory(fault="It hangs.")
+    )
+    lab.wait(HOUR - 600, 300)
+    assert (lab.notices, lab.running()) == ([("ann", "reservation")], ["ann"])
+
+
+def test_members_who_come_early_keep_what_they_have_or_are_told_that_their_seat_comes(make_lab):
+    lab = make_lab(group_policies={"small": {"max_gpu_count": 0}})
+    lab.account("capped", ("class", "small"))
+    reservation, _ = book_class(lab, 3, options=whole())
+    early = lab.start("student-0", whole())
+    lab.wait(2 * HOUR - 300, 300)
+    lab.service.routes.check_possible(
+        {"name": "capped", "groups": ["class", "small"]}, "", parse_request(whole()), DEFAULTS
+    )
+    for user in ("capped", "student-1"):
+        lab.join_queue(user, whole())
+        assert 0 <= lab.status(user).place.starts_by - reservation.start <= 90
+    lab.wait(360)
+    assert lab.running() == ["capped", "student-0", "student-1"]
+    assert (lab.table.record(early.id).state, lab.notices) == ("running", [])
+
+
+def test_a_card_that_is_lost_during_a_class_stops_nobody_unwarned(lab):
+    reservation, _ = book_class(lab, 1, 60, options=whole())
+    lab.tick(60)
+    lab.start("ann", whole(2))
+    lab.service.routes.drain(reservation.seats[0].cards[0], True)
+    lab.wait(180)
+    assert (lab.running(), len(lab.service.routes.warnings)) == (["ann"], 1)
+
+
+def test_no_time_is_given_past_a_tickets_expiry_or_behind_its_owners_own_lease(make_lab):
+    lab = make_lab(max_gpu_count=1, max_lease=HOUR, lease_only_when_waiting=True)
+    lab.start("ann", whole())
+    own = lab.service.jobs.find("ann", lab.submit("ann", whole()))
+    assert own.message.endswith("It waits for a workspace of your own to stop.")
+    lab.book(600, 30 * HOUR)
+    lab.join_queue("bob", whole())
+    assert lab.status("bob").message.endswith("a workspace leaves the queue after 1 day.")
+
+
+def test_no_lease_ends_for_a_job_that_only_maintenance_holds_back(make_lab):
+    lab = make_lab(max_lease=600, lease_only_when_waiting=True)
+    lab.start("ann", whole())
+    lab.book(10 * HOUR, HOUR)
+    lab.submit("bob", whole())
+    lab.wait(HOUR, 300)
+    assert lab.running() == ["ann"]
+
+
+def test_maintenance_by_index_stays_on_that_card(lab):
+    assert lab.book(HOUR, HOUR, cards="1")[0].cards == (lab.machine.inventory.cards[1].uuid,)
+
+
+def test_ram_that_is_only_planned_keeps_nobody_from_a_cpu_workspace(make_lab):
+    lab = make_lab(memory_overcommit=1, max_memory_gb=64)
+    lab.submit("ann", whole(3))
+    lab.tick()
+    lab.submit("bob", {**whole(), "memory_gb": 63.5})
+    assert lab.start("cy", CPU)
+
+
+def test_a_waiting_job_whose_image_is_no_longer_offered_ends_and_holds_nobody_up(make_lab):
+    lab = make_lab(images=("old",))
+    *_, last = (lab.submit("ann", {**CPU, "image": "old"}) for _ in range(5))
+    lab.tick()
+    lab.policy = replace(lab.policy, images=())
+    lab.service.is_dead = lab.hub.is_dead = True
+    with lab.at(-1, None):
+        pass
+    assert lab.start("bob", CPU)
+    lab.wait(120)
+    assert "can no longer be granted" in lab.job(last).message
