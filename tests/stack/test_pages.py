@@ -228,10 +228,10 @@ def test_the_hubs_buttons_agree_with_our_section_and_names_show_as_typed(hub, lo
         expect(page.locator("body")).to_contain_text("Chapter 2")
 
 
-def test_a_refused_allocation_leads_to_a_larger_choice(hub, log_in):
+def test_a_refused_allocation_that_no_growth_would_fit_leads_to_another_choice(hub, log_in):
     user = holder_of(hub, {"gpu_mode": "shared", "gpu_memory_mb": 1024})
     page = open_page(hub, log_in, user)
-    hub.python(user, "import gpu; gpu.use(); gpu.driver.cuMemAlloc(2**32)")
+    hub.python(user, "import gpu; gpu.use(); gpu.driver.cuMemAlloc(2**37)")
     press(page, "Choose more VRAM")
     press(page, "Stop and choose again")
     expect(page.locator("#labpod-gpu_memory_mb")).to_have_value("1024")
