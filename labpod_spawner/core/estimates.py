@@ -1,6 +1,7 @@
 """Says when each ticket starts at the latest, or why no time can be promised."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ class Estimates:
             it.user for it in schedule.calendar.held if it.grant.cards and not it.is_job
         }
         self.known: dict[int, Slot] = {}
+        # Stretches are booked only once a search could meet them. The one that ends last is first.
+        self._unbooked: list[tuple[float, int]] = []
         self._found: list[Estimate] = []
         # The latest starts so far. A ticket is planned only once fewer than MOST_PLANNED still wait ahead of it.
         self._latest: list[float] = []
@@ -62,9 +65,15 @@ class Estimates:
             return Estimate(None, NOT_NOW)
         if position > 1:
             self.at(position - 1)
+        self._book_those_after(self._not_before[position - 1])
         behind = range(position, len(self._line) + 1)
         slot = self._schedule.find(waiter, position, self._not_before[position - 1], behind)
         return self._judge(slot, position, is_own=False)
+
+    def _book_those_after(self, at: float) -> None:
+        while self._unbooked and -self._unbooked[0][0] > at:
+            _, position = heapq.heappop(self._unbooked)
+            self._schedule.take(self._line[position - 1][0], self.known[position])
 
     def _next(self, position: int) -> Estimate:
         waiter, turn = self._line[position - 1]
@@ -73,8 +82,14 @@ class Estimates:
         if isinstance(turn.obstacle, Refused) or self._schedule.inventory.fault:
             return Estimate(None, NOT_NOW)
         slot = self._planned.get(position) or self.known.get(position)
-        slot = self.known[position] = slot or self._schedule.find(waiter, position, self._not_before[-1])
-        self._schedule.take(waiter, slot)
+        if slot is None:
+            self._book_those_after(self._not_before[-1])
+            slot = self._schedule.find(waiter, position, self._not_before[-1])
+        self.known[position] = slot
+        if slot.booking and slot.booking.end < math.inf and not slot.earmark:
+            heapq.heappush(self._unbooked, (-slot.booking.end, position))
+        else:
+            self._schedule.take(waiter, slot)
         estimate = self._judge(slot, position, is_own=turn.obstacle.own_limit)
         # Nobody's lease is ended for their own ticket.
         if turn.obstacle.own_limit and waiter.user in self._with_gpu_workspace:
