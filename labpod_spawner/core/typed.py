@@ -109,10 +109,15 @@ def number(value: object, least: float) -> float:
 
 
 def seconds(value: object) -> float:
-    """Reads a length of time, such as "90 min", and returns it in seconds."""
+    """Reads a length of time, such as "90 min", "1h30m" or "1:30:00", and returns it in seconds."""
     allowed = "a time of at least 1 s, such as 7200, '90 min', '2h' or '7 days'"
     units = {name: size for size, names in _SECONDS_IN.items() for name in names.split(",")}
-    return _at_least(_quantity(value, units, allowed)[0], 1, allowed)
+    parts = [value]
+    if isinstance(value, str) and len(value) <= MAX_LENGTH:
+        spelt_out = re.sub(r"^(\d+):([0-5]\d):([0-5]\d)$", r"\1h\2m\3s", text(value).lower())
+        if re.fullmatch(r"(\d+ ?[a-z]+ ?){2,4}", spelt_out):
+            parts = re.findall(r"\d+ ?[a-z]+", spelt_out)
+    return _at_least(sum((_quantity(each, units, allowed)[0] for each in parts), Fraction()), 1, allowed)
 
 
 def fraction(value: object) -> float:

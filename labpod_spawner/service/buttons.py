@@ -3,10 +3,12 @@
 from typing import Any
 from urllib.parse import unquote
 
+from ..core.errors import WrongValue
 from ..core.job import job_id_of
 from ..core.request import Request
 from ..core.resize import KEYS
 from ..core.status import WorkspaceStatus
+from ..hub.form import in_form_words
 from .actions import MAX_REASON
 from .base import Problem
 from .pages import Page
@@ -61,7 +63,8 @@ class Do(Page):
         except Problem as problem:
             if problem.status_code == 403:
                 raise
-            self.say(problem.message)
+            cause = problem.__cause__
+            self.say(in_form_words(cause) if isinstance(cause, WrongValue) else problem.message)
         self.redirect(then, status=303)
 
     async def _press(self, action: str, workspace: WorkspaceStatus) -> str | None:

@@ -50,7 +50,8 @@ class JobStatus:
             return f"It will be stopped at {moment(self.ends_at or 0)}, for {self.held.ends_for}."
         if self.job.state != "queued" or self.job.stop_as:
             return job_message(self.job)
-        return self.held.message if self.held and self.position else "It is starting."
+        place = self.held and self.held.place
+        return self.held.message if self.held and place and place.reason else "It is starting."
 
 
 class JobService:

@@ -132,6 +132,8 @@ def describe_workspace(workspace: Any) -> str:
 
 def describe_job(job: Any) -> str:
     """Returns one line on where a job stands."""
+    if (job["message"] or "").startswith("It was cancelled"):
+        return f"Job {job['id']}{job['message'][len('It') :]}"
     state = {"queued": "is queued", "running": "is running", "cancelled": "was cancelled"}
     return f"Job {job['id']} {state.get(job['state'], job['state'])}. {in_local_time(job['message'] or '')}".rstrip()
 
@@ -161,6 +163,8 @@ def run(options: argparse.Namespace) -> int:
     if not (options.image or shutil.which(command[0])):
         hint = " Give it without quotes, or begin with: sh -c" if " " in command[0] else ""
         raise Failure(f"There is no command {command[0]!r} here, or it is not executable.{hint}")
+    if (options.time or "").strip().isdecimal():  # Slurm would read minutes, and the service seconds.
+        raise Failure(f"Give --time a unit, such as {options.time}min or {options.time}h.")
     given = [each for each in OPTION_FLAGS if getattr(options, each[1]) is not None]
     kinds = {mode or flag: flag for flag, name, mode, _ in given if mode or name == "size"}
     if len(kinds) > 1:
@@ -173,7 +177,7 @@ def run(options: argparse.Namespace) -> int:
     text = f"{describe_job(job)}\nIts output goes to ~/{job['log']}"
     if not kinds:
         text += "\nIt has no GPU. For one, give --size."
-    elif not options.time and job["queue_position"]:
+    elif not options.time and "It starts by" in (job["message"] or ""):
         text += "\nWith a short --time, a job can start sooner: it may use a gap before others."
     if not options.wait:
         show(options, job, text)
@@ -353,7 +357,9 @@ def main() -> int:
     except (Failure, OSError) as failure:
         if options.json:
             print(json.dumps({"message": str(failure)}))
-        print(f"labpod: {failure}", file=sys.stderr)
+        flags = {name: flag for flag, name, _, _ in OPTION_FLAGS if "_" in name}
+        said = re.sub("|".join(flags), lambda found: flags[found[0]], str(failure))
+        print(f"labpod: {said}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

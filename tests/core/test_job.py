@@ -36,6 +36,7 @@ def test_only_a_command_is_needed_and_a_request_reads_back_the_same():
         ),
         ({"time": "1h"}, "A job has no 'time'"),
         ({"time_limit": "9h"}, "The longest allowed is 8 hours"),
+        ({"time_limit": "1:30"}, "It must be a time"),
         ({"time_limit": 0}, "It must be a time of at least 1 s"),
         ({"options": "heavy"}, "options must be an object"),
         ({"options": {"size": "huge"}}, "size cannot be 'huge'"),
@@ -47,6 +48,11 @@ def test_only_a_command_is_needed_and_a_request_reads_back_the_same():
 def test_a_wrong_submission_is_refused_by_name(wrong, told):
     with pytest.raises(Refused, match=told):
         job.parse_job({"command": ["true"], **wrong}, POLICY)
+
+
+@pytest.mark.parametrize("typed", ["1h30m", "1 h 30 min", "1:30:00", "90min", 5400])
+def test_a_time_limit_may_be_typed_in_several_ways(typed):
+    assert job.parse_job({"command": ["true"], "time_limit": typed}, POLICY).time_limit_s == 5400
 
 
 @pytest.mark.parametrize("home", ["/home/ann", None])

@@ -119,6 +119,8 @@ def test_what_can_never_run_is_refused_at_once(hub):
         "labpod run --gpus 9 true": "this machine offers 3",
         "labpod run --size huge true": "It must be one of light, medium, heavy",
         "labpod run --size heavy --memory 8GB true": "--size and --memory ask for different kinds",
+        "labpod run --time 30 true": "Give --time a unit",
+        "labpod run --memory 8 true": "--memory cannot be '8'",
         "labpod run --time 3h true": "The longest allowed is 2 hours",
         "labpod run echo {1..9999}": "Put a long command in a script",
         "labpod cancel 99999": "There is no job '99999'",

@@ -54,7 +54,7 @@ def test_one_click_on_the_notice_and_the_same_kernel_goes_on(hub, log_in):
     page.get_by_role("button", name="Grow to 11 GB").click()
     expect(page.locator("#labpod-facts")).to_contain_text("11,264 MB")
     for typed, told in (
-        ("lots", "cannot be 'lots'"),
+        ("lots", "VRAM cap in MB: It must be a size"),
         ("4 GB", "5,272 MB is in use"),
         ("", "Give a new VRAM cap"),
     ):
