@@ -16,7 +16,7 @@ from ..core.offers import Offers, Timing, make_offers
 from ..core.pool import Pool
 from ..core.queue import Waiter, is_no_larger
 from ..core.request import Request
-from ..core.reservation import DAY_S, Reservation
+from ..core.reservation import WEEK_S, Reservation
 from ..core.resources import Notice
 from ..core.schedule import Admission
 from ..core.seating import seat_policy
@@ -203,9 +203,7 @@ class AllocationSnapshot:
         """Returns the notices of the maintenance in the coming week."""
         calendar = self.calendar
         soon = [
-            it
-            for it in calendar.next_ones
-            if not it.reservation.group and it.start < calendar.now + 7 * DAY_S
+            it for it in calendar.next_ones if not it.reservation.group and it.start < calendar.now + WEEK_S
         ]
         return tuple(maintenance_notice(each, len(self.inventory.cards)) for each in soon[:MOST_ANNOUNCED])
 
