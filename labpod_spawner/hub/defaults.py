@@ -39,12 +39,17 @@ def twin_of(user: Any, server: str, options: Mapping[str, Any], log: logging.Log
     )
 
 
-async def defaults_of(user: Any, server: str, options: Mapping[str, Any]) -> Defaults:
-    """Asks a spawner made for the purpose. The Hub applies `group_overrides` only at a start, and they would stick."""
+async def twin_with_overrides(user: Any, server: str, options: Mapping[str, Any]) -> Any:
+    """Returns a twin with `auth_state_hook` and `group_overrides` applied. On the real spawner they would stick."""
     twin = twin_of(user, server, options)
     await twin.run_auth_state_hook(await user.get_auth_state())
     await twin.apply_group_overrides()
-    defaults: Defaults = twin._defaults()
+    return twin
+
+
+async def defaults_of(user: Any, server: str, options: Mapping[str, Any]) -> Defaults:
+    """Returns the defaults that a start would get. The Hub itself applies `group_overrides` only at a start."""
+    defaults: Defaults = (await twin_with_overrides(user, server, options))._defaults()
     return defaults
 
 

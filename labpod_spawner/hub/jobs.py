@@ -12,7 +12,7 @@ from tornado.web import HTTPError
 from ..core.errors import LabPodError, Refused, Unavailable
 from ..store.records import Job
 from . import accounts, compat
-from .defaults import ServiceHandler, twin_of
+from .defaults import ServiceHandler, twin_of, twin_with_overrides
 from .runtime import Runtime
 
 LOOK_FOR_A_STOP_EVERY_S = 1
@@ -33,9 +33,7 @@ class CheckJobHandler(ServiceHandler):
     async def post(self, user_name: str) -> None:
         """Takes `server`, `user_options` and `cwd`, and answers with the owner's `account` and `defaults`."""
         user, body = self.user_for_service(user_name), self.get_json_body()
-        twin = twin_of(user, body["server"], body["user_options"])
-        await twin.run_auth_state_hook(await user.get_auth_state())
-        await twin.apply_group_overrides()
+        twin = await twin_with_overrides(user, body["server"], body["user_options"])
         try:
             await twin._runtime.renames_recorded()
             defaults = twin._defaults()

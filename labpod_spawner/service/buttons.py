@@ -1,5 +1,7 @@
 """What the pages' buttons do. Each leads to a current page, with a sentence if it could not do as it said."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
@@ -30,13 +32,45 @@ _ACTIONS = (
 )
 
 
-class Do(Page):
-    """The route that every button posts to. A button's name is the action, and its value a workspace or a card."""
+class PageWithButtons(Page):
+    """A page or a route that buttons post to."""
+
+    @contextmanager
+    def saying_refusals(self) -> Iterator[None]:
+        """Turns a Problem into a sentence on the next page. A caller who lacks the right still gets an error page."""
+        try:
+            yield
+        except Problem as problem:
+            if problem.status_code == 403:
+                raise
+            self.say(self.words_for(problem))
+
+    def words_for(self, problem: Problem) -> str:
+        """Returns the sentence for a Problem."""
+        return problem.message
+
+
+class ButtonRoute(PageWithButtons):
+    """A route that buttons post to, with no page of its own."""
+
+    @property
+    def usual_page(self) -> str:
+        """The link to the page that comes next, unless a button leads elsewhere."""
+        return self.links.overview
 
     async def get(self, *names: Any) -> None:
         """Answers a reload, or the return from a login that a button's press had to go through."""
         self.say("That page was out of date, so nothing was changed. This is how things are now.")
-        self.redirect(self.links.overview, status=303)
+        self.redirect(self.usual_page, status=303)
+
+
+class Do(ButtonRoute):
+    """The route that every button posts to. A button's name is the action, and its value a workspace or a card."""
+
+    def words_for(self, problem: Problem) -> str:
+        """Returns the sentence for a Problem, with a wrong field under its label."""
+        cause = problem.__cause__
+        return in_form_words(cause) if isinstance(cause, WrongValue) else problem.message
 
     async def post(self) -> None:
         """Does the button's action, and sends the browser to the next page."""
@@ -44,8 +78,8 @@ class Do(Page):
             (name for name in (*_CARD_ACTIONS, *_ACTIONS) if name in self.request.body_arguments), ""
         )
         target = self.get_body_argument(action, "")
-        then = self.links.overview
-        try:
+        then = self.usual_page
+        with self.saying_refusals():
             if action in _CARD_ACTIONS:
                 await self.drain(target, action == "drain")
             elif action:
@@ -60,11 +94,6 @@ class Do(Page):
                 then = await self._press(action, workspace) or then
             else:
                 raise Problem(400, "There is no such button now. This is the current page.")
-        except Problem as problem:
-            if problem.status_code == 403:
-                raise
-            cause = problem.__cause__
-            self.say(in_form_words(cause) if isinstance(cause, WrongValue) else problem.message)
         self.redirect(then, status=303)
 
     async def _press(self, action: str, workspace: WorkspaceStatus) -> str | None:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..core.inventory import Card
-from ..core.reservation import DAY_S
+from ..core.reservation import WEEK_S
+from ..core.wording import counted
 from ..scheduling.allocations import AllocationSnapshot
 from ..store.records import Workspace
-
-WEEK_S = 7 * DAY_S
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def week_of(allocations: AllocationSnapshot) -> list[tuple[Card, list[Entry]]]:
     for each in calendar.during(now, now + WEEK_S):
         reservation = each.reservation
         for card, count in Counter(card for seat in reservation.seats for card in seat.cards).items():
-            seats = f", {count} seat{'s' * (count > 1)}" if reservation.group else ""
+            seats = f", {counted(count, 'seat')}" if reservation.group else ""
             kind: Literal["reserved", "maintenance"] = "reserved" if reservation.group else "maintenance"
             found[card].append(Entry(kind, each.start, each.end, reservation.name + seats))
     return [(card, sorted(found[card.uuid], key=lambda it: it.start)) for card in allocations.inventory.cards]

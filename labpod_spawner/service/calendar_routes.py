@@ -6,16 +6,16 @@ from typing import Any, cast
 
 from ..core.errors import Clash, Refused, WrongValue
 from ..core.request import MODE_OF_KEY, SIZES
-from ..core.reservation import KEYS, Reservation
+from ..core.reservation import KEYS, WEEK_S, Reservation
 from ..core.typed import flag
 from ..core.wording import quoted
 from ..scheduling.reservation_keeper import ReservationKeeper, new_reservation
 from ..store.records import GrantRecord
 from .actions import Actions
 from .base import Problem
-from .calendar import WEEK_S, week_of
+from .buttons import PageWithButtons
+from .calendar import week_of
 from .models import reservation_model
-from .pages import Page
 
 # What the booking form calls each field.
 LABELS = {
@@ -88,7 +88,7 @@ class OneReservation(ReservationActions):
         self.finish(reservation_model(await self.cancel(reservation_id)))
 
 
-class CalendarPage(Page, ReservationActions):
+class CalendarPage(PageWithButtons, ReservationActions):
     """Each card over the coming week. An admin books and cancels here."""
 
     part = "labpod/calendar_part.html"
@@ -103,30 +103,24 @@ class CalendarPage(Page, ReservationActions):
             "page_title": "Calendar",
             "week": await self.ask(week_of, allocations),
             "week_s": WEEK_S,
-            "begins": allocations.calendar.now,
             "now": time.time(),
             "reservations": allocations.calendar.reservations,
             "may_read": self.may_read,
             "is_admin": self.is_admin,
             "show_holders": self.service.policy.show_holders,
             "labels": LABELS,
-            "sizes": SIZES,
             "typed": {},
             **self._booking,
         }
 
     async def post(self) -> None:
         """Checks a booking, confirms one, or cancels a reservation."""
-        try:
+        with self.saying_refusals():
             if reservation_id := self.get_body_argument("cancel", ""):
                 self.say(f'"{(await self.cancel(reservation_id)).name}" is cancelled.')
             elif not await self._book_from_form():
                 await self.get()
                 return
-        except Problem as problem:
-            if problem.status_code == 403:
-                raise
-            self.say(problem.message)
         self.redirect(self.links.calendar, status=303)
 
     async def _book_from_form(self) -> bool:
@@ -138,11 +132,8 @@ class CalendarPage(Page, ReservationActions):
             options = {"size" if kind in SIZES else "gpu_mode": kind, "gpu_model": typed["gpu_model"]}
             options |= {key: typed[key] for key, mode in MODE_OF_KEY.items() if mode == kind}
             body.update(options=options, cards=None)
-            if not typed["group"]:
-                body["group"] = None
         else:
             body.update(group=None, count=None)
-        self._booking = {"typed": typed}
         confirmed = bool(self.get_body_argument("confirm", ""))
         try:
             reservation, ended = await self.book(body, only_check=not confirmed)

@@ -1,5 +1,6 @@
 """The routes and pages of jobs, and who may use them."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,18 +8,21 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from ..core.grant import Defaults
-from ..core.job import KEPT_DAYS, SERVER_PREFIX, job_id_of, parse_job
+from ..core.job import KEPT_DAYS, SERVER_PREFIX, JobRequest, job_id_of, parse_job
+from ..core.policy import Policy
 from ..core.wording import quoted
 from ..hub.service_settings import JOBS_PATH
 from ..store.records import Account
 from .actions import MAX_REASON, Actions
 from .base import Problem, require_ok
+from .buttons import ButtonRoute
 from .jobs import JobService, JobStatus, as_a_terminal_shows
 from .models import job_model
 from .pages import Page
 
 LINES_SHOWN = 200
 ROWS_SHOWN = 50
+_ANY_LENGTH = Policy(max_job_time=math.inf)
 
 
 class JobActions(Actions):
@@ -66,17 +70,23 @@ class JobActions(Actions):
     async def submit(self, user: str, body: Mapping[str, Any], server: str) -> JobStatus:
         """Queues a job with the surroundings of one of the user's workspaces."""
         self.require_jobs(user, change=True)
-        owner = await self.hub_as_service.user("GET", user)
-        if not owner.ok:
+        # The longest time goes by the owner's groups, which come with the Hub's answer.
+        draft = await self.ask(parse_job, body, _ANY_LENGTH, server)
+        image = await self.ask(self.service.chosen_image, user, server)
+        options = {"image": image, **draft.options} if image else draft.options
+        account, defaults = await self._check_in_hub(user, replace(draft, options=options))
+        request = await self.ask(parse_job, body, self.service.policy.for_groups(account.groups), server)
+        return await self.ask(self.jobs.submit, account, replace(request, options=options), defaults)
+
+    async def _check_in_hub(self, user: str, request: JobRequest) -> tuple[Account, Defaults]:
+        """Has the owner's spawner check a job. Returns who they are, and the defaults that it would start with."""
+        asked = {"server": request.server, "user_options": request.options, "cwd": request.cwd}
+        answer = await self.hub_as_service.user("POST", user, JOBS_PATH, asked)
+        if answer.status == 404:
             raise Problem(404, "There is no such user.")
-        policy = self.service.policy.for_groups(sorted(owner.model["groups"]))
-        request = await self.ask(parse_job, body, policy, server)
-        if image := await self.ask(self.service.chosen_image, user, server):
-            request = replace(request, options={"image": image, **request.options})
-        asked = {"server": server, "user_options": request.options, "cwd": request.cwd}
-        found = require_ok(await self.hub_as_service.user("POST", user, JOBS_PATH, asked))
+        found = require_ok(answer)
         account = Account(found["account"]["key"], user, tuple(found["account"]["groups"]))
-        return await self.ask(self.jobs.submit, account, request, Defaults(**found["defaults"]))
+        return account, Defaults(**found["defaults"])
 
     async def cancel(self, found: JobStatus, reason: str) -> None:
         """Cancels a job. If it is someone else's, its owner is told by whom and why."""
@@ -180,20 +190,20 @@ class JobPage(JobsPage):
         }
 
 
-class JobButton(Page, JobActions):
+class JobButton(ButtonRoute, JobActions):
     """The route that Cancel and Run again post to. A button's value is USER/ID."""
 
-    async def get(self, *names: Any) -> None:
-        """Answers a reload, or the return from a login that a button's press had to go through."""
-        self.say("That page was out of date, so nothing was changed. This is how things are now.")
-        self.redirect(self.links.jobs, status=303)
+    @property
+    def usual_page(self) -> str:
+        """The link to the Jobs page."""
+        return self.links.jobs
 
     async def post(self) -> None:
         """Does the button's action, and sends the browser to the next page."""
         again = self.get_body_argument("again", "")
         user, _, job_id = map(unquote, (again or self.get_body_argument("cancel", "")).partition("/"))
-        then = self.links.jobs
-        try:
+        then = self.usual_page
+        with self.saying_refusals():
             found = await self.find_job(user, job_id)
             if again:
                 found = await self.submit(user, found.job.request.to_body(), found.job.request.server)
@@ -204,8 +214,4 @@ class JobButton(Page, JobActions):
                 await self.cancel(found, self.get_body_argument("reason", ""))
             if self.get_body_argument("from_job", ""):
                 then = self.links.job(user, found.job.id)
-        except Problem as problem:
-            if problem.status_code == 403:
-                raise
-            self.say(problem.message)
         self.redirect(then, status=303)

@@ -4,11 +4,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..core.admission import admit
-from ..core.errors import Busy, Unavailable
+from ..core.errors import Unavailable
 from ..core.grant import Defaults
 from ..core.job import JobRequest
-from ..core.pool import Pool
 from ..core.request import Request, parse_request
 from ..core.status import WorkspaceStatus
 from ..core.wording import moment
@@ -81,10 +79,7 @@ class JobService:
         """Queues a job, or raises Refused if waiting could not help."""
         allocator = self._allocator
         policy = allocator.policy.for_groups(account.groups)
-        with suppress(Busy):
-            admit(
-                parse_request(request.options), Pool(allocator.current().inventory, policy).idle(), defaults
-            )
+        self._workspaces.check_grantable(parse_request(request.options), policy, defaults)
         found = self._jobs.submit(account, request, allocator.unless_usual(defaults), policy.max_queued)
         return self._with_figures([found])[0]
 

@@ -136,9 +136,13 @@ class WorkspaceService:
         if self.reservations() and allocations.has_seat_coming(account, server, request, defaults):
             check_choices(request, policy, defaults)
         else:
-            with suppress(Busy):
-                admit(request, Pool(allocations.inventory, policy).idle(), defaults)
+            self.check_grantable(request, policy, defaults)
         self._table.tickets.check_room(user["name"], server, policy.max_queued)
+
+    def check_grantable(self, request: Request, policy: Policy, defaults: Defaults) -> None:
+        """Raises Refused if the request could not be granted even with every card free."""
+        with suppress(Busy):
+            admit(request, Pool(self._allocator.current().inventory, policy).idle(), defaults)
 
     def join_queue(self, user: Mapping[str, Any], server: str, request: Request, defaults: Defaults) -> None:
         """Gives a workspace a ticket. Unless it is running, the request is saved as well.
