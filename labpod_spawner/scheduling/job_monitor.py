@@ -10,8 +10,9 @@ from ..core.errors import Unavailable
 from ..store.records import GrantRecord, JobRecord, Workspace
 from .allocator import Allocator
 from .commands import HubCommand, notice
-from .lifecycle import Lifecycle
-from .messages import OWNER_DELETED, job_news
+from .job_lifecycle import JobLifecycle
+from .job_recorder import JobRecorder
+from .messages import job_news
 
 WATCH_EVERY_S = 0.15
 RESTING_EVERY_S = 0.5
@@ -52,7 +53,8 @@ class JobMonitor:
         self._table = allocator.table
         self._jobs = allocator.table.jobs
         self._engine = allocator.engine
-        self._lifecycle = Lifecycle(allocator)
+        self._lifecycle = JobLifecycle(allocator)
+        self._recorder = JobRecorder(allocator)
         self._begin = begin
         self._forget_at = 0.0
 
@@ -78,9 +80,9 @@ class JobMonitor:
 
     def _see_to(self, found: JobRecord, record: GrantRecord | None) -> None:
         workspace, job = found
-        if workspace.server is None and not job.stop_as:
-            self._jobs.stop(workspace, "cancelled", OWNER_DELETED)
-        elif job.grant_id is None:  # It has lost its ticket, and the dispatcher has said why.
+        if self._recorder.cancel_if_ownerless(workspace, job):
+            return
+        if job.grant_id is None:  # It has lost its ticket, and the dispatcher has said why.
             self._jobs.stop(workspace, "failed", workspace.message or "It left the queue.")
         elif job.stop_as or job.is_overdue or not self._runs_on(record):
             self._begin(workspace, partial(self._lifecycle.settle_job, workspace))

@@ -30,11 +30,9 @@ from ..store.locks import WorkspaceLocks
 from ..store.records import Account, ContainerLocation, GrantRecord, GrantState, Ticket, Workspace
 from .allocator import ANY_AGE, Allocator
 from .engine import Container, Start
-from .messages import OWNER_DELETED, out_of_time, own_last_words
+from .job_recorder import JobRecorder
 
 BEFORE_RELEASE: tuple[GrantState, ...] = ("reserved", "starting", "running")
-# How jobs ended, by their grant's id, until the table has it. On a full disk, their containers must go first.
-_UNSAVED_OUTCOMES: dict[str, tuple[int | None, str]] = {}
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +71,7 @@ class Lifecycle:
         self._allocator = allocator
         self._table = allocator.table
         self._engine = allocator.engine
+        self._recorder = JobRecorder(allocator)
         self._locks = WorkspaceLocks(allocator.state_dir / "claims")
 
     def start(self, start: Start[Any]) -> GrantRecord:
@@ -99,9 +98,7 @@ class Lifecycle:
                 return self._reserve_and_run(start, workspace, choice)
 
     def _reserve_and_run(self, start: Start[Any], workspace: Workspace, choice: _Choice) -> GrantRecord:
-        if start.abort.is_set():
-            raise Cancelled
-        if workspace.job_id and not ((job := self._table.jobs.of(workspace)) and job.waits):
+        if start.abort.is_set() or not self._recorder.may_start(workspace):
             raise Cancelled
         # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
         if leftover := self._table.record_for(workspace):
@@ -120,7 +117,7 @@ class Lifecycle:
                     return self._run(start, record, choice.pool)
         except BaseException as error:
             if workspace.job_id and isinstance(error, Unavailable):
-                raise  # It may be running by now, and `settle_job` finds out.
+                raise  # It may be running by now, and `JobLifecycle.settle_job` finds out.
             try:
                 self._release(record, grace_s=start.grace_s)
             except Unavailable as error:
@@ -207,32 +204,6 @@ class Lifecycle:
             log.warning("Releasing %r's grant. %s", name, why or "Its stop was cut short.")
         self._release(record, why)
 
-    def settle_job(self, workspace: Workspace) -> None:
-        """Takes a job's next step, unless someone is moving it. It may take as long as a stop or a start does.
-
-        It stops a job that must stop, finishes a start that was cut short, and ends a job whose container has.
-        """
-        with self._locks.hold(workspace, wait=False) as is_ours:
-            if not is_ours:
-                return
-            job, record = self._table.jobs.of(workspace), self._table.record_for(workspace)
-            if record and (job is None or job.stop_as or job.grant_id != record.id or job.ended_at):
-                self._release(record, grace_s=job.owners_grace_s if job and job.stopped_by_owner else None)
-            elif record and job and job.is_overdue and (it := self._engine.find(record)) and it.is_alive:
-                with suppress(TableError):
-                    self._table.jobs.stop(workspace, "failed", out_of_time(job))
-                self._release(record)
-            elif record:
-                self._settle(record, threading.Event())
-            elif job and job.grant_id and job.grant and not job.ended_at:
-                # The table was lost, or is an old backup.
-                lost = GrantRecord(job.grant_id, workspace, "released", job.grant, Limits(0, None, ""))
-                container = self._engine.find(lost)
-                if not (
-                    container and (found := self._allocator.rebuild(container)) and self._table.restore(found)
-                ):
-                    self._remove_container(self._table.record(lost.id) or lost)
-
     def _resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> str | None:
         """Returns why the grant must be released, if it must."""
         try:
@@ -278,42 +249,12 @@ class Lifecycle:
     def _remove_container(self, record: GrantRecord, grace_s: int | None = None) -> None:
         container = self._engine.find(record)
         if container and container.is_alive:
-            self._save_output(record)  # A pod's log goes with it.
+            self._recorder.save_output(record)  # A pod's log goes with it.
             self._engine.terminate(container, grace_s)
         try:
-            self._end_job(record, container)
+            self._recorder.store_end(record, container)
         except TableError:
-            if record.id in _UNSAVED_OUTCOMES:
+            if self._recorder.remembers_end(record):
                 self._engine.remove(record, container)
             raise
         self._engine.remove(record, container)
-
-    def _save_output(self, record: GrantRecord) -> None:
-        if record.workspace.job_id and (output := self._engine.job_output(record)):
-            self._table.jobs.files.save_output(record.workspace.job_id, output)
-
-    def _end_job(self, record: GrantRecord, container: Container | None) -> None:
-        """Stores how the grant's job ended, if it has one, while its container can still tell."""
-        jobs = self._table.jobs
-        job = (
-            jobs.of(record.workspace) if record.workspace.job_id or record.workspace.server is None else None
-        )
-        if not job or job.grant_id != record.id or job.ended_at:
-            return
-        if record.workspace.server is None:
-            jobs.stop(record.workspace, "cancelled", OWNER_DELETED)
-        elif job.state == "queued" and not job.stop_as and self._engine.never_ran(record, container):
-            jobs.wait_again(record.workspace)
-            return
-        if container and container.is_alive:
-            container = self._engine.find(record)
-        self._save_output(record)
-        if record.id not in _UNSAVED_OUTCOMES:
-            # A row that was rebuilt does not know when it began.
-            since_start = replace(record, leased_at=job.started_at or record.leased_at)
-            _UNSAVED_OUTCOMES[record.id] = self._engine.job_outcome(since_start, container)
-        exit_code, why = _UNSAVED_OUTCOMES[record.id]
-        if job.state == "queued" and exit_code is None and (now := self._table.record(record.id)):
-            why = now.workspace.message or why  # Its start has said why it failed.
-        jobs.end(record.workspace, exit_code, why + own_last_words(jobs.files.output(job.id)))
-        del _UNSAVED_OUTCOMES[record.id]

@@ -6,6 +6,7 @@ changes, both sizes are noted beside the guard's files, and a table that is rebu
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ..core.errors import Clash, LabPodError, Refused
 from ..core.grant import Defaults
@@ -34,11 +35,10 @@ class Resizer:
 
     def resize(self, workspace: Workspace | None, change: Request, defaults: Defaults) -> None:
         """Gives a running share a new size. If this raises, it has its old size."""
-        self._running_share(workspace)
-        assert workspace
-        with self._locks.hold(workspace):
-            self._settle(self._running_share(workspace))
-            record = self._running_share(workspace)
+        # A start may hold the lock for minutes, and a refusal must not wait for that.
+        seen = self._running_share(workspace)
+        with self._locks.hold(seen.workspace):
+            record = self._settle(self._running_share(workspace))
             control, old = self._engine.share_control(record), _size_of(record)
             try:
                 self._change(record, control, change, defaults)
@@ -103,11 +103,15 @@ class Resizer:
                     if is_ours and (record := self._table.record(seen.id)):
                         self._settle(record)
 
-    def _settle(self, record: GrantRecord) -> None:
+    def _settle(self, record: GrantRecord) -> GrantRecord:
+        """Finishes any resize that was cut short, and returns the grant with the size that it then has."""
         control = self._engine.share_control(record)
         cap_mb, row = control.cap_mb(), _size_of(record)
         if fitting := [size for size in control.noted() if size.memory_mb == cap_mb]:
-            self._finish(record, control, row if row in fitting else fitting[0])
+            size = row if row in fitting else fitting[0]
+            self._finish(record, control, size)
+            return replace(record, grant=size.grant, limits=size.limits)
+        return record
 
 
 def _size_of(record: GrantRecord) -> ShareSize:
