@@ -60,3 +60,20 @@ def test_a_child_such_as_a_kernel_defers_nothing(tmp_path):
     (tmp_path / "rfc3987_syntax.py").write_text("def is_valid_syntax(term, value): return True")
     code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {VALIDATE!r}])"
     assert printed(code, SERVER, tmp_path)[0] == "True"
+
+
+def test_jupyterhubs_models_and_pages_load_only_for_whoever_uses_them():
+    code = """
+import sys, jupyterhub.log, jupyterhub.services.auth as auth
+print("alembic" in sys.modules, auth.check_scopes("access:servers!server=a/", ["access:servers!user=a"]))
+from jupyterhub import orm
+from jupyterhub.handlers.pages import HealthCheckHandler
+print(orm.User.__tablename__, HealthCheckHandler.__module__, "alembic" in sys.modules)
+"""
+    allowed = "{'access:servers!server=a/'}"
+    assert printed(code, SERVER) == [f"False {allowed}", "users jupyterhub.handlers.pages True"]
+
+
+def test_garbage_is_collected_as_usual_after_the_first_time():
+    code = "import gc; kept = [[] for _ in range(500_000)]; print(gc.get_threshold(), gc.callbacks)"
+    assert printed(code, SERVER) == printed(code)

@@ -1,4 +1,4 @@
-"""Lets one container for each core boot at a time. More would finish no sooner, and would take the Hub's CPU."""
+"""Lets only so many containers boot at a time: one for each core but one, which the Hub needs to answer promptly."""
 
 import threading
 import time

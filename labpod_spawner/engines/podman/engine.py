@@ -53,7 +53,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         self.contexts = ContextSizes(settings.state_dir / "contexts.json")
         self._attribution = Attribution()
         self._attributed: tuple[object, Inventory] = None, Inventory()
-        self._booting = BootSlots(len(os.sched_getaffinity(0)))
+        self._booting = BootSlots(max(1, len(os.sched_getaffinity(0)) - 1))
 
     def read_devices(self, live: Sequence[GrantRecord], max_age_s: float) -> Inventory:
         if max_age_s == math.inf:

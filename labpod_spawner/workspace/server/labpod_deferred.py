@@ -1,21 +1,30 @@
-"""Puts off the server's slowest import until its first use, which in most servers never comes.
+"""Puts off the server's slowest imports until their first use, which in most servers never comes.
 
 jsonschema imports rfc3987_syntax to check the formats iri and iri-reference, which no Jupyter schema has. That import
 compiles dozens of grammars, and is about half of a server's boot. Anyone else who imports it gets the real module.
 https://github.com/python-jsonschema/jsonschema/blob/v4.26.0/jsonschema/_format.py
+
+JupyterHub's server imports the Hub's own database models and pages, with Alembic, and uses none of them.
+https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/log.py
 """
 
 from __future__ import annotations
 
+import gc
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader, find_spec
 from types import ModuleType
 from typing import Any
 
 SLOW = "rfc3987_syntax"
 IMPORTER = "jsonschema._format"
+HUB_MODELS = "jupyterhub.orm"
+HUB_LOG = "jupyterhub.log"
+HUB_PAGES = "jupyterhub.handlers.pages"
+# More than a boot makes. Nearly all of those live on, so to look for garbage among them is wasted.
+FIRST_COLLECTION_AFTER_OBJECTS = 400_000
 
 
 def _is_valid_syntax(*arguments: Any, **keywords: Any) -> Any:
@@ -58,6 +67,44 @@ class _Finder:
         pass
 
 
+class _HubPagesStandIn(ModuleType):
+    """Gives JupyterHub's log the one class that it wants, to ask whether a handler is the Hub's health check."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if sys.modules.get(HUB_PAGES) is self:
+            del sys.modules[HUB_PAGES]
+        if name == "HealthCheckHandler" and sys._getframe(1).f_globals.get("__name__") == HUB_LOG:
+            return type(name, (), {})  # No handler in a user's server is one.
+        return getattr(import_module(HUB_PAGES), name)
+
+
+class _HubFinder:
+    """Loads the Hub's models at their first use, and keeps its log from importing its pages."""
+
+    def find_spec(self, name: str, path: Any = None, *_: Any) -> ModuleSpec | None:
+        if name == HUB_LOG:
+            sys.modules.setdefault(HUB_PAGES, _HubPagesStandIn(HUB_PAGES))
+        if name == HUB_MODELS and (spec := PathFinder.find_spec(name, path)) and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+            return spec
+        return None
+
+
+def _put_off_the_first_collection() -> None:
+    usual = gc.get_threshold()
+
+    def restore(*_: Any) -> None:
+        if gc.get_threshold()[0] == FIRST_COLLECTION_AFTER_OBJECTS:
+            gc.set_threshold(*usual)
+        gc.callbacks.remove(restore)
+
+    gc.set_threshold(FIRST_COLLECTION_AFTER_OBJECTS)
+    gc.callbacks.append(restore)
+
+
 def install() -> None:
-    """Defers the import, in this process alone."""
-    sys.meta_path.insert(0, _Finder())
+    """Defers the imports, in this process alone."""
+    sys.meta_path[:0] = [_Finder(), _HubFinder()]
+    _put_off_the_first_collection()
