@@ -56,6 +56,8 @@ need_for_demo() {
   need cc gcc
   [ -e /usr/include/stdio.h ] || missing+=(libc6-dev)
   need npm nodejs npm
+  need git git
+  need rsync rsync
   [ -e /etc/ssl/certs/ca-certificates.crt ] || missing+=(ca-certificates)
   [ -x "$venv/bin/python" ] || "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv)
 }
@@ -117,6 +119,23 @@ install_proxy() {
   [ "$(node -p 'parseInt(process.versions.node)')" -ge 20 ] || major=4
   announce "into $venv with npm: configurable-http-proxy $major"
   npm install --silent --global --prefix "$venv" "configurable-http-proxy@$major"
+}
+
+# For the demo's image. It is only unpacked, since installing it would open port 22 on this machine.
+unpack_openssh() {
+  [ -e "$venv/openssh" ] || ! has apt-get && return
+  announce "into $venv with apt, to copy into the demo's image: OpenSSH's server, which is not started"
+  local scratch package
+  scratch=$(mktemp -d)
+  "${as_root[@]}" apt-get update -qq
+  for package in $(apt-cache depends openssh-server | awk '$1 == "Depends:" && $2 ~ /^lib/ {print $2}'); do
+    dpkg-query --show --showformat '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  install_system_packages
+  (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" openssh-server openssh-sftp-server)
+  for package in "$scratch"/*.deb; do dpkg-deb --extract "$package" "$scratch/openssh"; done
+  mv "$scratch/openssh" "$venv"
+  rm -r "$scratch"
 }
 
 check_podman_version() {

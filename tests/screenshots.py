@@ -44,6 +44,7 @@ def fill(hub):
     for rate in ("0.1", "0.01"):
         hub.submit(user, "sleep", "999", options={"size": "light"}, name=f"lr {rate}", time_limit="8h")
     hub.join_queue(user, {"gpu_mode": "whole", "gpu_count": 2}, "sweep")
+    hub.popen(user, "python3", "-m", "http.server", "6006")
     hub.kernel("neighbour").run_on_gpu("gpu.allocate(30000)")
     for size_mb in (18000, 7000):
         hub.kernel(user).run_on_gpu(f"gpu.allocate({size_mb}); gpu.driver.cuMemAlloc(2**35)")

@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
     """Prints the cards and the queue."""
     settings = settings_in(options.state_dir)
     allocator = settings.allocator(_engine_for(settings))
-    service = WorkspaceService(allocator, Sampler(allocator), Idleness(allocator.engine))
+    service = WorkspaceService(allocator, Sampler(allocator), Idleness(allocator))
     pool = service.pool()
     workspaces = service.workspaces()
     cards = card_views(pool, workspaces, service.drained(), service.kept())

@@ -21,6 +21,7 @@ GROUP_LIMITS = (
     "images",
     "idle_gpu_timeout",
     "max_lease",
+    "max_keep",
     "max_queued",
     "max_job_time",
 )
@@ -48,6 +49,7 @@ class Policy:
     idle_gpu_timeout: float | None = None
     idle_gpu_warning: float = 900
     max_lease: float | None = None
+    max_keep: float | None = 7200
     queue_timeout: float = 86400
     queue_hold: float = 300
     unopened_timeout: float = 900
@@ -56,6 +58,8 @@ class Policy:
     max_queued: int | None = 200
     max_job_time: float = 86400
     show_holders: bool = False
+    ssh: bool = True
+    ssh_token_lifetime: float = 30 * 86400
     group_policies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def for_groups(self, groups: Iterable[str]) -> "Policy":

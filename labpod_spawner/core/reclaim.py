@@ -1,26 +1,33 @@
 """When a workspace is warned that its GPU will be taken back, and when it is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from . import typed
+from .errors import Refused
 from .policy import Policy
-from .wording import duration
+from .wording import duration, quoted
 
 Reason = Literal["idle", "lease", "unopened"]
+# Where the admin has set no limit.
+MAX_KEEP_S = 365 * 86400
 
 
 @dataclass(frozen=True)
 class GrantTimes:
     """How long a grant has been idle and leased, and whether someone waits for it.
 
-    `unopened` marks a start from the queue that its owner has not yet touched.
+    `unopened` marks a start from the queue that its owner has not yet touched. Its owner has asked that it is not
+    stopped as idle for `kept_s` more.
     """
 
     idle_s: float
     leased_s: float
     someone_waits: bool
     unopened: bool = False
+    kept_s: float = -math.inf
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,25 @@ class Deadline:
         return f"It was stopped because {cause}. Your files are kept."
 
 
+def parse_keep(value: object, policy: Policy) -> float:
+    """Reads how long an owner asks to keep an idle workspace, in seconds, or raises Refused."""
+    try:
+        length_s = typed.seconds(value)
+    except ValueError as error:
+        raise Refused(f"The time to keep it for must be {error}, and not {quoted(value)}.") from None
+    if length_s > (most_s := policy.max_keep or MAX_KEEP_S):
+        raise Refused(
+            f"You asked to keep it for {duration(length_s)}, and the most is {duration(most_s)}. "
+            "Ask for that now, and again later."
+        )
+    return length_s
+
+
+def usual_keep_s(policy: Policy) -> float:
+    """Returns the time that the buttons offer: an hour, or as much of it as is allowed."""
+    return min(3600, policy.max_keep or 3600)
+
+
 def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now_s: float) -> list[Deadline]:
     """Returns the deadlines that are near enough to warn of, earliest first.
 
@@ -55,7 +81,10 @@ def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now
     if times.someone_waits or not policy.lease_only_when_waiting:
         clocks["lease"] = policy.max_lease, times.leased_s
     if times.someone_waits or not policy.idle_only_when_waiting:
-        clocks["idle"] = policy.idle_gpu_timeout, times.idle_s
+        clocks["idle"] = (
+            policy.idle_gpu_timeout,
+            min(times.idle_s, (policy.idle_gpu_timeout or 0) - times.kept_s),
+        )
     if times.someone_waits and times.unopened and times.idle_s >= policy.unopened_timeout:
         return [Deadline("unopened", now_s)]
     found = []

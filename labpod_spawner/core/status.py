@@ -155,6 +155,9 @@ class WorkspaceStatus(GpuUse):
     ends_for: str = ""
     # A cap that fits now, and under which its last refused allocation would work.
     grow_to_mb: int | None = None
+    # Until when its owner has asked to keep it, and the time that the button for that offers.
+    kept_until: float | None = None
+    usual_keep_s: float | None = None
 
     @cached_property
     def job_id(self) -> int | None:

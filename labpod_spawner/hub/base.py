@@ -22,7 +22,7 @@ from ..scheduling.engine import Start
 from ..scheduling.messages import done_by
 from ..store.records import Account, GrantRecord, Job
 from ..workspace.job import encode
-from . import accounts, admin_panel, compat, forwarding, interruptions
+from . import accounts, admin_panel, compat, forwarding, interruptions, ssh_refusal
 from .defaults import DefaultsHandler
 from .form import FormFacts
 from .fresh_form import FreshFormHandler
@@ -49,6 +49,7 @@ def mend_the_hub() -> None:
     compat.add_api_route(f"/api/users/([^/]+){JOBS_PATH}", CheckJobHandler)
     compat.add_api_route(rf"/api/users/([^/]+){JOBS_PATH}/(\d+)", StartJobHandler)
     compat.add_api_route(f"{forwarding.PATH}.*", forwarding.ForwardingHandler)
+    compat.add_route_outside_hub(ssh_refusal.PATTERN, ssh_refusal.NotRunningHandler)
     compat.before_each_stop(lambda spawner, by: setattr(spawner, "_stopped_by", by))
 
 

@@ -6,6 +6,7 @@ Imports are inside the functions, since the service and the Podman engine must n
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -109,6 +110,22 @@ def add_api_route(pattern: str, handler: type) -> None:
     from jupyterhub.apihandlers import default_handlers
 
     default_handlers.append((pattern, handler))
+
+
+def add_route_outside_hub(pattern: str, handler: type) -> None:
+    """Adds a route below the base URL, before the Hub is set up. Every route that it takes itself goes below /hub/.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/app.py (`init_handlers`)
+    """
+    from jupyterhub.app import JupyterHub
+
+    hubs_own = JupyterHub.init_handlers
+
+    def init_handlers(self: Any) -> None:
+        hubs_own(self)  # type: ignore[no-untyped-call]
+        self.handlers.insert(0, (re.escape(self.base_url) + pattern, handler))
+
+    JupyterHub.init_handlers = init_handlers  # type: ignore[method-assign]
 
 
 def before_each_stop(note: Callable[[Any, Any], None]) -> None:

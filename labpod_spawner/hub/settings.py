@@ -144,6 +144,11 @@ class LabPod(Configurable):
     idle_only_when_waiting = Setting(
         typed.flag, False, help="Stop idle workspaces only while someone waits for a GPU."
     )
+    max_keep = Setting(
+        optional(typed.seconds),
+        Policy.max_keep,
+        help="The longest that a user may ask to keep an idle workspace, such as '4h'. None is no limit.",
+    )
     max_lease = Setting(
         _time_or_off, None, help="The longest that a GPU is held without a renewal, such as '3 days'."
     )
@@ -175,6 +180,12 @@ class LabPod(Configurable):
     )
     show_holders = Setting(
         typed.flag, False, help="Whether users see the names of those who hold and wait for GPUs."
+    )
+    ssh = Setting(
+        typed.flag, True, help="Whether users may ssh into their workspaces, through the Hub's own address."
+    )
+    ssh_token_lifetime = Setting(
+        typed.seconds, Policy.ssh_token_lifetime, help="How long a token for ssh works, such as '90 days'."
     )
     notice_webhook = Setting(
         optional(matching(r"https?://\S+", "an http or https URL")),

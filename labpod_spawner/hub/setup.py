@@ -13,7 +13,7 @@ from traitlets import TraitError
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
-from . import accounts, compat
+from . import accounts, compat, subdomains
 from .base import BaseSpawner, S, mend_the_hub
 from .links import ACCESS_SCOPE, SERVICE_NAME
 from .reconciler import HubReconciler
@@ -109,6 +109,7 @@ def _complete(config: Config, engine_class: type[BaseSpawner]) -> BaseSpawner:
         _service(settings, spawner, hub),
     ]
     _add_roles(hub)
+    subdomains.keep_service_at_home(config, hub.services[-1]["url"])
     accounts.follow_changes(lambda *change: Runtime.of(spawner).rename_user(*change))
     return spawner
 

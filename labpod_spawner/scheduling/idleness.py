@@ -3,10 +3,10 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
+from ..store.keeps import Keeps
 from ..store.records import GrantRecord
-from .engine import Engine
+from .allocator import Allocator
 from .sampler import Snapshot
 from .server import JupyterServer
 
@@ -29,10 +29,11 @@ class _Watched:
 
 
 class Idleness:
-    """Joins the signs of use: the GPU, the CPU, the server's kernels and terminals, and the owner's own word."""
+    """Joins the signs of use: the GPU, the CPU, what the server has seen, and the owner's own word."""
 
-    def __init__(self, engine: Engine[Any]) -> None:
-        self._engine = engine
+    def __init__(self, allocator: Allocator) -> None:
+        self.keeps = Keeps(allocator.state_dir)
+        self._engine = allocator.engine
         self._watched: dict[str, _Watched] = {}
         self._touched_at: dict[str, float] = {}
 

@@ -57,16 +57,21 @@ class Reclaimer:
             # Nothing is stopped on an answer that is seconds old.
             ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S * slower, shortest_s / 4)
             active[name] = self._idleness.active_at(record, snapshot, ask_after_s=ask_after_s)
-            if active[name] > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S * slower:
-                self._reported_at[name] = active[name]
-                commands.append(HubCommand("report activity", record.workspace, {"at": active[name]}))
+            kept_until = self._idleness.keeps.until(name)
+            # The Hub's own idle culler should spare one that is kept, too.
+            needed_at = max(active[name], min(now, kept_until))
+            if needed_at > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S * slower:
+                self._reported_at[name] = needed_at
+                commands.append(HubCommand("report activity", record.workspace, {"at": needed_at}))
             # Nobody else could have a seat, so it is left alone for as long as its reservation lasts.
             if record.grant.devices and not (allocations and allocations.seat_of(record)):
                 unopened = record.from_queue and not self._idleness.was_used(record)
                 if record.from_queue and not unopened:
                     table.mark_opened(record)
                 is_wanted = allocations is not None and allocations.is_wanted(record)
-                times = GrantTimes(now - active[name], now - record.leased_at, is_wanted, unopened)
+                times = GrantTimes(
+                    now - active[name], now - record.leased_at, is_wanted, unopened, kept_until - now
+                )
                 near[name] = deadlines(policy, times, warned, now)
                 lease_stops_at = next((each.at_s for each in near[name] if each.reason == "lease"), None)
                 if lease_stops_at != record.lease_stops_at:

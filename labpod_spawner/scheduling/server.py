@@ -1,16 +1,24 @@
-"""Asks a workspace's own server whether it is up, and when it was last used."""
+"""Asks a workspace's own server whether it is up, when it was last used, and what runs in it."""
 
 import http.client
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from typing import Annotated
+from urllib.parse import quote, urlsplit
 
-from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
+
+from ..core.errors import Refused
 
 MAX_ANSWER_BYTES = 2**20
 PROBE_TIMEOUT_S = 1
 ASK_TIMEOUT_S = 2
+# Jupyter gives a kernel 5 s before it kills it.
+SHUT_DOWN_TIMEOUT_S = 15
+# Jupyter takes our warning for a terminal's own output, and notes it within this time.
+WARNING_ECHOES_S = 3
+_SILENT = (OSError, http.client.HTTPException, ValidationError)
 
 
 class _KernelOrTerminal(BaseModel):
@@ -19,6 +27,41 @@ class _KernelOrTerminal(BaseModel):
 
 
 _LIST = TypeAdapter(list[_KernelOrTerminal])
+
+
+class _Use(BaseModel):
+    used_at: float = Field(default=0, allow_inf_nan=False)
+    warned_at: list[float] = Field(default=[], max_length=100)
+
+
+class Kernel(BaseModel, frozen=True):
+    """A kernel, with the path of its notebook and the container's pids of its processes."""
+
+    id: str
+    notebook: str | None
+    pids: frozenset[int]
+
+
+class Port(BaseModel, frozen=True):
+    """A port on which one of the user's programs listens."""
+
+    port: int
+    command: str = Field(max_length=1000)
+
+
+class Inside(BaseModel, frozen=True):
+    """What `workspace/server_extension/` says of a workspace. Its owner can make it say anything."""
+
+    kernels: tuple[Kernel, ...]
+    ports: tuple[Port, ...] = Field(max_length=100)
+    has_proxy: bool
+    # It goes into its owner's ~/.ssh/config, where a second line could run a command.
+    ssh_user: Annotated[str, Field(pattern=r"^[\w.@-]{0,64}$")]
+    ssh_lacks: tuple[str, ...] = Field(max_length=10)
+
+    def kernel_of(self, pid: int | None) -> Kernel | None:
+        """Returns the kernel that a process is, or was started by."""
+        return next((each for each in self.kernels if pid in each.pids), None)
 
 
 @dataclass(frozen=True)
@@ -38,12 +81,17 @@ class JupyterServer:
 
     @contextmanager
     def get(
-        self, path: str, timeout_s: float = ASK_TIMEOUT_S, token: str = ""
+        self,
+        path: str,
+        timeout_s: float = ASK_TIMEOUT_S,
+        token: str = "",
+        method: str = "GET",
+        body: str = "",
     ) -> Iterator[http.client.HTTPResponse]:
         """Yields the answer for a path below the server's own, while its connection is still open."""
         with closing(http.client.HTTPConnection(self.host, self.port, timeout=timeout_s)) as connection:
             headers = {"Authorization": f"token {token}"} if token else {}
-            connection.request("GET", self.path + path, headers=headers)
+            connection.request(method, self.path + path, body.encode() or None, headers)
             with connection.getresponse() as response:
                 yield response
 
@@ -61,14 +109,50 @@ class JupyterServer:
         return False
 
     def last_used(self, now: float) -> float | None:
-        """Returns when a kernel or terminal last did something, or None if it will not say. An open tab is no use."""
+        """Returns when it last saw someone at work, or None if it will not say. An open tab is no use."""
         try:
-            things = [*self._list("kernels"), *self._list("terminals")]
-        except (OSError, http.client.HTTPException, ValidationError):
+            kernels, terminals, use = self._list("kernels"), self._list("terminals"), self._use()
+        except _SILENT:
             return None
-        if any(thing.execution_state == "busy" for thing in things):
+        if any(kernel.execution_state == "busy" for kernel in kernels):
             return now
-        return min(now, max((thing.last_activity.timestamp() for thing in things), default=0))
+        times = [use.used_at, *(kernel.last_activity.timestamp() for kernel in kernels)]
+        for at in (terminal.last_activity.timestamp() for terminal in terminals):
+            if not any(0 <= at - warned_at <= WARNING_ECHOES_S for warned_at in use.warned_at):
+                times.append(at)
+        return min(now, max(times))
+
+    def _use(self) -> _Use:
+        """Returns the signs that our extension has seen. A server from an earlier release does not have it."""
+        with suppress(ValidationError), self.get("labpod/use", token=self.token) as response:
+            return _Use.model_validate_json(response.read(MAX_ANSWER_BYTES))
+        return _Use()
+
+    def inside(self) -> Inside | None:
+        """Returns its kernels and ports, or None if it will not say."""
+        with suppress(*_SILENT), self.get("labpod/inside", token=self.token) as response:
+            return Inside.model_validate_json(response.read(MAX_ANSWER_BYTES))
+        return None
+
+    def warn(self, text: str) -> None:
+        """Shows a line in its terminals, if it can."""
+        with suppress(*_SILENT), self.get("labpod/warnings", token=self.token, method="POST", body=text):
+            pass
+
+    def shut_down_kernel(self, kernel_id: str) -> None:
+        """Shuts a kernel down, or raises Refused with why not."""
+        path = f"api/kernels/{quote(kernel_id, safe='')}"
+        try:
+            with self.get(path, SHUT_DOWN_TIMEOUT_S, self.token, "DELETE") as response:
+                status = response.status
+        except _SILENT:
+            raise Refused(
+                "The workspace's server did not answer. Try again, or stop the workspace."
+            ) from None
+        if status == http.HTTPStatus.NOT_FOUND:
+            raise Refused("That kernel has ended already.")
+        if status >= 300:
+            raise Refused(f"The workspace's server would not shut that kernel down. It answered {status}.")
 
     def _list(self, what: str) -> list[_KernelOrTerminal]:
         with self.get(f"api/{what}?no_track_activity=1", token=self.token) as response:

@@ -22,6 +22,12 @@ class Actions(Handler):
             raise Problem(404, "There is no such workspace, or it is not yours.")
         raise Problem(403, "This login or token lacks the scope start:servers.")
 
+    def require_owner(self, user: str, server: str) -> None:
+        """Raises Problem unless the caller owns that workspace. An admin may stop it, but not reach into it here."""
+        self.require_change(user, server)
+        if user != self.me:
+            raise Problem(403, "Only the workspace's owner may do this.")
+
     async def join(self, user: str, server: str, options: Mapping[str, object]) -> None:
         """Puts a workspace in the queue with these options. With none, it is its ticket's or its saved request."""
         self.require_change(user, server)
@@ -53,14 +59,19 @@ class Actions(Handler):
         self.require_admin()
         await self.ask(self.service.move_to_front, user, server)
 
-    async def keep(self, user: str, server: str, *, renew: bool) -> None:
-        """Marks a workspace as in use, and with `renew` starts its lease again.
+    async def keep(self, user: str, server: str, *, renew: bool, length: object = None) -> None:
+        """Marks a workspace as in use. With `renew` its lease starts again, and for a `length` it is kept though idle.
 
         A workspace's own token may do this: it could as well keep a kernel busy.
         """
         if self.only_workspace != (user, server):
             self.require_change(user, server)
-        await self.ask(lambda: self.service.keep(user, server, renew=renew))
+        await self.ask(lambda: self.service.keep(user, server, renew=renew, length=length))
+
+    async def shut_down_kernel(self, user: str, server: str, kernel_id: str) -> None:
+        """Shuts down a kernel of the caller's own workspace."""
+        self.require_owner(user, server)
+        await self.ask(self.insides.shut_down_kernel, user, server, kernel_id)
 
     async def resize(self, user: str, server: str, options: Mapping[str, object]) -> None:
         """Gives a running share a new size. A workspace's own token may do this, within its owner's policy."""

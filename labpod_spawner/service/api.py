@@ -85,8 +85,9 @@ class Keep(Workspace):
         self._renew = renew
 
     async def post(self, user: str, server: str) -> None:
-        """Marks the workspace as in use or renews its lease, and answers with it."""
-        await self.keep(user, server, renew=self._renew)
+        """Marks the workspace as in use, keeps it `for` a time, or renews its lease. Answers with it."""
+        length = None if self._renew else self.json_body('{"for": "1h"}').get("for")
+        await self.keep(user, server, renew=self._renew, length=length)
         await self.get(user, server)
 
 

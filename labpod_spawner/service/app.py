@@ -1,8 +1,9 @@
-"""The service's routes. They see the machine only through the three objects that `make_app` is given."""
+"""The service's routes. They see the machine only through the `Parts` that `make_app` is given."""
 
 import logging
 import os
 import re
+from typing import NamedTuple
 
 from jinja2 import FileSystemLoader, PrefixLoader
 from jupyterhub.services.auth import HubOAuthCallbackHandler
@@ -13,9 +14,11 @@ from ..hub.links import service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
 from ..scheduling.reservation_keeper import ReservationKeeper
-from . import api, buttons, calendar_routes, job_routes, pages, reports
+from . import api, buttons, calendar_routes, job_routes, pages, reports, ssh_routes
 from .change_feed import ChangeFeed
+from .insides import Insides
 from .jobs import JobService
+from .ssh import SshService
 from .workspaces import WorkspaceService
 
 # A user and a server. The default server's name is empty.
@@ -42,13 +45,17 @@ class LoginCallback(HubOAuthCallbackHandler):
             self.redirect(auth.get_next_url(state) or auth.base_url)
 
 
-def make_app(
-    service: WorkspaceService,
-    jobs: JobService,
-    keeper: ReservationKeeper,
-    settings: ServiceSettings,
-    base_url: str,
-) -> Application:
+class Parts(NamedTuple):
+    """What the routes act through. Each is in the application's settings, under its name here."""
+
+    service: WorkspaceService
+    jobs: JobService
+    keeper: ReservationKeeper
+    insides: Insides
+    ssh: SshService
+
+
+def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Application:
     """Returns the Tornado application with all of the service's routes."""
     prefix, part_only = re.escape(service_url(base_url)), {"part_only": True}
     hub_templates = FileSystemLoader(compat.hub_templates())
@@ -70,6 +77,7 @@ def make_app(
             (prefix + "api/front/" + NAMES, api.Front),
             (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
             (prefix + "api/renew/" + NAMES, api.Keep, {"renew": True}),
+            (prefix + "api/ssh-login/" + NAMES, ssh_routes.SshLoginCheck),
             (prefix + "api/drain/([^/]+)", api.Drain),
             (prefix + "api/reservations/?", calendar_routes.AllReservations),
             (prefix + "api/reservations/([^/]+)", calendar_routes.OneReservation),
@@ -78,6 +86,7 @@ def make_app(
             (prefix + "metrics", reports.Metrics),
             (prefix + "usage", reports.Usage),
             (prefix + r"usage\.csv", reports.UsageCsv),
+            (prefix + "ssh/" + NAMES, ssh_routes.SshPage),
             (prefix + "do", buttons.Do),
             (prefix + "ask/(stop|leave|rechoose)/" + NAMES, buttons.Ask),
             (prefix + "?", pages.Overview),
@@ -97,10 +106,8 @@ def make_app(
         cookie_secret=os.urandom(32),
         xsrf_cookies=True,
         log_function=_log_request,
-        service=service,
-        jobs=jobs,
-        keeper=keeper,
-        change_feed=ChangeFeed(service),
+        **parts._asdict(),
+        change_feed=ChangeFeed(parts.service),
         base_url=base_url,
         jinja=environment(loaders),
         template_vars=settings.template_vars,

@@ -23,6 +23,8 @@ from ..core.status import WorkspaceStatus
 from ..hub.service_settings import DEFAULTS_PATH
 from .change_feed import Subscriber
 from .hub_api import Answer, HubApi
+from .insides import Insides
+from .ssh import SshService
 from .workspaces import WorkspaceService
 
 T = TypeVar("T")
@@ -51,6 +53,16 @@ class Handler(HubOAuthenticated, RequestHandler):
     def service(self) -> WorkspaceService:
         """The service through which routes see the machine."""
         return cast(WorkspaceService, self.settings["service"])
+
+    @property
+    def insides(self) -> Insides:
+        """The way into running workspaces."""
+        return cast(Insides, self.settings["insides"])
+
+    @property
+    def ssh(self) -> SshService:
+        """The logins for ssh."""
+        return cast(SshService, self.settings["ssh"])
 
     @property
     def me(self) -> str | None:
@@ -93,7 +105,13 @@ class Handler(HubOAuthenticated, RequestHandler):
             self.hub_auth.check_xsrf_cookie(self)
 
     def set_default_headers(self) -> None:
-        """Forbids caching, guessing the content type, and showing a page in a frame."""
+        """Forbids caching, guessing the content type, and showing a page in a frame.
+
+        A page on another host may call with a token, as JupyterLab does under `subdomain_host`. For the origin `*`,
+        a browser lets no script read an answer that a cookie got.
+        """
+        if "Authorization" in self.request.headers or self.request.method == "OPTIONS":
+            self.set_header("Access-Control-Allow-Origin", "*")
         self.set_header("Cache-Control", "no-store")
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Content-Security-Policy", "frame-ancestors 'none'")
@@ -104,6 +122,8 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     async def prepare(self) -> None:
         """Checks the caller's login, and for a change also the XSRF cookie."""
+        if self.request.method == "OPTIONS":
+            return
         # This fills the cache that `current_user` reads, which would otherwise ask the Hub and block.
         known = await self.hub_auth.get_user(self, sync=False)
         if known and not self.current_user:
@@ -112,6 +132,13 @@ class Handler(HubOAuthenticated, RequestHandler):
             self.ask_for_login()
         elif self.request.method not in ("GET", "HEAD"):
             self.hub_auth.check_xsrf_cookie(self)
+
+    def options(self, *names: str) -> None:
+        """Answers the question that a browser asks, with no token, before it calls another host."""
+        self.set_header("Access-Control-Allow-Headers", "Authorization")
+        self.set_header("Access-Control-Allow-Methods", "GET, POST, PATCH, DELETE")
+        self.set_header("Access-Control-Max-Age", 7200)
+        self.set_status(204)
 
     def ask_for_login(self) -> None:
         """Answers a caller who is not logged in."""

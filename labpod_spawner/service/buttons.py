@@ -29,6 +29,7 @@ _ACTIONS = (
     "stop",
     "rechoose",
     "resize",
+    "shut_down",
 )
 
 
@@ -116,7 +117,9 @@ class Do(ButtonRoute):
         elif action == "resize":
             await self.resize(user, server, {key: self.get_argument(key, "") for key in KEYS})
         elif action in ("keep", "renew"):
-            await self.keep(user, server, renew=action == "renew")
+            await self.keep(user, server, renew=action == "renew", length=self.get_argument("for", None))
+        elif action == "shut_down":
+            await self.shut_down_kernel(user, server, self.get_argument("kernel", ""))
         else:
             await self.stop(user, server, reason or "")
         if action == "cpu" and workspace.request:

@@ -12,18 +12,28 @@ from ..scheduling.commands import HubCommand
 from ..scheduling.dispatcher import Dispatcher
 from ..store.records import Ticket
 from .hub_api import HubApi
+from .insides import Insides
 
 WEBHOOK_TIMEOUT = aiohttp.ClientTimeout(total=10)
 LONGEST_PAUSE_S = 8
+# The warnings that also go to terminals, each with the command that answers it.
+_ANSWERS = {
+    "idle": "To keep it, run: labpod keep",
+    "lease": "To renew the lease, run: labpod renew",
+    "reservation": "To have your work go on afterwards, send it as a job: labpod run --help",
+}
 
 log = logging.getLogger(__name__)
 
 
 class HubCommandRunner:
-    """Calls the Hub's API and the webhook. It tells the dispatcher of each start that failed."""
+    """Calls the Hub's API, the webhook and workspaces' servers. It tells the dispatcher of each start that failed."""
 
-    def __init__(self, hub: HubApi, webhook: str | None, dispatcher: Dispatcher) -> None:
-        self._hub, self._webhook, self._dispatcher = hub, webhook, dispatcher
+    def __init__(self, hub: HubApi, webhook: str | None, dispatcher: Dispatcher, insides: Insides) -> None:
+        self._hub = hub
+        self._webhook = webhook
+        self._dispatcher = dispatcher
+        self._insides = insides
         self._loop = asyncio.get_running_loop()
         self._under_way: dict[tuple[str, int], asyncio.Task[None]] = {}
 
@@ -52,7 +62,10 @@ class HubCommandRunner:
                 when = {"last_activity": active_at.isoformat()}
                 await self._hub.user("POST", user, "/activity", {**when, "servers": {server: when}})
             elif not command.workspace.job_id:
-                await self._notify(user, server, command.details)
+                await asyncio.gather(
+                    self._notify(user, server, command.details),
+                    self._tell_terminals(user, server, command.details),
+                )
             elif command.details["kind"] != "left":  # A job's end is sent in its place.
                 await self._notify(user, "", {**command.details, "job": str(command.workspace.job_id)})
         except Exception as error:
@@ -92,6 +105,10 @@ class HubCommandRunner:
             self.send(await asyncio.to_thread(self._dispatcher.start_failed, ticket, answer.message))
         if not answer.ok:
             await asyncio.sleep(min(LONGEST_PAUSE_S, 1 + ticket.failures + ticket.setbacks))
+
+    async def _tell_terminals(self, user: str, server: str, notice: dict[str, str]) -> None:
+        if answer := _ANSWERS.get(notice["kind"]):
+            await asyncio.to_thread(self._insides.warn, user, server, f"{notice['text']} {answer}")
 
     async def _notify(self, user: str, server: str, notice: dict[str, str]) -> None:
         if self._webhook:

@@ -68,6 +68,8 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "ends_at": _iso(workspace.ends_at),
         "message": workspace.message,
         "idle_s": None if workspace.idle_s is None else round(workspace.idle_s),
+        "kept_until": _iso(workspace.kept_until),
+        "usual_keep_s": workspace.usual_keep_s,
         "notices": list(map(asdict, workspace.notices)),
         "last_refusal": refusal
         and {

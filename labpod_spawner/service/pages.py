@@ -14,6 +14,7 @@ from ..core.offers import free_instead
 from ..core.request import Request
 from ..core.status import WorkspaceStatus
 from ..hub.links import ALREADY_ACTIVE, detail_url, safe_start_url, service_url, workspace_path
+from ..scheduling.server import Inside
 from .actions import Actions
 
 LARGEST_HOMES = 10
@@ -21,6 +22,8 @@ LONGEST_LIST = 50
 SAID_COOKIE = "labpod-said"
 MAX_SAID = 600
 ROOM_LASTS_S = 10
+# A stream is drawn again at least every 30 s, and each of those drawings should ask afresh.
+INSIDE_LASTS_S = 20
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class Links:
     def open(self, workspace: WorkspaceStatus) -> str:
         """Returns the link to the workspace's running server."""
         return f"{self.base_url}user/{workspace_path(workspace.user, workspace.server)}/"
+
+    def app(self, workspace: WorkspaceStatus, port: int) -> str:
+        """Returns the link to the web app on one of the workspace's ports."""
+        return f"{self.open(workspace)}proxy/{port}/"
+
+    def ssh(self, workspace: WorkspaceStatus) -> str:
+        """Returns the link to which the workspace's ssh section posts."""
+        return f"{self.overview}ssh/{self.path(workspace)}"
 
     def form(self, workspace: WorkspaceStatus) -> str:
         """Returns the link to the form that starts the workspace."""
@@ -220,6 +231,7 @@ class Detail(Page):
     # A stream draws the page many times, and asks the Hub once for each request's defaults.
     _asked: tuple[Request | None, Defaults | None] = None, None
     _largest: tuple[object, tuple[int, int] | None] = None, None
+    _inside: tuple[object, float, dict[str, Any]] = None, 0, {}
     _drawn: dict[str, Any] | None = None
 
     def part_to_draw(self, values: dict[str, Any]) -> str:
@@ -235,7 +247,7 @@ class Detail(Page):
     async def content(self, user: str, server: str) -> dict[str, Any]:
         """Returns the workspace and, if it waits, why it does and what would start now."""
         workspace = await self.find_workspace(user, server)
-        choices: dict[str, Any] = {}
+        choices = dict(await self._ways_in(workspace))
         if workspace.grant and workspace.grant.mode == "shared":
             choices["largest"] = await self._largest_share(workspace)
         if workspace.waiting or workspace.place:
@@ -248,6 +260,25 @@ class Detail(Page):
                 self._asked = workspace.request, defaults
             choices |= await self.ask(self._choices, workspace, *self._asked)
         return {"page_title": workspace.name or "My Server", "workspace": workspace, **choices}
+
+    async def _ways_in(self, workspace: WorkspaceStatus) -> dict[str, Any]:
+        """Returns its kernels, ports and ssh keys. A stream asks again for a new GPU process, and now and then."""
+        facts = workspace.state, {each.pid for each in workspace.processes or ()}
+        known, asked_at, found = self._inside
+        if facts != known or time.monotonic() - asked_at > INSIDE_LASTS_S:
+            found = await self.ask(self._look_inside, workspace, found.get("inside"))
+            self._inside = facts, time.monotonic(), found
+        return found
+
+    def _look_inside(self, workspace: WorkspaceStatus, before: Inside | None) -> dict[str, Any]:
+        user, server = workspace.user, workspace.server
+        found: dict[str, Any] = {}
+        if workspace.state == "running":
+            # A server that is slow once must not take a field away from someone who is typing in it.
+            found["inside"] = self.insides.look(user, server) or before
+        if self.ssh.is_on and user == self.me and not self.only_workspace:
+            found["ssh_logins"] = self.ssh.logins_of(user, server)
+        return found
 
     async def _largest_share(self, workspace: WorkspaceStatus) -> tuple[int, int] | None:
         """Returns the most that the share could have. A stream works it out only now and then, as it is only a hint."""

@@ -23,11 +23,13 @@ from ..scheduling.reclaimer import RECLAIM_EVERY_S, Reclaimer
 from ..scheduling.reconciler import RECONCILE_EVERY_S, Reconciler
 from ..scheduling.reservation_keeper import KEEP_EVERY_S, ReservationKeeper
 from ..scheduling.sampler import Sampler
-from .app import make_app
+from .app import Parts, make_app
 from .command_runner import HubCommandRunner
 from .hub_api import HubApi
+from .insides import Insides
 from .jobs import JobService
 from .loops import Loop, start_loops
+from .ssh import SshService
 from .workspaces import WorkspaceService
 
 DISPATCH_EVERY_S = 0.4
@@ -66,14 +68,15 @@ async def _serve(
     hub_pid = os.getppid()
     auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
-    idleness = Idleness(allocator.engine)
+    idleness = Idleness(allocator)
     dispatcher = Dispatcher(allocator)
-    runner = HubCommandRunner(HubApi(auth.api_url, auth.api_token), settings.notice_webhook, dispatcher)
+    insides = Insides(allocator)
+    hub = HubApi(auth.api_url, auth.api_token)
+    runner = HubCommandRunner(hub, settings.notice_webhook, dispatcher, insides)
     service = WorkspaceService(allocator, sampler, idleness, runner.send)
     keeper = ReservationKeeper(allocator, sampler)
-    app = make_app(
-        service, JobService(allocator, service), keeper, settings, os.environ["JUPYTERHUB_BASE_URL"]
-    )
+    parts = Parts(service, JobService(allocator, service), keeper, insides, SshService(allocator))
+    app = make_app(parts, settings, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
     job_monitor = JobMonitor(allocator, BackgroundSteps())

@@ -7,6 +7,7 @@ from ..core.estimates import Estimate
 from ..core.inventory import Inventory
 from ..core.policy import Policy
 from ..core.queue import Turn
+from ..core.reclaim import usual_keep_s
 from ..core.resources import Notice, ResourceUse
 from ..core.status import (
     Activity,
@@ -85,6 +86,17 @@ def with_end(
     return replace(
         status, ends_for=occurrence.reservation.title, notices=(*[warning] * has_settled, *status.notices)
     )
+
+
+def with_keep(
+    status: WorkspaceStatus, record: GrantRecord, kept_until: float, policy: Policy, now: float
+) -> WorkspaceStatus:
+    """Adds until when it is kept and, if it could be stopped as idle, the time that its owner is offered."""
+    policy = policy.for_groups(record.workspace.account.groups)
+    offer_s = usual_keep_s(policy) if policy.idle_gpu_timeout and record.grant.devices else None
+    if offer_s is None and kept_until <= now:
+        return status
+    return replace(status, kept_until=kept_until if kept_until > now else None, usual_keep_s=offer_s)
 
 
 def when_it_starts(estimate: Estimate, moved: str) -> str:

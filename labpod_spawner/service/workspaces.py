@@ -15,6 +15,7 @@ from ..core.job import job_id_of
 from ..core.overview import Board
 from ..core.policy import Policy
 from ..core.pool import Pool
+from ..core.reclaim import parse_keep
 from ..core.request import Request
 from ..core.resize import largest_now, size_to_offer
 from ..core.resources import HomeUse, disk_notices
@@ -77,6 +78,7 @@ class WorkspaceService:
             self._table.jobs.news(),
             self.reservations(),
             self.drained(),
+            self._idleness.keeps.all,
             self._sampler.current(),
         )
 
@@ -186,10 +188,15 @@ class WorkspaceService:
             self._table.tell(workspace, why)
             self._send([notice(workspace, "stopped", why)])
 
-    def keep(self, user: str, server: str, *, renew: bool) -> None:
-        """Notes that its owner is there. With `renew` the lease starts again too, or Refused says why not."""
+    def keep(self, user: str, server: str, *, renew: bool, length: object = None) -> None:
+        """Notes that its owner is there, or raises Refused.
+
+        With `renew` the lease starts again too. For a `length` of time, as its owner typed it, it is not idle.
+        """
         if (record := self._find(user, server)[1]) is None:
             raise Refused("This workspace is not running.")
+        if length is not None:
+            self._idleness.keeps.keep(record.id, time.time() + parse_keep(length, self.policy_of(user)))
         self._idleness.touch(record)
         if renew:
             if self._allocator.current().is_wanted(record):
@@ -271,6 +278,10 @@ class WorkspaceService:
             status = (
                 statuses.running(workspace, record, snapshot, now) if record else statuses.stopped(workspace)
             )
+            if record:
+                status = statuses.with_keep(
+                    status, record, self._idleness.keeps.until(record.id), self.policy, now
+                )
             if record and known:
                 status = statuses.with_end(status, record, known)
             if ticket := tickets.get(workspace.id):

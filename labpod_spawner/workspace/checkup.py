@@ -9,6 +9,7 @@ import ctypes
 import http.client
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -21,6 +22,7 @@ from urllib.parse import urlsplit
 MB = 2**20
 # If doctor is killed, its container ends by itself.
 LIFETIME_S = 180
+SSHD_MODULE = "/run/labpod/jupyter/labpod_server/sshd.py"
 
 
 def server(command: str) -> dict[str, Any]:
@@ -32,7 +34,11 @@ def server(command: str) -> dict[str, Any]:
     done = subprocess.run([command, "--version"], capture_output=True, text=True)
     if done.returncode:
         return {"error": done.stderr.strip().rpartition("\n")[2]}
-    return {"version": done.stdout.strip(), "has_lab": shutil.which("jupyter-lab") is not None}
+    return {
+        "version": done.stdout.strip(),
+        "has_lab": shutil.which("jupyter-lab") is not None,
+        "ssh_lacks": runpy.run_path(SSHD_MODULE)["lacks"](),
+    }
 
 
 def hub_problem(url: str) -> str | None:

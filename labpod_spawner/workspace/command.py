@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Send jobs to the GPUs, and resize this workspace's share."""
+"""Send jobs to the GPUs, resize this workspace's share, and keep it."""
 
 # It is mounted alone as `labpod`, so it imports none of our files. The service checks every value.
 
@@ -95,9 +95,9 @@ def route(*parts: str) -> str:
     return "/".join(quote(part, safe="") for part in named if part)
 
 
-def own_workspace() -> str:
-    """Returns the route of this workspace."""
-    return route("workspaces", os.environ.get("JUPYTERHUB_SERVER_NAME", ""))
+def own_workspace(action: str = "workspaces") -> str:
+    """Returns the route of this workspace, or of an action on it."""
+    return route(action, os.environ.get("JUPYTERHUB_SERVER_NAME", ""))
 
 
 def show(options: argparse.Namespace, model: object, text: str) -> None:
@@ -126,6 +126,7 @@ def describe_workspace(workspace: Any) -> str:
         lines.append(f"VRAM  {mb(workspace['vram_used_mb'])} of {mb(workspace['vram_limit_mb'])}")
     lines.append(f"RAM   {mb(workspace['memory_used_mb'])} of {mb(workspace['memory_limit_mb'])}")
     said = [workspace["message"], *(each["text"] for each in workspace["notices"])]
+    lines += [f"Kept, even if idle, until {workspace['kept_until']}"] * bool(workspace.get("kept_until"))
     lines += [f"Until {workspace['ends_at']}"] * bool(workspace.get("ends_at"))
     return in_local_time("\n".join([*lines, *filter(None, said)]))
 
@@ -155,6 +156,27 @@ def resize(options: argparse.Namespace) -> int:
     return 0
 
 
+def keep(options: argparse.Namespace) -> int:
+    """Keep this workspace for a time, even if it is idle. A lease or a reservation can still end it."""
+    require_unit("the time", options.time)
+    length = options.time or call("GET", own_workspace())["usual_keep_s"] or "1h"
+    workspace = call("POST", own_workspace("keep"), {"for": length})
+    show(options, workspace, in_local_time(f"It is not stopped as idle before {workspace['kept_until']}."))
+    return 0
+
+
+def renew(options: argparse.Namespace) -> int:
+    """Start this workspace's GPU lease again. That works while nobody waits for its GPU."""
+    show(options, call("POST", own_workspace("renew")), "The lease has started again.")
+    return 0
+
+
+def require_unit(name: str, length: str | None) -> None:
+    """Refuses a time that is only a number. Slurm would read minutes, and the service seconds."""
+    if (length or "").strip().isdecimal():
+        raise Failure(f"Give {name} a unit, such as {length}min or {length}h.")
+
+
 def run(options: argparse.Namespace) -> int:
     """Run a command as a job, in this folder and environment. It waits its turn, and this workspace may stop."""
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
@@ -163,8 +185,7 @@ def run(options: argparse.Namespace) -> int:
     if not (options.image or shutil.which(command[0])):
         hint = " Give it without quotes, or begin with: sh -c" if " " in command[0] else ""
         raise Failure(f"There is no command {command[0]!r} here, or it is not executable.{hint}")
-    if (options.time or "").strip().isdecimal():  # Slurm would read minutes, and the service seconds.
-        raise Failure(f"Give --time a unit, such as {options.time}min or {options.time}h.")
+    require_unit("--time", options.time)
     given = [each for each in OPTION_FLAGS if getattr(options, each[1]) is not None]
     kinds = {mode or flag: flag for flag, name, mode, _ in given if mode or name == "size"}
     if len(kinds) > 1:
@@ -316,7 +337,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--json", action="store_true", help="print JSON")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     own = {}
-    for action in (run, jobs, logs, cancel, status, resize, notebook):
+    for action in (run, jobs, logs, cancel, status, resize, keep, renew, notebook):
         about = action.__doc__ or ""
         own[action] = commands.add_parser(
             action.__name__, help=about.partition(". ")[0].rstrip("."), description=about, allow_abbrev=False
@@ -336,6 +357,7 @@ def make_parser() -> argparse.ArgumentParser:
     own[cancel].add_argument("--all", action="store_true", help="all that wait or run")
     own[resize].add_argument("--memory", help="the VRAM cap, such as 16GB")
     own[resize].add_argument("--compute", help="the compute share, in percent")
+    own[keep].add_argument("time", nargs="?", help="such as 90min (default: an hour, or what the hub allows)")
     own[notebook].add_argument("file")
     own[notebook].add_argument(
         "--in-place", action="store_true", help="write the results into the file itself"

@@ -12,6 +12,8 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
+from .jupyter_files import VARIABLES
+
 # A small tmpfs, which has room when no disk does.
 SCRATCH = "/run/labpod-scratch"
 FULL_BELOW_BYTES = 2**20
@@ -78,7 +80,8 @@ def prepare_server(home: str, *, safe_mode: bool) -> None:
         "ContentsManager": {"delete_to_trash": False, "always_delete_dir": True},
     }
     _make_root_dir(home)
-    _add_to("JUPYTER_PATH", os.path.join(os.path.dirname(_HERE), "jupyter"))
+    for variable in VARIABLES:
+        _add_to(variable, os.path.join(os.path.dirname(_HERE), "jupyter"))
     _add_to("JUPYTER_CONFIG_PATH", f"{SCRATCH}/settings")
     if not _takes_a_file("/tmp"):
         os.environ.setdefault("TMPDIR", SCRATCH)

@@ -107,6 +107,17 @@ def test_an_added_route_is_among_the_hubs(monkeypatch):
     assert ("/hub/api/trial", RequestHandler) in hub.handlers
 
 
+def test_a_route_outside_the_hub_comes_before_its_redirect(monkeypatch):
+    monkeypatch.setattr(JupyterHub, "init_handlers", JupyterHub.init_handlers)
+    compat.add_route_outside_hub("user/trial", RequestHandler)
+    hub = JupyterHub(base_url="/lab/")
+    hub.authenticator = Authenticator()
+    hub.init_handlers()
+    assert (
+        next(each[1] for each in hub.handlers if re.fullmatch(each[0], "/lab/user/trial")) is RequestHandler
+    )
+
+
 def test_kubespawner_gives_a_pods_url_and_its_tolerations():
     class Mended(compat.KubeSpawnerInternals, KubeSpawner):
         pass

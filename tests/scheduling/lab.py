@@ -77,7 +77,7 @@ class Process:
         )
         self.table = self.allocator.table
         self.lifecycle, self.reconciler = Lifecycle(self.allocator), Reconciler(self.allocator)
-        self.sampler, idleness = Sampler(self.allocator), Idleness(self.allocator.engine)
+        self.sampler, idleness = Sampler(self.allocator), Idleness(self.allocator)
         self.dispatcher, self.reclaimer = (
             Dispatcher(self.allocator),
             Reclaimer(self.allocator, self.sampler, idleness),

@@ -6,7 +6,7 @@ import pytest
 
 from labpod_spawner.core.errors import Refused
 
-from .lab import CPU, SLICE, whole
+from .lab import CPU, SLICE, Process, whole
 
 HOUR = 3600
 
@@ -140,3 +140,38 @@ def test_a_snapshot_never_changes_and_pages_read_the_latest(lab):
     lab.tick()
     assert before.gpu_use[record.id].busy_percent == 0
     assert lab.service.sampler.latest.gpu_use[record.id].busy_percent == lab.status("ann").busy_percent == 50
+
+
+def test_a_workspace_that_is_kept_is_warned_and_stopped_only_at_that_time_even_after_a_restart(make_lab):
+    lab = make_lab(idle_gpu_timeout=1200, idle_gpu_warning=300)
+    lab.start("ann", whole())
+    lab.service.routes.keep("ann", "", renew=False, length="2h")
+    lab.wait(HOUR)
+    lab.service = Process(lab)
+    lab.service.routes.keep("ann", "", renew=False)
+    lab.wait(HOUR - 360)
+    assert lab.notices == []
+    lab.wait(300)
+    assert (lab.running(), lab.notices) == (["ann"], [("ann", "idle")])
+    lab.wait(180)
+    assert lab.running() == []
+
+
+@pytest.mark.parametrize(
+    ("length", "why"),
+    [("121 min", "the most is 2 hours"), ("soon", "must be a time"), (-5, "must be a time")],
+)
+def test_a_keep_that_is_too_long_or_no_time_is_refused_and_changes_nothing(make_lab, length, why):
+    lab = make_lab(idle_gpu_timeout=600)
+    lab.start("ann", whole())
+    with pytest.raises(Refused, match=why):
+        lab.service.routes.keep("ann", "", renew=False, length=length)
+    assert lab.status("ann").kept_until is None
+
+
+def test_a_keep_does_not_hold_off_a_lease(make_lab):
+    lab = make_lab(idle_gpu_timeout=600, max_lease=HOUR)
+    lab.start("ann", whole())
+    lab.service.routes.keep("ann", "", renew=False, length="2h")
+    lab.wait(HOUR + 120)
+    assert "its lease of 1 hour ended" in lab.status("ann").message

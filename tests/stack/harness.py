@@ -304,22 +304,22 @@ class Hub:
 
 
 class PlainHub(Hub):
-    """`jupyterhub` in a folder, with these settings and a token for the tests."""
+    """`jupyterhub` in a folder, with these settings and a token for the tests. PORT in them is its port."""
 
-    def __init__(self, folder, config, podman, environment=None, path="", scheme="http"):
+    def __init__(self, folder, config, podman, environment=None, path="", scheme="http", host="127.0.0.1"):
         self.folder, port, token = Path(folder), random_port(), uuid.uuid4().hex
         self.folder.mkdir(exist_ok=True)
         (self.folder / "jupyterhub_config.py").write_text(f"""
 c.JupyterHub.hub_port = {random_port()}
 c.JupyterHub.authenticator_class = "dummy"
 c.Authenticator.allow_all = True
-{config}
+{config.replace(":PORT", f":{port}")}
 c.JupyterHub.bind_url = "{scheme}://127.0.0.1:{port}{path}"
 c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{random_port()}"
 c.JupyterHub.services.append({{"name": "tester", "api_token": "{token}"}})
 c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
 """)
-        super().__init__(f"{scheme}://127.0.0.1:{port}{path}", token, podman)
+        super().__init__(f"{scheme}://{host}:{port}{path}", token, podman)
         self.environment = {
             **os.environ,
             **QUICKER,

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -19,6 +20,7 @@ from labpod_spawner.cli.init.certificate import self_signed
 
 from .. import checkout
 from .harness import BIN, PROGRAMS, QUICK, QUICKER, PlainHub, doctor, statuses, wait_for
+from .laptop import Laptop
 from .test_browser import START, wait_for_lab
 
 EXAMPLE = Path(__file__).parents[2] / "examples/jupyterhub_config.py"
@@ -144,5 +146,13 @@ def test_the_example_joins_a_hub_that_keeps_all_of_its_own(machine, tmp_path, lo
         expect(page.locator("#own")).to_have_text("wiki,chat1999")
         page.click("#labpod-workspaces a")
         expect(page.locator("#own")).to_have_text("wiki,chat")
+        laptop = Laptop(tmp_path / "laptop")
+        block = laptop.add_key(page, users[0])
+        assert f" wss://127.0.0.1:{urlsplit(hub.url).port}/lab/user/" in block
+        assert "certificate" in laptop.refusal()
+        laptop.paste(block.replace("websocat ", "websocat -k "))
+        assert laptop.ssh("echo $BY_HOOK") == users[0]
+        page.get_by_text("Back to the workspace").click()
         page.click("button:has-text('Stop')")
         wait_for((tmp_path / "stopped").exists)
+        wait_for(lambda: "Your workspace is stopped." in laptop.refusal())

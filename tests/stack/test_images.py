@@ -45,10 +45,11 @@ def test_a_docker_stacks_image_works_unchanged(hub, log_in, tmp_path, major):
 
 
 def test_the_example_containerfile_builds_and_one_with_no_jupyterhub_is_explained(hub, tmp_path):
-    """With no network, pip is content with the tests' own PyTorch."""
+    """With no network, pip is content with the tests' own PyTorch. The image has apt's packages already."""
     example, user = PROGRAMS.parents[1] / "examples/Containerfile", hub.add_user()
     borrow = "import site; open(site.getsitepackages()[0] + '/borrow.pth', 'w').write('/opt/borrowed')"
-    hub.derive_image("localhost/borrower", hub.details["image"], borrow)
+    no_apt = "import os; os.symlink('true', '/usr/bin/apt-get')"
+    hub.derive_image("localhost/borrower", hub.details["image"], f"{borrow}; {no_apt}")
     mount = f"--volume={PACKAGES}:/opt/borrowed:ro"
     build(
         hub, "--from=localhost/borrower", mount, "--build-arg=PACKAGES=torch", f"--file={example}", tmp_path

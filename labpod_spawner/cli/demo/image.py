@@ -30,8 +30,12 @@ def built_image(packages: Sequence[str] = ()) -> str:
 
     Its tag is a hash of everything that goes into it.
     """
-    packages = packages or (f"jupyterhub=={version('jupyterhub')}", "jupyterlab>=4,<5")
-    recipe = [repr((sys.version, packages, _SETTINGS)).encode()]
+    packages = packages or (
+        f"jupyterhub=={version('jupyterhub')}",
+        "jupyterlab>=4,<5",
+        "jupyter-server-proxy>=4.3",
+    )
+    recipe = [repr((sys.version, packages, _SETTINGS, rootfs.OPENSSH.exists())).encode()]
     recipe += [path.read_bytes() for path in (Path(rootfs.__file__), rootfs.NOTEBOOK)]
     name = f"localhost/labpod-demo:{hashlib.sha256(b''.join(recipe)).hexdigest()[:12]}"
     with _the_store() as store:

@@ -23,7 +23,12 @@ _TOOLS = (
     *("bash", "cat", "chmod", "cp", "date", "dd", "df", "du", "echo", "env", "false", "find", "grep", "head"),
     *("id", "kill", "ln", "ls", "mkdir", "mv", "nproc", "ps", "rm", "sed", "sh", "sleep", "sort", "stat"),
     *("tail", "tar", "test", "touch", "true", "uname", "wc", "whoami"),
+    *("git", "git-receive-pack", "git-upload-pack", "gzip", "rsync"),
 )
+# scripts/install.sh unpacks OpenSSH's server here. To install it would open port 22 on this machine.
+OPENSSH = Path(sys.prefix, "openssh")
+_HELPERS = ("usr/sbin/sshd", "usr/lib/openssh/sshd-*", "usr/lib/openssh/sftp-server")
+_GIT_HELPERS = ("usr/lib/git-core/git-remote-http*", "usr/share/git-core/templates/description")
 # A binary wheel may count on these without shipping them.
 _LIBRARIES = ("dl", "gcc_s", "gomp", "m", "pthread", "resolv", "rt", "stdc++", "util", "z")
 
@@ -38,16 +43,27 @@ def fill(root: Path, packages: Sequence[str]) -> None:
     (root / "etc/passwd").write_text(
         f"root:x:0:0::/root:/bin/sh\njovyan:x:{UID}:{GID}::/{HOME_DIR}:/bin/bash\n"
     )
-    (root / "etc/group").write_text(f"root:x:0:\nusers:x:{GID}:\n")
+    (root / "etc/group").write_text(f"root:x:0:\ntty:x:5:\nusers:x:{GID}:\n")
     shutil.copy(NOTEBOOK, root / HOME_DIR)
 
     tools = [Path(found) for name in _TOOLS if (found := shutil.which(name, path=os.defpath))]
     for tool in tools:
         shutil.copy(tool, root / "usr/bin")
+    tools += _copy_in_place(OPENSSH, _HELPERS, root) + _copy_in_place(Path("/"), _GIT_HELPERS, root)
     python = _copy_python(root / PYTHON_DIR)
     modules = Path(sysconfig.get_config_var("DESTSHARED")).glob("*.so")
     _copy_libraries(root, [*tools, _base_python(), *modules])
     _install(python, root, packages)
+
+
+def _copy_in_place(source: Path, patterns: Iterable[str], root: Path) -> list[Path]:
+    """Copies files to the same paths below `root`, and returns them."""
+    found = [file for pattern in patterns for file in source.glob(pattern)]
+    for file in found:
+        target = root / file.relative_to(source)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target)
+    return found
 
 
 def _base_python() -> Path:

@@ -91,6 +91,8 @@ class Trials:
                 yield Finding("image", "failed", f"{image} did not start.", error.detail)
                 continue
             yield _judge_image(image, launch.command[0], trial)
+            if self._allocator.policy.ssh and "ssh_lacks" in trial.found["server"]:
+                yield _judge_ssh(image, trial.found["server"]["ssh_lacks"])
             if found := self._podman.image(image):
                 unused = found.unused_parts(launch.command, launch.capabilities)
                 yield from (remark("image", text) for text in unused)
@@ -158,6 +160,13 @@ def _judge_image(image: str, command: str, trial: Trial) -> Finding:
     if not server["has_lab"]:
         return Finding("image", "warning", f"{has}, but no JupyterLab.", install)
     return Finding("image", "passed", f"{has}.")
+
+
+def _judge_ssh(image: str, lacks: list[str]) -> Finding:
+    if not lacks:
+        return Finding("ssh", "passed", f"{image} has what ssh and web apps need.")
+    fix = "Add that as examples/Containerfile does, or set c.LabPod.ssh = False."
+    return Finding("ssh", "warning", f"For ssh, {image} needs {' and '.join(lacks)}.", fix)
 
 
 def _judge_mode(trial: Trial) -> Finding:

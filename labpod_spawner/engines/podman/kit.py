@@ -1,4 +1,4 @@
-"""The folder that every workspace mounts read-only: the launcher, our JupyterLab extension, and a socket to the Hub.
+"""The folder that every workspace mounts read-only: the launcher, our Jupyter extensions, and a socket to the Hub.
 
 A container cannot reach a Hub that listens on loopback, and a socket needs no network setup at all.
 """
@@ -13,12 +13,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ... import workspace
+from ...workspace.jupyter_files import jupyter_files
 
 COMMAND = "workspace/command.py"
-_PARTS = {
-    "workspace": Path(workspace.__file__).parent,
-    "jupyter/labextensions/labpod": Path(workspace.__file__).with_name("extension"),
-}
 # `python3 -I` keeps the home off the path, and this folder too.
 _LAUNCH = """\
 import os, sys
@@ -32,12 +29,13 @@ def write_kit(folder: Path) -> None:
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
-    for name, source in _PARTS.items():
-        for file in source.rglob("*"):
-            if file.suffix in (".py", ".js", ".json"):
-                target = folder / name / file.relative_to(source)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(target, file.read_bytes(), 0o755 if target == folder / COMMAND else 0o644)
+    source = Path(workspace.__file__).parent
+    programs = (*source.glob("*.py"), *source.glob("server/*.py"))
+    files = {f"workspace/{each.relative_to(source)}": each.read_bytes() for each in programs}
+    files |= {f"jupyter/{name}": text.encode() for name, text in jupyter_files().items()}
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(folder / name, content, 0o755 if name == COMMAND else 0o644)
     for inner in folder.glob("**"):
         inner.chmod(0o755)
     replace_file(folder / "launch.py", _LAUNCH.encode())

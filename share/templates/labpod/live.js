@@ -19,7 +19,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
 
   // Someone at the keyboard stays on the button or link that they were on, if it is still there.
   function keepingFocus(part, html) {
-    const identity = (each) => ["name", "value", "href"].map((key) => each.getAttribute(key)).join("\n");
+    const identity = (each) => ["name", "value", "href", "formaction"].map((key) => each.getAttribute(key)).join("\n");
     const controls = (wanted) => [...part.querySelectorAll("a, button")].filter((each) => identity(each) === wanted);
     const focused = part.contains(document.activeElement) && identity(document.activeElement);
     const index = focused ? controls(focused).indexOf(document.activeElement) : -1;

@@ -47,10 +47,14 @@
 
       // JupyterLab closes a notice at a click on its action, unless the default is prevented. This one stays until
       // the service no longer gives it.
-      const post = (route) => (event) => {
+      const post = (route, body) => (event) => {
         event.preventDefault();
-        call("POST", route).then(show, showError);
+        call("POST", route, body).then(show, showError);
       };
+      const keep = (seconds) => ({
+        label: seconds === 3600 ? "Keep it for an hour" : "Keep it longer",
+        callback: post("keep", { for: seconds }),
+      });
       const details = (label, url = page) => ({ label, callback: () => window.open(url, "_blank") });
       const inGb = (amount) => `${+(amount / 1024).toFixed(1)} GB`;
       const grow = (amount) => ({
@@ -80,6 +84,7 @@
             : "";
         const at = (time) => new Date(time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
         if (workspace.starts_by) link.textContent += `, starts by ${at(workspace.starts_by)}`;
+        if (workspace.kept_until && !workspace.ends_at) link.textContent += `, kept until ${at(workspace.kept_until)}`;
         if (workspace.ends_at) link.textContent += ` until ${at(workspace.ends_at)}`;
         const gb = (amount) => (amount / 1024).toFixed(1);
         const figure = (name, used, limit, unit, format) =>
@@ -92,6 +97,7 @@
         const notices = new Map(
           workspace.notices.map(({ kind, text }) => [kind + (kind === "job" ? text.match(/Job \d+/) : (text.match(MOMENT) ?? "")), { kind, text }]),
         );
+        if (notices.has("idle")) notices.get("idle").offer = keep(workspace.usual_keep_s);
         const refusal = workspace.last_refusal;
         if (refusal?.age_s < REFUSAL_IS_NEWS_S) {
           const text = `Out of GPU memory: asked for ${mb(refusal.asked_mb)} MB with ${mb(refusal.left_mb)} MB left.`;

@@ -1,0 +1,46 @@
+"""Reaches into running workspaces, through their own servers."""
+
+from contextlib import suppress
+
+from ..core.errors import Refused, Unavailable
+from ..scheduling.allocator import Allocator
+from ..scheduling.server import Inside, JupyterServer
+from ..store.records import GrantRecord
+
+
+class Insides:
+    """Looks at a workspace's kernels and ports, shuts a kernel down, and writes to its terminals. Methods block."""
+
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
+        self._servers: dict[str, JupyterServer] = {}
+
+    def _find(self, user: str, server: str) -> JupyterServer | None:
+        """Returns a running workspace's server. The engine is asked only once for each grant."""
+        running: list[GrantRecord] = [it for it in self._allocator.table.live() if it.state == "running"]
+        record = next((it for it in running if it.workspace.names == (user, server) and it.location), None)
+        if record is None or record.workspace.job_id:
+            return None
+        if not ((found := self._servers.get(record.id)) and found.port):
+            found = self._allocator.engine.server_of(record)
+            known = self._servers | {record.id: found}
+            self._servers = {it.id: known[it.id] for it in running if it.id in known}
+        return found
+
+    def look(self, user: str, server: str) -> Inside | None:
+        """Returns what a workspace says of itself, or None if it is not running or does not say."""
+        with suppress(Unavailable):
+            if found := self._find(user, server):
+                return found.inside()
+        return None
+
+    def shut_down_kernel(self, user: str, server: str, kernel_id: str) -> None:
+        """Shuts one kernel down, or raises Refused with why not."""
+        if (found := self._find(user, server)) is None:
+            raise Refused("This workspace is not running.")
+        found.shut_down_kernel(kernel_id)
+
+    def warn(self, user: str, server: str, text: str) -> None:
+        """Shows a warning in a workspace's terminals, if it is running and its server can."""
+        if found := self._find(user, server):
+            found.warn(text)

@@ -1,0 +1,23 @@
+"""The folder that gives a workspace's Jupyter our two extensions."""
+
+from __future__ import annotations
+
+# The folder is added to each of these.
+VARIABLES = ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH")
+_SOURCES = {"labextensions/labpod": "extension", "labpod_server": "server_extension"}
+
+
+def jupyter_files() -> dict[str, str]:
+    """Returns the text of each file, by its path in that folder."""
+    from pathlib import Path  # The launcher needs only VARIABLES, and this import would slow each start.
+
+    files = {
+        "jupyter_server_config.py": "import os, sys\nsys.path.append(os.path.dirname(__file__))\n",
+        "jupyter_server_config.d/labpod.json": '{"ServerApp": {"jpserver_extensions": {"labpod_server": true}}}',
+    }
+    for name, source in _SOURCES.items():
+        folder = Path(__file__).with_name(source)
+        for file in sorted(folder.rglob("*")):
+            if file.suffix in (".py", ".js", ".json"):
+                files[f"{name}/{file.relative_to(folder)}"] = file.read_text(encoding="utf-8")
+    return files

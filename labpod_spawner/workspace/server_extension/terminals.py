@@ -1,0 +1,38 @@
+"""The container's terminals: JupyterLab's, ssh's, tmux's and any editor's."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import time
+from contextlib import suppress
+from datetime import datetime
+
+_ALL = "/dev/pts/[0-9]*"
+_MOMENT = r"\d{4}-\d\d-\d\dT[\d:]+[+-]\d\d:\d\d"
+# Linux changes a terminal's time of access only once in each such step, so that it does not give keystrokes away.
+# See tty_update_time in https://github.com/torvalds/linux/blob/v6.1/drivers/tty/tty_io.c
+_STEP_S = 8
+
+
+def typed_at() -> float:
+    """Returns the latest time at which a program may have read from a terminal, or 0."""
+    times = [0.0]
+    for path in glob.glob(_ALL):
+        with suppress(OSError):
+            times.append((os.stat(path).st_atime // _STEP_S + 1) * _STEP_S)
+    return min(max(times), time.time())
+
+
+def tell_all(text: str) -> None:
+    """Shows a line in every terminal, as `wall` does. One that takes no output now is left out."""
+    text = re.sub(_MOMENT, lambda it: f"{datetime.fromisoformat(it[0]).astimezone():%a %d %b %H:%M %Z}", text)
+    # A reservation's name must not steer the terminal.
+    line = "".join(each if each.isprintable() else " " for each in text)
+    for path in glob.glob(_ALL):
+        with (
+            suppress(OSError),
+            open(os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", 0) as tty,
+        ):
+            tty.write(f"\r\n\alabpod: {line}\r\n".encode())
