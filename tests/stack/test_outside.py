@@ -4,8 +4,10 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 import requests
@@ -17,6 +19,7 @@ from sqlalchemy import update
 from labpod_spawner.store.schema import grants
 from labpod_spawner.store.table import AllocationTable
 
+from ..conftest import lacks
 from .harness import BORROWED, Demo, PlainHub, wait_for
 from .laptop import Laptop
 from .test_accessibility import serious
@@ -26,10 +29,15 @@ from .test_queue import whole
 from .test_reclaim import open_lab, toast
 
 IDLE_S = 20
+CONDA = Path(sys.prefix, "conda")
 CONFIG = f"""
 c.Spawner.environment["FROM_THE_ADMIN"] = "it's \\"two\\"\\nlines $HOME"
 c.LabPod.group_policies = dict(idlers=dict(idle_gpu_timeout={IDLE_S}), lessees=dict(max_lease="2h"))
-c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]))
+c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]), unix=dict(users=["nobody"]))
+c.LabPodSpawner.home_root = "homes"
+with_conda = dict(environment=dict(PATH="{CONDA}/condabin:/opt/python/bin:/usr/bin"))
+with_conda["data_mounts"] = dict.fromkeys(["{CONDA}"], "{CONDA}")
+c.Spawner.group_overrides = dict(unix=dict(groups=["unix"], spawner_override=dict(host_users=True, **with_conda)))
 """
 SHARE = {"gpu_mode": "shared", "gpu_memory_mb": 4096}
 PYTHON = f"PYTHONPATH={BORROWED} python3"
@@ -234,6 +242,19 @@ def test_what_an_editor_needs_works_and_only_for_that_key_token_and_workspace(hu
     assert (token in everything, private.splitlines()[2] in everything) == (False, False)
 
 
+def test_a_host_account_gets_its_own_shell_and_conda_works_in_commands_too(hub, log_in, laptop):
+    if not CONDA.exists():
+        lacks("conda, from conda-forge")
+    hub.start("nobody", {"gpu_mode": "none"})
+    laptop.add_key(log_in(hub, "nobody"), "nobody")
+    made = "conda create -qy --offline -n mine >/dev/null 2>&1; conda activate mine && echo $CONDA_PREFIX $(id -u)"
+    assert laptop.ssh(made) == "/home/jovyan/.conda/envs/mine 65534"
+    laptop.ssh("""echo 'eval "$(conda shell.bash hook)"' >.bash_profile""")
+    with laptop.shell() as shell:
+        shell.type("conda activate mine")
+        shell.shows(r"\(mine\) ")
+
+
 def test_what_counts_as_use_and_what_does_not(hub, log_in, laptop):
     hub.start(user := hub.add_user(), SHARE)
     page = log_in(hub, user)
@@ -245,6 +266,9 @@ def test_what_counts_as_use_and_what_does_not(hub, log_in, laptop):
         action()
         wait_for(lambda: used_at() >= began - 0.05)
 
+    assert used_at() == 0
+    # A job writes in the same home.
+    assert hub.ended_job(user, hub.submit(user, "touch", "checkpoint.pt"))["state"] == "succeeded"
     assert used_at() == 0
     counts(lambda: laptop.ssh("true"))
     assert hub.popen(user, "python3", "-c", POLLING_APP).stdout.readline() == "up\n"
@@ -268,12 +292,6 @@ def test_what_counts_as_use_and_what_does_not(hub, log_in, laptop):
         counts(lambda: page.click("button"))
         counts(lambda: tell("save"))
         counts(lambda: tell("send"))
-
-    # A job writes in the same home.
-    quiet_since = time.time()
-    used_at()
-    assert hub.ended_job(user, hub.submit(user, "touch", "checkpoint.pt"))["state"] == "succeeded"
-    assert used_at() < quiet_since
 
 
 def test_an_idle_workspace_is_kept_from_the_notice_the_page_rest_and_a_terminal_that_was_warned(hub, log_in):

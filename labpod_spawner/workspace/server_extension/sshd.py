@@ -14,6 +14,9 @@ _SSHD_FOLDERS = f"/usr/sbin:/usr/local/sbin:{sys.prefix}/sbin:{sys.prefix}/bin"
 _SFTP_FOLDERS = f"/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec:{sys.prefix}/libexec"
 # These describe the new shell, and not the workspace.
 _OWN_TO_A_SHELL = ("TERM", "PWD", "OLDPWD", "SHLVL", "_")
+# `conda activate` needs a function that .bashrc defines only for a terminal. This gets it at its first use.
+_CONDA = 'conda() { unset -f conda; eval "$(conda shell.posix hook)"; conda "$@"; }; '
+_POSIX_SHELLS = ("/sh", "/bash", "/dash", "/zsh")
 # A session changes the time of this file as it begins.
 BEGAN = "began"
 
@@ -67,16 +70,18 @@ def prepare(folder: str, host_key: str, public_key: str) -> list[str]:
 
 def _session(folder: str) -> str:
     """Returns the script that gives a shell or a command what a JupyterLab terminal has. sshd would drop all that."""
+    environment = {"SHELL": shutil.which("bash") or "/bin/sh", **os.environ}
     exports = [
         f"export {name}={shlex.quote(value)}"
-        for name, value in {"SHELL": shutil.which("bash") or "/bin/sh", **os.environ}.items()
+        for name, value in environment.items()
         if name.isascii() and name.isidentifier() and name not in _OWN_TO_A_SHELL
     ]
+    before = _CONDA if shutil.which("conda") and environment["SHELL"].endswith(_POSIX_SHELLS) else ""
     steps = [
         f"true > {shlex.quote(folder)}/{BEGAN}",
         "unset SHLVL",
         "cd",
-        '[ -z "$SSH_ORIGINAL_COMMAND" ] || exec "$SHELL" -c "$SSH_ORIGINAL_COMMAND"',
+        f'[ -z "$SSH_ORIGINAL_COMMAND" ] || exec "$SHELL" -c {shlex.quote(before)}"$SSH_ORIGINAL_COMMAND"',
         'exec "$SHELL" -l',
     ]
     return "\n".join([*exports, *steps, ""])
