@@ -6,12 +6,23 @@ from contextlib import suppress
 from ..core.timeline import NO_LIMITS
 from ..store.database import TableError
 from ..store.records import GrantRecord, Job, Workspace
+from .allocator import Allocator
 from .lifecycle import Lifecycle
 from .messages import out_of_time
 
 
 class JobLifecycle(Lifecycle):
     """The lifecycle, with the step that only jobs have. Methods block."""
+
+    def __init__(self, allocator: Allocator) -> None:
+        super().__init__(allocator)
+        # What ends the wait for each start that was cut short, by its workspace's id.
+        self._aborts: dict[int, threading.Event] = {}
+
+    def give_up_start(self, workspace: Workspace) -> None:
+        """Ends the wait of a `settle_job` on another thread, if one waits for the job's container to run."""
+        if abort := self._aborts.get(workspace.id):
+            abort.set()
 
     def settle_job(self, workspace: Workspace) -> None:
         """Takes a job's next step, unless someone is moving it. It may take as long as a stop or a start does.
@@ -35,7 +46,11 @@ class JobLifecycle(Lifecycle):
                 self._table.jobs.stop(record.workspace, "failed", out_of_time(job))
             self._release(record)
         else:
-            self._settle(record, threading.Event())
+            abort = self._aborts[record.workspace.id] = threading.Event()
+            try:
+                self._settle(record, abort)
+            finally:
+                del self._aborts[record.workspace.id]
 
     def _find_again(self, lost: GrantRecord) -> None:
         """Puts back a grant that a lost table or an old backup lacks. If it cannot, the job ends."""

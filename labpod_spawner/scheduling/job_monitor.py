@@ -82,6 +82,8 @@ class JobMonitor:
         workspace, job = found
         if self._recorder.cancel_if_ownerless(workspace, job):
             return
+        if job.stop_as:  # A pod can be pending for minutes, and would then run.
+            self._lifecycle.give_up_start(workspace)
         if job.grant_id is None:  # It has lost its ticket, and the dispatcher has said why.
             self._jobs.stop(workspace, "failed", workspace.message or "It left the queue.")
         elif job.stop_as or job.is_overdue or not self._runs_on(record):

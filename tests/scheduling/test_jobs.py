@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from labpod_spawner.core.errors import LabPodError, Refused
+from labpod_spawner.core.errors import Cancelled, LabPodError, NoRoom, Refused, StartFailed
 from labpod_spawner.core.job import KEPT_DAYS, MOST_CPU_JOBS
+from labpod_spawner.store.records import ContainerLocation
 
+from ..memory_engine import MemoryEngine
 from .lab import CPU, whole
 
 ALL = whole(3)
@@ -141,6 +143,102 @@ def test_a_fault_at_any_step_neither_loses_a_job_nor_runs_it_twice(make_lab, fau
             1,
             True,
         ), number
+
+
+class PendingPod:
+    """A job whose Hub died while its container waited to run, as a pod does for a node or an image."""
+
+    def __init__(self, lab, monkeypatch):
+        self.job_id = lab.submit("ann", ALL, time_limit="1h")
+        with lab.at_each_step(lambda process, name: setattr(process, "is_dead", name == "confirmed")):
+            lab.tick()
+        self._machine, self._name = lab.machine, lab.job(self.job_id).grant_id
+        self._change(is_alive=True)
+        monkeypatch.setattr(MemoryEngine, "resume", lambda engine, record, container, abort: self.then(abort))
+        # A pod that is stopped is gone, with its exit code.
+        monkeypatch.setattr(MemoryEngine, "terminate", lambda *_: lab.machine.containers.pop(self._name))
+
+    def _change(self, **changes):
+        self._machine.containers[self._name] = replace(self._machine.containers[self._name], **changes)
+
+    def get_a_node(self):
+        """From here on, nobody can be sure that its command has not begun."""
+        self._machine.begun.add(self._name)
+
+    def run(self):
+        self.get_a_node()
+        self._machine.runs[self.job_id] += 1
+        self._change(location=(location := ContainerLocation(self._name, 0, 0)))
+        return location
+
+
+@pytest.fixture
+def pod(lab, monkeypatch):
+    """The test sets its `then`, which is what happens while the service waits for it."""
+    return PendingPod(lab, monkeypatch)
+
+
+def test_a_pending_pod_that_comes_up_is_the_jobs_one_run_and_its_time_counts_from_then(lab, pod):
+    def after_a_download(abort):
+        lab.clock.now += 600
+        return pod.run()
+
+    pod.then = after_a_download
+    lab.tick()
+    job = lab.job(pod.job_id)
+    assert (job.state, job.ends_at, lab.waiting()) == ("running", lab.clock.now + 3600, [])
+    lab.end_job(pod.job_id)
+    lab.wait(120)
+    assert (lab.job(pod.job_id).state, lab.machine.runs[pod.job_id]) == ("succeeded", 1)
+    assert lab.holds_nothing()
+
+
+def test_a_job_whose_pending_pod_finds_no_node_keeps_its_place(lab, pod):
+    def no_node(abort):
+        raise NoRoom("Insufficient memory")
+
+    pod.then = no_node
+    lab.submit("ann", ALL)
+    lab.tick()
+    assert (lab.running_jobs(), lab.machine.runs, len(lab.machine.containers)) == (
+        [pod.job_id],
+        {pod.job_id: 1},
+        1,
+    )
+
+
+def test_a_job_whose_pending_pod_fails_on_its_node_says_why_and_is_not_tried_again(lab, pod):
+    def no_image(abort):
+        pod.get_a_node()
+        raise StartFailed("Its image cannot be pulled.")
+
+    pod.then = no_image
+    lab.wait(180)
+    job = lab.job(pod.job_id)
+    assert (job.state, job.message, lab.notices) == (
+        "failed",
+        "Its image cannot be pulled.",
+        [("ann", "job")],
+    )
+    assert (lab.machine.runs, lab.waiting(), lab.holds_nothing()) == ({}, [], True)
+
+
+@pytest.mark.parametrize("how", ["cancelled", "owner deleted"])
+def test_a_job_that_is_cancelled_while_its_pod_is_pending_never_runs(lab, pod, how):
+    def cancelled_meanwhile(abort):
+        if how == "cancelled":
+            lab.service.jobs.cancel(pod.job_id, "Because.", by_owner=True)
+        else:
+            lab.table.rename_user(lab.accounts.pop("ann"), None)
+        for _ in range(2):
+            lab.service.job_monitor.look(list)
+        if abort.is_set():
+            raise Cancelled
+        return pod.run()
+
+    pod.then = cancelled_meanwhile
+    lab.wait(180)
+    assert (lab.job(pod.job_id).state, lab.machine.runs, lab.holds_nothing()) == ("cancelled", {}, True)
 
 
 def test_an_old_backup_does_not_make_a_job_run_again_or_lose_a_newer_users(lab):
