@@ -56,7 +56,10 @@ c.LabPodSpawner.network = "podman"
 
 def test_a_host_user_owns_their_files_and_system_accounts_are_refused(hub):
     hub.run("nobody", "touch", "mine")
-    assert (hub.folder / "homes/nobody/mine").owner() == "nobody"
+    hub.run("nobody", "labpod", "run", "--wait", "cp", "mine", "my-jobs")
+    home = hub.folder / "homes/nobody"
+    assert [(home / name).owner() for name in ("mine", "my-jobs", "labpod-jobs/1.log")] == ["nobody"] * 3
+    wait_for(lambda: len(hub.containers()) == 3)
     for user in ("root", "ghost"):
         assert "You have no personal account on this machine" in hub.start_fails(user, {"gpu_mode": "none"})
 
