@@ -1,6 +1,7 @@
 """Jobs on the real stack: from a terminal, a notebook, the pages and REST, and through restarts."""
 
 import json
+import os
 import shlex
 import signal
 
@@ -17,10 +18,17 @@ c.LabPod.max_job_time = "2h"
 c.LabPod.max_memory_gb = 100
 c.LabPodSpawner.home_root = "{folder}/homes"
 c.LabPodSpawner.stop_grace = 20
-c.JupyterHub.load_groups = {{"vision": {{"users": ["tiny-member"]}}}}
+c.JupyterHub.load_groups = {{"vision": {{"users": ["tiny-member"]}}, "unix": {{"users": ["tiny-unix"]}}}}
+c.LabPod.group_policies = {{"vision": {{"max_job_time": "3h"}}}}
 c.Spawner.environment["PLAIN"] = lambda spawner: spawner.user.name
 team = {{"environment": {{"TEAM": "vision"}}}}
 c.Spawner.group_overrides = {{"vision": {{"groups": ["vision"], "spawner_override": team}}}}
+own_account = {{"host_users": True, "home_root": None}}
+c.Spawner.group_overrides["unix"] = {{"groups": ["unix"], "spawner_override": own_account}}
+# An account that only this Hub sees, so that the machine gets none.
+import pwd
+account = pwd.struct_passwd(("tiny-unix", "x", 4321, 4322, "", "{folder}/unix-home", "/bin/sh"))
+pwd.getpwnam = lambda name, real=pwd.getpwnam: account if name == account.pw_name else real(name)
 def with_a_mount(spawner):
     choose_server(spawner)
     spawner.data_mounts = {{**spawner.data_mounts, "/usr/share/misc": "/hooked"}}
@@ -73,7 +81,8 @@ def wait_for_output(hub, user, job_id, text):
 
 def test_a_job_has_its_owners_surroundings_and_its_arguments_as_they_were(hub):
     user = "tiny-member"
-    hub.start(user)
+    hub.derive_image("localhost/changed", hub.details["image"], "open('/chosen', 'w').write('image')")
+    hub.start(user, {"image": "localhost/changed"})
     awkward = ["a b", "$HOME", "", "*", "'; ls", "--json", "é\n"]
     seen = (
         "import json, os, sys, gpu; "
@@ -83,7 +92,7 @@ def test_a_job_has_its_owners_surroundings_and_its_arguments_as_they_were(hub):
         hub,
         user,
         "mkdir 'my project' && cd 'my project' && python3 -m venv --without-pip env && . env/bin/activate && "
-        f"SECRET=1 labpod run --size heavy --time 1h --wait -- python -c {shlex.join([seen, *awkward])}",
+        f"SECRET=1 labpod run --size heavy --time 3h --wait -- python -c {shlex.join([seen, *awkward])}",
     )
     *_, printed, ending = output.splitlines()
     arguments, folder, prefix, uuids, variables = json.loads(printed)
@@ -101,11 +110,29 @@ def test_a_job_has_its_owners_surroundings_and_its_arguments_as_they_were(hub):
     assert (home(hub, user) / job["log"]).read_text() == hub.job_log(user, job["id"]) == printed + "\n"
     assert "TEAM" in hub.run(user, "env")
 
-    assert shell(hub, user, "cd /hooked && labpod run --wait sh -c pwd 2>/dev/null") == (0, "/hooked")
+    sent = "cd /hooked && CONDA_PREFIX=~ labpod run --json sh -c 'echo $PWD $CONDA_PREFIX $(cat /chosen)'"
+    second = json.loads(shell(hub, user, sent)[1])["id"]
+    assert shell(hub, user, f"labpod logs -f {second} 2>/dev/null") == (0, "/hooked /home/jovyan image")
     listed = shell(hub, user, "labpod jobs")[1].splitlines()
     assert [line.split()[1] for line in listed] == ["STATE", "failed", "succeeded"]
+    assert json.loads(shell(hub, user, "labpod jobs --json")[1]) == hub.service(f"jobs/{user}")
     assert shell(hub, user, f"labpod logs {job['id']}") == (0, printed)
     assert json.loads(shell(hub, user, "labpod status --json")[1])["gpu_mode"] == "none"
+
+
+def test_under_host_users_a_job_runs_as_the_account_and_in_its_home(hub):
+    user, own = "tiny-unix", hub.folder / "unix-home"
+    own.mkdir(mode=0o700)
+    (own / "data").write_text("only mine\n")
+    for path in (own, own / "data"):
+        os.chown(path, 4321, 4322)
+    code = "import os; gpu.allocate(100); print(os.getuid(), os.getgid(), open('data').read(), end='')"
+    job = hub.ended_job(user, hub.submit(user, *on_gpu(code), options=SHARE))
+    assert (job["state"], hub.job_log(user, job["id"])) == ("succeeded", "4321 4322 only mine\n"), job
+    log = own / job["log"]
+    assert log.read_text() == "4321 4322 only mine\n"
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in (own, *own.rglob("*"))} == {(4321, 4322)}
+    assert not home(hub, user).exists()
 
 
 def test_what_can_never_run_is_refused_at_once(hub):
@@ -130,6 +157,8 @@ def test_what_can_never_run_is_refused_at_once(hub):
         code, output = shell(hub, user, typed)
         assert (code, told in output, "Traceback" in output) == (1, True, False), output
     assert hub.service(f"jobs/{user}") == {"jobs": []}
+    unknown = hub.request("POST", f"{API}/nobody-here", hub.token_of("admin"), json={"command": ["true"]})
+    assert (unknown.status_code, unknown.json()["message"]) == (404, "There is no such user.")
 
 
 def test_each_end_is_explained_and_sent_to_the_webhook(hub):
@@ -227,7 +256,7 @@ def test_a_job_outlives_every_restart_and_a_lost_table(hub):
     assert [path.read_text() for path in home(hub, user).glob("runs-*")] == ["ran\n"] * 2
 
 
-def test_the_pages_show_cancel_and_run_again(hub, log_in):
+def test_the_pages_show_cancel_run_again_and_move_to_front(hub, log_in):
     user, name = hub.add_user(), "<img src=x onerror=alert(1)>"
     running = hub.submit(
         user,
@@ -249,9 +278,13 @@ def test_the_pages_show_cancel_and_run_again(hub, log_in):
     first.get_by_role("link", name="Log").click()
     expect(page.locator("#labpod-output")).to_have_text("<b>90%")
 
+    again, urgent = int(waiting) + 1, int(hub.submit(user, "true", options=whole(3)))
     admin = log_in(hub, "admin")
     admin.goto("services/labpod/")
-    expect(admin.locator("#labpod-queue")).to_contain_text(f"{user} / job {int(waiting) + 1}")
+    queue = admin.locator("#labpod-queue li")
+    expect(queue).to_contain_text([f"1. {user} / job {again}", f"2. {user} / job {urgent}"])
+    queue.last.get_by_role("button", name="Move to front").click()
+    expect(queue).to_contain_text([f"1. {user} / job {urgent}", f"2. {user} / job {again}"])
     admin.locator("#labpod-gpus").get_by_role("link", name="Stop").first.click()
     admin.fill("#labpod-reason", "A driver upgrade")
     admin.keyboard.press("Enter")
@@ -259,7 +292,8 @@ def test_the_pages_show_cancel_and_run_again(hub, log_in):
         "It was cancelled by admin. The reason: A driver upgrade"
     )
     expect(page.get_by_role("button", name="Run again")).to_be_visible()
-    assert hub.ended_job(user, int(waiting) + 1)["state"] == "succeeded"
+    assert [hub.ended_job(user, each)["state"] for each in (urgent, again)] == ["succeeded"] * 2
+    assert hub.table.jobs.get(urgent).job.ended_at < hub.table.jobs.get(again).job.started_at
 
 
 def test_a_sweep_and_a_notebook_run_with_the_browser_closed_and_another_user_has_a_turn_between(hub, log_in):
