@@ -53,7 +53,7 @@ class ClusterDemo(Demo):
     def pods(self):
         return self.kube("GET", f"namespaces/{NAMESPACE}/pods")["items"]
 
-    def _pods_of(self, user, server=""):
+    def pods_of(self, user, server=""):
         return [
             pod
             for pod in self.pods()
@@ -62,15 +62,31 @@ class ClusterDemo(Demo):
         ]
 
     def pod(self, user, server=""):
-        (found,) = self._pods_of(user, server)
+        (found,) = self.pods_of(user, server)
         return found
 
     def node_of(self, user):
         """None until the user has a pod, and the scheduler has placed it."""
-        return next((pod["spec"].get("nodeName") for pod in self._pods_of(user)), None)
+        return next((pod["spec"].get("nodeName") for pod in self.pods_of(user)), None)
 
     def pod_path(self, user, server=""):
         return f"namespaces/{NAMESPACE}/pods/{self.pod(user, server)['metadata']['name']}"
+
+    def popen(self, user, *command, server=""):
+        """A command in the workspace's pod, with pipes to it."""
+        kubectl = [
+            KUBERNETES / "kubectl",
+            f"--kubeconfig={self.details['kubeconfig']}",
+            f"--cache-dir={self.folder / 'kubernetes/cache'}",
+            f"--namespace={NAMESPACE}",
+        ]
+        return subprocess.Popen(
+            [*kubectl, "exec", "--quiet", self.pod(user, server)["metadata"]["name"], "--", *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
 
     def patch_node(self, patch, name=NODE):
         self.kube("PATCH", f"nodes/{name}" + "/status" * ("status" in patch), patch)

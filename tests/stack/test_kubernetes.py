@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import partial
 
 import psutil
@@ -13,6 +16,7 @@ import pytest
 from playwright.sync_api import expect
 
 from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, NODE_IP
+from labpod_spawner.core.calendar import STOP_MARGIN_S
 
 from ..engines.contract import EngineContract
 from . import cases, harness
@@ -21,6 +25,7 @@ from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN
 from .kube_rig import kube_rig
 from .test_browser import START, choose, wait_for_lab
+from .test_reservations import book
 
 # The node may be emulated. And after an outage, the scheduler and the kubelet each back off for up to a minute.
 wait_for = partial(harness.wait_for, timeout_s=ClusterDemo.patience_s)
@@ -32,7 +37,7 @@ c.Spawner.poll_interval = 1
 c.LabPodKubeSpawner.http_timeout = 400
 c.LabPodKubeSpawner.scheduling_timeout = 300
 def hold_back(spawner, pod):
-    if spawner.user.name == "gated":
+    if spawner.user.name.startswith("gated"):
         pod.spec.scheduling_gates = [{"name": "test"}]
     if spawner.user.name == "tiny-bare":
         pod.metadata.annotations = {"team": "vision"}
@@ -262,15 +267,31 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     user = hub.add_tiny_user()
     hub.start(user, {"gpu_mode": "shared"})
     assert "On Kubernetes a running pod's GPU cannot be resized" in hub.resize(user, gpu_memory_mb=9000).text
-    script = 'echo "$1 $JUPYTERHUB_API_TOKEN."; labpod --help >help; grep -c resize help; exit 3'
-    quick = hub.submit(user, "sh", "-c", script, "-", "$(HOME) {username}", options=whole())
+    script = 'echo "$1 $JUPYTERHUB_API_TOKEN. $PWD"; labpod --help >help; grep -c resize help; exit 3'
     slow = hub.submit(user, "sh", "-c", "echo begun; exec python3 /opt/programs/saves.py job 0")
-    job = hub.ended_job(user, quick)
+    in_a_folder = "sh", "-c", 'mkdir "a b" && cd "a b" && exec "$@" 2>&1', "-"
+    run = "labpod", "run", "--gpus", "1", "--wait", "sh", "-c", script, "-", "$(HOME) {username}"
+    sender = hub.popen(user, *in_a_folder, *run)
+    said, printed = sender.communicate()[0], "$(HOME) {username} . /home/jovyan/a b\n2\n"
+    assert (sender.returncode, printed in said) == (3, True), said
+    job = hub.service(f"jobs/{user}")["jobs"][-1]
     assert (job["state"], job["exit_code"], len(job["devices"])) == ("failed", 3, 1), job
-    assert hub.job_log(user, quick) == "$(HOME) {username} .\n2\n"
+    assert hub.job_log(user, job["id"]) == printed
+    assert "A job cannot run in '/tmp'" in hub.run(user, "sh", "-c", "cd /tmp && ! labpod run true")
     wait_for(lambda: "job.running" in hub.request("GET", f"/user/{user}/list").text)
     assert hub.job_log(user, slow) == "begun\n"
+
+    # Their pods are still pending when the Hub dies.
+    gated = hub.add_user("gated-sender")
+    wanted, unwanted = (hub.submit(gated, "echo", "ran") for _ in range(2))
+    wait_for(lambda: all(hub.pods_of(gated, f"job/{it}") for it in (wanted, unwanted)))
     hub.restart("hub")
+    hub.kube("PATCH", hub.pod_path(gated, f"job/{wanted}"), {"spec": {"schedulingGates": None}})
+    assert (hub.ended_job(gated, wanted)["state"], hub.job_log(gated, wanted)) == ("succeeded", "ran\n")
+    assert hub.request("DELETE", f"/services/labpod/api/jobs/{gated}/{unwanted}").ok
+    # Sooner than `scheduling_timeout`, which would end it too.
+    harness.wait_for(lambda: hub.job(gated, unwanted)["state"] == "cancelled")
+
     assert hub.request("DELETE", f"/services/labpod/api/jobs/{user}/{slow}").ok
     assert hub.ended_job(user, slow)["state"] == "cancelled"
     assert hub.job_log(user, slow).startswith("begun")
@@ -282,3 +303,37 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     )
     refused = "it.request('GET', '/pods'); assert it.getresponse().status == 401"
     assert hub.inside(sys.executable, "-c", f"{without_certificate}; {refused}").wait() == 0
+
+
+def test_a_waiter_is_told_when_and_outsiders_make_way_for_members(hub):
+    outsider, sender, waiter, *members = (hub.add_tiny_user() for _ in range(5))
+    hub.api("POST", "groups/class", json={"users": members})
+    job_id = hub.submit(sender, "sleep", "9999", options=whole(2), time_limit="2h")
+    assert hub.start(outsider, whole(2))["ends_at"] is None
+    job_ends_at = datetime.fromisoformat(wait_for(lambda: hub.job(sender, job_id)["ends_at"]))
+    starts_by = datetime.fromisoformat(hub.join_queue(waiter, whole(2))["starts_by"])
+    assert timedelta(0) < starts_by - job_ends_at < timedelta(minutes=3)
+
+    # These need three of the four cards.
+    seat = {"gpu_mode": "shared", "gpu_memory_mb": 40960, "compute_percent": 50}
+    booked = book(hub, 3600, group="class", options=seat, count=5).json()
+    assert {each["user"] for each in booked["would_stop"]} == {outsider, sender}
+    told = hub.workspace(outsider)["ends_at"], hub.job(sender, job_id)["ends_at"]
+    assert set(map(datetime.fromisoformat, told)) == {
+        datetime.fromisoformat(booked["start"]) - timedelta(seconds=10 + STOP_MARGIN_S)
+    }
+    assert hub.ask_to_start(members[0], seat).status_code == 409
+    wait_for(lambda: hub.is_stopped(members[0]))
+
+    (stored,) = hub.table.reservations.all()
+    hub.table.reservations.change([replace(stored, start=int(time.time()))])
+    wait_for(lambda: hub.is_stopped(outsider) and hub.holds_nothing())
+    for ended in (hub.workspace(outsider), hub.job(sender, job_id)):
+        assert ended["message"].startswith(f'It was stopped for the reservation "{booked["name"]}"')
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda user: hub.start(user, seat), members))
+    assert [gpu_limits(hub.pod(user))["gpumem"] for user in members] == ["40960"] * 2
+    assert [bool(each.grant.seat) for each in hub.table.live()] == [True] * 2
+    # At least two cards stand empty, and only one has no seat.
+    assert (hub.workspace(waiter)["state"], len(hub.pods())) == ("queued", 2)
+    assert hub.request("DELETE", f"/services/labpod/api/queue/{waiter}").ok
