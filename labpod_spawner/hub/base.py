@@ -155,6 +155,11 @@ class BaseSpawner(OptionsMixin):
         """The `server` role's, and the service, where such a token reads only its own workspace."""
         return lambda it: [*orm.Role.find(object_session(it.orm_spawner), "server").scopes, ACCESS_SCOPE]
 
+    @default("oauth_client_allowed_scopes")
+    def _default_oauth_client_allowed_scopes(self) -> list[str]:
+        """For the status bar item in JupyterLab."""
+        return [ACCESS_SCOPE]
+
     # The table
 
     @cached_property

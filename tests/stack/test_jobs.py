@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import signal
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -196,6 +197,20 @@ def test_each_end_is_explained_and_sent_to_the_webhook(hub):
     wait_for(lambda: "(Xid 13)" in (hub.ended_job(user, faulted)["message"]))
     sent = lambda: {each["job"] for each in hub.webhook.notices if each["user"] == user}  # noqa: E731
     wait_for(lambda: sent() == set(ends.values()))
+
+
+def test_a_log_grows_in_the_home_and_a_job_that_ignores_sigterm_is_killed_after_its_grace(hub):
+    hub.start(user := hub.add_tiny_user(), {"gpu_mode": "none"})
+    job_id = hub.submit(
+        user, "sh", "-c", "trap 'echo ignored' TERM; echo begun; while true; do sleep 1; done"
+    )
+    log = hub.folder / f"homes/{user}/labpod-jobs/{job_id}.log"
+    wait_for(lambda: log.exists() and log.read_text() == "begun\n")
+    assert json.loads(hub.run(user, "labpod", "logs", job_id, "--json")) == {"id": job_id, "log": "begun\n"}
+    cancelled_at = time.monotonic()
+    assert json.loads(hub.run(user, "labpod", "cancel", job_id, "--json"))["id"] == job_id
+    assert hub.ended_job(user, job_id)["state"] == "cancelled"
+    assert (time.monotonic() - cancelled_at >= 20, "ignored" in log.read_text()) == (True, True)
 
 
 def test_the_service_gives_the_end_of_a_log_and_follows_no_link_in_a_home(hub, tmp_path):

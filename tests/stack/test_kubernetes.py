@@ -24,6 +24,7 @@ from .cases import whole
 from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN
 from .kube_rig import kube_rig
+from .laptop import Laptop
 from .test_browser import START, choose, wait_for_lab
 from .test_reservations import book
 
@@ -93,7 +94,7 @@ def gpu_limits(pod):
         ("mig", {"mig_profile": "1g.10gb"}, {"mig-1g.10gb": "1"}),
     ],
 )
-def test_each_mode_from_the_form_to_a_kernel(hub, log_in, mode, inputs, resources):
+def test_each_mode_from_the_form_to_a_kernel(hub, log_in, tmp_path, mode, inputs, resources):
     user = hub.add_user()
     page = log_in(hub, user)
     page.click("#start")
@@ -103,6 +104,18 @@ def test_each_mode_from_the_form_to_a_kernel(hub, log_in, mode, inputs, resource
         page.route("**/user/**", lambda route: route.fulfill(body=""))
     page.click(START)
     wait_for_lab(page) if mode == "shared" else page.wait_for_url("**/user/**")
+    if mode == "shared":
+        expect(page.locator("#labpod-vram")).to_contain_text("VRAM unknown / 8,192 MB")
+        assert book(hub, 3 * 86400, name="New driver").ok
+        expect(page.locator(".Toastify")).to_contain_text("New driver")
+        page.get_by_title("Python 3 (ipykernel)").first.click()
+        page.get_by_text("Run on a GPU").click()
+        page.locator(".jp-Dialog").get_by_role("button", name="Run").click()
+        (job,) = wait_for(lambda: hub.service(f"jobs/{user}")["jobs"])
+        assert hub.ended_job(user, job["id"])["state"] == "succeeded"
+        laptop = Laptop(tmp_path)
+        laptop.add_key(page, user)
+        assert "of 8,192 MB" in laptop.ssh("labpod status")
     page.goto(f"services/labpod/workspaces/{user}")
     assert gpu_limits(hub.pod(user)) == {**resources, "memory": str(3 * 2**30)}
     # For a GPU pod it is the image's own, which a device plugin would replace.

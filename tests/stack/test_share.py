@@ -131,3 +131,15 @@ def test_without_the_service_work_is_unthrottled_and_the_cap_holds(tenants, shar
         os.kill(service, signal.SIGCONT)
     assert first / (first + second) > 0.4
     assert said == "OUT_OF_MEMORY"
+
+
+def test_a_new_compute_percentage_binds_at_once(tenants, shared_demo):
+    first, second = tenants.users
+    for user, percent in ((second, 25), (first, 75)):
+        assert shared_demo.resize(user, compute_percent=percent).ok
+    try:
+        parts = tenants(Load(75), Load(25))
+    finally:
+        for user, percent in ((first, 20), (second, 80)):
+            assert shared_demo.resize(user, compute_percent=percent).ok
+    assert parts[0] / sum(parts) == pytest.approx(0.75, abs=0.1)

@@ -18,7 +18,6 @@ from ...core.wording import MB, quoted
 from ...gpu.processes import host_memory_mb
 from ...hub import traits
 from ...hub.base import BaseSpawner
-from ...hub.links import ACCESS_SCOPE
 from ...hub.progress import Progress
 from ...hub.traits import Setting, optional, or_function
 from ...store.records import GrantRecord
@@ -139,11 +138,6 @@ class LabPodSpawner(BaseSpawner):
     def _default_start_timeout(self) -> int:
         """Long enough for a large download. Each step has a shorter deadline for making no progress."""
         return 3600
-
-    @default("oauth_client_allowed_scopes")
-    def _default_oauth_client_allowed_scopes(self) -> list[str]:
-        """For the status bar item in JupyterLab."""
-        return [ACCESS_SCOPE]
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
