@@ -60,7 +60,7 @@ class _Choice:
         start = self._start
         allocations = self._allocator.combine(devices, live, tickets)
         self.ticket = allocations.ticket_for(start.account, start.server, start.request)
-        grant, limits, self.pool, _ = allocations.admit(
+        grant, limits, self.pool, *_ = allocations.admit(
             start.account, start.server, start.request, start.defaults
         )
         return grant, limits
