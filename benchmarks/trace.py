@@ -9,6 +9,7 @@ import math
 import statistics
 import sys
 from dataclasses import replace
+from itertools import takewhile
 
 from labpod_spawner.core.calendar import Calendar
 from labpod_spawner.core.grant import Defaults
@@ -43,22 +44,27 @@ def read(path, with_limits=False):
         )
 
 
-def starting(line, inventory, held, now):
-    """Those that can start now. The plan is asked only as far as there is room for anyone who is left in it."""
-    pool = Pool.of(inventory, POLICY, held, None)
-    room_mb = max(pool.share_room(card)[0] for card in inventory.cards)
-    could = [
-        place for place, job in enumerate(line, 1) if (job[2].request.gpu_memory_mb or CARD_MB) <= room_mb
-    ]
-    front = line[: max(could, default=0)]
-    turns = Plan([job[2] for job in front], inventory, Calendar(now, held=held), DEFAULTS).turns
-    return [(job, turn.kept) for job, turn in zip(front, turns, strict=True) if not turn.obstacle]
+def starting(line, inventory, held, now, promised):
+    """Those that can start now. `promised` has each one's stretch from the last plan, and is brought up to date."""
+    if line[0][2].runs_for_s == math.inf:  # Nobody is promised a time, so those who cannot fit need no plan.
+        pool = Pool.of(inventory, POLICY, held, None)
+        room_mb = max(pool.share_room(card)[0] for card in inventory.cards)
+        fit = [
+            place for place, job in enumerate(line, 1) if (job[2].request.gpu_memory_mb or CARD_MB) <= room_mb
+        ]
+        line = line[: max(fit, default=0)]
+    waiters = [job[2] for job in line]
+    known = takewhile(promised.__contains__, (each.user for each in waiters))
+    plan = Plan(waiters, inventory, Calendar(now, held=held), DEFAULTS, [promised[user] for user in known])
+    promised.update(zip((each.user for each in waiters), plan.promises, strict=False))
+    return [(job, turn.kept) for job, turn in zip(line, plan.turns, strict=True) if not turn.obstacle]
 
 
 def replay(jobs, cards, queue):
     """The wait of each job that ran. `queue` is None, which drops what does not fit, "strict" or "ours"."""
     inventory = Inventory(tuple(Card(f"GPU-{index}", index, "Card", CARD_MB) for index in range(cards)))
     arrivals, running, line, waits = list(reversed(jobs)), [], [], []
+    promised = {}
     while arrivals or line:
         if running and (not arrivals or running[0][0] <= arrivals[-1][0]):
             now = heapq.heappop(running)[0]
@@ -66,9 +72,8 @@ def replay(jobs, cards, queue):
             line.append(arrivals.pop())
             now = line[-1][0]
         while line:
-            going = starting(
-                line[:1] if queue == "strict" else line, inventory, [each[2] for each in running], now
-            )
+            asking = line[:1] if queue == "strict" else line
+            going = starting(asking, inventory, [each[2] for each in running], now, promised)
             for job, held in going:
                 line.remove(job)
                 waits.append(now - job[0])

@@ -40,6 +40,11 @@ class Occurrence:
         return self.reservation.seat_tag(Period(self.start, self.end))
 
     @cached_property
+    def cards(self) -> frozenset[str]:
+        """The cards that its reservation's seats are on."""
+        return frozenset(card for seat in self.reservation.seats for card in seat.cards)
+
+    @cached_property
     def bookings(self) -> list[Booking]:
         """Its free seats, as the plan keeps them from others."""
         title = self.reservation.title
@@ -100,6 +105,11 @@ class Calendar:
         }
 
     @cached_property
+    def seated(self) -> dict[str, Occurrence]:
+        """The occurrence in which each grant is a seat, by the grant's id."""
+        return {it.id: found for it in self.holders if (found := self.seating.get(it.grant.seat or ""))}
+
+    @cached_property
     def occurrences(self) -> list[Occurrence]:
         """Every period that is not over, the earliest first."""
         found = [
@@ -157,14 +167,11 @@ class Calendar:
         for occurrence in self.next_ones:
             start, reservation = max(occurrence.start, self.now), occurrence.reservation
             together = [each for each in self.during(start, start + 1) if each.end > start]
-            tags, cards = (
-                {each.tag for each in together},
-                {it for seat in reservation.seats for it in seat.cards},
-            )
+            tags = {each.tag for each in together}
             there = [
                 each
                 for each in self.holders
-                if each.id not in found and not cards.isdisjoint(each.grant.cards)
+                if each.id not in found and not occurrence.cards.isdisjoint(each.grant.cards)
             ]
             staying = [seat for each in together for seat in each.free_seats]
             staying += [each.grant for each in there if each.grant.seat in tags]
@@ -181,6 +188,24 @@ class Calendar:
                     found[holder.id] = Departure(occurrence.start - self.handover_s, occurrence)
         return found
 
+    def surely_gone_at(self, grant: Grant, idle: Pool, among: Iterable[Occurrence]) -> float:
+        """Returns the start of the first of these occurrences whose seats alone leave no room for a grant.
+
+        A share that only has to leave because of its neighbours stays after all if they end early.
+        """
+        for each in (it for it in among if not it.cards.isdisjoint(grant.cards)):
+            if not (each.reservation.group and fits(idle.with_more(each.reservation.seats), grant)):
+                return each.start
+        return math.inf
+
+    def open_ended_before(self, stretch: Booking) -> Occurrence | None:
+        """Returns an occurrence on a stretch's cards that comes before it, and whose members may stay on."""
+        for each in self.next_ones:
+            is_before = each.is_open_ended and max(each.start, self.now) < stretch.start
+            if is_before and any(set(seat.cards) & set(stretch.held.grant.cards) for seat in each.free_seats):
+                return each
+        return None
+
     def open_to(self, user: str, groups: Sequence[str], seated: Iterable[UserGrant]) -> Iterator[Occurrence]:
         """Yields the occurrences under way in which this user may take a seat, and has none."""
         taken = {each.grant.seat for each in seated if each.user == user}
@@ -195,9 +220,10 @@ class Calendar:
     def _is_closing(self, occurrence: Occurrence) -> bool:
         """Tells whether it is about to end, and the next reservation needs one of its cards at once."""
         soon = self.now + 2 * self.handover_s
-        cards = {card for seat in occurrence.reservation.seats for card in seat.cards}
         following = (each for each in self.during(self.now, soon) if each.start >= occurrence.end)
-        return any(not cards.isdisjoint(seat.cards) for each in following for seat in each.free_seats)
+        return any(
+            not occurrence.cards.isdisjoint(seat.cards) for each in following for seat in each.free_seats
+        )
 
 
 def _untaken(seats: Sequence[Grant], taken: Sequence[Grant]) -> list[Grant]:

@@ -2,13 +2,13 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from .calendar import Occurrence
 from .errors import Refused
 from .queue import Turn, Waiter
 from .schedule import MOST_PLANNED, Schedule, Slot
+from .timeline import Booking
 
 NO_END = "Someone who holds or is due a GPU that it needs has no time limit."
 OWN_NO_END = "It waits for a workspace of your own to stop."
@@ -23,14 +23,25 @@ class Estimate(NamedTuple):
 
 
 class Estimates:
-    """Goes on from the plan's first stretches to those of the whole queue, as far as anyone asks."""
+    """Goes on from the plan's first stretches to those of the whole queue, as far as anyone asks.
+
+    `planned` has those first stretches, and `standing` the promised ones further back, each by its position.
+    """
 
     def __init__(
-        self, schedule: Schedule, line: Sequence[tuple[Waiter, Turn]], planned: dict[int, Slot]
+        self,
+        schedule: Schedule,
+        line: Sequence[tuple[Waiter, Turn]],
+        planned: Mapping[int, Slot],
+        promised: Container[int],
+        standing: Mapping[int, Booking],
     ) -> None:
         self._line = line
         self._planned = planned
+        self._promised = promised
+        self._standing = standing
         self._schedule = schedule
+        schedule.timeline.extend(standing.values())
         self._with_gpu_workspace = {
             it.user for it in schedule.calendar.held if it.grant.cards and not it.is_job
         }
@@ -43,13 +54,6 @@ class Estimates:
         self._not_before = [schedule.calendar.now]
         # Devices on which no time can be promised, each with the first position for which that holds, and why.
         self._unsure: dict[str, tuple[int, str]] = {}
-        self._open_ended: dict[str, Occurrence] = {
-            card: each
-            for each in reversed(schedule.calendar.next_ones)
-            if each.is_open_ended
-            for seat in each.free_seats
-            for card in seat.cards
-        }
 
     def at(self, position: int) -> Estimate:
         """Returns the estimate of the ticket at this position. The first is 1."""
@@ -81,16 +85,11 @@ class Estimates:
             return Estimate(self._schedule.calendar.now)
         if isinstance(turn.obstacle, Refused) or self._schedule.inventory.fault:
             return Estimate(None, NOT_NOW)
-        slot = self._planned.get(position) or self.known.get(position)
-        if slot is None:
-            self._book_those_after(self._not_before[-1])
-            slot = self._schedule.find(waiter, position, self._not_before[-1])
-        self.known[position] = slot
-        if slot.booking and slot.booking.end < math.inf and not slot.earmark:
-            heapq.heappush(self._unbooked, (-slot.booking.end, position))
+        slot = self._slot(waiter, position)
+        if slot.booking and position in self._promised:
+            estimate = Estimate(slot.booking.start)
         else:
-            self._schedule.take(waiter, slot)
-        estimate = self._judge(slot, position, is_own=turn.obstacle.own_limit)
+            estimate = self._judge(slot, position, is_own=turn.obstacle.own_limit)
         # Nobody's lease is ended for their own ticket.
         if turn.obstacle.own_limit and waiter.user in self._with_gpu_workspace:
             estimate = Estimate(None, OWN_NO_END)
@@ -104,6 +103,19 @@ class Estimates:
                 self._unsure.setdefault(uuid, (position, estimate.why_none))
         return estimate
 
+    def _slot(self, waiter: Waiter, position: int) -> Slot:
+        if position in self._standing:
+            slot = self.known[position] = Slot(self._standing[position], -math.inf)
+            return slot
+        if not (known := self._planned.get(position) or self.known.get(position)):
+            self._book_those_after(self._not_before[-1])
+        slot = self.known[position] = known or self._schedule.find(waiter, position, self._not_before[-1])
+        if slot.booking and slot.booking.end < math.inf and not slot.earmark:
+            heapq.heappush(self._unbooked, (-slot.booking.end, position))
+        else:
+            self._schedule.take(waiter, slot)
+        return slot
+
     def _judge(self, slot: Slot, position: int, *, is_own: bool) -> Estimate:
         if slot.booking is None:
             has_no_end = self._schedule.timeline.keeps_a_device_for_ever
@@ -113,11 +125,6 @@ class Estimates:
             since, why = self._unsure.get(uuid, (position, ""))
             if since < position and start > self._schedule.calendar.now:
                 return Estimate(None, why)
-        for card in grant.cards:
-            if (before := self._open_ended.get(card)) and max(
-                before.start, self._schedule.calendar.now
-            ) < start:
-                return Estimate(
-                    None, f"It comes after {before.reservation.title}, whose members may stay on."
-                )
+        if before := self._schedule.calendar.open_ended_before(slot.booking):
+            return Estimate(None, f"It comes after {before.reservation.title}, whose members may stay on.")
         return Estimate(start)

@@ -1,43 +1,38 @@
 """The plan: who starts now, and when each of the rest starts at the latest. All who ask about time read this.
 
-Nothing of it is stored. It is worked out from the front of the queue, and each ticket is given the earliest stretch of
-time that is long enough for it and disturbs nobody ahead. So a short job fills the gap before a large one, and never
-delays it. A ticket that waits for a holder with no end has no such stretch, and earmarks cards.
+It is worked out afresh, in the order of the queue. When work has ended early, that could move a large request up into
+the gap that a small one was promised. So whoever would start later than promised has their stretch protected, and the
+queue is gone through again, until nobody would.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import zip_longest
 
 from .calendar import Calendar, Departure, Occurrence
 from .errors import Busy, Refused
-from .estimates import Estimate, Estimates
+from .estimates import NOT_NOW, Estimate, Estimates
 from .grant import Defaults
 from .inventory import Inventory
 from .members import Members
-from .pool import Pool, UserGrant
-from .queue import Turn, Waiter, earmark
-from .schedule import MOST_PLANNED, Admission, Schedule, Slot, booking_for
+from .pool import Pool
+from .queue import Turn, Waiter
+from .schedule import MOST_PLANNED, Admission, Schedule, booking_for
 from .timeline import Booking
+from .walk import Step, Walk
 
-# Only a stretch with no end reaches this time.
-AFTER_ALL_LIMITS = 1e18
-
-
-class _Step(NamedTuple):
-    """One ticket's turn, with what is kept for it from now on, and the search for its stretch if there was one."""
-
-    turn: Turn
-    booking: Booking | None
-    slot: Slot | None = None
+# A start or a stop that is slow puts off the stretches after it. Beyond this, the queue is planned afresh.
+MOST_SLIP_S = 300
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """The plan for these waiters, in this order. The `calendar` has the time, the reservations and what is held.
+
+    `given` has the `promises` of the last plan, in the order of these waiters. It ends before the first who is new,
+    since those behind a newcomer lose theirs.
 
     Each part is worked out when it is first asked for. Only one thread may use it at a time.
     """
@@ -46,7 +41,9 @@ class Plan:
     inventory: Inventory
     calendar: Calendar
     defaults: Defaults
-    _steps: dict[int, _Step] = field(default_factory=dict)
+    given: Sequence[Booking | None] = ()
+    # The steps of each pass, by the positions that it protected for being late.
+    _passes: dict[frozenset[int], dict[int, Step]] = field(default_factory=dict)
 
     @cached_property
     def departures(self) -> dict[str, Departure]:
@@ -59,12 +56,17 @@ class Plan:
         now, found = self.calendar.now, []
         for held in self.calendar.holders:
             end = held.ends_at
-            if seated := self.calendar.seating.get(held.grant.seat or ""):
+            if seated := self.calendar.seated.get(held.id):
                 end, held = max(end, seated.end + self.calendar.closing_s), replace(held, user="")
             if departure := self.departures.get(held.id):
-                end = min(end, departure.occurrence.start)
+                coming = (it for it in self.calendar.next_ones if it.start >= departure.occurrence.start)
+                end = min(end, self.calendar.surely_gone_at(held.grant, self._idle, coming))
             found.append(Booking(-math.inf, end if end > now else now + self.calendar.handover_s + 1, held))
         return found
+
+    @cached_property
+    def _idle(self) -> Pool:
+        return Pool(self.inventory, self.calendar.policy).idle()
 
     def _schedule_with(self, bookings: Sequence[Booking]) -> Schedule:
         return Schedule(self.inventory, self.calendar, self.defaults, bookings)
@@ -76,116 +78,105 @@ class Plan:
         return Members(self.inventory, self.calendar, self.defaults)
 
     @cached_property
-    def _seats_to_come(self) -> dict[int, Occurrence]:
+    def seats_to_come(self) -> dict[int, Occurrence]:
+        """The occurrence in which each waiter is due a seat, by their position."""
         return self._members.seats_to_come(self.waiters)
 
     @cached_property
-    def _walked(self) -> tuple[Schedule, list[Turn]]:
-        schedule = self._schedule_with(self.holdings)
-        return schedule, list(self._walk(schedule))
+    def _promised(self) -> dict[int, Booking]:
+        return {position: Booking(*it[:3], position) for position, it in enumerate(self.given, 1) if it}
 
-    @property
+    @cached_property
+    def _walk(self) -> Walk:
+        walk = None if self._is_in_doubt() else self._keeping(self._promised, self._passes)
+        walk = walk or self._keeping(self._put_off(), {}) or self._keeping({}, {})
+        assert walk  # With no promises, nobody is late.
+        return walk
+
+    def _keeping(
+        self, promised: Mapping[int, Booking], passes: dict[frozenset[int], dict[int, Step]]
+    ) -> Walk | None:
+        """Returns a pass in which nobody starts later than promised, or None if the stretches no longer fit."""
+        now, spared = self.calendar.now, frozenset[int]()
+        always = {at for at, each in promised.items() if at > MOST_PLANNED or each.start <= now}
+        while True:
+            steps = passes.setdefault(spared, {})
+            walk = Walk(self._schedule_with(self.holdings), promised, always | spared, steps)
+            if not (late := walk.through(self.waiters, self._members)):
+                return walk
+            if late <= always | spared:
+                return None
+            spared |= late
+
+    def _is_in_doubt(self) -> bool:
+        """Tells whether a fault or a reservation may have hit a stretch that is too far back for a pass to check."""
+        working = {device.uuid for card, device in self.inventory.devices() if card.healthy}
+        for start, end, held, position in self._promised.values():
+            if position > MOST_PLANNED:
+                reserved = self.calendar.during(start, end) if self.calendar.reservations else ()
+                if not working.issuperset(held.grant.devices) or any(
+                    not each.cards.isdisjoint(held.grant.cards) for each in reserved
+                ):
+                    return True
+        return False
+
+    def _put_off(self) -> dict[int, Booking]:
+        """Returns the promised stretches, each put off until its devices are free. If one slips far, there are none."""
+        schedule, found = self._schedule_with(self.holdings), {}
+        for promise in sorted(self._promised.values(), key=lambda each: each.start):
+            waiter = self.waiters[promise.position - 1]
+            start = due = max(promise.start, self.calendar.now)
+            while not (own := schedule.claim(waiter, promise, start)):
+                if (start := schedule.next_change(start)) > due + MOST_SLIP_S:
+                    return {}
+            found[promise.position] = booking_for(waiter, own, start, promise.position)
+            schedule.timeline.add(found[promise.position])
+        return found
+
+    @cached_property
     def turns(self) -> list[Turn]:
         """The turn of each waiter, in order."""
-        return self._walked[1]
+        turns = list(self._walk.turns)
+        # A seat may be more than its member's caps allow.
+        for position, coming in self.seats_to_come.items():
+            if isinstance(turns[position - 1].obstacle, Refused):
+                busy = Busy(f"It waits for a seat in {coming.reservation.title}.", own_limit=True)
+                turns[position - 1] = Turn(busy)
+        return turns
 
-    def _walk(self, schedule: Schedule) -> Iterator[Turn]:
-        seated, planned = list[UserGrant](), 0
-        holders = {each.user for each in self.calendar.held}
-        # All who hold nothing and ask for the same get the same answer, until something more is kept.
-        known: dict[object, Turn] = {}
-        # Far back in the queue: for each kind, a length of time from which on the machine has no room, whoever asks.
-        no_room: dict[object, tuple[float, Turn]] = {}
-        for position, waiter in enumerate(self.waiters, 1):
-            with suppress(Refused):
-                if self.calendar.under_way and (seat := self._members.seat_for(waiter, seated)):
-                    seated.append(UserGrant(waiter.user, seat.grant, seat.limits))
-                    yield Turn(None)  # Its devices are kept by the reservation.
-                    continue
-            if (full := no_room.get(waiter.kind)) and full[0] <= waiter.runs_for_s:
-                yield full[1]
-                continue
-            key = waiter.user in holders and waiter.user, waiter.kind, waiter.runs_for_s, waiter.instead_of
-            if (turn := known.get(key)) is None:
-                if position not in self._steps:
-                    self._steps[position] = self._step(schedule, waiter, position, planned)
-                turn, booking, slot = self._steps[position]
-                known[key] = turn
-                if slot:
-                    schedule.take(waiter, slot)
-                    planned += slot.booking is not None
-                elif isinstance(turn.obstacle, Busy) and not (
-                    turn.obstacle.own_limit or booking or self.inventory.fault
-                ):
-                    no_room[waiter.kind] = waiter.runs_for_s, turn
-                if booking:
-                    schedule.timeline.add(booking)
-            # A seat may be more than its member's caps allow.
-            if isinstance(turn.obstacle, Refused) and (coming := self._seats_to_come.get(position)):
-                turn = Turn(Busy(f"It waits for a seat in {coming.reservation.title}.", own_limit=True))
-            if turn.kept:
-                holders.add(turn.kept.user)
-                known.clear()
-            yield turn
-
-    def _step(self, schedule: Schedule, waiter: Waiter, position: int, planned: int) -> _Step:
-        """Works out one ticket's turn. `planned` is how many blocked tickets ahead have a stretch."""
-        turn, booking = self._turn(schedule, waiter, position)
-        if not isinstance(busy := turn.obstacle, Busy) or self.inventory.fault or planned >= MOST_PLANNED:
-            return _Step(turn, booking)
-        slot = schedule.find(waiter, position, self.calendar.now)
-        if (stretch := slot.booking) is None:
-            return _Step(turn, booking, slot)
-        if not (planned or busy.own_limit):
-            slot = slot._replace(earmark=_against_the_endless(booking, stretch))
-        could_use = turn.could_use and turn.could_use.union(stretch.held.grant.devices)
-        return _Step(Turn(busy, stretch.held, could_use), None, slot)
-
-    def _turn(self, schedule: Schedule, waiter: Waiter, position: int) -> tuple[Turn, Booking | None]:
-        """Returns a ticket's turn if it has no stretch of its own later on, and what is then kept for it."""
-        now = self.calendar.now
-        try:
-            try:
-                booking = booking_for(waiter, schedule.admit(waiter, now), now, position)
-                return Turn(None, booking.held), booking
-            except Busy as busy:
-                # Someone who is held up only by their own limit keeps nothing from the others.
-                if busy.own_limit or self.inventory.fault:
-                    return Turn(busy), None
-                turn = earmark(waiter, schedule.pool(waiter, now), waiter.defaults or self.defaults, busy)
-                if turn.could_use and self._is_barred_by_reservations(waiter):
-                    turn = replace(turn, could_use=frozenset())  # No lease need end for it yet.
-                return turn, Booking(now, math.inf, turn.kept, position) if turn.kept else None
-        except Refused as refusal:
-            return Turn(refusal), None
-
-    def _is_barred_by_reservations(self, waiter: Waiter) -> bool:
-        try:
-            return bool(self.calendar.reservations) and not self._schedule_with([]).admit(
-                waiter, self.calendar.now
-            )
-        except Busy:
-            return True
-
-    def pool(self, waiter: Waiter, hide: range = range(0)) -> Pool:
+    def pool(self, waiter: Waiter, hide: Collection[int] = ()) -> Pool:
         """Returns the room for a start now. What is kept for the positions in `hide` is left out."""
-        return self._walked[0].pool(waiter, self.calendar.now, hide)
+        return self._walk.schedule.pool(waiter, self.calendar.now, hide)
 
-    def admit(self, waiter: Waiter, hide: range = range(0)) -> Admission:
-        """Returns what a start gets now. Raises Refused if it can never be granted, and Busy if it cannot be now."""
-        return self._members.seat_for(waiter) or self._walked[0].admit(waiter, self.calendar.now, hide)
+    def admit(self, waiter: Waiter, hide: Collection[int] = (), position: int = 0) -> Admission:
+        """Returns what a start gets now. Raises Refused if it can never be granted, and Busy if it cannot be now.
+
+        With the `position` of the ticket that it is for, it has that one's promise, and respects those of others.
+        """
+        schedule, promised, now = self._walk.schedule, self._walk.promised, self.calendar.now
+        if position:
+            hide = {each for each in hide if each == position or each not in promised}
+        return (
+            self._members.seat_for(waiter)
+            or schedule.claim(waiter, promised.get(position), now, hide)
+            or schedule.admit(waiter, now, hide)
+        )
 
     def kept(self, until: float) -> list[Booking]:
         """Returns what is kept for tickets from now until then."""
-        return [each for each in self._walked[0].timeline.during(self.calendar.now, until) if each.position]
+        return [
+            each for each in self._walk.schedule.timeline.during(self.calendar.now, until) if each.position
+        ]
 
     # When the rest start
 
     @cached_property
     def _estimates(self) -> Estimates:
+        walk = self._walk
         line = list(zip(self.waiters, self.turns, strict=True))
-        slots = {position: step.slot for position, step in self._steps.items() if step.slot}
-        return Estimates(self._schedule_with([*self.holdings, *self._starting]), line, slots)
+        slots = {position: step.slot for position, step in walk.steps.items() if step.slot}
+        schedule = self._schedule_with([*self.holdings, *self._starting])
+        return Estimates(schedule, line, slots, walk.promised, walk.standing)
 
     @cached_property
     def _starting(self) -> list[Booking]:
@@ -193,7 +184,7 @@ class Plan:
 
     def estimate(self, position: int) -> Estimate:
         """Returns when the ticket at this position starts at the latest. The first position is 1."""
-        return _or_sooner(self._estimates.at(position), self._seats_to_come.get(position))
+        return _or_sooner(self._estimates.at(position), self.seats_to_come.get(position))
 
     def estimate_for(self, waiter: Waiter, position: int) -> Estimate:
         """Returns the same for someone who would join the queue at this position."""
@@ -204,29 +195,46 @@ class Plan:
         others = [each for each in self.waiters if each.user != waiter.user and each.groups]
         return self._members.seats_to_come([*others, waiter]).get(len(others) + 1)
 
+    @cached_property
+    def promises(self) -> list[Booking | None]:
+        """The stretch that each waiter may count on, if any, in order. The next plan is `given` them.
+
+        It ends before the first who waits for a GPU to come back, who then goes before those behind.
+        """
+        starting, found = {each.position: each for each in self._starting}, list[Booking | None]()
+        for position in range(1, len(self.waiters) + 1):
+            estimate = self._estimates.at(position)
+            if estimate.why_none == NOT_NOW:
+                break
+            slot = self._estimates.known.get(position)
+            found.append(None if estimate.why_none else slot.booking if slot else starting.get(position))
+        return found
+
     def learn_from(self, earlier: "Plan") -> None:
-        """Saves work after a change to the queue alone: a ticket's stretch depends only on those ahead of it."""
+        """Saves work after a change to the queue alone. A step depends on those ahead, and on promises in its time."""
         same = zip(self.waiters, earlier.waiters, strict=False)
         differing = (at for at, (mine, theirs) in enumerate(same) if mine is not theirs and mine != theirs)
         count = next(differing, len(self.waiters))
-        self._steps.update({at: step for at, step in earlier._steps.items() if at <= count})
-        if "_estimates" in vars(earlier) and earlier._starting == self._starting:
+        changed_from = math.inf
+        for at, (mine, theirs) in enumerate(zip_longest(self.given, earlier.given)):
+            if mine is not theirs and mine != theirs:
+                count = min(count, at)
+                changed_from = min(changed_from, *(each.start for each in (mine, theirs) if each))
+        for spared, steps in earlier._passes.items():
+            self._passes[spared] = {}
+            for at, step in steps.items():
+                if at > count or self._latest_start(step) + self.waiters[at - 1].runs_for_s > changed_from:
+                    break
+                self._passes[spared][at] = step
+        if changed_from == math.inf and "_estimates" in vars(earlier) and earlier._starting == self._starting:
             self._estimates.known = {at: slot for at, slot in earlier._estimates.known.items() if at <= count}
+
+    def _latest_start(self, step: Step) -> float:
+        """Returns how far in time a step has searched."""
+        if step.slot is None:
+            return self.calendar.now
+        return step.slot.booking.start if step.slot.booking else math.inf
 
 
 def _or_sooner(estimate: Estimate, seat: Occurrence | None) -> Estimate:
     return Estimate(min(seat.start, estimate.starts_by or math.inf)) if seat else estimate
-
-
-def _against_the_endless(earmarked: Booking | None, stretch: Booking) -> Booking | None:
-    """Keeps the cards nearest to being free from those who need never leave, besides a waiter's own stretch.
-
-    That stretch may be weeks away, as after maintenance, and a workspace mostly stops long before it must.
-    """
-    if (
-        not earmarked
-        or earmarked.held.grant.devices
-        or set(earmarked.held.grant.cards) <= set(stretch.held.grant.cards)
-    ):
-        return None
-    return earmarked._replace(start=AFTER_ALL_LIMITS, held=replace(earmarked.held, user=""))

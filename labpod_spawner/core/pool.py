@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, wraps
@@ -130,6 +131,19 @@ class Pool:
     def with_more(self, grants: Sequence[Grant]) -> "Pool":
         """Returns the pool with further grants on its cards, which are nobody's own."""
         return Pool(self.inventory, self.policy, [*self._held, *grants])
+
+    def only(self, grant: Grant) -> "Pool":
+        """Returns the pool with no devices but a grant's. Call it before anything is asked of the pool."""
+        narrow = copy(self)
+        narrow._answers = {}
+        narrow.cards = [
+            replace(card, slices=tuple(it for it in card.slices if it.uuid in grant.devices))
+            if card.slices
+            else card
+            for card in self.cards
+            if card.uuid in grant.cards
+        ]
+        return narrow
 
     def running_modes(self, card: Card) -> set[Mode]:
         """Returns the modes in which workspaces hold the card. What is only kept for the queue is left out."""

@@ -80,11 +80,13 @@ def is_no_larger(request: Request, than: Request, pool: Pool, defaults: Defaults
     return all(first <= second for first, second in zip(mine, theirs, strict=True))
 
 
-def earmark(waiter: Waiter, pool: Pool, defaults: Defaults, busy: Busy) -> Turn:
-    """Returns the turn of a ticket that cannot start yet, with what is set aside for it."""
+def earmark(waiter: Waiter, pool: Pool, grant: Grant, limits: Limits, busy: Busy) -> Turn:
+    """Returns the turn of a ticket that cannot start yet, with what is set aside for it.
+
+    `grant` and `limits` are what it would get on an idle machine.
+    """
     request = waiter.request
-    needed, limits = admit(request, pool.idle(), defaults)
-    grant, model = needed.grant, pool.find_model(request.gpu_model)
+    model = pool.find_model(request.gpu_model)
     with suppress(Busy):  # If the devices are there, it is RAM that it waits for, and anyone's would do.
         everything = frozenset(device.uuid for _, device in pool.inventory.devices())
         return Turn(

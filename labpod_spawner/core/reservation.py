@@ -18,6 +18,7 @@ from .request import GPU_KEYS, Request, parse_request
 from .wording import listed, moment, quoted, suggestion
 
 DAY_S = 86400
+WEEK_S = 7 * DAY_S
 MOST_RESERVATIONS = 200
 MOST_SEATS = 500
 LONGEST_DAYS = 30

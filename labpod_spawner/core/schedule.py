@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
 from .inventory import Inventory
 from .job import MOST_CPU_JOBS
-from .picker import pick
+from .placement import fits
 from .pool import Pool, UserGrant
 from .queue import Waiter
 from .reservation import DAY_S
-from .timeline import NO_LIMITS, Booking, Timeline, room_beside
+from .timeline import NO_LIMITS, Booking, Timeline, first_after, room_beside
 
 # Only this many blocked tickets can be passed in a gap. Those behind them earmark, which costs far less to work out.
 MOST_PLANNED = 32
@@ -26,12 +26,16 @@ LOOK_AHEAD_S = 8 * DAY_S
 
 
 class Admission(NamedTuple):
-    """What a start gets, and the pool that it is from. With `leaves_for`, a reservation will need its devices."""
+    """What a start gets, and the pool that it is from. With `leaves_for`, a reservation will need its devices.
+
+    It is sure to have left for one by `gone_at`.
+    """
 
     grant: Grant
     limits: Limits
     pool: Pool
     leaves_for: Occurrence | None = None
+    gone_at: float = math.inf
 
 
 class Slot(NamedTuple):
@@ -53,13 +57,14 @@ class Schedule:
     ) -> None:
         self.inventory = inventory
         self.calendar = calendar
-        self._defaults = defaults
+        self.defaults = defaults
         self.timeline = Timeline(bookings)
-        self._when_idle: dict[object, Grant] = {}
+        self._idle = Pool(inventory, calendar.policy)
+        self._when_idle: dict[object, tuple[Grant, Limits]] = {}
         # For each kind of ticket: lengths of time, each with the time before which no such stretch is left.
         self._bounds: dict[object, list[tuple[float, float]]] = {}
 
-    def _there(self, waiter: Waiter, start: float, end: float, hide: range) -> list[Booking]:
+    def _there(self, waiter: Waiter, start: float, end: float, hide: Collection[int]) -> list[Booking]:
         found = self.timeline.during(start, end)
         found = [it for it in found if it.position not in hide and it.held.id != waiter.instead_of]
         if waiter.is_job or waiter.request.wants_gpu:
@@ -67,7 +72,7 @@ class Schedule:
         # The RAM that jobs will take later must not keep anyone from opening an editor.
         return [each for each in found if each.start <= start]
 
-    def pool(self, waiter: Waiter, start: float, hide: range = range(0)) -> Pool:
+    def pool(self, waiter: Waiter, start: float, hide: Collection[int] = ()) -> Pool:
         """Returns all the room that a waiter could start in, whether or not it would have to leave later."""
         needed, _ = self._reservations(waiter, start)
         return self._pool(waiter, start, self._there(waiter, start, start + waiter.runs_for_s, hide), needed)
@@ -92,15 +97,38 @@ class Schedule:
         return found[:near], found[near:]
 
     def admit(
-        self, waiter: Waiter, start: float, hide: range = range(0), barred: Sequence[Booking] = ()
+        self, waiter: Waiter, start: float, hide: Collection[int] = (), barred: Sequence[Booking] = ()
     ) -> Admission:
         """Returns what the waiter would get at this time, on devices that it can keep for as long as may be."""
         there = [*self._there(waiter, start, start + waiter.runs_for_s, hide), *barred]
+        while self._crowds_out(found := self._longest_lasting(waiter, start, there), start, there):
+            there.append(_bar(found.grant.cards[0], start))
+        return found
+
+    def claim(
+        self, waiter: Waiter, promise: Booking | None, start: float, hide: Collection[int] = ()
+    ) -> Admission | None:
+        """Returns what the waiter would get on its promised devices, if their time has come. No earmark bars them."""
+        if promise is None or start < promise.start:
+            return None
+        is_cut_short = promise.end < promise.start + waiter.runs_for_s
+        end = promise.end if is_cut_short else start + waiter.runs_for_s
+        there = [each for each in self._there(waiter, start, end, hide) if not each.is_earmark]
+        with suppress(Busy, Refused):
+            found = self._longest_lasting(waiter, start, there, promise.held.grant)
+            if (found.gone_at <= end or not is_cut_short) and not self._crowds_out(found, start, there):
+                return found
+        return None
+
+    def _longest_lasting(
+        self, waiter: Waiter, start: float, there: list[Booking], only: Grant | None = None
+    ) -> Admission:
         needed, later = self._reservations(waiter, start)
 
         def beside(count: int) -> Admission:
             pool = self._pool(waiter, start, there, [*needed, *later[:count]])
-            picked, limits = admit(waiter.request, pool, waiter.defaults or self._defaults)
+            room = pool.only(only) if only else pool
+            picked, limits = admit(waiter.request, room, waiter.defaults or self.defaults)
             _check_cpu_jobs(waiter, pool)
             return Admission(picked.grant, limits, pool, later[count] if count < len(later) else None)
 
@@ -114,9 +142,28 @@ class Schedule:
             return least._replace(leaves_for=None)
         with suppress(Busy):
             return beside(len(later))
-        return beside(bisect_left(range(1, len(later)), True, key=is_busy))
+        found = beside(bisect_left(range(1, len(later)), True, key=is_busy))
+        return found._replace(gone_at=self.calendar.surely_gone_at(found.grant, self._idle.idle(), later))
 
-    def find(self, waiter: Waiter, position: int, not_before: float, hide: range = range(0)) -> Slot:
+    def _crowds_out(self, found: Admission, start: float, there: Sequence[Booking]) -> bool:
+        """Tells whether a share that may stay through a class would take the room beside it from a ticket."""
+        if not found.leaves_for or found.gone_at <= found.leaves_for.start:
+            return False
+        calendar = self.calendar
+        on_card = [each for each in there if each.held.grant.cards == found.grant.cards]
+        for other in (each for each in on_card if each.position):
+            since = max(start, other.start)
+            until = min(
+                found.gone_at, other.end if other.held.is_job else other.start + calendar.closing_s + 1
+            )
+            seats = [booking for each in calendar.during(since, until) for booking in each.bookings]
+            together = [each for each in (*on_card, *seats) if each.start < until and each.end > since]
+            room = room_beside(together, since, self.inventory, calendar.policy)
+            if since < until and not fits(room, found.grant):
+                return True
+        return False
+
+    def find(self, waiter: Waiter, position: int, not_before: float, hide: Collection[int] = ()) -> Slot:
         """Returns the earliest stretch for a waiter, from `not_before` on."""
         kind = waiter.kind
         shared_bound = not_before if hide else max(not_before, self._bound(kind, waiter))
@@ -131,7 +178,7 @@ class Schedule:
                 was_own_limit |= busy.own_limit
                 tries += 1
                 is_hopeless = tries % 16 == 1 and tries > 1 and self._never_fits(waiter, start, hide)
-                start = math.inf if is_hopeless else self._next_change(start)
+                start = math.inf if is_hopeless else self.next_change(start)
                 shared_bound = shared_bound if was_own_limit else start
                 continue
             except Refused:
@@ -142,13 +189,17 @@ class Schedule:
             return Slot(booking_for(waiter, found, start, position), shared_bound)
         return Slot(None, shared_bound)
 
-    def _might_fit(self, waiter: Waiter, start: float, hide: range) -> bool:
-        """Rules out most times at a small part of what `admit` costs. It never rules out one that would do."""
+    def when_idle(self, waiter: Waiter) -> tuple[Grant, Limits]:
+        """Returns what the waiter would get on an idle machine."""
         if waiter.kind not in self._when_idle:
-            self._when_idle[waiter.kind] = pick(
-                waiter.request, Pool(self.inventory, waiter.policy).idle()
-            ).grant
-        like = self._when_idle[waiter.kind]
+            idle = Pool(self.inventory, waiter.policy).idle()
+            picked, limits = admit(waiter.request, idle, waiter.defaults or self.defaults)
+            self._when_idle[waiter.kind] = picked.grant, limits
+        return self._when_idle[waiter.kind]
+
+    def _might_fit(self, waiter: Waiter, start: float, hide: Collection[int]) -> bool:
+        """Rules out most times at a small part of what `admit` costs. It never rules out one that would do."""
+        like, _ = self.when_idle(waiter)
         if like.mode not in ("whole", "shared"):
             return True
         used, full, percent, used_mb = set[str](), set[str](), Counter[str](), Counter[str]()
@@ -173,18 +224,16 @@ class Schedule:
         """Returns bookings that bar the cards which nobody has now."""
         now = self.calendar.now
         used = {uuid for each in self.timeline.during(now, now + 1) for uuid in each.held.grant.cards}
-        free = (Grant("whole", cards=(card.uuid,)) for card in self.inventory.cards if card.uuid not in used)
-        return [Booking(now, math.inf, UserGrant("", each, NO_LIMITS)) for each in free]
+        return [_bar(card.uuid, now) for card in self.inventory.cards if card.uuid not in used]
 
-    def _next_change(self, after: float) -> float:
-        ends = self.calendar.ends
-        index = bisect_right(ends, after)
-        return min(self.timeline.end_after(after), ends[index] if index < len(ends) else math.inf)
+    def next_change(self, after: float) -> float:
+        """Returns the next time at which a booking or a reservation ends, or infinity."""
+        return min(first_after(self.timeline.ends, after), first_after(self.calendar.ends, after))
 
-    def _never_fits(self, waiter: Waiter, start: float, hide: range) -> bool:
+    def _never_fits(self, waiter: Waiter, start: float, hide: Collection[int]) -> bool:
         for_ever = [each for each in self._there(waiter, start, start + 1, hide) if each.end == math.inf]
         with suppress(Busy):
-            admit(waiter.request, self._pool(waiter, start, for_ever, ()), waiter.defaults or self._defaults)
+            admit(waiter.request, self._pool(waiter, start, for_ever, ()), waiter.defaults or self.defaults)
             return False
         return True
 
@@ -195,7 +244,7 @@ class Schedule:
         )
 
     def take(self, waiter: Waiter, slot: Slot) -> None:
-        """Books what `find` gave. Bookings are only ever added, so no later search need look before it."""
+        """Books what `find` gave. Until a booking is released, no later search need look before it."""
         kind, length_s = waiter.kind, waiter.runs_for_s
         for key, at in (
             (kind, slot.not_before),
@@ -206,6 +255,15 @@ class Schedule:
         for booking in filter(None, (slot.booking, slot.earmark)):
             self.timeline.add(booking)
 
+    def release(self, booking: Booking) -> None:
+        """Takes a booking back."""
+        self.timeline.remove(booking)
+        self._bounds.clear()
+
+
+def _bar(card: str, start: float) -> Booking:
+    return Booking(start, math.inf, UserGrant("", Grant("whole", cards=(card,)), NO_LIMITS))
+
 
 def _check_cpu_jobs(waiter: Waiter, pool: Pool) -> None:
     if waiter.is_job and not waiter.request.wants_gpu and pool.my_cpu_jobs >= MOST_CPU_JOBS:
@@ -214,7 +272,7 @@ def _check_cpu_jobs(waiter: Waiter, pool: Pool) -> None:
 
 def booking_for(waiter: Waiter, found: Admission, start: float, position: int) -> Booking:
     """Returns what is kept for a waiter who starts at this time."""
-    end = min(start + waiter.runs_for_s, found.leaves_for.start if found.leaves_for else math.inf)
+    end = min(start + waiter.runs_for_s, found.gone_at)
     return Booking(
         start, end, UserGrant(waiter.user, found.grant, found.limits, True, waiter.is_job), position
     )

@@ -25,6 +25,11 @@ class Booking(NamedTuple):
     held: UserGrant
     position: int = 0
 
+    @property
+    def is_earmark(self) -> bool:
+        """Whether it only sets cards aside for a ticket, which has no stretch of time on them."""
+        return bool(self.position and self.held.grant.cards and not self.held.grant.devices)
+
 
 class Timeline:
     """Bookings, arranged so that those of a stretch of time are found without a look at the rest."""
@@ -34,8 +39,21 @@ class Timeline:
         self._by_start: list[Booking] = []
         self._longest_s = 0.0
         self.ends: list[float] = []
+        self.extend(bookings)
+
+    def extend(self, bookings: Iterable[Booking]) -> None:
+        """Adds many bookings."""
+        ends = set(self.ends)
         for booking in bookings:
-            self.add(booking)
+            length_s = booking.end - booking.start
+            ends.add(booking.end)
+            if length_s == math.inf:
+                self._open.append(booking)
+            else:
+                self._by_start.append(booking)
+                self._longest_s = max(self._longest_s, length_s)
+        self._by_start.sort(key=itemgetter(0))
+        self.ends = sorted(ends - {math.inf})
 
     def add(self, booking: Booking) -> None:
         """Adds one booking."""
@@ -48,6 +66,10 @@ class Timeline:
         if booking.end < math.inf and self.ends[at : at + 1] != [booking.end]:
             self.ends.insert(at, booking.end)
 
+    def remove(self, booking: Booking) -> None:
+        """Removes one booking. Its end stays among `ends`."""
+        (self._open if math.isinf(booking.end - booking.start) else self._by_start).remove(booking)
+
     def during(self, start: float, end: float) -> list[Booking]:
         """Returns the bookings that overlap this stretch."""
         first = bisect_left(self._by_start, start - self._longest_s, key=itemgetter(0))
@@ -59,10 +81,11 @@ class Timeline:
         """Whether any booking of a GPU has no end."""
         return any(each.end == math.inf and each.held.grant.cards for each in self._open)
 
-    def end_after(self, at: float) -> float:
-        """Returns the next time at which a booking ends, or infinity."""
-        index = bisect_right(self.ends, at)
-        return self.ends[index] if index < len(self.ends) else math.inf
+
+def first_after(times: Sequence[float], at: float) -> float:
+    """Returns the first of these sorted times that is after `at`, or infinity."""
+    index = bisect_right(times, at)
+    return times[index] if index < len(times) else math.inf
 
 
 def room_beside(

@@ -16,12 +16,13 @@ from ..core.offers import Offers, Timing, make_offers
 from ..core.pool import Pool
 from ..core.queue import Waiter, is_no_larger
 from ..core.request import Request
-from ..core.reservation import DAY_S, Reservation
+from ..core.reservation import WEEK_S, Reservation
 from ..core.resources import Notice
 from ..core.schedule import Admission
 from ..core.seating import seat_policy
 from ..core.timeline import Booking
 from ..core.wording import duration, moment
+from ..store.promises import Promised
 from ..store.records import Account, GrantRecord, Owner, Ticket
 from .line import START_MARGIN_S, Line, Planner, in_line
 from .messages import maintenance_notice
@@ -41,12 +42,14 @@ class AllocationSnapshot:
         tickets: Sequence[Ticket],
         reservations: Sequence[Reservation] = (),
         now: float = 0,
+        promised: Promised | None = None,
     ) -> None:
         self._planner = planner
         self._policy = planner.policy
         self.inventory = inventory
         self.live = live
         self.tickets = tickets
+        self._promised = promised or {}
         self._offers: dict[object, Offers] = {}
         held = [planner.held(each, now) for each in live]
         self.calendar = Calendar(now, reservations, planner.policy, planner.handover_s, held)
@@ -55,7 +58,8 @@ class AllocationSnapshot:
     def line(self) -> Line:
         """The tickets that wait, in order, with the plan."""
         holding = {each.workspace.id: each.id for each in self.live}
-        return self._planner.line(in_line(self.tickets, self.live), holding, self.inventory, self.calendar)
+        waiting = in_line(self.tickets, self.live)
+        return self._planner.line(waiting, holding, self.inventory, self.calendar, self._promised)
 
     @cached_property
     def departures(self) -> dict[str, Departure]:
@@ -108,10 +112,10 @@ class AllocationSnapshot:
     def _timing(
         self, account: Account, server: str, defaults: Defaults, position: int, request: Request
     ) -> Timing:
-        waiter, hide = self._waiter(account, server, request, defaults)
+        waiter, hide, own = self._waiter(account, server, request, defaults)
         with self.line.plan() as plan, suppress(Refused):
             try:
-                occurrence = plan.admit(waiter, hide).leaves_for
+                occurrence = plan.admit(waiter, hide, own).leaves_for
             except Busy:
                 return Timing(
                     *self._from_now(plan.estimate_for(waiter, position), waiter.joined_at or time.time())
@@ -127,8 +131,11 @@ class AllocationSnapshot:
 
     def _waiter(
         self, account: Account, server: str | None, request: Request | None, defaults: Defaults | None = None
-    ) -> tuple[Waiter, range]:
-        """Returns a start as the plan sees it, and the positions in the queue that do not stand in its way."""
+    ) -> tuple[Waiter, range, int]:
+        """Returns a start as the plan sees it, and the positions in the queue that do not stand in its way.
+
+        The last value is its own position, if it is just what its ticket waits for, and otherwise 0.
+        """
         ticket = self.ticket_of(account.name, server)
         held = next((each.id for each in self.live if each.workspace.names == (account.name, server)), None)
         mine, _ = self.line.places.get(ticket.workspace.id, (0, None)) if ticket else (0, None)
@@ -137,12 +144,13 @@ class AllocationSnapshot:
         its_own = ticket if keeps_place or (ticket and ticket.workspace.job_id) else None
         waiter = self._planner.waiter(account, request or _ANY_GPU, defaults, None, its_own)
         hide = range(mine, len(self.tickets) + 1 if keeps_place else mine + 1) if mine else range(0)
-        return replace(waiter, instead_of=held), hide
+        return replace(waiter, instead_of=held), hide, mine if ticket and request == ticket.request else 0
 
-    def pool_for(self, account: Account, server: str | None = None, request: Request | None = None) -> Pool:
-        """Returns what is left after everyone ahead. A request that has no place of its own is behind them all."""
+    def pool_for(self, account: Account, server: str | None = None) -> Pool:
+        """Returns what the queue leaves for a workspace. What is kept for its own ticket counts as free."""
+        waiter, hide, _ = self._waiter(account, server, None)
         with self.line.plan() as plan:
-            return plan.pool(*self._waiter(account, server, request))
+            return plan.pool(waiter, hide)
 
     def admit(self, account: Account, server: str, request: Request, defaults: Defaults) -> Admission:
         """Returns what a start gets now. Raises Refused if it can never be granted, and Busy if it cannot be now."""
@@ -152,10 +160,13 @@ class AllocationSnapshot:
     def estimate(self, position: int) -> Estimate:
         """Returns when the ticket at this position starts at the latest."""
         with self.line.plan() as plan:
-            ticket, _ = self.line.turns[position - 1]
-            return self._from_now(
-                plan.estimate(position), math.inf if ticket.workspace.job_id else ticket.joined_at
-            )
+            ticket, turn = self.line.turns[position - 1]
+            estimate, has_seat = plan.estimate(position), position in plan.seats_to_come
+        # An earlier time is shown only once the dispatcher has stored it, since only then does it hold.
+        stored = self._promised.get(ticket.key)
+        if stored and turn.obstacle and estimate.starts_by and not has_seat:
+            estimate = Estimate(max(estimate.starts_by, stored.start))
+        return self._from_now(estimate, math.inf if ticket.workspace.job_id else ticket.joined_at)
 
     def _from_now(self, estimate: Estimate, joined_at: float) -> Estimate:
         """Rounds up to the minute that a page shows, and allows for the start itself."""
@@ -181,10 +192,7 @@ class AllocationSnapshot:
 
     def seat_of(self, record: GrantRecord) -> Occurrence | None:
         """Returns the occurrence in which a grant is a seat, while that lasts."""
-        if not self.calendar.seating:
-            return None
-        held = next((each for each in self.calendar.holders if each.id == record.id), None)
-        return self.calendar.seating.get(held.grant.seat or "") if held else None
+        return self.calendar.seated.get(record.id)
 
     def has_seat_coming(self, account: Account, server: str, request: Request, defaults: Defaults) -> bool:
         """Tells whether a ticket for this request would be due a seat."""
@@ -203,9 +211,7 @@ class AllocationSnapshot:
         """Returns the notices of the maintenance in the coming week."""
         calendar = self.calendar
         soon = [
-            it
-            for it in calendar.next_ones
-            if not it.reservation.group and it.start < calendar.now + 7 * DAY_S
+            it for it in calendar.next_ones if not it.reservation.group and it.start < calendar.now + WEEK_S
         ]
         return tuple(maintenance_notice(each, len(self.inventory.cards)) for each in soon[:MOST_ANNOUNCED])
 

@@ -11,6 +11,7 @@ from ..core.errors import Refused
 from ..core.grant import Defaults
 from ..core.policy import Policy
 from ..core.reservation import Reservation
+from ..store.promises import Promised, PromiseFile
 from ..store.records import GrantRecord, Ticket
 from ..store.table import AllocationTable
 from .allocations import AllocationSnapshot
@@ -24,10 +25,11 @@ ANY_AGE = math.inf
 
 
 class Surroundings(NamedTuple):
-    """The devices as their engine read them, and the reservations."""
+    """The devices as their engine read them, the reservations, and what the tickets were promised."""
 
     devices: Any
     reservations: Sequence[Reservation]
+    promised: Promised
 
 
 class Allocator:
@@ -49,6 +51,7 @@ class Allocator:
         self.policy = policy
         self.defaults = defaults
         self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
+        self.promises = PromiseFile(state_dir / "promises.jsonl")
         self._planner = Planner(policy, defaults, grace_s)
         self._last: tuple[object, AllocationSnapshot] | None = None
 
@@ -67,16 +70,17 @@ class Allocator:
 
     def surroundings(self, live: Sequence[GrantRecord], max_age_s: float) -> Surroundings:
         """Reads what `combine` needs besides the rows. It may take long."""
-        return Surroundings(self.engine.read_devices(live, max_age_s), self.table.reservations.all())
+        devices = self.engine.read_devices(live, max_age_s)
+        return Surroundings(devices, self.table.reservations.all(), self.promises.read())
 
     def combine(
         self, surroundings: Surroundings, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
     ) -> AllocationSnapshot:
         """Returns the allocations for these rows. It waits for nothing, so it may run inside a transaction."""
-        devices, reservations = surroundings
+        devices, reservations, promised = surroundings
         now = self._planner.clock(live, tickets, reservations)
         return AllocationSnapshot(
-            self._planner, *self.engine.place(devices, live), tickets, reservations, now
+            self._planner, *self.engine.place(devices, live), tickets, reservations, now, promised
         )
 
     def unless_usual(self, defaults: Defaults) -> Defaults | None:

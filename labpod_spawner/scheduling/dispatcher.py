@@ -45,6 +45,8 @@ class Dispatcher:
         if seen == self._seen and time.time() < self._due_at:
             return self._starts
         self._seen, self._due_at = None, math.inf
+        # Before any start, so that the Hub chooses the devices that this plan did.
+        self._allocator.promises.save(line.promises())
         records = {record.workspace.id: record for record in allocations.live}
         commands = []
         for ticket in allocations.tickets:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, takewhile
 
 from ..core.calendar import STOP_MARGIN_S, Calendar
 from ..core.grant import Defaults
@@ -20,6 +20,7 @@ from ..core.pool import UserGrant
 from ..core.queue import Turn, Waiter
 from ..core.request import Request
 from ..core.reservation import Reservation
+from ..store.promises import Promised
 from ..store.records import Account, GrantRecord, Ticket
 from .engine import SYSTEMS_GRACE_S
 
@@ -87,6 +88,12 @@ class Line:
         """The devices that someone in the queue could use."""
         return frozenset().union(*{turn.could_use for _, turn in self.turns})
 
+    def promises(self) -> Promised:
+        """Returns what the next plan must keep to. That is nothing where time decides nothing."""
+        with self.plan() as plan:
+            stretches = plan.promises if plan.calendar.now else []
+        return {ticket.key: each for ticket, each in zip(self._tickets, stretches, strict=False)}
+
     def position_for(self, home: str | None, served_at: float) -> int:
         """Returns where a workspace's new ticket would be, as `in_line` has it. Its owner may have no home yet."""
         rounds: Counter[str] = Counter()
@@ -113,7 +120,7 @@ class Planner:
         self._has_leases = bool(
             policy.max_lease or any(it.get("max_lease") for it in policy.group_policies.values())
         )
-        self._last: tuple[object, Sequence[Ticket], Line] | None = None
+        self._last: tuple[object, Sequence[Ticket], Promised, Line] | None = None
         self._changes: tuple[object, list[float]] = None, []
         self._waiters: dict[int, tuple[Ticket, Waiter]] = {}
 
@@ -139,7 +146,9 @@ class Planner:
     def stops_at(self, record: GrantRecord, now: float) -> float | None:
         """Returns when a grant's time limit or lease ends it, if someone waits. A warning always comes first."""
         if limit_s := record.workspace.time_limit_s:
-            return record.leased_at + limit_s + START_MARGIN_S * (record.state != "running")
+            # Until it runs, it has what is left of the margin in the stretch that it was planned in.
+            margin_s = 0 if record.state == "running" else START_MARGIN_S - record.leased_at % CLOCK_STEP_S
+            return record.leased_at + margin_s + limit_s
         policy = self.policy.for_groups(record.workspace.account.groups)
         if not (policy.max_lease and record.grant.devices):
             return None
@@ -168,12 +177,15 @@ class Planner:
         defaults: Defaults | None,
         instead_of: str | None = None,
         ticket: Ticket | None = None,
+        now: float = 0,
     ) -> Waiter:
         """Returns a request as the plan sees it. `instead_of` is the grant that its workspace holds meanwhile."""
         policy = self.policy.for_groups(account.groups)
         time_limit_s = ticket.workspace.time_limit_s if ticket else None
         lease_s = policy.max_lease if request.wants_gpu else None
         held_s = policy.queue_hold + self.handover_s if instead_of else 0
+        if held_s and now and ticket and ticket.ready_at:  # Its end stays put while its hold runs down.
+            held_s -= min(now - ticket.ready_at + ticket.ready_at % CLOCK_STEP_S, policy.queue_hold)
         runs_for_s = START_MARGIN_S + held_s + (time_limit_s or lease_s or math.inf) + self.handover_s
         return Waiter(
             account.name,
@@ -188,26 +200,34 @@ class Planner:
         )
 
     def line(
-        self, waiting: Sequence[Ticket], holding: Mapping[int, str], inventory: Inventory, calendar: Calendar
+        self,
+        waiting: Sequence[Ticket],
+        holding: Mapping[int, str],
+        inventory: Inventory,
+        calendar: Calendar,
+        promised: Promised,
     ) -> Line:
         """Returns the line of these tickets. `holding` has the id of each workspace's grant, by the workspace's id."""
         facts, last = (_without_use(inventory), calendar), self._last
-        if last and last[:2] == (facts, waiting):
-            return last[2]
+        if last and last[:3] == (facts, waiting, promised):
+            return last[3]
         known, waiters = self._waiters, {}
         for ticket in waiting:
             workspace = ticket.workspace
             before, waiter = known.get(workspace.id, (None, None))
-            if waiter is None or before is not ticket or waiter.instead_of != holding.get(workspace.id):
-                held = holding.get(workspace.id)
-                waiter = self.waiter(workspace.account, ticket.request, ticket.defaults, held, ticket)
+            held = holding.get(workspace.id)
+            if waiter is None or before is not ticket or waiter.instead_of != held or ticket.ready_at:
+                waiter = self.waiter(
+                    workspace.account, ticket.request, ticket.defaults, held, ticket, calendar.now
+                )
             waiters[workspace.id] = ticket, waiter
-        plan = Plan([waiter for _, waiter in waiters.values()], inventory, calendar, self.defaults)
+        given = [promised[key] for key in takewhile(promised.__contains__, (each.key for each in waiting))]
+        plan = Plan([waiter for _, waiter in waiters.values()], inventory, calendar, self.defaults, given)
         if last and last[0] == facts:
-            with last[2].plan() as earlier:
+            with last[3].plan() as earlier:
                 plan.learn_from(earlier)
         line = Line(waiting, plan)
-        self._waiters, self._last = waiters, (facts, waiting, line)
+        self._waiters, self._last = waiters, (facts, waiting, promised, line)
         return line
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..core.grant import Grant
 from ..core.wording import moment
 from ..scheduling.allocations import AllocationSnapshot
 from ..store.records import Ticket
@@ -14,8 +15,8 @@ NOTABLE_S = 120
 class _Facts:
     """What a start time rests on, besides everyone's time limits."""
 
-    line: tuple[int, ...]
-    reservations: frozenset[str]
+    line: tuple[str, ...]
+    seats: dict[str, tuple[Grant, ...]]
     working: frozenset[str]
 
 
@@ -32,7 +33,7 @@ class Promises:
 
     def __init__(self) -> None:
         self._given: dict[tuple[int, float], _Promise] = {}
-        self._facts: tuple[object, _Facts] = None, _Facts((), frozenset(), frozenset())
+        self._facts: tuple[object, _Facts] = None, _Facts((), {}, frozenset())
 
     def why_later(
         self, ticket: Ticket, position: int, starts_by: float | None, allocations: AllocationSnapshot
@@ -52,8 +53,8 @@ class Promises:
         known, facts = self._facts
         if known is not allocations.line:
             facts = _Facts(
-                tuple(ticket.workspace.id for ticket, _ in allocations.line.turns),
-                frozenset(each.id for each in allocations.calendar.reservations),
+                tuple(ticket.key for ticket, _ in allocations.line.turns),
+                {each.id: each.seats for each in allocations.calendar.reservations},
                 frozenset(card.uuid for card in allocations.inventory.cards if card.healthy),
             )
             self._facts = allocations.line, facts
@@ -65,10 +66,10 @@ class Promises:
 def _cause(before: _Promise, position: int, now: _Facts) -> str:
     if before.facts.working - now.working:
         return "Since then a GPU has gone out of service."
-    if now.reservations - before.facts.reservations:
+    if now.seats.keys() - before.facts.seats.keys():
         return "Since then an admin has booked a reservation or maintenance."
     if set(now.line[: position - 1]) - set(before.facts.line[: before.position - 1]):
         return "Since then someone else has become due a turn before it."
-    return (
-        "Since then other work has ended early or late, and those ahead of it need its GPUs at another time."
-    )
+    if any(seats != before.facts.seats[name] for name, seats in now.seats.items()):
+        return "Since then a reservation's seats have moved to other GPUs."
+    return "Since then someone else has gone before it, or work has taken longer than planned."

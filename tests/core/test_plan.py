@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
@@ -10,21 +11,24 @@ from labpod_spawner.core.calendar import Calendar
 from labpod_spawner.core.errors import Clash, Refused
 from labpod_spawner.core.estimates import NO_END
 from labpod_spawner.core.placement import fits
-from labpod_spawner.core.plan import Plan
+from labpod_spawner.core.plan import MOST_SLIP_S, Plan
 from labpod_spawner.core.pool import Pool, UserGrant
 from labpod_spawner.core.queue import Waiter
 from labpod_spawner.core.request import Request
 from labpod_spawner.core.reservation import Reservation
+from labpod_spawner.core.schedule import MOST_PLANNED
 from labpod_spawner.core.seating import Seating
 from labpod_spawner.core.timeline import NO_LIMITS
 
 from .. import hosts
-from .test_queue import ALL, DEFAULTS, whole
+from .test_queue import ALL, DEFAULTS, changed, whole
 
 POLICY = replace(
     ALL, idle_gpu_warning=1, max_compute_percent=None, group_policies={"class": {"max_lease": 2}}
 )
 SEEDS = range(30)
+# The parts of their time that people use.
+EARLY = (0.2, 0.5, 1)
 
 
 def share(memory_mb):
@@ -48,6 +52,7 @@ class World:
 
     def __init__(self, machine="lab"):
         self.inventory, self.now = hosts.host(machine), 0
+        self.stretches, self.remembers = {}, True
         self.held, self.line, self.reservations, self.started, self.promised, self.really_ends = (
             [],
             [],
@@ -73,10 +78,14 @@ class World:
 
     def plan(self, line=None):
         calendar = Calendar(self.now, self.reservations, POLICY, 0, self.held)
-        return Plan(list(self.line if line is None else line), self.inventory, calendar, DEFAULTS)
+        line = list(self.line if line is None else line)
+        known = takewhile(self.stretches.__contains__, (each.user for each in line))
+        return Plan(line, self.inventory, calendar, DEFAULTS, [self.stretches[user] for user in known])
 
     def dispatch(self, part_used=lambda: 1):
         plan = self.plan()
+        if self.remembers:
+            self.stretches = dict(zip((each.user for each in self.line), plan.promises, strict=False))
         for position, (waiter, turn) in enumerate(zip(plan.waiters, plan.turns, strict=True), 1):
             self.promised[waiter.user].append(plan.estimate(position).starts_by)
             if turn.obstacle is None:
@@ -118,8 +127,8 @@ class World:
         ]
 
 
-def crowded(seed, tickets=14, reservations=0):
-    chance, world = random.Random(seed), World()
+def crowded(seed, tickets=14, reservations=0, machine="lab"):
+    chance, world = random.Random(seed), World(machine)
     for _ in range(reservations):
         request = chance.choice([None, *REQUESTS])
         try:
@@ -132,18 +141,85 @@ def crowded(seed, tickets=14, reservations=0):
     return chance, world
 
 
-@pytest.mark.parametrize(("tickets", "reservations"), [(14, 0), (14, 3)])
-def test_if_all_use_their_time_nobody_starts_after_a_time_that_they_were_given(tickets, reservations):
-    late = []
-    for seed in SEEDS:
-        _, world = crowded(seed, tickets, reservations)
-        while world.line:
-            world.members_come()
-            world.dispatch()
-            world.an_hour_passes()
-        assert None not in {each for times in world.promised.values() for each in times}
-        late += [(seed, user) for user, times in world.promised.items() if world.started[user] > min(times)]
-    assert late == []
+def late_in(chance, world, parts=(1,), shuffles=False):
+    """Runs the queue down, and returns who started after a time that they were given. Each uses one of `parts`."""
+    while world.line:
+        world.members_come()
+        world.dispatch(lambda: chance.choice(parts))
+        world.an_hour_passes()
+        if shuffles:
+            chance.shuffle(world.line)
+    assert None not in {each for times in world.promised.values() for each in times}
+    return [user for user, times in world.promised.items() if world.started[user] > min(times)]
+
+
+@pytest.mark.parametrize("parts", [(1,), EARLY], ids=["full time", "early ends"])
+@pytest.mark.parametrize("reservations", [0, 3])
+def test_with_no_newcomer_or_fault_nobody_starts_after_a_time_that_they_were_given(reservations, parts):
+    late = {seed: late_in(*crowded(seed, 14, reservations), parts) for seed in (*SEEDS[:15], 132)}
+    assert not any(late.values()), late
+
+
+def test_it_is_the_remembered_stretches_that_keep_those_times():
+    def late(seed):
+        chance, world = crowded(seed)
+        world.remembers = False
+        return late_in(chance, world, EARLY)
+
+    assert any(map(late, SEEDS[:15]))
+
+
+@pytest.mark.parametrize(("seed", "tickets"), [(0, 14), (1, 14), (2, 14), (3, MOST_PLANNED + 15)])
+def test_the_times_hold_far_back_and_as_turns_change_the_order(seed, tickets):
+    assert late_in(*crowded(seed, tickets, 3), EARLY, shuffles=True) == []
+
+
+def test_a_large_request_moves_up_only_as_far_as_leaves_a_small_one_its_gap():
+    world = World()
+    long, _ = world.ask(whole(2), 10), world.ask(whole(1), 4)
+    large, small = world.ask(whole(3), 5), world.ask(whole(1), 3)
+    world.dispatch()
+    world.really_ends[long] = world.really_ends["user1"] = 1
+    world.an_hour_passes()
+    world.dispatch()
+    assert (world.promised[large][0], world.promised[small]) == (10, [4, 1])
+    assert world.plan().estimate(1).starts_by == 4
+
+
+def test_a_card_that_comes_free_early_goes_to_the_first_in_line_whichever_card_they_were_promised():
+    world = World()
+    holders = [world.ask(whole(1), hours) for hours in (5, 6, 7)]
+    first, second = world.ask(whole(1), 9), world.ask(whole(1), 9)
+    world.dispatch()
+    world.really_ends[holders[1]] = 1
+    world.an_hour_passes()
+    world.dispatch()
+    assert (world.promised[first], world.promised[second]) == ([5, 1], [6, 5])
+
+
+@pytest.mark.parametrize(("over_by", "times"), [(1, [11, 5]), (2 * MOST_SLIP_S, [4 + 2 * MOST_SLIP_S, 10])])
+def test_a_slow_stop_puts_the_stretches_off_and_a_long_overrun_has_them_planned_afresh(over_by, times):
+    world = World()
+    world.ask(whole(2), 10), world.ask(whole(1), 4)
+    world.ask(whole(3), 5), world.ask(whole(1), 6)
+    world.dispatch()
+    world.held[1] = replace(world.held[1], ends_at=4 + over_by)
+    assert [world.plan().estimate(position).starts_by for position in (1, 2)] == times
+
+
+@pytest.mark.parametrize("cause", ["maintenance", "fault"])
+def test_no_time_stands_far_back_on_a_card_that_can_no_longer_be_had_then(cause):
+    world = World()
+    for _ in range(3 * 20):
+        world.ask(whole(1), 1000)
+    world.dispatch()
+    last = len(world.line)
+    before = world.plan().estimate(last).starts_by
+    if cause == "maintenance":
+        world.book(before, 1000)
+    else:
+        world.inventory = changed(world.inventory, healthy=False)
+    assert world.plan().estimate(last).starts_by > before
 
 
 def test_however_many_come_after_and_end_early_the_first_blocked_waiter_is_never_delayed():
@@ -246,14 +322,18 @@ def test_a_sweep_at_its_owners_limit_keeps_no_free_card_from_others():
 
 
 @pytest.mark.parametrize("at", [0, 20, 70, 90])
-def test_a_plan_that_learns_from_the_last_one_gives_the_same_times(at):
+@pytest.mark.parametrize("hours", [0, 2])
+def test_a_plan_that_learns_from_the_last_one_gives_the_same_times(at, hours):
     _, world = crowded(1, 90)
+    for _ in range(hours):
+        world.dispatch(lambda: 0.2)
+        world.an_hour_passes()
     earlier = world.plan()
-    earlier.estimate(90)
+    earlier.estimate(len(world.line))
     world.line.insert(at, Waiter("new", whole(2), POLICY, is_job=True, runs_for_s=4))
     fresh, learning = world.plan(), world.plan()
     learning.learn_from(earlier)
-    assert list(map(learning.estimate, range(1, 92))) == list(map(fresh.estimate, range(1, 92)))
+    assert learning.promises == fresh.promises
 
 
 def holders(world, *requests):

@@ -1,6 +1,7 @@
 """Reservations, start times and backfill, through the table and the service's loops."""
 
 import random
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -176,19 +177,83 @@ def test_a_start_time_that_moves_later_says_why(lab):
     assert "No start time can be given. A GPU that it needs is out of service" in when()
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_through_the_real_loops_no_job_starts_after_the_time_that_it_was_given(lab, seed):
+def late_jobs(lab, seed, count=8):
+    """Three people's jobs take turns, and some end early. Returns those that start after a time that was shown."""
     chance = random.Random(seed)
     lab.book(HOUR, 600, cards="1")
     asks = [whole(), whole(), whole(2), whole(3), {**SEAT, "gpu_memory_mb": 40000}]
-    ids = {
-        lab.submit(f"user-{it}", chance.choice(asks), time_limit=chance.randint(1, 4) * 600): f"user-{it}"
-        for it in range(8)
-    }
-    promised = {each: lab.service.jobs.find(user, each).held.place.starts_by for each, user in ids.items()}
+    users = [f"user-{number % 3}" for number in range(count)]
+    ids = [lab.submit(it, chance.choice(asks), time_limit=chance.randint(1, 4) * 600) for it in users]
+    shown = defaultdict(list)
+    lab.tick()
     while lab.waiting():
-        lab.tick(20)
-    assert [each for each in ids if lab.job(each).started_at > promised[each]] == []
+        for each in lab.service.routes.workspaces():
+            if each.place:
+                shown[each.job_id].append(each.place.starts_by)
+        for job_id in lab.running_jobs():
+            if chance.random() < 0.03:
+                lab.end_job(job_id)
+        lab.tick(40)
+    return [each for each in ids if shown[each] and lab.job(each).started_at > min(shown[each])]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_through_the_real_loops_no_job_starts_after_a_time_that_it_was_given(lab, seed):
+    assert late_jobs(lab, seed) == []
+
+
+def promised_a_gap(lab):
+    """A small job is promised the gap before a large one. Returns the two that run, and those two."""
+    asks = [("ann", 2, "10h"), ("bob", 1, "1h"), ("cy", 3, "5h"), ("di", 1, "2h")]
+    ids = [lab.submit(user, whole(count), time_limit=limit) for user, count, limit in asks]
+    lab.tick()
+    return ids
+
+
+def starts_by(lab, user, job_id):
+    return lab.service.jobs.find(user, job_id).held.place.starts_by
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_large_job_does_not_take_the_gap_that_a_small_one_was_promised_when_work_ends_early(lab, restarts):
+    long, short, large, small = promised_a_gap(lab)
+    before = starts_by(lab, "cy", large), starts_by(lab, "di", small)
+    lab.service.is_dead = lab.hub.is_dead = restarts
+    with lab.at(-1, None):
+        pass
+    lab.end_job(long)
+    lab.end_job(short)
+    lab.tick()
+    assert lab.running_jobs() == [small]
+    sooner = starts_by(lab, "cy", large)
+    lab.wait(2 * HOUR + 120, 120)
+    assert lab.job(small).started_at <= before[1]
+    assert lab.job(large).started_at <= sooner < before[0]
+
+
+@pytest.mark.parametrize("content", [b"", b"{ torn"])
+def test_without_the_stored_promises_the_queue_goes_on_in_order(lab, content):
+    long, short, large, small = promised_a_gap(lab)
+    starts_by(lab, "di", small)
+    (lab.folder / "promises.jsonl").write_bytes(content)
+    lab.end_job(long)
+    lab.end_job(short)
+    lab.tick()
+    assert lab.running_jobs() == [large]
+    assert "It was due by" in lab.service.jobs.find("di", small).message
+
+
+def test_an_admins_move_to_the_front_goes_before_a_promise_and_the_page_says_so(lab):
+    _, short, _, small = promised_a_gap(lab)
+    moved = lab.submit("ed", whole(), time_limit="8h")
+    lab.tick()
+    before = starts_by(lab, "di", small)
+    lab.service.routes.move_to_front("ed", lab.job(moved).server)
+    assert starts_by(lab, "di", small) > before
+    lab.end_job(short)
+    lab.tick()
+    assert moved in lab.running_jobs()
+    assert lab.service.jobs.find("di", small).message.endswith("become due a turn before it.")
 
 
 def test_the_last_choice_of_seats_spares_a_job_and_a_newcomer_who_were_shown_no_end(lab):

@@ -1,6 +1,7 @@
 """What each format stored opens whole. Add a folder to stored/ with each migration, and never change an old one."""
 
 import json
+import math
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,10 +10,13 @@ from pathlib import Path
 import pytest
 
 from labpod_spawner.core.grant import Defaults, Grant, Limits
+from labpod_spawner.core.pool import UserGrant
+from labpod_spawner.core.timeline import Booking
 from labpod_spawner.engines.podman.share_control import StoredSizes
 from labpod_spawner.scheduling.engine import Container
 from labpod_spawner.scheduling.labels import record_of
 from labpod_spawner.store import database
+from labpod_spawner.store.promises import PromiseFile
 from labpod_spawner.store.records import Account, ContainerLocation
 from labpod_spawner.store.table import AllocationTable
 
@@ -140,3 +144,12 @@ def test_a_stored_reservation_opens_from_its_row_and_from_its_copy(tmp_path):
     shutil.copytree(folder, tmp_path / "lost")
     assert AllocationTable(tmp_path / "lost/allocations.sqlite").reservations.all() == [stored]
     assert (stored.name, stored.group, stored.seats, len(stored.periods)) == ("ML 101", "vision", (SHARE,), 3)
+
+
+def test_stored_promises_open_and_name_their_tickets(tmp_path):
+    folder = FORMATS[0].with_name("0006")
+    (ticket,) = stored_table(folder, tmp_path / "stored.sqlite").tickets.all()
+    assert PromiseFile(folder / "promises.jsonl").read() == {
+        ticket.key: Booking(1800000000, math.inf, UserGrant("zoë", SHARE, LIMITS, for_ticket=True)),
+        "7 1798195500.0 None size=light": None,
+    }
