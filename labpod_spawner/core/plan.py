@@ -19,6 +19,7 @@ from .inventory import Inventory
 from .members import Members
 from .pool import Pool
 from .queue import Turn, Waiter
+from .reservation import Reservation
 from .schedule import MOST_PLANNED, Admission, Schedule, booking_for
 from .timeline import Booking
 from .walk import Step, Walk
@@ -209,6 +210,13 @@ class Plan:
             slot = self._estimates.known.get(position)
             found.append(None if estimate.why_none else slot.booking if slot else starting.get(position))
         return found
+
+    def is_delayed_by(self, reservations: Sequence[Reservation]) -> bool:
+        """Tells whether anyone would start later than promised, with these reservations in place of its own."""
+        calendar = replace(self.calendar, reservations=reservations)
+        other = Plan(self.waiters, self.inventory, calendar, self.defaults, self.promises)
+        pairs = zip_longest(self.promises, other.promises)
+        return any(mine and not (theirs and theirs.start <= mine.start) for mine, theirs in pairs)
 
     def learn_from(self, earlier: "Plan") -> None:
         """Saves work after a change to the queue alone. A step depends on those ahead, and on promises in its time."""

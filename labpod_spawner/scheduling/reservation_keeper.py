@@ -120,7 +120,7 @@ class ReservationKeeper:
             period = reservation.next_period(now)
             if period and now >= period.start - closing_s and reservation.settled_for != period.start:
                 known[reservation.id] = replace(
-                    self._reseat(reservation, known, mend=False), settled_for=period.start
+                    self._last_choice(reservation, known), settled_for=period.start
                 )
                 self._table.reservations.change([known[reservation.id]])
         # A few at each look, so that hundreds of them delay no stop.
@@ -132,6 +132,15 @@ class ReservationKeeper:
                 if known[reservation.id] != reservation:
                     self._table.reservations.change([known[reservation.id]])
         del self._to_mend[:MENDED_AT_ONCE]
+
+    def _last_choice(self, reservation: Reservation, known: Mapping[str, Reservation]) -> Reservation:
+        """Moves its seats to where the fewest must leave, unless a waiter would then start later than promised."""
+        moved = self._reseat(reservation, known, mend=False)
+        with self._allocator.current().line.plan() as plan:
+            delays = moved.seats != reservation.seats and plan.is_delayed_by(
+                [*{**known, moved.id: moved}.values()]
+            )
+        return self._reseat(reservation, known, mend=True) if delays else moved
 
     def _reseat(
         self, reservation: Reservation, known: Mapping[str, Reservation], *, mend: bool

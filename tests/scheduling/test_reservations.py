@@ -267,6 +267,19 @@ def test_the_last_choice_of_seats_spares_a_job_and_a_newcomer_who_were_shown_no_
     assert (lab.running(), lab.running_jobs()) == (["bob"], [job_id])
 
 
+def test_the_last_choice_of_seats_leaves_a_waiter_the_card_that_it_was_promised(lab):
+    lab.start("ann", whole())
+    first, _ = (lab.submit("bob", whole(), time_limit=each) for each in ("3h", "150m"))
+    lab.tick()
+    assert book_class(lab, 1, options=whole())[1] == ["ann"]
+    waiter = lab.submit("cy", whole(2), time_limit="2h")
+    lab.end_job(first)
+    lab.tick()
+    promised = starts_by(lab, "cy", waiter)
+    lab.wait(2 * HOUR, 600)
+    assert (starts_by(lab, "cy", waiter), lab.running()) == (promised, [])
+
+
 def test_a_lease_that_may_run_on_counts_as_work_that_a_booking_would_end(make_lab):
     lab = make_lab(max_lease=600, lease_only_when_waiting=True)
     fill(lab)
