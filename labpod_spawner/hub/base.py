@@ -174,11 +174,12 @@ class BaseSpawner(OptionsMixin):
         def gather() -> FormFacts:
             allocations, workspace = runtime.allocator.current(), runtime.table.workspace(account, server)
             owner = runtime.table.owner_named(account.name)
-            offers = allocations.offers_for(account, server, defaults, None, owner)
+            form = runtime.allocator.form(allocations)
+            offers = form.offers_for(account, server, defaults, None, owner)
             model_shown = model if model in offers.models else None
-            figures = allocations.offers_for(account, server, defaults, model_shown, owner)
+            figures = form.offers_for(account, server, defaults, model_shown, owner)
             facts = FormFacts(
-                offers, figures, seat=allocations.open_seat(account), notices=allocations.maintenance()
+                offers, figures, seat=form.open_seat(account), notices=allocations.maintenance()
             )
             if ticket := allocations.ticket_of(account.name, server):
                 position, _ = allocations.line.places.get(ticket.workspace.id, (None, None))

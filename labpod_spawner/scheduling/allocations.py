@@ -3,32 +3,39 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
-from ..core.calendar import Calendar, Departure, Occurrence, free_seat
-from ..core.errors import Busy, Refused
+from ..core.calendar import Calendar, Departure, Occurrence
 from ..core.estimates import Estimate
 from ..core.grant import Defaults
 from ..core.inventory import Inventory
-from ..core.offers import Offers, Timing, make_offers
+from ..core.policy import Policy
 from ..core.pool import Pool
 from ..core.queue import Waiter, is_no_larger
 from ..core.request import Request
 from ..core.reservation import WEEK_S, Reservation
 from ..core.resources import Notice
 from ..core.schedule import Admission
-from ..core.seating import seat_policy
 from ..core.timeline import Booking
 from ..core.wording import duration, moment
 from ..store.promises import Promised
-from ..store.records import Account, GrantRecord, Owner, Ticket
+from ..store.records import Account, GrantRecord, Ticket
 from .line import START_MARGIN_S, Line, Planner, in_line
 from .messages import maintenance_notice
 
 MOST_ANNOUNCED = 3
 _ANY_GPU = Request(size="light")
+
+
+def as_shown(estimate: Estimate, joined_at: float, policy: Policy) -> Estimate:
+    """Rounds up to the minute that a page shows, and allows for the start itself and the ticket's expiry."""
+    if estimate.starts_by is None:
+        return estimate
+    if estimate.starts_by > joined_at + (timeout_s := policy.queue_timeout):
+        late = f"Its turn may take until {moment(estimate.starts_by)}"
+        return Estimate(None, f"{late}, and a workspace leaves the queue after {duration(timeout_s)}.")
+    return Estimate(math.ceil((max(estimate.starts_by, time.time()) + START_MARGIN_S / 2) / 60) * 60)
 
 
 class AllocationSnapshot:
@@ -50,7 +57,6 @@ class AllocationSnapshot:
         self.live = live
         self.tickets = tickets
         self._promised = promised or {}
-        self._offers: dict[object, Offers] = {}
         held = [planner.held(each, now) for each in live]
         self.calendar = Calendar(now, reservations, planner.policy, planner.handover_s, held)
 
@@ -86,50 +92,11 @@ class AllocationSnapshot:
         defaults = ticket.defaults or self._planner.defaults
         return ticket if request.wants_gpu and is_no_larger(request, ticket.request, pool, defaults) else None
 
-    @cached_property
-    def _users(self) -> set[str]:
-        everyones: list[GrantRecord | Ticket] = [*self.live, *self.tickets]
-        return {each.workspace.account.name for each in everyones}
-
-    def offers_for(
-        self,
-        account: Account,
-        server: str,
-        defaults: Defaults,
-        model: str | None = None,
-        owner: Owner | None = None,
-    ) -> Offers:
-        """Returns what the form offers. All of the same groups who hold and await nothing are offered the same."""
-        ticket = self.ticket_of(account.name, server)
-        position = self.line.places.get(ticket.workspace.id, (0,))[0] if ticket else 0
-        position = position or self.line.position_for(owner and owner.home, (owner and owner.served_at) or 0)
-        who = (account.name, server) if account.name in self._users else None
-        if (key := (who, account.groups, defaults, model, position)) not in self._offers:
-            timing_of = partial(self._timing, account, server, defaults, position)
-            self._offers[key] = make_offers(self.pool_for(account, server), defaults, model, timing_of)
-        return self._offers[key]
-
-    def _timing(
-        self, account: Account, server: str, defaults: Defaults, position: int, request: Request
-    ) -> Timing:
-        waiter, hide, own = self._waiter(account, server, request, defaults)
-        with self.line.plan() as plan, suppress(Refused):
-            try:
-                occurrence = plan.admit(waiter, hide, own).leaves_for
-            except Busy:
-                return Timing(
-                    *self._from_now(plan.estimate_for(waiter, position), waiter.joined_at or time.time())
-                )
-            if occurrence:
-                leaves_at = occurrence.start - self.calendar.handover_s
-                return Timing(leaves_at=leaves_at, leaves_for=occurrence.reservation.title)
-        return Timing()
-
     def as_it_is(self) -> Pool:
         """Returns the cards with what is granted on them, whoever waits."""
         return Pool.of(self.inventory, self._policy, self.calendar.held, None)
 
-    def _waiter(
+    def as_waiter(
         self, account: Account, server: str | None, request: Request | None, defaults: Defaults | None = None
     ) -> tuple[Waiter, range, int]:
         """Returns a start as the plan sees it, and the positions in the queue that do not stand in its way.
@@ -148,14 +115,14 @@ class AllocationSnapshot:
 
     def pool_for(self, account: Account, server: str | None = None) -> Pool:
         """Returns what the queue leaves for a workspace. What is kept for its own ticket counts as free."""
-        waiter, hide, _ = self._waiter(account, server, None)
+        waiter, hide, _ = self.as_waiter(account, server, None)
         with self.line.plan() as plan:
             return plan.pool(waiter, hide)
 
     def admit(self, account: Account, server: str, request: Request, defaults: Defaults) -> Admission:
         """Returns what a start gets now. Raises Refused if it can never be granted, and Busy if it cannot be now."""
         with self.line.plan() as plan:
-            return plan.admit(*self._waiter(account, server, request, defaults))
+            return plan.admit(*self.as_waiter(account, server, request, defaults))
 
     def estimate(self, position: int) -> Estimate:
         """Returns when the ticket at this position starts at the latest."""
@@ -166,16 +133,7 @@ class AllocationSnapshot:
         stored = self._promised.get(ticket.key)
         if stored and turn.obstacle and estimate.starts_by and not has_seat:
             estimate = Estimate(max(estimate.starts_by, stored.start))
-        return self._from_now(estimate, math.inf if ticket.workspace.job_id else ticket.joined_at)
-
-    def _from_now(self, estimate: Estimate, joined_at: float) -> Estimate:
-        """Rounds up to the minute that a page shows, and allows for the start itself."""
-        if estimate.starts_by is None:
-            return estimate
-        if estimate.starts_by > joined_at + (timeout_s := self._policy.queue_timeout):
-            late = f"Its turn may take until {moment(estimate.starts_by)}"
-            return Estimate(None, f"{late}, and a workspace leaves the queue after {duration(timeout_s)}.")
-        return Estimate(math.ceil((max(estimate.starts_by, time.time()) + START_MARGIN_S / 2) / 60) * 60)
+        return as_shown(estimate, math.inf if ticket.workspace.job_id else ticket.joined_at, self._policy)
 
     def kept_cards(self) -> dict[str, str]:
         """Returns the cards that no workspace could have whole, each as "kept" for the queue or "reserved"."""
@@ -197,15 +155,7 @@ class AllocationSnapshot:
     def has_seat_coming(self, account: Account, server: str, request: Request, defaults: Defaults) -> bool:
         """Tells whether a ticket for this request would be due a seat."""
         with self.line.plan() as plan:
-            return plan.seat_to_come(self._waiter(account, server, request, defaults)[0]) is not None
-
-    def open_seat(self, account: Account) -> Reservation | None:
-        """Returns a reservation under way in which this member can take a seat now."""
-        held = self.calendar.holders
-        for each in self.calendar.open_to(account.name, account.groups, held):
-            if free_seat(each, self.inventory, seat_policy(self._policy, each.reservation), held):
-                return each.reservation
-        return None
+            return plan.seat_to_come(self.as_waiter(account, server, request, defaults)[0]) is not None
 
     def maintenance(self) -> tuple[Notice, ...]:
         """Returns the notices of the maintenance in the coming week."""

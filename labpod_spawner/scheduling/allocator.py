@@ -16,6 +16,7 @@ from ..store.records import GrantRecord, Ticket
 from ..store.table import AllocationTable
 from .allocations import AllocationSnapshot
 from .engine import SYSTEMS_GRACE_S, Container, Engine
+from .form_offers import FormOffers
 from .labels import record_of
 from .line import Planner
 
@@ -54,6 +55,7 @@ class Allocator:
         self.promises = PromiseFile(state_dir / "promises.jsonl")
         self._planner = Planner(policy, defaults, grace_s)
         self._last: tuple[object, AllocationSnapshot] | None = None
+        self._form: FormOffers | None = None
 
     def current(self, max_age_s: float = PAGE_MAX_AGE_S) -> AllocationSnapshot:
         """Returns the allocations as they are now. It is the same object for as long as nothing changes."""
@@ -67,6 +69,13 @@ class Allocator:
             allocations,
         )  # The newest, which the next call is likeliest to compare by identity.
         return allocations
+
+    def form(self, allocations: AllocationSnapshot) -> FormOffers:
+        """Returns what the form offers beside these allocations. It is the same object for as long as they are."""
+        form = self._form
+        if form is None or form.allocations is not allocations:
+            form = self._form = FormOffers(allocations)
+        return form
 
     def surroundings(self, live: Sequence[GrantRecord], max_age_s: float) -> Surroundings:
         """Reads what `combine` needs besides the rows. It may take long."""
