@@ -198,13 +198,15 @@ class Calendar:
                 return each.start
         return math.inf
 
+    @cached_property
+    def _first_open_ended(self) -> dict[str, Occurrence]:
+        found = (each for each in reversed(self.next_ones) if each.is_open_ended)
+        return {card: each for each in found for seat in each.free_seats for card in seat.cards}
+
     def open_ended_before(self, stretch: Booking) -> Occurrence | None:
         """Returns an occurrence on a stretch's cards that comes before it, and whose members may stay on."""
-        for each in self.next_ones:
-            is_before = each.is_open_ended and max(each.start, self.now) < stretch.start
-            if is_before and any(set(seat.cards) & set(stretch.held.grant.cards) for seat in each.free_seats):
-                return each
-        return None
+        found = filter(None, map(self._first_open_ended.get, stretch.held.grant.cards))
+        return next((each for each in found if max(each.start, self.now) < stretch.start), None)
 
     def open_to(self, user: str, groups: Sequence[str], seated: Iterable[UserGrant]) -> Iterator[Occurrence]:
         """Yields the occurrences under way in which this user may take a seat, and has none."""

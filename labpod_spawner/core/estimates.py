@@ -41,11 +41,12 @@ class Estimates:
         self._promised = promised
         self._standing = standing
         self._schedule = schedule
-        schedule.timeline.extend(standing.values())
         self._with_gpu_workspace = {
             it.user for it in schedule.calendar.held if it.grant.cards and not it.is_job
         }
         self.known: dict[int, Slot] = {}
+        # The positions of the standing stretches that are not booked yet. The first is last.
+        self._standing_left = sorted(standing, reverse=True)
         # Stretches are booked only once a search could meet them. The one that ends last is first.
         self._unbooked: list[tuple[float, int]] = []
         self._found: list[Estimate] = []
@@ -69,12 +70,18 @@ class Estimates:
             return Estimate(None, NOT_NOW)
         if position > 1:
             self.at(position - 1)
-        self._book_those_after(self._not_before[position - 1])
+        self._book_those_after(self._not_before[position - 1], before=position)
         behind = range(position, len(self._line) + 1)
         slot = self._schedule.find(waiter, position, self._not_before[position - 1], behind)
         return self._judge(slot, position, is_own=False)
 
-    def _book_those_after(self, at: float) -> None:
+    def _book_those_after(self, at: float, before: float = math.inf) -> None:
+        """Books what a search from this time on could meet. `before` is the first position that it ignores."""
+        left, due = self._standing_left, []
+        while left and left[-1] < before:
+            due.append(self._standing[left.pop()])
+        if due:
+            self._schedule.timeline.extend(due)
         while self._unbooked and -self._unbooked[0][0] > at:
             _, position = heapq.heappop(self._unbooked)
             self._schedule.take(self._line[position - 1][0], self.known[position])

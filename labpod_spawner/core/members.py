@@ -52,10 +52,11 @@ class Members:
     def seats_to_come(self, waiters: Sequence[Waiter]) -> dict[int, Occurrence]:
         """Returns the occurrence in which each waiter is due a seat, by their position. The first is 1."""
         found: dict[int, Occurrence] = {}
+        members = [(at, each) for at, each in enumerate(waiters, 1) if each.groups and not each.is_job]
         for occurrence in (each for each in self._calendar.next_ones if each.reservation.group):
             seats = Counter(each.user for each in self._calendar.holders if each.grant.seat == occurrence.tag)
             left = len(occurrence.free_seats)
-            for position, waiter in enumerate(waiters, 1):
+            for position, waiter in members:
                 is_next = left and position not in found and not seats[waiter.user]
                 if is_next and self._asks_for(waiter, occurrence.reservation):
                     found[position] = occurrence

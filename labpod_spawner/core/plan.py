@@ -111,15 +111,15 @@ class Plan:
 
     def _is_in_doubt(self) -> bool:
         """Tells whether a fault or a reservation may have hit a stretch that is too far back for a pass to check."""
+        far = [each for position, each in self._promised.items() if position > MOST_PLANNED]
         working = {device.uuid for card, device in self.inventory.devices() if card.healthy}
-        for start, end, held, position in self._promised.values():
-            if position > MOST_PLANNED:
-                reserved = self.calendar.during(start, end) if self.calendar.reservations else ()
-                if not working.issuperset(held.grant.devices) or any(
-                    not each.cards.isdisjoint(held.grant.cards) for each in reserved
-                ):
-                    return True
-        return False
+        if not working >= {uuid for each in far for uuid in each.held.grant.devices}:
+            return True
+        return bool(self.calendar.reservations) and any(
+            not occurrence.cards.isdisjoint(each.held.grant.cards)
+            for each in far
+            for occurrence in self.calendar.during(each.start, each.end)
+        )
 
     def _put_off(self) -> dict[int, Booking]:
         """Returns the promised stretches, each put off until its devices are free. If one slips far, there are none."""
@@ -193,7 +193,7 @@ class Plan:
 
     def seat_to_come(self, waiter: Waiter) -> Occurrence | None:
         """Returns the occurrence in which someone who would join the queue is due a seat."""
-        others = [each for each in self.waiters if each.user != waiter.user and each.groups]
+        others = [each for each in self.waiters if each.groups and each.user != waiter.user]
         return self._members.seats_to_come([*others, waiter]).get(len(others) + 1)
 
     @cached_property

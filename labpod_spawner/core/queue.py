@@ -41,7 +41,8 @@ class Waiter:
     @cached_property
     def kind(self) -> object:
         """What is equal for waiters who would get the same on the same cards, but for their own caps and their time."""
-        return self.request, id(self.policy), self.defaults, self.is_job
+        # As text, which remembers its hash. A long queue looks it up thousands of times.
+        return repr((self.request, id(self.policy), self.defaults, self.is_job))
 
 
 @dataclass(frozen=True)

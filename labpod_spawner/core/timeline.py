@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .grant import Grant, Limits
 from .inventory import Inventory
@@ -14,7 +14,6 @@ from .policy import Policy
 from .pool import Pool, UserGrant
 
 NO_LIMITS = Limits(0, None, "")
-T = TypeVar("T", int, tuple[float, ...])
 
 
 class Booking(NamedTuple):
@@ -95,38 +94,35 @@ def room_beside(
     first = [each.held for each in bookings if each.start <= start]
     if len(first) == len(bookings):
         return Pool.of(inventory, policy, first, user)
-    later = [each for each in bookings if each.start > start]
+    # A long queue's stretches on a card that has no room anyway decide nothing.
+    full = {uuid for each in first if each.grant.mode == "whole" for uuid in each.grant.cards}
+    later = [each for each in bookings if each.start > start and not full.issuperset(each.held.grant.cards)]
     shared = {it.held.grant.cards[0]: it.held for it in later if it.held.grant.mode == "shared"}
     on_card = defaultdict(list)
-    for each in bookings:
+    for each in bookings if shared else ():
         if each.held.grant.mode == "shared" and each.held.grant.cards[0] in shared:
             on_card[each.held.grant.cards[0]].append(each)
     more = [each.held for each in later if each.held.grant.mode != "shared"]
     more += [held for card, there in on_card.items() for held in _further_shares(there, start, shared[card])]
     pool = Pool.of(inventory, policy, [*first, *more], user)
     mine = [each for each in bookings if each.held.user == user]
-    pool.count_as_mine(_at_the_peak(mine, start, lambda held: _total(held)[:2]))
-    everyones = (
-        _at_the_peak(bookings, start, lambda held: _total(held)[1]) if policy.memory_overcommit else first
-    )
+    pool.count_as_mine(_at_the_peak(mine, start, with_gpus=True))
+    everyones = _at_the_peak(bookings, start, with_gpus=False) if policy.memory_overcommit else first
     pool.all_limits = [each.limits for each in everyones]
     return pool
 
 
-def _total(held: Sequence[UserGrant]) -> tuple[float, int]:
-    return sum(each.grant.machine_part for each in held), sum(each.limits.memory_mb for each in held)
-
-
-def _moments(bookings: Sequence[Booking], start: float) -> Iterator[list[UserGrant]]:
-    """Yields what is held at `start`, and after that at each moment at which something is added."""
-    for at in sorted({start, *(each.start for each in bookings if each.start > start)}):
-        yield [each.held for each in bookings if each.start <= at < each.end]
-
-
-def _at_the_peak(
-    bookings: Sequence[Booking], start: float, amount: Callable[[list[UserGrant]], T]
-) -> list[UserGrant]:
-    return max(_moments(bookings, start), key=amount)
+def _at_the_peak(bookings: Sequence[Booking], start: float, *, with_gpus: bool) -> list[UserGrant]:
+    """Returns what is held at the moment with the most RAM. `with_gpus`, the part of the machine counts before that."""
+    changes = [(max(start, each.start), 1, each.held) for each in bookings]
+    changes += [(each.end, -1, each.held) for each in bookings]
+    part, memory_mb, most, peak_at = 0.0, 0, (0.0, 0), start
+    for at, sign, held in sorted(changes, key=itemgetter(0, 1)):
+        part = round(part + sign * with_gpus * round(held.grant.machine_part, 9), 9)
+        memory_mb += sign * held.limits.memory_mb
+        if (part, memory_mb) > most:
+            most, peak_at = (part, memory_mb), at
+    return [each.held for each in bookings if each.start <= peak_at < each.end]
 
 
 def _further_shares(there: Sequence[Booking], start: float, like: UserGrant) -> list[UserGrant]:

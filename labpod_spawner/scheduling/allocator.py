@@ -71,9 +71,9 @@ class Allocator:
         return allocations
 
     def form(self, allocations: AllocationSnapshot) -> FormOffers:
-        """Returns what the form offers beside these allocations. It is the same object for as long as they are."""
+        """Returns what the form offers beside these allocations. It is the same object until an offer could change."""
         form = self._form
-        if form is None or form.allocations is not allocations:
+        if form is None or not form.holds_for(allocations):
             form = self._form = FormOffers(allocations)
         return form
 

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 
 from ..core.calendar import free_seat
 from ..core.errors import Busy, Refused
@@ -14,6 +15,8 @@ from ..core.seating import seat_policy
 from ..store.records import Account, GrantRecord, Owner, Ticket
 from .allocations import AllocationSnapshot, as_shown
 
+_ALL_THAT_COUNTS = attrgetter("line", "inventory", "live", "tickets")
+
 
 class FormOffers:
     """Works out the offers for one moment's allocations, and keeps them."""
@@ -23,6 +26,10 @@ class FormOffers:
         everyones: list[GrantRecord | Ticket] = [*allocations.live, *allocations.tickets]
         self._users = {each.workspace.account.name for each in everyones}
         self._offers: dict[object, Offers] = {}
+
+    def holds_for(self, other: AllocationSnapshot) -> bool:
+        """Tells whether other allocations give the same offers, as when only a gone ticket's promise differs."""
+        return _ALL_THAT_COUNTS(self.allocations) == _ALL_THAT_COUNTS(other)
 
     def offers_for(
         self, account: Account, server: str, defaults: Defaults, model: str | None, owner: Owner | None

@@ -120,7 +120,7 @@ class Planner:
         self._has_leases = bool(
             policy.max_lease or any(it.get("max_lease") for it in policy.group_policies.values())
         )
-        self._last: tuple[object, Sequence[Ticket], Promised, Line] | None = None
+        self._last: tuple[object, Sequence[Ticket], object, Line] | None = None
         self._changes: tuple[object, list[float]] = None, []
         self._waiters: dict[int, tuple[Ticket, Waiter]] = {}
 
@@ -209,7 +209,8 @@ class Planner:
     ) -> Line:
         """Returns the line of these tickets. `holding` has the id of each workspace's grant, by the workspace's id."""
         facts, last = (_without_use(inventory), calendar), self._last
-        if last and last[:3] == (facts, waiting, promised):
+        given = [promised[key] for key in takewhile(promised.__contains__, (each.key for each in waiting))]
+        if last and last[:3] == (facts, waiting, given):
             return last[3]
         known, waiters = self._waiters, {}
         for ticket in waiting:
@@ -221,13 +222,12 @@ class Planner:
                     workspace.account, ticket.request, ticket.defaults, held, ticket, calendar.now
                 )
             waiters[workspace.id] = ticket, waiter
-        given = [promised[key] for key in takewhile(promised.__contains__, (each.key for each in waiting))]
         plan = Plan([waiter for _, waiter in waiters.values()], inventory, calendar, self.defaults, given)
         if last and last[0] == facts:
             with last[3].plan() as earlier:
                 plan.learn_from(earlier)
         line = Line(waiting, plan)
-        self._waiters, self._last = waiters, (facts, waiting, promised, line)
+        self._waiters, self._last = waiters, (facts, waiting, given, line)
         return line
 
 
