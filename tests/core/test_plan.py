@@ -222,6 +222,33 @@ def test_no_time_stands_far_back_on_a_card_that_can_no_longer_be_had_then(cause)
     assert world.plan().estimate(last).starts_by > before
 
 
+def one_card_with_a_class():
+    world = World()
+    holders(world, whole(2))
+    world.book(5, 2, share(30000), 1)
+    return world
+
+
+def test_a_share_that_must_leave_only_because_of_a_neighbour_is_not_counted_on_to_leave():
+    world = one_card_with_a_class()
+    neighbour = world.ask(share(30000), 8)
+    world.dispatch()
+    workspace, waiter = world.ask(share(30000), 20, is_job=False), world.ask(whole(1), 1)
+    world.dispatch()
+    assert list(world.plan().departures) == [workspace]
+    world.really_ends[neighbour] = 1
+    world.an_hour_passes()
+    assert (world.plan().departures, world.promised[waiter]) == ({}, [20])
+
+
+def test_such_a_share_does_not_start_where_a_waiter_is_due_the_room_beside_the_class():
+    world = one_card_with_a_class()
+    world.ask(share(45000), 6)
+    waiter, workspace = world.ask(share(40000), 4), world.ask(share(20000), 20, is_job=False)
+    world.dispatch()
+    assert (world.promised[waiter], workspace in world.started) == ([6], False)
+
+
 def test_however_many_come_after_and_end_early_the_first_blocked_waiter_is_never_delayed():
     passed = 0
     for seed in SEEDS:

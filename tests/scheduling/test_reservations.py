@@ -256,6 +256,17 @@ def test_an_admins_move_to_the_front_goes_before_a_promise_and_the_page_says_so(
     assert lab.service.jobs.find("di", small).message.endswith("become due a turn before it.")
 
 
+def test_the_time_after_a_held_gpu_stays_put_while_the_hold_runs_down(make_lab):
+    lab = make_lab(max_lease=HOUR)
+    lab.start("ann", CPU)
+    for user in ("ann", "bob"):
+        lab.join_queue(user, whole(3))
+    lab.tick()
+    before = lab.status("bob").place.starts_by
+    lab.wait(lab.policy.queue_hold - 60)
+    assert (lab.notices, lab.status("bob").place.starts_by) == ([("ann", "ready")], before)
+
+
 def test_the_last_choice_of_seats_spares_a_job_and_a_newcomer_who_were_shown_no_end(lab):
     book_class(lab, 1, options=whole())
     job_id = lab.submit("ann", whole())
