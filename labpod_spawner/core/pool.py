@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import Any, Literal, TypeVar
 
 from .errors import WrongValue
@@ -371,6 +371,7 @@ def by_model(cards: Sequence[Card]) -> list[list[Card]]:
     return list(groups.values())
 
 
+@lru_cache(maxsize=1024)
 def part_of(amount: int, fraction: float) -> int:
     """Returns floor(amount * fraction), worked out in decimal so that 0.29 of 100 is 29."""
     return math.floor(Fraction(str(fraction)) * amount)

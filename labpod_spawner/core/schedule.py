@@ -66,7 +66,8 @@ class Schedule:
 
     def _there(self, waiter: Waiter, start: float, end: float, hide: Collection[int]) -> list[Booking]:
         found = self.timeline.during(start, end)
-        found = [it for it in found if it.position not in hide and it.held.id != waiter.instead_of]
+        if hide or waiter.instead_of:
+            found = [it for it in found if it.position not in hide and it.held.id != waiter.instead_of]
         if waiter.is_job or waiter.request.wants_gpu:
             return found
         # The RAM that jobs will take later must not keep anyone from opening an editor.
@@ -202,23 +203,25 @@ class Schedule:
         like, _ = self.when_idle(waiter)
         if like.mode not in ("whole", "shared"):
             return True
-        used, full, percent, used_mb = set[str](), set[str](), Counter[str](), Counter[str]()
-        most_percent = 100 * waiter.policy.compute_overcommit - (like.compute_percent or 0) + 1e-6
-        for each in self._there(waiter, start, start + waiter.runs_for_s, hide):
-            grant = each.held.grant
-            used.update(grant.cards)
-            if grant.mode != "shared":
-                full.update(grant.cards)
-            elif each.start <= start and (card := self.inventory.by_uuid.get(uuid := grant.cards[0])):
-                percent[uuid] += grant.compute_percent or 0
-                used_mb[uuid] += grant.vram_limit_mb or 0
-                if (
-                    percent[uuid] > most_percent
-                    or used_mb[uuid] + (waiter.request.gpu_memory_mb or 0) > card[0].usable_mb
-                ):
-                    full.add(uuid)
-        barred = (used if like.mode == "whole" else full) & self.inventory.by_uuid.keys()
-        return len(self.inventory.cards) - len(barred) >= len(like.cards)
+        there = self._there(waiter, start, start + waiter.runs_for_s, hide)
+        for occurrence in self._reservations(waiter, start)[0]:
+            there += occurrence.bookings
+        is_whole, known = like.mode == "whole", self.inventory.by_uuid
+        barred = {
+            uuid for it in there if is_whole or it.held.grant.mode != "shared" for uuid in it.held.grant.cards
+        }
+        most_percent = 100 * waiter.policy.compute_overcommit + 1e-6
+        asked = like.compute_percent or 0, waiter.request.gpu_memory_mb or 0
+        used: dict[str, tuple[int, int]] = {}
+        for grant in () if is_whole else (it.held.grant for it in there if it.start <= start):
+            if grant.mode == "shared" and (uuid := grant.cards[0]) in known:
+                percent, used_mb = used.get(uuid, asked)
+                percent += grant.compute_percent or 0
+                used_mb += grant.vram_limit_mb or 0
+                used[uuid] = percent, used_mb
+                if percent > most_percent or used_mb > known[uuid][0].usable_mb:
+                    barred.add(uuid)
+        return len(self.inventory.cards) - len(barred & known.keys()) >= len(like.cards)
 
     def _free_cards(self) -> list[Booking]:
         """Returns bookings that bar the cards which nobody has now."""
