@@ -37,7 +37,7 @@ class Dispatcher:
 
         It goes through the queue only after a change or a deadline. Until then it asks for the same starts again.
         """
-        if not self._tickets.all():
+        if not self._allocator.table.snapshot()[1]:
             return []
         allocations = self._allocator.current()
         line = allocations.line

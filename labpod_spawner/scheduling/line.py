@@ -5,11 +5,11 @@ import threading
 import time
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from ..core.calendar import STOP_MARGIN_S, Calendar
 from ..core.grant import Defaults
@@ -121,6 +121,7 @@ class Planner:
             policy.max_lease or any(it.get("max_lease") for it in policy.group_policies.values())
         )
         self._last: tuple[object, Sequence[Ticket], object, Line] | None = None
+        self._has_jobs: tuple[object, bool] = None, False
         self._changes: tuple[object, list[float]] = None, []
         self._waiters: dict[int, tuple[Ticket, Waiter]] = {}
 
@@ -131,8 +132,11 @@ class Planner:
 
         It is 0 where nothing has an end, since time then decides nothing.
         """
-        rows: Iterable[GrantRecord | Ticket] = chain(live, tickets)
-        if not (booked or self._has_leases or any(each.workspace.time_limit_s for each in rows)):
+        looked_at, has_jobs = self._has_jobs
+        if looked_at is not tickets:  # Every loop asks this, and a long queue seldom changes.
+            has_jobs = any(each.workspace.time_limit_s for each in tickets)
+            self._has_jobs = tickets, has_jobs
+        if not (booked or self._has_leases or has_jobs or any(each.workspace.time_limit_s for each in live)):
             return 0
         known, changes = self._changes
         if known is not booked:

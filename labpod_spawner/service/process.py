@@ -35,6 +35,8 @@ from .workspaces import WorkspaceService
 DISPATCH_EVERY_S = 0.4
 # How long a revoked token, or a right that was taken away, may still work.
 LOGIN_CACHE_S = 10
+# More than one plan of a long queue makes. At Python's own figure, the collector would run dozens of times in each.
+COLLECT_AFTER_OBJECTS = 20_000
 E = TypeVar("E", bound=Engine)  # type: ignore[type-arg]
 
 log = logging.getLogger(__name__)
@@ -82,6 +84,7 @@ async def _serve(
     job_monitor = JobMonitor(allocator, BackgroundSteps())
     # What exists by now lives as long as the process, so the collector need not look at it again.
     gc.freeze()
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     start_loops(
         [
             Loop("reconcile", Reconciler(allocator).look, RECONCILE_EVERY_S),

@@ -21,6 +21,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..core.errors import Unavailable
 
+_READING = object()
 BUSY_TIMEOUT_S = 10
 T = TypeVar("T")
 
@@ -98,11 +99,16 @@ class Database:
                 if version != self._remembered[0]:
                     self._remembered_before, self._remembered = self._remembered[1], (version, {})
                 known: dict[Hashable, T] = self._remembered[1]
-            if key not in known:
-                with self._transaction("BEGIN") as connection:
-                    answer = read(connection)
-                before = self._remembered_before.get(key, answer)
-                known.setdefault(key, before if before == answer else answer)
+                if key in known:
+                    return known[key]
+                # Every loop wants the long queue after a commit. One reads it, and the others wait for that.
+                reading = self._remembered[1].setdefault((_READING, key), threading.Lock())
+            with reading:
+                if key not in known:
+                    with self._transaction("BEGIN") as connection:
+                        answer = read(connection)
+                    before = self._remembered_before.get(key, answer)
+                    known[key] = before if before == answer else answer
             return known[key]
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -83,14 +82,18 @@ class HomeMonitor:
         # When each was measured, and how long that took.
         self._timings: dict[str, tuple[float, float]] = {}
         self._changed: set[str] = set()
+        self._listed: object = None
 
     def look(self) -> None:
         """Measures the homes that are due, for a short time."""
         self._changed |= {record.workspace.home for record in self._table.live()}
-        homes = {}
-        for home in self._table.homes():
-            known = self._sampler.latest.homes.get(home.name, home)
-            homes[home.name] = replace(home, used_mb=known.used_mb, limit_mb=known.limit_mb)
+        homes = dict(self._sampler.latest.homes)
+        if (listed := self._table.homes()) is not self._listed:
+            known = [homes.get(home.name, home) for home in listed]
+            homes = {
+                home.name: replace(home, used_mb=its.used_mb, limit_mb=its.limit_mb)
+                for home, its in zip(listed, known, strict=True)
+            }
         began, known_all = time.monotonic(), homes.keys() <= self._timings.keys()
         for name in self._due(homes):
             measuring_at = time.monotonic()
@@ -100,13 +103,14 @@ class HomeMonitor:
             if time.monotonic() - began > (MEASURE_FOR_S if known_all else MEASURE_NEW_FOR_S):
                 break
         self._sampler.update(homes=homes)
+        self._listed = listed
 
-    def _due(self, homes: dict[str, HomeUse]) -> Iterator[str]:
+    def _due(self, homes: dict[str, HomeUse]) -> list[str]:
         """Those in use come first, and among them the one that has waited longest."""
-        now = time.monotonic()
-        timings = {name: self._timings.get(name, (-math.inf, 0)) for name in homes}
-        for name in sorted(homes, key=lambda name: (name not in self._changed, timings[name])):
-            measured_at, took_s = timings[name]
+        now, due = time.monotonic(), []
+        for name in homes:
+            measured_at, took_s = self._timings.get(name, (-math.inf, 0))
             again_s = max(IN_USE_AGAIN_S, REST_FACTOR * took_s) if name in self._changed else UNUSED_AGAIN_S
             if now - measured_at > again_s:
-                yield name
+                due.append((name not in self._changed, measured_at, name))
+        return [name for *_, name in sorted(due)]

@@ -86,6 +86,12 @@ def chown_command(folder: Path, uid: int, gid: int, *, rootless: bool) -> str:
 
 def measure_mb(folder: Path, *, rootless: bool) -> int | None:
     """Adds up a home's files, which can take minutes. It follows no link. None if they cannot all be seen."""
+    try:
+        os.stat(folder)
+    except FileNotFoundError:  # Its owner has only waited so far.
+        return None
+    except OSError:
+        pass
     # The files belong to the Hub user's further ids, which are its own only inside a user namespace.
     as_owner = ["unshare", "--map-auto", "--map-root-user"] if rootless else []
     du = ["du", "--summarize", "--one-file-system", "-BM", f"{folder}/"]
