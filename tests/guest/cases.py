@@ -30,9 +30,10 @@ def follow(guest, block, folder):
 
 
 def assert_healthy(said):
-    """Every command has succeeded, and `doctor` has passed each of its checks."""
+    """Every command has succeeded, and `doctor` has passed each of its checks. The stock image has no sshd."""
     assert "EXIT CODE" not in said, said
-    assert [line for line in said.splitlines() if line.startswith(("failed", "warning"))] == [], said
+    remarks = [line for line in said.splitlines() if line.startswith(("failed", "warning"))]
+    assert [line for line in remarks if not line.startswith("warning ssh:")] == [], said
     for check in ("cgroups", "cdi", "image", "hub", "mode whole", "mode shared", "guard"):
         assert f"passed  {check}:" in said, said
 

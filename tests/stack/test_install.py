@@ -43,6 +43,7 @@ def test_the_demo_runs_the_main_job(source, clone, tmp_path, log_in):
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", wanted)
     (venv / "bin/configurable-http-proxy").symlink_to(BIN / "configurable-http-proxy")
+    (venv / "openssh").symlink_to(BIN.with_name("openssh"))
     # The demo builds its image with pip, which `uv venv` leaves out as this environment did.
     run(venv / "bin/python", "-m", "pip", "--version")
     assert len(list(venv.glob("lib/*/site-packages/labpod_spawner/guard/libguard-*.so"))) == 2

@@ -2,6 +2,7 @@
 
 import signal
 
+from labpod_spawner.cli.demo.image import built_image
 from labpod_spawner.cli.selftest.loads import Load
 from labpod_spawner.cli.selftest.rig import run_together
 
@@ -14,7 +15,9 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
     installed = checkout.last_release(tmp_path)
     environment = {"PYTHONPATH": f"{installed}:{PROGRAMS / QUICK}"}
     config = f"c.LabPodSpawner.home_root = '{tmp_path}/{{username}}'"
-    with Demo(tmp_path / "demo", config=config, environment=environment) as hub:
+    with Demo(
+        tmp_path / "demo", config=config, flags=["--image", built_image()], environment=environment
+    ) as hub:
         sharer, holder, waiter = hub.add_user(), hub.add_tiny_user(), hub.add_tiny_user()
         assert "home_used_mb" not in hub.start(
             sharer, {"gpu_mode": "shared", "gpu_memory_mb": 1536}
@@ -32,6 +35,7 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         assert before.items() <= hub.workspace(sharer).items()
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "OUT_OF_MEMORY"
         wait_for(lambda: hub.figures(sharer)["memory_used_mb"] and hub.figures(sharer)["home_used_mb"])
+        assert hub.request("GET", f"/services/labpod/workspaces/{sharer}").ok
         hub.stop(holder)
         wait_for(lambda: hub.workspace(waiter)["state"] == "running")
         hub.stop(waiter)
