@@ -46,7 +46,7 @@ from labpod_spawner.store.table import AllocationTable
 reserve = AllocationTable.reserve
 def reserve_on_a_stale_read(table, workspace, choose):
     chosen = choose(*table.snapshot())
-    time.sleep(0.2)
+    time.sleep(1)
     return reserve(table, workspace, lambda *now: chosen)
 AllocationTable.reserve = reserve_on_a_stale_read
 """
@@ -62,6 +62,7 @@ class Observer(threading.Thread):
             each.nodes[-1]: each.memory_mb - each.reserved_mb for each in read_host(Path("lab"))
         }
         self.uses = {}
+        self.found_one = threading.Event()
 
     def run(self):
         with PodmanClient(base_url=self.hub.podman.url, timeout=10) as podman:
@@ -85,6 +86,7 @@ class Observer(threading.Thread):
         for node, caps in tenants.items():
             if sum(caps.values()) > self.usable_mb[node]:
                 self.double_bookings.add((node, *sorted(caps)))
+                self.found_one.set()
 
     def use_of(self, inspected):
         mounts = json.loads(Path(inspected["OCIConfigPath"]).read_text())["mounts"]
@@ -107,6 +109,7 @@ class Chaos:
         self.started, self.finished = [], False
         self.waiters = {name: chaos_waiters.Waiter(hub, name, seed, self.calm) for name in waiters}
         self.waiting_at_faults = []
+        self.stay = lambda: None
 
     @property
     def completed(self):
@@ -134,6 +137,7 @@ class Chaos:
         if wrote and starting:
             self.started.append(user)
         time.sleep(chance.uniform(0, 0.5))
+        self.stay()
         if not self.calm.is_set():
             hub.request("DELETE", f"/hub/api/users/{user}/server")
 
@@ -220,6 +224,8 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
     with Demo(folder, config=TINY_SERVER + (WEAKENED if weakened else chaos_waiters.CONFIG)) as hub:
         observer, chaos = Observer(hub), Chaos(hub, seed, cycles, () if weakened else chaos_waiters.GROUPS)
         sweeper = chaos_jobs.Sweeper(hub, seed, chaos.calm)
+        if weakened:  # Containers boot in turn, so the first must still run when its rival has come up.
+            chaos.stay = lambda: observer.found_one.wait(30)
         observer.start()
         sweeper.start()
         chaos.run(faults)
