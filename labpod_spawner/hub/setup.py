@@ -133,7 +133,8 @@ def _service(settings: LabPod, spawner: BaseSpawner, hub: Config) -> dict[str, A
         "name": SERVICE_NAME,
         "url": f"http://{host}:{settings.service_port or random_port()}",
         "command": [sys.executable, "-m", spawner._service_module],
-        "environment": {**inherited, VARIABLE: shared.model_dump_json()},
+        # Each of its many threads would otherwise keep freed memory of its own. See M_ARENA_MAX in mallopt(3).
+        "environment": {**inherited, "MALLOC_ARENA_MAX": "1", VARIABLE: shared.model_dump_json()},
         "oauth_no_confirm": True,
         # After this the Hub gives up and exits. Its own 30 s is too little for a machine that is busy or just booting.
         "timeout": 300,

@@ -22,8 +22,7 @@ LONGEST_LIST = 50
 SAID_COOKIE = "labpod-said"
 MAX_SAID = 600
 ROOM_LASTS_S = 10
-# A stream is drawn again at least every 30 s, and each of those drawings should ask afresh.
-INSIDE_LASTS_S = 20
+INSIDE_LASTS_S = 10
 
 
 @dataclass(frozen=True)
@@ -231,7 +230,7 @@ class Detail(Page):
     # A stream draws the page many times, and asks the Hub once for each request's defaults.
     _asked: tuple[Request | None, Defaults | None] = None, None
     _largest: tuple[object, tuple[int, int] | None] = None, None
-    _inside: tuple[object, float, dict[str, Any]] = None, 0, {}
+    _inside: tuple[object, object, float, dict[str, Any]] = None, None, 0, {}
     _drawn: dict[str, Any] | None = None
 
     def part_to_draw(self, values: dict[str, Any]) -> str:
@@ -262,12 +261,17 @@ class Detail(Page):
         return {"page_title": workspace.name or "My Server", "workspace": workspace, **choices}
 
     async def _ways_in(self, workspace: WorkspaceStatus) -> dict[str, Any]:
-        """Returns its kernels, ports and ssh keys. A stream asks again for a new GPU process, and now and then."""
+        """Returns its kernels, ports and ssh keys.
+
+        A stream asks again at once for a new GPU process, and soon after RAM or CPU moved, as when an app has started.
+        """
         facts = workspace.state, {each.pid for each in workspace.processes or ()}
-        known, asked_at, found = self._inside
-        if facts != known or time.monotonic() - asked_at > INSIDE_LASTS_S:
+        known, resources, asked_at, found = self._inside
+        if facts != known or (
+            resources != workspace.resources and time.monotonic() - asked_at > INSIDE_LASTS_S
+        ):
             found = await self.ask(self._look_inside, workspace, found.get("inside"))
-            self._inside = facts, time.monotonic(), found
+            self._inside = facts, workspace.resources, time.monotonic(), found
         return found
 
     def _look_inside(self, workspace: WorkspaceStatus, before: Inside | None) -> dict[str, Any]:

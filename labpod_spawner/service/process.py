@@ -84,7 +84,7 @@ async def _serve(
     job_monitor = JobMonitor(allocator, BackgroundSteps())
     # What exists by now lives as long as the process, so the collector need not look at it again.
     gc.freeze()
-    gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    gc.set_threshold(COLLECT_AFTER_OBJECTS, 2, 2)
     start_loops(
         [
             Loop("reconcile", Reconciler(allocator).look, RECONCILE_EVERY_S),
