@@ -21,7 +21,6 @@ LARGEST_HOMES = 10
 LONGEST_LIST = 50
 SAID_COOKIE = "labpod-said"
 MAX_SAID = 600
-ROOM_LASTS_S = 10
 INSIDE_LASTS_S = 10
 
 
@@ -285,8 +284,8 @@ class Detail(Page):
         return found
 
     async def _largest_share(self, workspace: WorkspaceStatus) -> tuple[int, int] | None:
-        """Returns the most that the share could have. A stream works it out only now and then, as it is only a hint."""
-        facts = workspace.grant, workspace.state, time.monotonic() // ROOM_LASTS_S
+        """Returns the most that the share could have. A stream works it out again only when its room may have changed."""
+        facts = workspace.grant, workspace.state, self.service.room_stamp()
         if facts != self._largest[0]:
             self._largest = (
                 facts,

@@ -82,6 +82,11 @@ class WorkspaceService:
             self._sampler.current(),
         )
 
+    def room_stamp(self) -> object:
+        """Returns something that stays equal while the grants, tickets and reservations do. It does not block."""
+        known = self._sampler.latest.allocations
+        return known and ([each.grant for each in known.live], known.tickets, known.calendar.reservations)
+
     def pool(self) -> Pool:
         """Returns the cards as they are now."""
         return self._allocator.current().as_it_is()
