@@ -284,7 +284,7 @@ class Detail(Page):
         return found
 
     async def _largest_share(self, workspace: WorkspaceStatus) -> tuple[int, int] | None:
-        """Returns the most that the share could have. A stream works it out again only when its room may have changed."""
+        """Returns the most that the share could have. A stream asks again only if its room may have changed."""
         facts = workspace.grant, workspace.state, self.service.room_stamp()
         if facts != self._largest[0]:
             self._largest = (
