@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 
 _ALL = "/dev/pts/[0-9]*"
+_WITHOUT_WAITING = os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK
 _MOMENT = r"\d{4}-\d\d-\d\dT[\d:]+[+-]\d\d:\d\d"
 # Linux changes a terminal's time of access only once in each such step, so that it does not give keystrokes away.
 # See tty_update_time in https://github.com/torvalds/linux/blob/v6.1/drivers/tty/tty_io.c
@@ -31,8 +32,5 @@ def tell_all(text: str) -> None:
     # A reservation's name must not steer the terminal.
     line = "".join(each if each.isprintable() else " " for each in text)
     for path in glob.glob(_ALL):
-        with (
-            suppress(OSError),
-            open(os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", 0) as tty,
-        ):
+        with suppress(OSError), open(os.open(path, _WITHOUT_WAITING), "wb", 0) as tty:
             tty.write(f"\r\n\alabpod: {line}\r\n".encode())
