@@ -343,6 +343,8 @@ def test_a_sweep_and_a_notebook_run_with_the_browser_closed_and_another_user_has
         page.fill("#labpod-job-time", limit)
         page.locator(".jp-Dialog").get_by_role("button", name="Run").click()
         expect(page.locator(".Toastify")).to_contain_text(told)
+    expect(page.locator(".jp-DirListing-item", has_text="study.gpu-")).to_have_count(1)
+    expect(page.locator(".jp-Dialog")).to_have_count(0)
     page.goto("hub/home")
     hub.stop(user)
     hub.join_queue(other, whole())

@@ -18,8 +18,8 @@
   }
 
   async function plugin() {
-    const names = ["@jupyterlab/statusbar", "@jupyterlab/apputils", "@jupyterlab/coreutils", "@lumino/widgets"];
-    const [{ IStatusBar }, apputils, { PageConfig, PathExt }, { Widget }] = await Promise.all(names.map(take));
+    const names = ["@jupyterlab/statusbar", "@jupyterlab/apputils", "@jupyterlab/coreutils", "@jupyterlab/services", "@lumino/widgets"];
+    const [{ IStatusBar }, apputils, { PageConfig, PathExt }, { ContentsManager }, { Widget }] = await Promise.all(names.map(take));
     const { CommandToolbarButton, Dialog, ICommandPalette, Notification, showDialog } = apputils;
     const option = (name) => PageConfig.getOption(name);
 
@@ -142,13 +142,15 @@
         const content = context.model.toJSON();
         for (const cell of content.cells) if (cell.cell_type === "code") Object.assign(cell, { outputs: [], execution_count: null });
         const stamp = new Date().toLocaleString("sv").replace(" ", "-").replaceAll(":", "");
-        const copy = `${context.path.replace(/\.ipynb$/, "")}.gpu-${stamp}.ipynb`;
-        const { contents } = app.serviceManager;
+        const copy = `${context.localPath.replace(/\.ipynb$/, "")}.gpu-${stamp}.ipynb`;
+        // JupyterLab's own would have the file browser list the folder at once. If a refused job's copy is deleted
+        // meanwhile, the server fails that listing, and the user is told "Directory not found".
+        const contents = new ContentsManager({ serverSettings: app.serviceManager.serverSettings });
         await contents.save(copy, { type: "notebook", format: "json", content });
         try {
           const job = await call("POST", "jobs", {
             command: ["labpod", "notebook", "--in-place", `./${PathExt.basename(copy)}`],
-            cwd: `${option("serverRoot")}/${PathExt.dirname(contents.localPath(copy))}`,
+            cwd: `${option("serverRoot")}/${PathExt.dirname(copy)}`,
             options: { size: size.value },
             time_limit: time.value.trim(),
             name: [...PathExt.basename(context.path)].slice(0, 80).join(""),
@@ -158,7 +160,10 @@
         } catch (error) {
           await contents.delete(copy);
           throw error;
+        } finally {
+          contents.dispose();
         }
+        if (app.commands.hasCommand("filebrowser:refresh")) await app.commands.execute("filebrowser:refresh");
       }
 
       const RUN = "labpod:run-on-gpu";
