@@ -1,5 +1,6 @@
 """The JSON routes."""
 
+import re
 from typing import Any
 
 from .actions import Actions
@@ -7,6 +8,7 @@ from .base import Handler, Problem
 from .models import gpu_models, workspace_model
 
 _OPTIONS = '{"size": "heavy"}'
+_NAMES_A_TIME = re.compile(rb"""\bfor["']?\s*[:=]""")
 
 
 class Gpus(Handler):
@@ -86,7 +88,9 @@ class Keep(Workspace):
 
     async def post(self, user: str, server: str) -> None:
         """Marks the workspace as in use, keeps it `for` a time, or renews its lease. Answers with it."""
-        length = None if self._renew else self.json_body('{"for": "1h"}').get("for")
+        # Programs may send any body that names no time. One that tries to must be right.
+        names_a_time = not self._renew and _NAMES_A_TIME.search(self.request.body)
+        length = self.json_body('{"for": "1h"}').get("for") if names_a_time else None
         await self.keep(user, server, renew=self._renew, length=length)
         await self.get(user, server)
 

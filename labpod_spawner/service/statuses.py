@@ -94,6 +94,8 @@ def with_keep(
     """Adds until when it is kept and, if it could be stopped as idle, the time that its owner is offered."""
     policy = policy.for_groups(record.workspace.account.groups)
     offer_s = usual_keep_s(policy) if policy.idle_gpu_timeout and record.grant.devices else None
+    if offer_s and kept_until > now + offer_s:  # The button would cut that short.
+        offer_s = None
     if offer_s is None and kept_until <= now:
         return status
     return replace(status, kept_until=kept_until if kept_until > now else None, usual_keep_s=offer_s)

@@ -313,23 +313,28 @@ def test_an_idle_workspace_is_kept_from_the_notice_the_page_rest_and_a_terminal_
         until = hub.workspace(user)["kept_until"]
         return until and datetime.fromisoformat(until).timestamp() - time.time()
 
-    def keep(length):
-        return hub.request(
-            "POST", f"/services/labpod/api/keep/{user}", hub.token_of(user), json={"for": length}
-        )
+    def keep(**body):
+        return hub.request("POST", f"/services/labpod/api/keep/{user}", hub.token_of(user), **body)
 
     hub.api("POST", "groups/idlers/users", json={"users": [user]})
     toast(lab, "Your GPU is idle").get_by_text("Keep it for an hour").click()
     shows("To keep it, run: labpod keep")
     assert 3400 < wait_for(kept_for_s) <= 3600
-    assert "the most is 2 hours" in keep("3h").json()["message"]
-    assert keep("90 min").ok
-    assert 5200 < kept_for_s() <= 5400
+    first = hub.workspace(user)["kept_until"]
+    assert "the most is 2 hours" in keep(json={"for": "3h"}).json()["message"]
+    for mistyped in ("for=90m", "{for: '90m'}", '{"for": 90m}'):
+        assert "must be a JSON object" in keep(data=mistyped).json()["message"]
+    for no_time in ("", "null", "[]", "format=json", b"\xff"):
+        assert keep(data=no_time).json()["kept_until"] == first
     page = log_in(hub, user)
     page.goto(f"services/labpod/workspaces/{user}")
+    wait_for(lambda: kept_for_s() < 3598)
     page.get_by_text("Keep it for an hour").click()
     expect(page.locator("#labpod-heading")).to_contain_text("It is not stopped as idle before")
-    assert wait_for(lambda: kept_for_s() <= 3600 and kept_for_s()) > 3400
+    wait_for(lambda: hub.workspace(user)["kept_until"] > first)
+    assert keep(json={"for": "90 min"}).ok
+    assert 5200 < kept_for_s() <= 5400
+    expect(page.get_by_text("Keep it for an hour")).to_have_count(0)
     terminal.send(json.dumps(["stdin", "labpod keep 2h\r"]))
     shows("It is not stopped as idle before")
     assert kept_for_s() > 7000
@@ -348,7 +353,7 @@ def test_an_idle_workspace_is_kept_from_the_notice_the_page_rest_and_a_terminal_
     shows("To have your work go on afterwards, send it as a job: labpod run")
 
     # Jupyter takes a warning for the terminal's own output. That must not answer it.
-    assert keep("1 s").ok
+    assert keep(json={"for": "1 s"}).ok
     shows("To keep it, run: labpod keep")
     wait_for(hub.holds_nothing)
 
