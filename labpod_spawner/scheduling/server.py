@@ -1,10 +1,12 @@
 """Asks a workspace's own server whether it is up, when it was last used, and what runs in it."""
 
 import http.client
+import socket
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote, urlsplit
 
 from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
@@ -64,6 +66,18 @@ class Inside(BaseModel, frozen=True):
         return next((each for each in self.kernels if pid in each.pids), None)
 
 
+class _SocketWithDeadline(socket.socket):
+    """Stops reading at one moment. A timeout counts for each read alone, so a server could trickle for ever."""
+
+    ends_at = 0.0
+
+    def recv_into(self, *arguments: Any, **keywords: Any) -> int:
+        if (left_s := self.ends_at - time.monotonic()) <= 0:
+            raise TimeoutError
+        self.settimeout(left_s)
+        return super().recv_into(*arguments, **keywords)
+
+
 @dataclass(frozen=True)
 class JupyterServer:
     """Where a server is. It is sent only its own token, since whoever runs it could keep any other."""
@@ -80,7 +94,7 @@ class JupyterServer:
         return cls(port, path, environment.get("JUPYTERHUB_API_TOKEN", ""), host)
 
     @contextmanager
-    def get(
+    def request(
         self,
         path: str,
         timeout_s: float = ASK_TIMEOUT_S,
@@ -90,6 +104,10 @@ class JupyterServer:
     ) -> Iterator[http.client.HTTPResponse]:
         """Yields the answer for a path below the server's own, while its connection is still open."""
         with closing(http.client.HTTPConnection(self.host, self.port, timeout=timeout_s)) as connection:
+            connection.connect()
+            connection.sock = line = _SocketWithDeadline(fileno=connection.sock.detach())
+            line.ends_at = time.monotonic() + timeout_s
+            line.settimeout(timeout_s)
             headers = {"Authorization": f"token {token}"} if token else {}
             connection.request(method, self.path + path, body.encode() or None, headers)
             with connection.getresponse() as response:
@@ -103,7 +121,7 @@ class JupyterServer:
         with suppress(OSError, http.client.HTTPException):
             # A server that is not Jupyter has no api.
             for path in ("api", ""):
-                with self.get(path, PROBE_TIMEOUT_S) as response:
+                with self.request(path, PROBE_TIMEOUT_S) as response:
                     if response.status != http.HTTPStatus.NOT_FOUND:
                         return response.status < 500 and arrived()
         return False
@@ -124,26 +142,26 @@ class JupyterServer:
 
     def _use(self) -> _Use:
         """Returns the signs that our extension has seen. A server from an earlier release does not have it."""
-        with suppress(ValidationError), self.get("labpod/use", token=self.token) as response:
+        with suppress(ValidationError), self.request("labpod/use", token=self.token) as response:
             return _Use.model_validate_json(response.read(MAX_ANSWER_BYTES))
         return _Use()
 
     def inside(self) -> Inside | None:
         """Returns its kernels and ports, or None if it will not say."""
-        with suppress(*_SILENT), self.get("labpod/inside", token=self.token) as response:
+        with suppress(*_SILENT), self.request("labpod/inside", token=self.token) as response:
             return Inside.model_validate_json(response.read(MAX_ANSWER_BYTES))
         return None
 
     def warn(self, text: str) -> None:
         """Shows a line in its terminals, if it can."""
-        with suppress(*_SILENT), self.get("labpod/warnings", token=self.token, method="POST", body=text):
+        with suppress(*_SILENT), self.request("labpod/warnings", token=self.token, method="POST", body=text):
             pass
 
     def shut_down_kernel(self, kernel_id: str) -> None:
         """Shuts a kernel down, or raises Refused with why not."""
         path = f"api/kernels/{quote(kernel_id, safe='')}"
         try:
-            with self.get(path, SHUT_DOWN_TIMEOUT_S, self.token, "DELETE") as response:
+            with self.request(path, SHUT_DOWN_TIMEOUT_S, self.token, "DELETE") as response:
                 status = response.status
         except _SILENT:
             raise Refused(
@@ -155,7 +173,7 @@ class JupyterServer:
             raise Refused(f"The workspace's server would not shut that kernel down. It answered {status}.")
 
     def _list(self, what: str) -> list[_KernelOrTerminal]:
-        with self.get(f"api/{what}?no_track_activity=1", token=self.token) as response:
+        with self.request(f"api/{what}?no_track_activity=1", token=self.token) as response:
             if (what, response.status) == ("terminals", 404):  # They may be turned off.
                 return []
             return _LIST.validate_json(response.read(MAX_ANSWER_BYTES))

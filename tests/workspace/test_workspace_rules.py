@@ -1,9 +1,12 @@
 """The rules for homes, images, probes and a hub's own options that need no container."""
 
 import os
+import socket
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -53,6 +56,19 @@ def serve():
 def test_a_server_is_up_only_if_it_has_pages_under_its_own_prefix(serve, monkeypatch, statuses, is_up):
     monkeypatch.setattr("labpod_spawner.scheduling.server.PROBE_TIMEOUT_S", 60)
     assert JupyterServer(serve(statuses), "/user/ann/").answers() == is_up
+
+
+def test_a_server_that_trickles_its_answer_for_ever_counts_as_silent():
+    def trickle():
+        with listening.accept()[0] as line, suppress(OSError):
+            line.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while True:
+                line.sendall(b" ")
+                time.sleep(0.01)
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        threading.Thread(target=trickle, daemon=True).start()
+        assert JupyterServer(listening.getsockname()[1]).last_used(time.time()) is None
 
 
 def test_an_answer_that_did_not_come_from_the_containers_port_does_not_count(serve, monkeypatch):

@@ -47,7 +47,7 @@ def try_out(
     def ask(record: GrantRecord) -> None:
         assert record.location
         try:
-            with JupyterServer(record.location.port).get("", timeout_s=10) as response:
+            with JupyterServer(record.location.port).request("", timeout_s=10) as response:
                 trials.append(Trial(record, json.load(response)))
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise StartFailed(f"The container gave no report: {error}") from error
