@@ -16,8 +16,10 @@ from labpod_spawner.engines.podman.share_control import StoredSizes
 from labpod_spawner.scheduling.engine import Container
 from labpod_spawner.scheduling.labels import record_of
 from labpod_spawner.store import database
+from labpod_spawner.store.keeps import Keeps
 from labpod_spawner.store.promises import PromiseFile
 from labpod_spawner.store.records import Account, ContainerLocation
+from labpod_spawner.store.ssh_logins import SshLogin, SshLogins
 from labpod_spawner.store.table import AllocationTable
 
 FORMATS = sorted(Path(__file__).with_name("stored").iterdir())
@@ -153,3 +155,23 @@ def test_stored_promises_open_and_name_their_tickets(tmp_path):
         ticket.key: Booking(1800000000, math.inf, UserGrant("zoë", SHARE, LIMITS, for_ticket=True)),
         "7 1798195500.0 None size=light": None,
     }
+
+
+def test_stored_keeps_open():
+    assert Keeps(FORMATS[0].with_name("0006")).all == {"0123456789abcdef": 1800003600.5}
+
+
+def test_stored_ssh_logins_open():
+    stored = SshLogins(FORMATS[0].with_name("0006")).of("ann--2")
+    assert stored.host_key == "the host's key, as text"
+    assert stored.logins == [
+        SshLogin(
+            id="00112233aabbccdd",
+            server="thesis",
+            token_hash="ab" * 32,
+            public_key="ssh-ed25519 AAAA",
+            title="zoë@laptop",
+            fingerprint="SHA256:abc",
+            expires_at=1800000000.5,
+        )
+    ]
