@@ -25,6 +25,9 @@ FROM_A_BACKUP = "The hub was restored from a backup, and it may have run since. 
 
 _JOBS = WORKSPACES.join(jobs).add_columns(jobs.c.job)
 _HAS_OWNER = workspaces.c.server.is_not(None)
+_HAS_TICKET = select(tickets.c.id).where(tickets.c.workspace_id == workspaces.c.id).exists()
+_WATCHED = _JOBS.where(jobs.c.needs_watching.is_(True))
+_STRANDED = _JOBS.where(jobs.c.ended_at.is_(None), ~jobs.c.needs_watching, ~_HAS_TICKET | ~_HAS_OWNER)
 # Every commit has the rows read again, and few of them have changed.
 _parsed = lru_cache(maxsize=4096)(Job.model_validate_json)
 
@@ -72,12 +75,7 @@ class Jobs:
 
     def to_watch(self) -> list[JobRecord]:
         """Returns the jobs that do not simply wait, until their owner has been told of their end."""
-        has_no_ticket = ~select(tickets.c.id).where(tickets.c.workspace_id == workspaces.c.id).exists()
-        stranded = _JOBS.where(jobs.c.ended_at.is_(None), ~jobs.c.needs_watching, has_no_ticket | ~_HAS_OWNER)
-        queries = _JOBS.where(jobs.c.needs_watching.is_(True)), stranded
-        return self._database.remembered(
-            "to watch", lambda it: [*_read(it, queries[0]), *_read(it, queries[1])]
-        )
+        return self._database.remembered("to watch", lambda it: [*_read(it, _WATCHED), *_read(it, _STRANDED)])
 
     def news(self) -> dict[str, list[tuple[Job, int]]]:
         """Returns, for each home, the latest job of the last day in each state, with a count.
@@ -85,23 +83,7 @@ class Jobs:
         Those that their owner cancelled are left out.
         """
         since = (time.time() - NEWS_FOR_S) // 600 * 600
-        # With max(), SQLite takes the other columns from that row: https://sqlite.org/lang_select.html#bareagg
-        query = (
-            select(owners.c.home, jobs.c.job, func.count(), func.max(jobs.c.ended_at))
-            .select_from(jobs.join(workspaces).join(owners))
-            .where(
-                jobs.c.ended_at > since, func.json_extract(jobs.c.job, "$.stopped_by_owner") == 0, _HAS_OWNER
-            )
-            .group_by(owners.c.home, jobs.c.state)
-        )
-
-        def read(connection: Connection) -> dict[str, list[tuple[Job, int]]]:
-            found: dict[str, list[tuple[Job, int]]] = {}
-            for home, job, count, _ in connection.execute(query).all():
-                found.setdefault(home, []).append((_parsed(job), count))
-            return found
-
-        return self._database.remembered(("news", since), read)
+        return self._database.remembered(("news", since), lambda it: _read_news(it, since))
 
     def submit(
         self, account: Account, request: JobRequest, defaults: Defaults | None, most: int | None
@@ -254,3 +236,17 @@ class Jobs:
         update_workspace(connection, job.workspace_id, time_limit_s=job.request.time_limit_s)
         if job.ended_at:
             self._tickets.drop(connection, job.workspace_id)
+
+
+def _read_news(connection: Connection, since: float) -> dict[str, list[tuple[Job, int]]]:
+    # With max(), SQLite takes the other columns from that row: https://sqlite.org/lang_select.html#bareagg
+    query = (
+        select(owners.c.home, jobs.c.job, func.count(), func.max(jobs.c.ended_at))
+        .select_from(jobs.join(workspaces).join(owners))
+        .where(jobs.c.ended_at > since, func.json_extract(jobs.c.job, "$.stopped_by_owner") == 0, _HAS_OWNER)
+        .group_by(owners.c.home, jobs.c.state)
+    )
+    found: dict[str, list[tuple[Job, int]]] = {}
+    for home, job, count, _ in connection.execute(query).all():
+        found.setdefault(home, []).append((_parsed(job), count))
+    return found

@@ -123,8 +123,9 @@ class AllocationTable:
 
     def owner_named(self, user: str) -> Owner | None:
         """Returns what was last saved of a user, or None if they have no row."""
-        query = select(owners).filter_by(name=user, deleted=False)
-        row = self.database.remembered(("owner", user), lambda it: it.execute(query).first())
+        row = self.database.remembered(
+            ("owner", user), lambda it: it.execute(select(owners).filter_by(name=user, deleted=False)).first()
+        )
         return (
             Owner(Account(row.account, user, tuple(row.groups or ())), row.home, row.served_at)
             if row
