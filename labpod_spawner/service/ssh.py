@@ -10,7 +10,7 @@ from ..core.errors import Refused
 from ..core.ssh_keys import fingerprint, parse_public_key
 from ..core.wording import moment
 from ..scheduling.allocator import Allocator
-from ..store.ssh_logins import SshLogin, SshLogins
+from ..store.ssh_logins import SshLogin, SshLogins, UsersLogins
 
 MOST_LOGINS = 10
 TURNED_OFF = "Your admin has turned ssh off on this hub."
@@ -39,9 +39,12 @@ class SshService:
         owner = self._table.owner_named(user)
         return owner.home if owner else None
 
+    def _stored(self, user: str) -> UsersLogins:
+        return self._logins.of(home) if (home := self._home(user)) else UsersLogins()
+
     def logins_of(self, user: str, server: str) -> list[SshLogin]:
         """Returns a workspace's logins that have not expired."""
-        stored = self._logins.of(home).logins if (home := self._home(user)) else []
+        stored = self._stored(user).logins
         return [each for each in stored if each.server == server and each.expires_at > time.time()]
 
     def add(self, user: str, server: str, pasted: str) -> NewLogin:
@@ -78,9 +81,9 @@ class SshService:
         """Returns the keys with which sshd serves this token's holder, or raises Refused."""
         if not self.is_on:
             raise Refused(TURNED_OFF)
-        stored = self._logins.of(home) if (home := self._home(user)) else None
-        for login in stored.logins if stored else ():
-            if stored and login.server == server and hmac.compare_digest(login.token_hash, _hashed(token)):
+        stored = self._stored(user)
+        for login in stored.logins:
+            if login.server == server and hmac.compare_digest(login.token_hash, _hashed(token)):
                 if login.expires_at < time.time():
                     raise Refused(f"Your ssh token expired at {moment(login.expires_at)}. {_AGAIN}")
                 return {"host_key": stored.host_key, "public_key": login.public_key}

@@ -60,9 +60,9 @@ class Signs:
 
     def _look_for_saves(self) -> None:
         """Its owner's jobs write in the same home, so a new file counts only if this container wrote too."""
-        now, written_bytes = time.time(), bytes_written()
-        if now < self._search_again_at:
+        if (now := time.time()) < self._search_again_at:
             return
+        written_bytes = bytes_written()
         if written_bytes != self._written_bytes:
             began_s = time.thread_time()
             # A file's time comes from a coarser clock.
