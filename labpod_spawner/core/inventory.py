@@ -1,7 +1,7 @@
 """The machine's cards and slices at one moment. An unknown figure is None, never 0."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -77,6 +77,16 @@ class Card:
     def usable_mb(self) -> int:
         """The VRAM that the card's shares may add up to."""
         return 0 if self.memory_mb is None else self.memory_mb - self.reserved_mb
+
+    @cached_property
+    def without_use(self) -> object:
+        """All of the card but what workspaces use, for comparing. A cluster's cards outlive many inventories."""
+        devices: list[Card | Slice] = [self, *self.slices]
+        outside = [
+            (device.uuid, [replace(process, busy_percent=None) for process in outside_processes(device)])
+            for device in devices
+        ]
+        return replace(self, used_mb=None, processes=(), slices=()), outside
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def make_offers(
     pool: Pool,
     defaults: Defaults,
     model: str | None = None,
-    timing_of: Callable[[Request], Timing] | None = None,
+    timing_of: Callable[[Request, Outcome], Timing] | None = None,
 ) -> Offers:
     """Tries each size and mode against the pool, and returns what the form can offer, of one `model` or of any."""
 
@@ -111,7 +111,7 @@ def make_offers(
             return _outcome(request, pool, defaults)
         request = replace(request, gpu_model=model)
         found = _outcome(request, pool, defaults)
-        return replace(found, timing=timing_of(request)) if found and timing_of else found
+        return replace(found, timing=timing_of(request, found)) if found and timing_of else found
 
     whole = shared = None
     if one := outcome(Request(gpu_mode="whole")):

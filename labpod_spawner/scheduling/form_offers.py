@@ -8,7 +8,7 @@ from operator import attrgetter
 from ..core.calendar import free_seat
 from ..core.errors import Busy, Refused
 from ..core.grant import Defaults
-from ..core.offers import Offers, Timing, make_offers
+from ..core.offers import Offers, Outcome, Timing, make_offers
 from ..core.request import Request
 from ..core.reservation import Reservation
 from ..core.seating import seat_policy
@@ -46,9 +46,17 @@ class FormOffers:
         return self._offers[key]
 
     def _timing(
-        self, account: Account, server: str, defaults: Defaults, position: int, request: Request
+        self,
+        account: Account,
+        server: str,
+        defaults: Defaults,
+        position: int,
+        request: Request,
+        found: Outcome,
     ) -> Timing:
         calendar = self.allocations.calendar
+        if found.free and not calendar.reservations:  # It starts now, and need never leave.
+            return Timing()
         waiter, hide, own = self.allocations.as_waiter(account, server, request, defaults)
         with self.allocations.line.plan() as plan, suppress(Refused):
             try:

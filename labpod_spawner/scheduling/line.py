@@ -7,13 +7,12 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 
 from ..core.calendar import STOP_MARGIN_S, Calendar
 from ..core.grant import Defaults
-from ..core.inventory import Inventory, outside_processes
+from ..core.inventory import Inventory
 from ..core.plan import Plan
 from ..core.policy import Policy
 from ..core.pool import UserGrant
@@ -237,9 +236,4 @@ class Planner:
 
 def _without_use(inventory: Inventory) -> object:
     """Returns the inventory without what workspaces use, which changes all the time and decides nothing."""
-    cards = [replace(card, used_mb=None, processes=(), slices=()) for card in inventory.cards]
-    outside = [
-        (device.uuid, [replace(process, busy_percent=None) for process in outside_processes(device)])
-        for _, device in inventory.devices()
-    ]
-    return inventory.fault, inventory.host_memory_mb, cards, outside
+    return inventory.fault, inventory.host_memory_mb, [card.without_use for card in inventory.cards]
