@@ -65,13 +65,31 @@ def test_a_child_such_as_a_kernel_defers_nothing(tmp_path):
 def test_jupyterhubs_models_and_pages_load_only_for_whoever_uses_them():
     code = """
 import sys, jupyterhub.log, jupyterhub.services.auth as auth
-print("alembic" in sys.modules, auth.check_scopes("access:servers!server=a/", ["access:servers!user=a"]))
-from jupyterhub import orm
+print("sqlalchemy" in sys.modules, auth.check_scopes("access:servers!server=a/", ["access:servers!user=a"]))
+from jupyterhub import orm, roles, scopes
+print(roles.func.count(), scopes.sa.inspect(orm.User).class_.__name__)
 from jupyterhub.handlers.pages import HealthCheckHandler
 print(orm.User.__tablename__, HealthCheckHandler.__module__, "alembic" in sys.modules)
 """
     allowed = "{'access:servers!server=a/'}"
-    assert printed(code, SERVER) == [f"False {allowed}", "users jupyterhub.handlers.pages True"]
+    assert printed(code, SERVER) == [
+        f"False {allowed}",
+        "count(*) User",
+        "users jupyterhub.handlers.pages True",
+    ]
+
+
+@pytest.mark.parametrize("package", ["httpx", "httpx2"])
+def test_the_extension_managers_client_is_made_once_at_its_first_use(tmp_path, package):
+    (tmp_path / "jupyterlab/extensions").mkdir(parents=True)
+    (tmp_path / "jupyterlab/extensions/pypi.py").write_text(
+        f"import {package}\nprint({package}.__version__)\nclient = {package}.AsyncClient(mounts=7)"
+    )
+    (tmp_path / f"{package}.py").write_text(
+        "__version__ = '1'\nclass AsyncClient:\n def __init__(self, mounts): self.mounts = mounts; print('made')"
+    )
+    code = "from jupyterlab.extensions.pypi import client; print('up'); print(client.mounts, client.mounts)"
+    assert printed(code, SERVER, tmp_path) == ["1", "up", "made", "7 7"]
 
 
 def test_garbage_is_collected_as_usual_after_the_first_time():

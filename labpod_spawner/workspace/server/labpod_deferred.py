@@ -1,30 +1,36 @@
 """Puts off the server's slowest imports until their first use, which in most servers never comes.
 
-jsonschema imports rfc3987_syntax to check the formats iri and iri-reference, which no Jupyter schema has. That import
-compiles dozens of grammars, and is about half of a server's boot. Anyone else who imports it gets the real module.
-https://github.com/python-jsonschema/jsonschema/blob/v4.26.0/jsonschema/_format.py
-
-JupyterHub's server imports the Hub's own database models and pages, with Alembic, and uses none of them.
-https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/log.py
+Only the modules in `_DEFERRED` are given a stand-in. Anyone else who imports the same package gets the real one.
 """
 
 from __future__ import annotations
 
+import builtins
 import gc
 import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import LazyLoader, find_spec
 from types import ModuleType
 from typing import Any
 
-SLOW = "rfc3987_syntax"
-IMPORTER = "jsonschema._format"
+# JupyterHub's server imports the Hub's own database models, with Alembic, and uses none of them.
 HUB_MODELS = "jupyterhub.orm"
-HUB_LOG = "jupyterhub.log"
-HUB_PAGES = "jupyterhub.handlers.pages"
 # More than a boot makes. Nearly all of those live on, so to look for garbage among them is wasted.
 FIRST_COLLECTION_AFTER_OBJECTS = 400_000
+
+
+class _StandIn:
+    """Has the names that it is given. For any other, it makes the real thing and asks that."""
+
+    def __init__(self, make: Callable[[], object], /, **names: object) -> None:
+        self._real = lru_cache(maxsize=None)(make)
+        vars(self).update(names)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real(), name)
 
 
 def _is_valid_syntax(*arguments: Any, **keywords: Any) -> Any:
@@ -35,61 +41,54 @@ def _is_valid_syntax(*arguments: Any, **keywords: Any) -> Any:
     return is_valid_syntax(*arguments, **keywords)
 
 
-class _StandIn(ModuleType):
-    """Is the module until one name has been taken from it."""
+def _client(package: str, **settings: Any) -> _StandIn:
+    return _StandIn(lambda: import_module(package).AsyncClient(**settings))
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if sys.modules.get(SLOW) is self:
-            del sys.modules[SLOW]
-        return _is_valid_syntax if name == "is_valid_syntax" else getattr(import_module(SLOW), name)
+
+# By the importer: what it imports, as it writes that, with the names that it can have without the import.
+_DEFERRED: dict[str, dict[str, dict[str, object]]] = {
+    # It compiles dozens of grammars, for the formats iri and iri-reference. No Jupyter schema has those.
+    # https://github.com/python-jsonschema/jsonschema/blob/v4.26.0/jsonschema/_format.py
+    "jsonschema._format": {"rfc3987_syntax": {"is_valid_syntax": _is_valid_syntax}},
+    # These two classes are only looked for, and only the Hub's own process has such a handler or error.
+    # https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/log.py, and `catch_db_error` in utils.py
+    "jupyterhub.log": {"handlers.pages": {"HealthCheckHandler": type("HealthCheckHandler", (), {})}},
+    "jupyterhub.utils": {"sqlalchemy.exc": {"SQLAlchemyError": type("SQLAlchemyError", (Exception,), {})}},
+    "jupyterhub.scopes": {"sqlalchemy": {}},
+    "jupyterhub.roles": {"sqlalchemy": {"func": _StandIn(lambda: import_module("sqlalchemy").func)}},
+    # The extension manager's clients are used only once someone searches for an extension.
+    # https://github.com/jupyterlab/jupyterlab/blob/v4.7.0/jupyterlab/extensions/pypi.py
+    "jupyterlab.extensions.pypi": {it: {"AsyncClient": partial(_client, it)} for it in ("httpx", "httpx2")},
+    "jupyterlab_server.listings_handler": {"requests": {}},
+}
+
+
+class _Loader(SourceFileLoader):
+    """Runs one of the importers, with an `__import__` of its own meanwhile."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        own = vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
+        super().exec_module(module)
+        own["__import__"] = builtins.__import__
+
+    def _import(self, name: str, outer: Any, inner: Any, wanted: Any, level: int) -> object:
+        real = partial(builtins.__import__, name, outer, inner, wanted, level)
+        names = _DEFERRED[self.name].get(name)
+        # What is not installed must fail as usual.
+        if names is None or not (level or find_spec(name.partition(".")[0])):
+            return real()
+        return _StandIn(real, **names)
 
 
 class _Finder:
-    """Gives the stand-in to jsonschema, if the module is installed and nobody has imported it before."""
-
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if name != SLOW:
-            return None
-        # A new list, since the import that called this is going through the old one.
-        sys.meta_path = [each for each in sys.meta_path if each is not self]
-        caller = sys._getframe(1)
-        while caller.f_back and "importlib" in caller.f_code.co_filename:
-            caller = caller.f_back
-        is_for_jsonschema = caller.f_globals.get("__name__") == IMPORTER
-        return ModuleSpec(SLOW, self) if is_for_jsonschema and find_spec(SLOW) else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _StandIn(spec.name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        pass
-
-
-class _HubPagesStandIn(ModuleType):
-    """Gives JupyterHub's log the one class that it wants, to ask whether a handler is the Hub's health check."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if sys.modules.get(HUB_PAGES) is self:
-            del sys.modules[HUB_PAGES]
-        if name == "HealthCheckHandler" and sys._getframe(1).f_globals.get("__name__") == HUB_LOG:
-            return type(name, (), {})  # No handler in a user's server is one.
-        return getattr(import_module(HUB_PAGES), name)
-
-
-class _HubFinder:
-    """Loads the Hub's models at their first use, and keeps its log from importing its pages."""
+    """Gives the importers their loader, and loads the Hub's models at their first use."""
 
     def find_spec(self, name: str, path: Any = None, *_: Any) -> ModuleSpec | None:
-        if name == HUB_LOG:
-            sys.modules.setdefault(HUB_PAGES, _HubPagesStandIn(HUB_PAGES))
-        if name == HUB_MODELS and (spec := PathFinder.find_spec(name, path)) and spec.loader:
-            spec.loader = LazyLoader(spec.loader)
-            return spec
-        return None
+        spec = PathFinder.find_spec(name, path) if name in _DEFERRED or name == HUB_MODELS else None
+        if not (spec and isinstance(spec.loader, SourceFileLoader)):
+            return None
+        spec.loader = LazyLoader(spec.loader) if name == HUB_MODELS else _Loader(name, spec.loader.path)
+        return spec
 
 
 def _put_off_the_first_collection() -> None:
@@ -106,5 +105,5 @@ def _put_off_the_first_collection() -> None:
 
 def install() -> None:
     """Defers the imports, in this process alone."""
-    sys.meta_path[:0] = [_Finder(), _HubFinder()]
+    sys.meta_path.insert(0, _Finder())
     _put_off_the_first_collection()
