@@ -171,7 +171,7 @@ def _logins(folder: Path) -> Logins:
     """
     path = folder / "logins.json"
     if not path.exists():
-        _write_private(path, asdict(Logins(*map(secrets.token_hex, (5, 16, 32)))))
+        _write_private(path, asdict(Logins(*map(secrets.token_hex, (5, 16, 16)))))
     return TypeAdapter(Logins).validate_json(path.read_text())
 
 
