@@ -20,6 +20,7 @@ PROBE_EVERY_S = 0.025
 INSPECT_EVERY_S = 0.5
 MOST_SLOWDOWN = 40
 MOST_RARER = 3
+USUAL_BOOT_S = 2
 LONG_BOOT_S = 10
 UNREACHABLE_AFTER_S = 3
 LAST_OUTPUT_WITHIN_S = 2
@@ -46,6 +47,8 @@ class Boot:
             now = time.monotonic()
             if now - began_at > self.launch.boot_timeout_s:
                 raise self._failed(f"did not answer within {self.launch.boot_timeout_s:g} s")
+            if now - began_at < USUAL_BOOT_S and exists(location.pid):  # Nothing is amiss yet.
+                inspected_at = heard_at = closed_at = now
             # A look at the sockets takes the kernel milliseconds, so a crowd gets fewer still.
             rarer = slower * min(len(booting), MOST_RARER) if exists(location.pid) else 1
             if now - inspected_at > INSPECT_EVERY_S * rarer:
