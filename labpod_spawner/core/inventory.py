@@ -30,8 +30,30 @@ class Process:
     reserved_percent: int = 0
 
 
+class _Device:
+    """A card or a slice. Each answer is kept, since a cluster's cards outlive many inventories."""
+
+    processes: tuple[Process, ...] | None
+
+    @cached_property
+    def outside(self) -> list[Process]:
+        """The processes on it that belong to no workspace."""
+        return [process for process in self.processes or () if process.grant_id is None]
+
+    @cached_property
+    def computes_outside(self) -> bool:
+        """Whether a process outside any workspace computes on it."""
+        return any(process.compute for process in self.outside)
+
+    @cached_property
+    def taken_outside(self) -> tuple[int, int, int]:
+        """The MB and the compute percent that those processes hold, and their number."""
+        used_mb = sum(process.used_mb or 0 for process in self.outside)
+        return used_mb, sum(process.reserved_percent for process in self.outside), len(self.outside)
+
+
 @dataclass(frozen=True)
-class Slice:
+class Slice(_Device):
     """One MIG instance on a card. `processes` is None if the driver would not say."""
 
     uuid: str
@@ -42,7 +64,7 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Card:
+class Card(_Device):
     """One physical GPU.
 
     `slices` holds only isolated ones, so a card in MIG mode may have none. `split_profiles` names the rest.
@@ -80,10 +102,10 @@ class Card:
 
     @cached_property
     def without_use(self) -> object:
-        """All of the card but what workspaces use, for comparing. A cluster's cards outlive many inventories."""
+        """All of the card but what workspaces use, for comparing."""
         devices: list[Card | Slice] = [self, *self.slices]
         outside = [
-            (device.uuid, [replace(process, busy_percent=None) for process in outside_processes(device)])
+            (device.uuid, [replace(process, busy_percent=None) for process in device.outside])
             for device in devices
         ]
         return replace(self, used_mb=None, processes=(), slices=()), outside
@@ -117,8 +139,3 @@ class Inventory:
             yield card, card
             for piece in card.slices:
                 yield card, piece
-
-
-def outside_processes(device: Card | Slice) -> list[Process]:
-    """Returns the processes on the device that belong to no workspace."""
-    return [process for process in device.processes or () if process.grant_id is None]

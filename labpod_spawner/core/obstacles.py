@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .inventory import Card
-from .pool import Pool, computes_outside
+from .pool import Pool
 from .request import Mode
 
 _DRAINED = "taken out of service by an admin"
@@ -36,4 +36,4 @@ def _obstacle(pool: Pool, card: Card, mode: Mode) -> str | None:
         return _KEPT
     if card.overrun_mb:
         return _OVERRUN
-    return _OUTSIDE if computes_outside(card) or any(map(computes_outside, card.slices)) else None
+    return _OUTSIDE if card.computes_outside or any(piece.computes_outside for piece in card.slices) else None

@@ -1,5 +1,6 @@
 """What the form shows. Every figure comes from the same rules that a start runs."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -151,12 +152,13 @@ def make_offers(
 
 def _whole_kinds(pool: Pool, model: str | None) -> list[WholeCards]:
     kinds: dict[str, list[Card]] = {}
-    for card in pool.whole_cards(model):
-        kinds.setdefault(card.name, []).append(card)
+    for group in pool.whole_groups(model):
+        kinds.setdefault(group[0].name, []).extend(group)
+    free: Counter[str] = Counter()
+    for group in pool.free_groups(model):
+        free[group[0].name] += len(group)
     return [
-        WholeCards(
-            name, cards[0].memory_mb, sum(map(pool.is_free, cards)), sum(card.healthy for card in cards)
-        )
+        WholeCards(name, cards[0].memory_mb, free[name], sum(card.healthy for card in cards))
         for name, cards in kinds.items()
     ]
 

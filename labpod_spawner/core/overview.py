@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .inventory import Card, Process, outside_processes
+from .inventory import Card, Process
 from .pool import Pool
 from .status import WorkspaceStatus
 
@@ -49,7 +49,7 @@ def card_views(
             kept.get(card.uuid, "free") if pool.state(card) == "free" else pool.state(card),
             drained.get(card.uuid),
             grants.get(card.uuid, []),
-            outside_processes(card) + [each for piece in card.slices for each in outside_processes(piece)],
+            card.outside + [each for piece in card.slices for each in piece.outside],
             [piece.profile for piece in card.slices if pool.slice_is_free(card, piece)],
         )
         for card in pool.inventory.cards

@@ -112,6 +112,8 @@ class Plan:
     def _is_in_doubt(self) -> bool:
         """Tells whether a fault or a reservation may have hit a stretch that is too far back for a pass to check."""
         far = [each for position, each in self._promised.items() if position > MOST_PLANNED]
+        if not far:
+            return False
         working = {device.uuid for card, device in self.inventory.devices() if card.healthy}
         if not working >= {uuid for each in far for uuid in each.held.grant.devices}:
             return True

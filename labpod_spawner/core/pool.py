@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from .errors import WrongValue
 from .grant import Grant, Limits
-from .inventory import Card, Inventory, Slice, outside_processes
+from .inventory import Card, Inventory, Slice
 from .policy import Policy
 from .request import MIN_SHARE_MB, Mode
 from .wording import listed, quoted
@@ -264,8 +264,7 @@ class Pool:
 
     def is_free(self, card: Card) -> bool:
         """Returns whether the card is healthy, has no grant, and no outside process computes on it."""
-        is_taken = self._grants.get(card.uuid) or (card.processes and computes_outside(card))
-        return card.healthy and not is_taken
+        return card.healthy and not card.computes_outside and not self._grants.get(card.uuid)
 
     @_grouped_once
     def free_groups(self, model: str | None = None) -> list[list[Card]]:
@@ -280,8 +279,8 @@ class Pool:
         """
         groups: dict[object, list[Card]] = {}
         for card in self.shareable_cards(model):
-            kind: object = card.name, card.usable_mb, card.max_shares, card.healthy
-            if card.processes or self._grants.get(card.uuid):
+            kind: object = card.name, card.usable_mb, card.max_shares, card.healthy, card.taken_outside
+            if card.overrun_mb or self._grants.get(card.uuid):
                 kind = kind, self.packing_order(card)[:2], *self._room_on(card)
             groups.setdefault(kind, []).append(card)
         return list(groups.values())
@@ -306,7 +305,7 @@ class Pool:
         # A grant from before the card entered MIG mode holds all of it.
         taken = any(grant.mode != "mig" or piece.uuid in grant.devices for grant in self._grants[card.uuid])
         barred = self.policy.excludes(card) or self.policy.excludes(piece)
-        return card.healthy and not taken and not barred and not computes_outside(piece)
+        return card.healthy and not taken and not barred and not piece.computes_outside
 
     def share_room(self, card: Card) -> tuple[int, int]:
         """Returns the VRAM in MB and the compute percent that new shares may still take."""
@@ -315,13 +314,12 @@ class Pool:
     def _room_on(self, card: Card) -> tuple[int, int, int]:
         """Returns the room for new shares on the card: in MB, in percent, and as a number of shares."""
         if (room := self._rooms.get(card.uuid)) is None:
-            room_mb = card.usable_mb - self.granted_mb(card) - card.overrun_mb
-            percent, places = self.card_percent, self.places_left(card)
+            outside_mb, outside_percent, _ = card.taken_outside
+            room_mb = card.usable_mb - self.granted_mb(card) - card.overrun_mb - outside_mb
+            percent, places = self.card_percent - outside_percent, self.places_left(card)
             for grant in self._grants[card.uuid]:
                 percent -= grant.compute_percent or 0
                 places *= grant.mode == "shared"
-            for process in outside_processes(card):
-                room_mb, percent = room_mb - (process.used_mb or 0), percent - process.reserved_percent
             room = (max(0, room_mb), max(0, percent), places) if card.healthy and places > 0 else (0, 0, 0)
             self._rooms[card.uuid] = room
         return room
@@ -330,7 +328,7 @@ class Pool:
         """Returns a limit on the number of new shares on the card, whatever their size."""
         if card.max_shares is None:
             return self.card_percent
-        return card.max_shares - self.grant_count(card) - len(outside_processes(card))
+        return card.max_shares - self.grant_count(card) - len(card.outside)
 
     def granted_mb(self, card: Card) -> int:
         """Returns how much of the card's VRAM is granted."""
@@ -375,11 +373,6 @@ def by_model(cards: Sequence[Card]) -> list[list[Card]]:
 def part_of(amount: int, fraction: float) -> int:
     """Returns floor(amount * fraction), worked out in decimal so that 0.29 of 100 is 29."""
     return math.floor(Fraction(str(fraction)) * amount)
-
-
-def computes_outside(device: Card | Slice) -> bool:
-    """Returns whether a process outside any workspace computes on the device."""
-    return any(process.compute for process in outside_processes(device))
 
 
 def _words(name: str) -> list[str]:

@@ -15,7 +15,7 @@ from .grant import Defaults, Grant, Limits
 from .inventory import Card
 from .picker import pick
 from .policy import Policy
-from .pool import Pool, UserGrant, by_model, computes_outside
+from .pool import Pool, UserGrant, by_model
 from .request import Request
 
 
@@ -108,10 +108,10 @@ def earmark(waiter: Waiter, pool: Pool, grant: Grant, limits: Limits, busy: Busy
         return Turn(busy)
 
     def distance(card: Card) -> tuple[bool, int, int]:
-        return computes_outside(card), pool.grant_count(card), card.index
+        return card.computes_outside, pool.grant_count(card), card.index
 
     def cost(cards: list[Card]) -> tuple[int, int, int]:
-        return -len(cards), sum(map(computes_outside, cards)), sum(map(pool.grant_count, cards))
+        return -len(cards), sum(card.computes_outside for card in cards), sum(map(pool.grant_count, cards))
 
     unmarked = ([card for card in group if not pool.is_earmarked(card)] for group in groups)
     nearest = min((sorted(cards, key=distance)[:count] for cards in unmarked), key=cost)

@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...core.inventory import Card, Slice
+from ...core.inventory import Card, Inventory, Slice
 from ...scheduling import labels
 from ...scheduling.engine import Container
 from ...store.records import ContainerLocation
@@ -35,6 +36,11 @@ class Node:
     hostname: str
     memory_mb: int
     cards: tuple[Card, ...]
+
+    @cached_property
+    def card_of(self) -> dict[str, Card]:
+        """The card of each of its cards and slices, by their UUIDs."""
+        return {device.uuid: card for card, device in Inventory(self.cards).devices()}
 
 
 class Ask(NamedTuple):

@@ -7,8 +7,10 @@ its pod's node. Which card of that node is a guess unless HAMi has said, but how
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
+from operator import ior
+from typing import TypeVar
 
 from ...core.grant import Grant
 from ...core.inventory import Card, Inventory, Process
@@ -20,6 +22,7 @@ from .objects import Ask, DeviceSlot, Node, Pod
 # A pod, and if it is one of our grants, the devices that were meant for it.
 _BoundPod = tuple[Pod, tuple[str, ...] | None]
 _Taken = Mapping[str, Sequence[DeviceSlot]]
+T = TypeVar("T")
 
 
 class _PlacedNode:
@@ -76,11 +79,10 @@ class PodPlacement:
         Other people's pods appear on the cards as outside processes.
         """
         grants = {record.id: record.grant for record in live if record.grant.devices}
-        cards = {card.uuid: card for node in nodes.values() for card in node.cards}
-        cards |= {piece.uuid: card for card in cards.values() for piece in card.slices}
+        cards = _merged(node.card_of for node in nodes.values())
         placed = self._place_bound(nodes, pods, grants, cards)
-        bound = {grant_id: found for node in placed.values() for grant_id, found in node.ours.items()}
-        taken = {uuid: slots for node in placed.values() for uuid, slots in node.taken.items()}
+        bound = _merged(node.ours for node in placed.values())
+        taken = _merged(node.taken for node in placed.values())
 
         processes: dict[str, dict[str, list[Process]]] = defaultdict(lambda: defaultdict(list))
         moved: dict[str, Grant] = {}
@@ -128,6 +130,10 @@ class PodPlacement:
             placed[name] = last if last and is_unchanged else _PlacedNode(its_cards, there)
         self._last = placed
         return placed
+
+
+def _merged(parts: Iterable[dict[str, T]]) -> dict[str, T]:
+    return reduce(ior, parts, {})
 
 
 def _take(taken: dict[str, list[DeviceSlot]], slots: Sequence[DeviceSlot]) -> Sequence[DeviceSlot]:
