@@ -57,7 +57,7 @@ class Server:
         return self.used_at
 
     @contextmanager
-    def get(self, path):
+    def request(self, path):
         if path == "quit":
             self.machine.end(self.grant_id, 0)
         yield

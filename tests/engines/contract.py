@@ -122,7 +122,7 @@ class EngineContract:
 
     def test_a_container_that_ends_by_itself_stays_with_its_exit_code(self, rig):
         record = rig.running()
-        with rig.engine.server_of(record).get("quit"):
+        with rig.engine.server_of(record).request("quit"):
             pass
         wait_for(lambda: not rig.engine.find(record).is_alive, rig.patience_s)
         ended = rig.engine.find(record)
