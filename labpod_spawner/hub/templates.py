@@ -25,6 +25,12 @@ class _Absent(ChainableUndefined):
         return self
 
 
+class _Environment(Environment):
+    def make_globals(self, d: Any) -> dict[str, Any]:
+        """Returns a plain dict. Jinja's chain of two is walked at every render, and open pages render each second."""
+        return {**self.globals, **(d or {})}
+
+
 def _headline(message: str) -> str:
     """Returns a message without the server's output that may follow it."""
     return message.partition("\n")[0].removesuffix(" Its last output:")
@@ -38,7 +44,7 @@ def _with_times(text: str) -> Markup:
 def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
     """Returns a Jinja environment with our filters. The given loaders are searched before our templates."""
     loader = ChoiceLoader([*loaders, FileSystemLoader(TEMPLATES)])
-    jinja = Environment(
+    jinja = _Environment(
         loader=loader,
         autoescape=True,
         trim_blocks=True,
