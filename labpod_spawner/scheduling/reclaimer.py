@@ -31,7 +31,7 @@ class Reclaimer:
         self._idleness = idleness
         self._accounting = Accounting(allocator.table.usage)
         self._reported_at: dict[str, float] = {}
-        self._due_at = 0.0
+        self._looked_at = self._due_at = 0.0
 
     def look(self) -> list[HubCommand]:
         """Returns the warnings to send, the workspaces to stop, and the activity to report."""
@@ -60,7 +60,9 @@ class Reclaimer:
             kept_until = self._idleness.keeps.until(name)
             # The Hub's own idle culler should spare one that is kept, too.
             needed_at = max(active[name], min(now, kept_until))
-            if needed_at > self._reported_at.get(name, 0) + REPORT_ACTIVITY_EVERY_S * slower:
+            # One that is new since the last look has just started, which the Hub counts as activity.
+            reported_at = self._reported_at.setdefault(name, self._looked_at)
+            if needed_at > reported_at + REPORT_ACTIVITY_EVERY_S * slower:
                 self._reported_at[name] = needed_at
                 commands.append(HubCommand("report activity", record.workspace, {"at": needed_at}))
             # Nobody else could have a seat, so it is left alone for as long as its reservation lasts.
@@ -78,6 +80,7 @@ class Reclaimer:
                     table.note_lease_stop(record, lease_stops_at)
                 commands += self._warn_or_stop(record, policy, near[name], warned)
         self._reported_at = {name: when for name, when in self._reported_at.items() if name in running}
+        self._looked_at = now
         self._accounting.count(live, self._sampler.update(deadlines=near, active_at=active))
         return commands
 

@@ -55,6 +55,20 @@ def test_with_a_frozen_server_the_figures_decide_after_the_usual_warning(make_la
     assert lab.running() == running
 
 
+def test_the_hub_is_told_of_use_but_not_of_a_start_which_it_knows_of(make_lab):
+    def reported(after_s):
+        lab.clock.now += after_s
+        return [each.details["at"] for each in lab.service.reclaimer.look()]
+
+    lab = make_lab()
+    lab.tick()
+    lab.start("ann", whole())
+    assert reported(after_s=1) == []
+    assert reported(after_s=10) == [lab.clock.now]
+    lab.service = Process(lab)
+    assert reported(after_s=1) == [lab.clock.now]
+
+
 def test_time_in_which_nothing_was_measured_counts_as_use(make_lab):
     lab = make_lab(idle_gpu_timeout=600)
     lab.start("ann", whole())
