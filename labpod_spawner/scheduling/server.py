@@ -3,7 +3,7 @@
 import http.client
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -113,8 +113,8 @@ class JupyterServer:
             with connection.getresponse() as response:
                 yield response
 
-    def answers(self, arrived: Callable[[], bool] = lambda: True) -> bool:
-        """Tells whether it has pages under its path. `arrived` is asked while the connection is still open.
+    def answers(self) -> bool:
+        """Tells whether it has pages under its path.
 
         Podman's port accepts connections before the server does, and another server on it would answer 404.
         """
@@ -123,7 +123,7 @@ class JupyterServer:
             for path in ("api", ""):
                 with self.request(path, PROBE_TIMEOUT_S) as response:
                     if response.status != http.HTTPStatus.NOT_FOUND:
-                        return response.status < 500 and arrived()
+                        return response.status < 500
         return False
 
     def last_used(self, now: float) -> float | None:

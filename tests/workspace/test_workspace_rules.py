@@ -71,12 +71,13 @@ def test_a_server_that_trickles_its_answer_for_ever_counts_as_silent():
         assert JupyterServer(listening.getsockname()[1]).last_used(time.time()) is None
 
 
-def test_an_answer_that_did_not_come_from_the_containers_port_does_not_count(serve, monkeypatch):
+def test_an_answer_that_did_not_come_from_the_containers_network_does_not_count(serve, monkeypatch):
     monkeypatch.setattr("labpod_spawner.scheduling.server.PROBE_TIMEOUT_S", 60)
-    stranger, own = serve({"/api": 200}), serve({"/api": 200})
-    assert not probe.server_answers(ContainerLocation("", os.getpid(), stranger), "/", own)
-    # /proc/net/tcp can leave out a socket that changes while it is read. A start asks again, too.
-    assert any(probe.server_answers(ContainerLocation("", os.getpid(), own), "/", own) for _ in range(20))
+    port, command = serve({"/api": 200}), ["unshare", "--user", "--net", "sh", "-c", "echo; cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as elsewhere:
+        assert elsewhere.stdout.readline()
+        assert not probe.server_answers(ContainerLocation("", elsewhere.pid, port), "/")
+    assert probe.server_answers(ContainerLocation("", os.getpid(), port), "/")
 
 
 @pytest.mark.parametrize(

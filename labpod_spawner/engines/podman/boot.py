@@ -40,7 +40,7 @@ class Boot:
         prefix = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path
         inner_port = self.launch.port
         began_at = inspected_at = heard_at = closed_at = time.monotonic()
-        while not probe.server_answers(location, prefix, inner_port):
+        while not probe.server_answers(location, prefix):
             slower = _slowdown(len(booting), time.monotonic() - began_at)
             if abort.wait(PROBE_EVERY_S * slower):
                 raise Cancelled

@@ -153,7 +153,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         deadline = time.monotonic() + RESUME_WITHIN_S
         url = urlsplit(self.podman.environment(container.id).get("JUPYTERHUB_SERVICE_URL", "/"))
         while (location := container.location) and time.monotonic() < deadline:
-            if record.workspace.job_id or server_answers(location, url.path, url.port or LaunchSettings.port):
+            if record.workspace.job_id or server_answers(location, url.path):
                 unapplied = self.host.unapplied_limits(record.limits)
                 return replace(location, unapplied_limits=unapplied, ready_uptime_s=uptime_s())
             time.sleep(0.1)

@@ -12,15 +12,13 @@ _LOOPBACK = ("0100007F", "00000000000000000000000001000000")
 TIMEOUT_S = 1
 
 
-def server_answers(location: ContainerLocation, prefix: str, inner_port: int) -> bool:
+def server_answers(location: ContainerLocation, prefix: str) -> bool:
     """Tells whether the published port's answer comes from that container, and not from whatever took the port."""
-
-    def arrived() -> bool:
-        # With hidepid, a Hub that is not root cannot tell.
-        states = {state for _, state in _sockets(location.pid, inner_port)}
-        return bool(states - {_LISTENING}) or not read_proc(location.pid, "net/tcp")
-
-    return JupyterServer(location.port, prefix).answers(arrived)
+    before = _connections_taken(location.pid)
+    if not JupyterServer(location.port, prefix).answers():
+        return False
+    # With hidepid, a Hub that is not root cannot tell.
+    return before is None or _connections_taken(location.pid) != before
 
 
 def listens_and_is_unheard(first_pid: int, inner_port: int) -> tuple[bool, bool]:
@@ -46,6 +44,12 @@ def speaks_tls(port: int) -> bool:
     except OSError as error:
         # One with no usable certificate still refuses in TLS.
         return "ALERT" in str(getattr(error, "reason", ""))
+
+
+def _connections_taken(pid: int) -> str | None:
+    """Returns how many connections the process's network has taken. Listing its sockets is far slower."""
+    rows = [line.split() for line in read_proc(pid, "net/snmp").splitlines() if line.startswith("Tcp:")]
+    return dict(zip(*rows, strict=True))["PassiveOpens"] if rows else None
 
 
 def _sockets(pid: int, port: int) -> list[tuple[str, str]]:
