@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -62,7 +63,7 @@ def start_light_in_browser(lab, log_in):
 def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(lab):
     cases.assert_healthy(lab.said)
     # An emulated processor can be too slow to measure a share, and selftest then says so.
-    assert "passed  cap: linear memory" in lab.said
+    assert re.search(r"^passed +cap: linear memory", lab.said, re.M)
     assert lab.shell("stat -fc %T /sys/fs/cgroup") == "cgroup2fs"
     refused = {"auth": {"username": "bo", "password": "not it"}}
     assert lab.request("POST", "/hub/api/users/bo/tokens", "none", json=refused).status_code == 403
