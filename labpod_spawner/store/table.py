@@ -257,10 +257,10 @@ class AllocationTable:
                 else None
             )
 
-    def released_since(self, at: float) -> list[GrantRecord]:
-        """Returns the grants that were released after this time."""
+    def held_since(self, at: float) -> list[GrantRecord]:
+        """Returns the grants that are live, or were released after this time."""
         with self.database.reading() as connection:
-            return read_records(connection, grants.c.released_at > at)
+            return read_records(connection, LIVE | (grants.c.released_at > at))
 
     def restore(self, record: GrantRecord) -> bool:
         """Puts back a grant that was read from its container.

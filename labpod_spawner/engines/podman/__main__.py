@@ -12,6 +12,7 @@ from ...service.process import run
 from .context_monitor import MEASURE_CONTEXTS_EVERY_S, ContextMonitor
 from .disks import CHECK_DISKS_EVERY_S, MEASURE_HOMES_EVERY_S, HomeMonitor, check_disks
 from .engine import PodmanEngine
+from .fault_monitor import FaultMonitor
 from .gpu_monitor import GpuMonitor
 from .resources import MEASURE_EVERY_S, ResourceMonitor
 
@@ -19,7 +20,6 @@ from .resources import MEASURE_EVERY_S, ResourceMonitor
 def loops(engine: PodmanEngine, allocator: Allocator, sampler: Sampler) -> list[Loop]:
     """Returns the loops that this engine adds to the service."""
     pacer = Pacer()
-    xids = Xids()
     gpus = GpuMonitor(engine, allocator, sampler, pacer)
     return [
         Loop("disks", lambda: check_disks(engine.host, sampler), CHECK_DISKS_EVERY_S),
@@ -27,7 +27,7 @@ def loops(engine: PodmanEngine, allocator: Allocator, sampler: Sampler) -> list[
         Loop("resources", ResourceMonitor(engine.host, allocator.table, sampler).look, MEASURE_EVERY_S),
         Loop("gpus", lambda: time.sleep(gpus.look()), 0),
         Loop("contexts", ContextMonitor(engine, allocator).look, MEASURE_CONTEXTS_EVERY_S),
-        Loop("xids", lambda: gpus.report_faults(xids.collect()), MONITOR_EVERY_S),
+        Loop("xids", FaultMonitor(allocator.table, engine.faults, Xids().collect).look, MONITOR_EVERY_S),
         Loop("pacer", lambda: time.sleep(pacer.tick()), 0),
     ]
 

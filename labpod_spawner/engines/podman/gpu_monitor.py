@@ -10,11 +10,10 @@ from ...core.inventory import Inventory, Process
 from ...core.policy import names_device
 from ...core.status import GpuUse, Refusal
 from ...core.watchdog import AT_ONCE_MB, CLOSE_LOOK_S, Usage, Watchdog
-from ...core.wording import MB, mb, moment
+from ...core.wording import MB, mb
 from ...gpu import cdi
 from ...gpu.forks import has_ended, heirs_of
 from ...gpu.processes import kill_in_container, started_at_uptime_s
-from ...gpu.xids import PROGRAM_ERRORS, Xid
 from ...guard.files import GuardFiles, Ledger
 from ...guard.measure import MONITOR_EVERY_S, record_overheads
 from ...guard.pacer import PacedShare, Pacer
@@ -22,16 +21,16 @@ from ...scheduling.allocator import Allocator
 from ...scheduling.sampler import Sampler
 from ...store.records import ContainerLocation, GrantRecord
 from .engine import PodmanEngine
+from .fault_monitor import tell_holder
 from .share_control import SIZES_FILE
 
 STARVED_FOR_S = 5
-XID_ARRIVES_WITHIN_S = 2
 
 log = logging.getLogger(__name__)
 
 
 class GpuMonitor:
-    """Keeps the pacer's shares current, ends what passes its cap, and tells owners of faults."""
+    """Keeps the pacer's shares current, ends what passes its cap, and tells owners of lost cards."""
 
     def __init__(self, engine: PodmanEngine, allocator: Allocator, sampler: Sampler, pacer: Pacer) -> None:
         self._engine = engine
@@ -113,7 +112,8 @@ class GpuMonitor:
                 gone,
                 cdi.generate_command(),
             )
-            self._tell(
+            tell_holder(
+                self._table,
                 live[name],
                 "your GPU went missing.",
                 "Save your work, then restart this workspace.",
@@ -148,9 +148,12 @@ class GpuMonitor:
         if victim is None or server_mb > usage.cap_mb:
             if record.id not in self._beyond_reach:
                 self._beyond_reach.add(record.id)
-                self._tell(record, f"this workspace {excess}, in its server itself. Please stop it.")
+                tell_holder(
+                    self._table, record, f"this workspace {excess}, in its server itself. Please stop it."
+                )
         elif self._kill_with_heirs(victim, processes, location):
-            self._tell(
+            tell_holder(
+                self._table,
                 record,
                 f"this {kind} {excess}, so its largest GPU process was ended: {victim.name} "
                 f"(PID {victim.inner_pid}, {mb(victim.used_mb or 0)}). Use less, or start with a larger share.",
@@ -173,52 +176,6 @@ class GpuMonitor:
             if process.inner_pid:
                 self._engine.podman.kill_inside(location.container_id, process.inner_pid)
             return process.inner_pid is not None
-
-    def report_faults(self, xids: Sequence[Xid]) -> None:
-        """Logs each fault, tells the owners on that card, and takes a failing card out of service."""
-        for xid in xids:
-            if xid.action == "ignore":
-                log.info("%s reported Xid %d, which needs no action.", xid.card, xid.code)
-                continue
-            is_sound = xid.action == "restart the program"
-            cause = _cause(xid)
-            log.warning("%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, cause)
-            if not is_sound:
-                path = self._engine.faults.record(xid.card, f"Xid {xid.code}")
-                log.error(
-                    "%s is granted to nobody until a reboot, or until you put it back on the GPUs page or delete %s",
-                    xid.card,
-                    path,
-                )
-            # A job ends at its fault, and may be gone before the driver's report is read.
-            just_ended = self._table.released_since(time.time() - XID_ARRIVES_WITHIN_S)
-            for record in [*self._table.live(), *(each for each in just_ended if each.workspace.job_id)]:
-                # A program's fault stays within its own slice, and NVML names only the card.
-                if xid.card in record.grant.cards and not (is_sound and record.grant.mode == "mig"):
-                    self._tell(
-                        record,
-                        f"your GPU reported a fault (Xid {xid.code}): {cause}. Work that was running then may "
-                        "have stopped or given wrong results.",
-                        "Restart its kernel and run it again.",
-                    )
-
-    def _tell(self, record: GrantRecord, what: str, for_a_workspace: str = "") -> None:
-        message = f"At {moment(time.time())} {what}"
-        log.warning("Told %r: %r", record.workspace.account.name, message)
-        if record.workspace.job_id:
-            self._table.jobs.remark(record.workspace, message)
-        else:
-            self._table.tell(record.workspace, f"{message} {for_a_workspace}".rstrip())
-
-
-def _cause(xid: Xid) -> str:
-    if xid.action == "take out of service":
-        return "the card itself may be failing"
-    return (
-        "a program on it made an error"
-        if xid.code in PROGRAM_ERRORS
-        else "it stopped one program, and works on"
-    )
 
 
 def _is_of_the_server(process: Process, location: ContainerLocation) -> bool:

@@ -1,0 +1,85 @@
+"""Acts on the faults that the driver reports: it tells a card's holders, and takes a failing card out of service."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from ...core.wording import moment
+from ...gpu.faults import Faults
+from ...gpu.xids import PROGRAM_ERRORS, Xid
+from ...store.records import GrantRecord
+from ...store.table import AllocationTable
+
+XID_ARRIVES_WITHIN_S = 2
+
+log = logging.getLogger(__name__)
+
+
+class FaultMonitor:
+    """Keeps each fault until it has been acted on, since the driver reports it only once."""
+
+    def __init__(self, table: AllocationTable, faults: Faults, collect: Callable[[], Iterable[Xid]]) -> None:
+        self._table = table
+        self._faults = faults
+        self._collect = collect
+        self._collected_at = time.time()
+        # The earliest time at which each may have happened.
+        self._pending: dict[Xid, float] = {}
+
+    def look(self) -> None:
+        """Logs the new faults, and acts on them and on any that could not be stored before."""
+        earliest, self._collected_at = self._collected_at - XID_ARRIVES_WITHIN_S, time.time()
+        for xid in self._collect():
+            if xid.action == "ignore":
+                log.info("%s reported Xid %d, which needs no action.", xid.card, xid.code)
+            else:
+                log.warning(
+                    "%s reported Xid %d: %s. `dmesg` has the details.", xid.card, xid.code, _cause(xid)
+                )
+                self._pending.setdefault(xid, earliest)
+        for xid, since in list(self._pending.items()):
+            self._act_on(xid, since)
+            del self._pending[xid]
+
+    def _act_on(self, xid: Xid, since: float) -> None:
+        is_sound = xid.action == "restart the program"
+        path = None if is_sound else self._faults.record(xid.card, f"Xid {xid.code}")
+        for record in self._table.held_since(since):
+            # A job ends at its fault, and may be gone before the driver's report is read.
+            is_concerned = record.state != "released" or record.workspace.job_id
+            # A program's fault stays within its own slice, and NVML names only the card.
+            is_shielded = is_sound and record.grant.mode == "mig"
+            if xid.card in record.grant.cards and is_concerned and not is_shielded:
+                tell_holder(
+                    self._table,
+                    record,
+                    f"your GPU reported a fault (Xid {xid.code}): {_cause(xid)}. Work that was running then may "
+                    "have stopped or given wrong results.",
+                    "Restart its kernel and run it again.",
+                )
+        if path:
+            log.error(
+                "%s is granted to nobody until a reboot, or until you put it back on the GPUs page or delete %s",
+                xid.card,
+                path,
+            )
+
+
+def tell_holder(table: AllocationTable, record: GrantRecord, what: str, for_a_workspace: str = "") -> None:
+    """Tells a grant's owner what has just happened to their workspace or job."""
+    message = f"At {moment(time.time())} {what}"
+    if record.workspace.job_id:
+        table.jobs.remark(record.workspace, message)
+    else:
+        table.tell(record.workspace, f"{message} {for_a_workspace}".rstrip())
+    log.warning("Told %r: %r", record.workspace.account.name, message)
+
+
+def _cause(xid: Xid) -> str:
+    if xid.action == "take out of service":
+        return "the card itself may be failing"
+    return (
+        "a program on it made an error"
+        if xid.code in PROGRAM_ERRORS
+        else "it stopped one program, and works on"
+    )
