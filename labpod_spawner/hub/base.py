@@ -1,6 +1,7 @@
 """The spawner that both engines' spawners extend. It hands JupyterHub's calls to the lifecycle, on other threads."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -51,6 +52,8 @@ def mend_the_hub() -> None:
     compat.add_api_route(f"{forwarding.PATH}.*", forwarding.ForwardingHandler)
     compat.add_route_outside_hub(ssh_refusal.PATTERN, ssh_refusal.NotRunningHandler)
     compat.before_each_stop(lambda spawner, by: setattr(spawner, "_stopped_by", by))
+    # A full search for garbage holds up the event loop, and most of it would go through modules, which stay.
+    gc.freeze()
 
 
 class BaseSpawner(OptionsMixin):
@@ -225,6 +228,7 @@ class BaseSpawner(OptionsMixin):
     async def _start_workspace(self, request: Request) -> str:
         runtime: Runtime = self._runtime
         self._abort = abort = threading.Event()
+        await runtime.turn_to_start()
         await runtime.renames_recorded()
         await runtime.prepare(self.hub.bind_url)
         start = Start(

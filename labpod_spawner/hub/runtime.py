@@ -17,6 +17,8 @@ from ..store.records import Account
 from .settings import LabPod
 
 RETRY_AFTER_S = 2
+# About twice what it takes to check a request and grant it.
+STARTS_APART_S = 0.05
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Runtime:
         self.lifecycle = Lifecycle(allocator)
         self.reconciler = Reconciler(allocator)
         self._in_order = ThreadPoolExecutor(1, "labpod-accounts")
+        self._next_start = asyncio.Lock()
+        self._last_start_at = 0.0
 
     @classmethod
     def of(cls, spawner: Any) -> "Runtime":
@@ -58,6 +62,12 @@ class Runtime:
 
         threading.Thread(target=work, name=f"labpod-{blocking.__name__}", daemon=True).start()
         return await asyncio.wrap_future(result)
+
+    async def turn_to_start(self) -> None:
+        """Spaces out starts that come together. Their threads would otherwise crowd out the event loop."""
+        async with self._next_start:
+            await asyncio.sleep(self._last_start_at + STARTS_APART_S - time.monotonic())
+            self._last_start_at = time.monotonic()
 
     def rename_user(self, account: Account, new_name: str | None) -> None:
         """Records a rename, or with None a deletion. It returns at once."""

@@ -11,12 +11,16 @@ LOOK_AGAIN_S = 0.5
 
 
 class BootSlots:
-    """Gives slots to grants in the order in which they ask. Its length is the number that are booting."""
+    """Gives slots to grants in the order in which they ask. Its length is the number that are booting.
+
+    Only the first in line ever wakes by itself, since each thread that wakes interrupts the Hub's event loop.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._changed = threading.Condition()
-        self._waiting: list[str] = []
+        self._lock = threading.Lock()
+        # What wakes each waiter, with its `abort`.
+        self._waiting: dict[threading.Condition, threading.Event] = {}
         self._taken_at: dict[str, float] = {}
 
     def __len__(self) -> int:
@@ -24,22 +28,36 @@ class BootSlots:
 
     def take(self, grant_id: str, abort: threading.Event) -> None:
         """Waits for a slot. Raises Cancelled if `abort` is set first."""
-        with self._changed:
-            self._waiting.append(grant_id)
+        with self._lock:
+            self._waiting[mine := threading.Condition(self._lock)] = abort
             try:
-                while self._waiting.index(grant_id) >= self._free():
+                while not ((is_first := self._first() is mine) and self._has_room()):
                     if abort.is_set():
                         raise Cancelled
-                    self._changed.wait(LOOK_AGAIN_S)
+                    self._wake_cancelled()
+                    mine.wait(LOOK_AGAIN_S if is_first else None)
                 self._taken_at[grant_id] = time.monotonic()
             finally:
-                self._waiting.remove(grant_id)
+                del self._waiting[mine]
+                self._wake_first()
 
     def give_back(self, grant_id: str) -> None:
         """Frees a grant's slot, if it has one."""
-        with self._changed:
+        with self._lock:
             self._taken_at.pop(grant_id, None)
-            self._changed.notify_all()
+            self._wake_first()
 
-    def _free(self) -> int:
-        return self._most - sum(time.monotonic() - at < HOLD_AT_MOST_S for at in self._taken_at.values())
+    def _has_room(self) -> bool:
+        return sum(time.monotonic() - at < HOLD_AT_MOST_S for at in self._taken_at.values()) < self._most
+
+    def _first(self) -> threading.Condition | None:
+        return next(iter(self._waiting), None)
+
+    def _wake_first(self) -> None:
+        if first := self._first():
+            first.notify()
+
+    def _wake_cancelled(self) -> None:
+        for waiter, abort in self._waiting.items():
+            if abort.is_set():
+                waiter.notify()
