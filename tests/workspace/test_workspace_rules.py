@@ -76,8 +76,8 @@ def test_an_answer_that_did_not_come_from_the_containers_network_does_not_count(
     port, command = serve({"/api": 200}), ["unshare", "--user", "--net", "sh", "-c", "echo; cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as elsewhere:
         assert elsewhere.stdout.readline()
-        assert not probe.server_answers(ContainerLocation("", elsewhere.pid, port), "/")
-    assert probe.server_answers(ContainerLocation("", os.getpid(), port), "/")
+        assert not probe.server_answers(ContainerLocation("", elsewhere.pid, port), {})
+    assert probe.server_answers(ContainerLocation("", os.getpid(), port), {})
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Sized
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from ...core.errors import Cancelled, StartFailed
 from ...gpu.processes import exists
@@ -37,10 +36,9 @@ class Boot:
 
     def wait(self, location: ContainerLocation, abort: threading.Event, booting: Sized) -> None:
         """Returns once the server answers. The Hub's own probe backs off, and would add about a second."""
-        prefix = urlsplit(self.launch.environment.get("JUPYTERHUB_SERVICE_URL", "/")).path
         inner_port = self.launch.port
         began_at = inspected_at = heard_at = closed_at = time.monotonic()
-        while not probe.server_answers(location, prefix):
+        while not probe.server_answers(location, self.launch.environment):
             slower = _slowdown(len(booting), time.monotonic() - began_at)
             if abort.wait(PROBE_EVERY_S * slower):
                 raise Cancelled

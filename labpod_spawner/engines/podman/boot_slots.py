@@ -8,6 +8,9 @@ from ...core.errors import Cancelled
 # A boot that takes longer is waiting for something else, and must not hold up the others.
 HOLD_AT_MOST_S = 10
 LOOK_AGAIN_S = 0.5
+# A server reports to the Hub as it comes up, the Hub then finishes its start, and then the next start begins. In a
+# crowd each gets this long to itself. Otherwise a request to the Hub may wait for all three.
+BREATH_S = 0.075
 
 
 class BootSlots:
@@ -28,6 +31,7 @@ class BootSlots:
 
     def take(self, grant_id: str, abort: threading.Event) -> None:
         """Waits for a slot. Raises Cancelled if `abort` is set first."""
+        has_waited = False
         with self._lock:
             self._waiting[mine := threading.Condition(self._lock)] = abort
             try:
@@ -36,10 +40,18 @@ class BootSlots:
                         raise Cancelled
                     self._wake_cancelled()
                     mine.wait(LOOK_AGAIN_S if is_first else None)
+                    has_waited = True
                 self._taken_at[grant_id] = time.monotonic()
             finally:
                 del self._waiting[mine]
                 self._wake_first()
+        if has_waited:
+            abort.wait(BREATH_S)
+
+    def breathe(self, abort: threading.Event) -> None:
+        """Pauses a start whose server has just come up, if others wait behind it."""
+        if self._waiting:
+            abort.wait(BREATH_S)
 
     def give_back(self, grant_id: str) -> None:
         """Frees a grant's slot, if it has one."""

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 from ...core.errors import Cancelled, StartFailed
 from ...core.inventory import Inventory
@@ -145,15 +144,17 @@ class PodmanEngine(Engine[LaunchSettings]):
         try:
             boot = Boot(self.host, record, start.spec, location.container_id)
             boot.wait(location, start.abort, self._booting)
+            location = replace(location, ready_uptime_s=uptime_s())
+            self._booting.breathe(start.abort)
         finally:
             self._booting.give_back(record.id)
-        return replace(location, ready_uptime_s=uptime_s())
+        return location
 
     def resume(self, record: GrantRecord, container: Container, abort: threading.Event) -> ContainerLocation:
         deadline = time.monotonic() + RESUME_WITHIN_S
-        url = urlsplit(self.podman.environment(container.id).get("JUPYTERHUB_SERVICE_URL", "/"))
+        environment = self.podman.environment(container.id)
         while (location := container.location) and time.monotonic() < deadline:
-            if record.workspace.job_id or server_answers(location, url.path):
+            if record.workspace.job_id or server_answers(location, environment):
                 unapplied = self.host.unapplied_limits(record.limits)
                 return replace(location, unapplied_limits=unapplied, ready_uptime_s=uptime_s())
             time.sleep(0.1)

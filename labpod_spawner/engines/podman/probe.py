@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from collections.abc import Mapping
 
 from ...gpu.processes import read_proc
 from ...scheduling.server import JupyterServer
@@ -12,10 +13,10 @@ _LOOPBACK = ("0100007F", "00000000000000000000000001000000")
 TIMEOUT_S = 1
 
 
-def server_answers(location: ContainerLocation, prefix: str) -> bool:
+def server_answers(location: ContainerLocation, environment: Mapping[str, str]) -> bool:
     """Tells whether the published port's answer comes from that container, and not from whatever took the port."""
     before = _connections_taken(location.pid)
-    if not JupyterServer(location.port, prefix).answers():
+    if not JupyterServer.of(location.port, environment).answers():
         return False
     # With hidepid, a Hub that is not root cannot tell.
     return before is None or _connections_taken(location.pid) != before

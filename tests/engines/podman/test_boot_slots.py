@@ -65,3 +65,19 @@ def test_the_whole_line_moves_on_when_boots_take_too_long(monkeypatch):
     for _, outcome in line:
         outcome.result(60)
     assert len(slots) == 4
+
+
+def test_only_starts_in_a_crowd_pause_for_the_hub(monkeypatch):
+    monkeypatch.setattr(boot_slots, "HOLD_AT_MOST_S", 3600)
+    pauses = []
+    monkeypatch.setattr(GIVEN_UP, "wait", pauses.append)
+    slots = boot_slots.BootSlots(1)
+    slots.take("alone", GIVEN_UP)
+    slots.breathe(GIVEN_UP)
+    assert pauses == []
+    abort, outcome = join_line(slots, "behind")
+    monkeypatch.setattr(abort, "wait", pauses.append)
+    slots.breathe(GIVEN_UP)
+    slots.give_back("alone")
+    outcome.result(60)
+    assert pauses == [boot_slots.BREATH_S] * 2
