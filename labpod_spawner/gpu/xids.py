@@ -46,6 +46,7 @@ class Xids:
     def __init__(self) -> None:
         self._events: Any = None
         self._cards: dict[bytes, str] = {}
+        self._unwatched: list[int] = []
         self._cleanup = ExitStack()
 
     def collect(self) -> list[Xid]:
@@ -54,6 +55,7 @@ class Xids:
         try:
             if self._events is None:
                 self._subscribe()
+            self._unwatched = [index for index in self._unwatched if not self._watch(index)]
             for _ in range(MAX_AT_ONCE):
                 event = pynvml.nvmlEventSetWait_v2(self._events, 0)
                 # A card that has just been lost can no longer tell its UUID.
@@ -69,11 +71,17 @@ class Xids:
         self._cleanup.callback(pynvml.nvmlShutdown)
         self._events = pynvml.nvmlEventSetCreate()
         self._cleanup.callback(pynvml.nvmlEventSetFree, self._events)
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            with suppress(pynvml.NVMLError):
-                card = pynvml.nvmlDeviceGetHandleByIndex(index)
-                self._cards[bytes(card)] = pynvml.nvmlDeviceGetUUID(card)
-                pynvml.nvmlDeviceRegisterEvents(card, pynvml.nvmlEventTypeXidCriticalError, self._events)
+        self._unwatched = list(range(pynvml.nvmlDeviceGetCount()))
+
+    def _watch(self, index: int) -> bool:
+        """Adds a card to the subscription. Returns False if it must be tried again, as while it is lost."""
+        try:
+            card = pynvml.nvmlDeviceGetHandleByIndex(index)
+            self._cards[bytes(card)] = pynvml.nvmlDeviceGetUUID(card)
+            pynvml.nvmlDeviceRegisterEvents(card, pynvml.nvmlEventTypeXidCriticalError, self._events)
+        except pynvml.NVMLError as error:
+            return bool(error_code(error) == pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return True
 
     def _unsubscribe(self) -> None:
         with suppress(pynvml.NVMLError):

@@ -1,5 +1,6 @@
 """Our NVML reader and real pynvml, over the simulated driver."""
 
+import json
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -57,6 +58,24 @@ def test_a_lost_card_keeps_its_uuid_and_the_others_work(machine):
     after = machine.read().cards
     assert [(card.uuid, card.healthy) for card in after] == [(card.uuid, card.index != 1) for card in before]
     assert after[1].used_mb is None
+
+
+def test_a_card_that_was_lost_at_first_has_its_xids_collected_once_it_is_back(simulate):
+    machine = simulate()
+    sound, lost = (device.uuid for device in machine.devices[:2])
+    machine.lose(lost)
+    collector = machine.popen(PROGRAMS / "xids.py")
+
+    def collect():
+        print(file=collector.stdin, flush=True)
+        return json.loads(collector.stdout.readline())
+
+    assert collect() == {}
+    machine.raise_xid(sound, 13)
+    machine.set_devices(machine.devices)
+    assert collect() == {sound: 13}
+    machine.raise_xid(lost, 79)
+    assert collect() == {lost: 79}
 
 
 @pytest.mark.parametrize(("fault", "told"), [("fails", "NVML failed"), ("hangs", "NVML gave no answer")])
