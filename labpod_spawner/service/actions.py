@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from ..core.request import Request, parse_request
 from ..core.resize import parse_change
 from ..scheduling.messages import done_by
-from .base import Handler, Problem, covers_server, require_ok
+from .base import Handler, covers_server, require_ok
+from .problems import Problem
 
 MAX_REASON = 500
 

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from .actions import Actions
-from .base import Handler, Problem
+from .base import Handler
 from .models import gpu_models, workspace_model
+from .problems import Problem
 
 _OPTIONS = '{"size": "heavy"}'
 _NAMES_A_TIME = re.compile(rb"""\bfor["']?\s*[:=]""")

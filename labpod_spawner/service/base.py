@@ -22,8 +22,9 @@ from ..core.request import Request, parse_request
 from ..core.status import WorkspaceStatus
 from ..hub.service_settings import DEFAULTS_PATH
 from .change_feed import Subscriber
-from .hub_api import Answer, HubApi
+from .hub_api import UNREACHABLE, Answer, HubApi
 from .insides import Insides
+from .problems import HubDown, Problem
 from .ssh import SshService
 from .workspaces import WorkspaceService
 
@@ -31,15 +32,6 @@ T = TypeVar("T")
 EVENT_STREAM = "text/event-stream"
 # Its login is checked only when a stream begins.
 STREAM_FOR_S = 240
-
-
-class Problem(HTTPError):
-    """An error whose message is shown to the caller. `figures` join it in JSON."""
-
-    def __init__(self, status_code: int, message: str, detail: str = "", **figures: int) -> None:
-        super().__init__(status_code, "%s", detail or message)
-        self.message = message
-        self.figures = figures
 
 
 class Handler(HubOAuthenticated, RequestHandler):
@@ -124,14 +116,22 @@ class Handler(HubOAuthenticated, RequestHandler):
         """Checks the caller's login, and for a change also the XSRF cookie."""
         if self.request.method == "OPTIONS":
             return
-        # This fills the cache that `current_user` reads, which would otherwise ask the Hub and block.
-        known = await self.hub_auth.get_user(self, sync=False)
+        known = await self.identify()
         if known and not self.current_user:
             raise Problem(403, "This login or token lacks the scope access:services!service=labpod.")
         if not known:
             self.ask_for_login()
         elif self.request.method not in ("GET", "HEAD"):
             self.hub_auth.check_xsrf_cookie(self)
+
+    async def identify(self) -> bool:
+        """Tells whether the Hub knows the caller. Until this has run, `current_user` would ask the Hub and block."""
+        try:
+            return bool(await self.hub_auth.get_user(self, sync=False))
+        except (HTTPError, *UNREACHABLE) as error:
+            if isinstance(error, HTTPError) and error.status_code < 500:
+                raise
+            raise HubDown(error) from None
 
     def options(self, *names: str) -> None:
         """Answers the question that a browser asks, with no token, before it calls another host."""

@@ -12,8 +12,8 @@ from ..core.resize import KEYS
 from ..core.status import WorkspaceStatus
 from ..hub.form import in_form_words
 from .actions import MAX_REASON
-from .base import Problem
 from .pages import Page
+from .problems import Problem
 
 _CARD_ACTIONS = ("drain", "undrain")
 _ACTIONS = (

@@ -12,10 +12,10 @@ from ..core.wording import quoted
 from ..scheduling.reservation_keeper import ReservationKeeper, new_reservation
 from ..store.records import GrantRecord
 from .actions import Actions
-from .base import Problem
 from .buttons import PageWithButtons
 from .calendar import week_of
 from .models import reservation_model
+from .problems import Problem
 
 # What the booking form calls each field.
 LABELS = {

@@ -1,12 +1,17 @@
 """Calls to the Hub's REST API."""
 
+import asyncio
 import json
 from dataclasses import dataclass
 from typing import Any
 
+from aiohttp import ClientError
 from jupyterhub.httpclient import fetch
 
 from ..hub.links import workspace_path
+from .problems import HubDown
+
+UNREACHABLE = (ClientError, asyncio.TimeoutError)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class HubApi:
-    """Calls the Hub's API at `url` with one token. An error status is returned, not raised."""
+    """Calls the Hub's API at `url` with one token. An error status is returned, and no answer raises HubDown."""
 
     url: str
     token: str
@@ -59,11 +64,14 @@ class HubApi:
 
     async def _call(self, method: str, url: str, body: object = None) -> Answer:
         headers = {"Authorization": f"token {self.token}"}
-        async with await fetch(
-            url, method=method, headers=headers, json=body, raise_for_status=False
-        ) as response:
-            content = await response.read()
-            return Answer(response.status, json.loads(content) if content.startswith(b"{") else {})
+        try:
+            async with await fetch(
+                url, method=method, headers=headers, json=body, raise_for_status=False
+            ) as response:
+                content = await response.read()
+        except UNREACHABLE as error:
+            raise HubDown(error) from None
+        return Answer(response.status, json.loads(content) if content.startswith(b"{") else {})
 
     async def server(self, method: str, user: str, server: str, body: object = None) -> Answer:
         """Calls the route of one of a user's servers. An empty name is the default server."""

@@ -14,11 +14,12 @@ from ..core.wording import quoted
 from ..hub.service_settings import JOBS_PATH
 from ..store.records import Account
 from .actions import MAX_REASON, Actions
-from .base import Problem, require_ok
+from .base import require_ok
 from .buttons import ButtonRoute
 from .jobs import JobService, JobStatus, as_a_terminal_shows
 from .models import job_model
 from .pages import Page
+from .problems import Problem
 
 LINES_SHOWN = 200
 ROWS_SHOWN = 50

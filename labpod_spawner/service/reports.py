@@ -14,9 +14,10 @@ from ..core.pool import Pool
 from ..core.status import WorkspaceStatus
 from ..core.usage import RETENTION_DAYS, DayUse, day_of, totals
 from ..core.wording import MB
-from .base import Handler, Problem
+from .base import Handler
 from .models import gpu_models
 from .pages import Page
+from .problems import Problem
 
 LARGEST_SHOWN = 20
 # Each gauge's name and meaning, the attribute of WorkspaceStatus that it shows, and the factor to its unit.

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 from ..core.ssh_keys import config_block
 from ..core.status import WorkspaceStatus
 from ..workspace.server_extension.ssh_refusal import SSH_PATH
-from .base import Handler, Problem, require_ok
+from .base import Handler, require_ok
 from .buttons import PageWithButtons
+from .problems import Problem
 from .ssh import TURNED_OFF
 
 
@@ -20,7 +21,7 @@ class SshLoginCheck(Handler):
 
     async def prepare(self) -> None:
         """Asks for no login. Without a good ssh token, every caller gets the same refusal."""
-        await self.hub_auth.get_user(self, sync=False)
+        await self.identify()
 
     async def post(self, user: str, server: str) -> None:
         """Answers the workspace itself with its keys, and anyone else with why they did not reach it."""
