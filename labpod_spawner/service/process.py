@@ -98,3 +98,5 @@ async def _serve(
     # A Hub that was killed cannot stop its service, and its successor starts a new one.
     while os.getppid() == hub_pid:  # noqa: ASYNC110 (nothing signals a parent's death)
         await asyncio.sleep(0.5)
+    # To return would keep the port until every thread is done, and fail each request meanwhile.
+    signal.raise_signal(signal.SIGINT)
