@@ -8,7 +8,7 @@ from pathlib import Path
 from .native import compile_guard
 
 REPO = Path(__file__).parents[1]
-LAST_RELEASE = "712f74e"
+LAST_RELEASE = "9f5405d"
 GIT = ("git", "-c", f"safe.directory={REPO}", "-C", REPO)
 
 

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from labpod_spawner.simulator.hostfile import read_host
 from labpod_spawner.simulator.machine import SimulatedMachine
 
+from . import packages
 from .stack.harness import PROGRAMS
 
 pytest.register_assert_rewrite("tests.stack.cases", "tests.engines.contract")
@@ -26,8 +27,17 @@ def pytest_ignore_collect(collection_path, config):
     return (collection_path.name == "stack" and config.option.markexpr == "not stack") or None
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--slow", action="store_true", help="run the tests that are too slow for CI, and no others"
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    others = {item for item in items if bool(item.get_closest_marker("slow")) != config.option.slow}
+    config.hook.pytest_deselected(items=list(others))
+    items[:] = [item for item in items if item not in others]
     for item in items:
         if item.path.parent.name in ("stack", "guest"):
             item.add_marker("stack")
@@ -38,6 +48,13 @@ def lacks(what):
     if os.environ.get("CI", "").lower() not in ("", "0", "false"):
         pytest.fail(message)
     pytest.skip(message)
+
+
+def real_packages(name):
+    """The folder to put on PYTHONPATH for the packages of `requirements/NAME.txt`."""
+    if not packages.is_installed(name):
+        lacks(f"the packages of tests/requirements/{name}.txt")
+    return packages.FOLDER / name
 
 
 class Simulated(SimulatedMachine):

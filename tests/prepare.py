@@ -11,6 +11,7 @@ from labpod_spawner.cli.demo.cluster.guest import prepare_guest
 from labpod_spawner.cli.demo.image import built_image
 from labpod_spawner.simulator.build import built_driver
 
+from . import packages
 from .native import compile_for_aarch64
 
 
@@ -28,6 +29,11 @@ def download_wheels():
         stamp.write_text("\n".join(wanted))
 
 
+def install_real_packages():
+    for name in packages.IN_EVERY_RUN:
+        packages.install(name)
+
+
 def compile_c():
     built_driver()
     with tempfile.TemporaryDirectory() as folder:
@@ -36,4 +42,5 @@ def compile_c():
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as threads:
-        list(threads.map(lambda step: step(), [built_image, compile_c, download_wheels, prepare_guest]))
+        steps = [built_image, install_real_packages, compile_c, download_wheels, prepare_guest]
+        list(threads.map(lambda step: step(), steps))
