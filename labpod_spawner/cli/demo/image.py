@@ -20,6 +20,7 @@ _SETTINGS = (
     f"WORKDIR /{rootfs.HOME_DIR}",
     f"ENV PATH=/{rootfs.PYTHON_DIR}/bin:/usr/bin",
     "ENV SHELL=/bin/bash",
+    "ENV LANG=C.UTF-8",
     # As NVIDIA's own images do.
     "ENV NVIDIA_VISIBLE_DEVICES=all",
 )

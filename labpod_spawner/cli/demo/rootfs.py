@@ -19,16 +19,20 @@ HOME_DIR = "home/jovyan"
 UID, GID = 1000, 100
 NOTEBOOK = Path(__file__).with_name("watch-the-vram-bar.ipynb")
 
-_TOOLS = (
-    *("bash", "cat", "chmod", "cp", "date", "dd", "df", "du", "echo", "env", "false", "find", "grep", "head"),
-    *("id", "kill", "ln", "ls", "mkdir", "mv", "nproc", "ps", "rm", "sed", "sh", "sleep", "sort", "stat"),
-    *("tail", "tar", "test", "touch", "true", "uname", "wc", "whoami"),
-    *("git", "git-receive-pack", "git-upload-pack", "gzip", "rsync"),
-)
+# What people's scripts and environments' own scripts count on. One that this machine lacks is left out.
+_TOOLS = """
+    awk base64 basename bash cat chgrp chmod chown clear cmp comm cp cut date dd df diff dirname du echo env expr
+    false find flock free getent git git-receive-pack git-upload-pack grep groups gzip head hostname id kill less
+    ln locale ls make md5sum mkdir mkfifo mktemp mv nice nohup nproc od paste pgrep pkill printenv printf ps pwd
+    readlink realpath rm rmdir rsync sed seq setsid sh sha256sum shuf sleep sort split stat stty sync tail tar tee
+    test timeout touch tr true truncate tty uname uniq wc which whoami xargs yes
+"""
 # scripts/install.sh unpacks OpenSSH's server here. To install it would open port 22 on this machine.
 OPENSSH = Path(sys.prefix, "openssh")
 _HELPERS = ("usr/sbin/sshd", "usr/lib/openssh/sshd-*", "usr/lib/openssh/sftp-server")
 _GIT_HELPERS = ("usr/lib/git-core/git-remote-http*", "usr/share/git-core/templates/description")
+# A locale, and what pip needs in a new venv: Debian keeps its wheel apart from Python, and takes its certificates.
+_DATA = ("usr/lib/locale/C.[uU]*/**/*", "usr/share/python-wheels/*", "etc/ssl/certs/ca-certificates.crt")
 # A binary wheel may count on these without shipping them.
 _LIBRARIES = ("dl", "gcc_s", "gomp", "m", "pthread", "resolv", "rt", "stdc++", "util", "z")
 
@@ -46,10 +50,11 @@ def fill(root: Path, packages: Sequence[str]) -> None:
     (root / "etc/group").write_text(f"root:x:0:\ntty:x:5:\nusers:x:{GID}:\n")
     shutil.copy(NOTEBOOK, root / HOME_DIR)
 
-    tools = [Path(found) for name in _TOOLS if (found := shutil.which(name, path=os.defpath))]
+    tools = [Path(found) for name in _TOOLS.split() if (found := shutil.which(name, path=os.defpath))]
     for tool in tools:
         shutil.copy(tool, root / "usr/bin")
     tools += _copy_in_place(OPENSSH, _HELPERS, root) + _copy_in_place(Path("/"), _GIT_HELPERS, root)
+    _copy_in_place(Path("/"), _DATA, root)
     python = _copy_python(root / PYTHON_DIR)
     modules = Path(sysconfig.get_config_var("DESTSHARED")).glob("*.so")
     _copy_libraries(root, [*tools, _base_python(), *modules])
@@ -58,7 +63,7 @@ def fill(root: Path, packages: Sequence[str]) -> None:
 
 def _copy_in_place(source: Path, patterns: Iterable[str], root: Path) -> list[Path]:
     """Copies files to the same paths below `root`, and returns them."""
-    found = [file for pattern in patterns for file in source.glob(pattern)]
+    found = [file for pattern in patterns for file in source.glob(pattern) if file.is_file()]
     for file in found:
         target = root / file.relative_to(source)
         target.parent.mkdir(parents=True, exist_ok=True)
