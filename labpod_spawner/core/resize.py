@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from . import typed
 from .admission import limits_for
-from .errors import Busy, Clash, Refused
+from .errors import Busy, Clash, Refused, WrongValue
 from .grant import Defaults, Grant, Limits
 from .inventory import Card
 from .obstacles import held_back
 from .placement import capped, share_allowance
 from .pool import Pool, least_share_mb
-from .request import Request, option_name, parse_request
+from .request import MIN_SHARE_MB, Request, option_name, parse_request
 from .status import Refusal
 from .wording import listed, mb, quoted
 
@@ -40,15 +41,53 @@ class ShareSize:
         return replace(self, limits=replace(self.limits, memory_mb=memory_mb, wanted_memory_mb=missed_mb))
 
 
-def parse_change(options: Mapping[str, object]) -> Request:
-    """Returns the figures of a resize. One that is None stays as it is."""
-    for key in options:
-        if option_name(key) not in KEYS:
-            raise Refused(f"A resize cannot change {quoted(key)}. It takes {listed(KEYS)}.")
-    change = parse_request({**options, "gpu_mode": "shared"})
-    if not (change.gpu_memory_mb or change.compute_percent):
+@dataclass(frozen=True)
+class Figure:
+    """One figure of a resize: the new value, or how much is added to the old one. By default it stays."""
+
+    amount: int = 0
+    is_relative: bool = True
+
+    def applied_to(self, old: int) -> int:
+        """Returns the new value."""
+        return old + self.amount if self.is_relative else self.amount
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a resize asks for."""
+
+    memory_mb: Figure
+    compute_percent: Figure
+
+
+def parse_change(options: Mapping[str, object]) -> Change:
+    """Returns the figures of a resize. One with a sign, such as "+4GB", counts from the share's size."""
+    figures: dict[str, Figure] = {}
+    for typed_key, value in options.items():
+        if (key := option_name(typed_key)) not in KEYS:
+            raise Refused(f"A resize cannot change {quoted(typed_key)}. It takes {listed(KEYS)}.")
+        if (figure := _read_figure(key, value)) and figures.setdefault(key, figure) != figure:
+            raise Refused(f"{key} is given twice. Give one.")
+    if not figures:
         raise Refused("Give a new VRAM cap (gpu_memory_mb), a new compute share (compute_percent), or both.")
-    return change
+    return Change(*(figures.get(key, Figure()) for key in KEYS))
+
+
+def _read_figure(key: str, value: object) -> Figure | None:
+    sign, step = typed.signed(value)
+    if not sign:
+        amount = getattr(parse_request({key: value, "gpu_mode": "shared"}), key)
+        return Figure(amount, is_relative=False) if amount else None
+    with suppress(ValueError):
+        if key == "compute_percent":
+            return Figure(sign * typed.percent(step))
+        # Whoever types +4 does not mean 4 MB.
+        if str(step)[-1:].isalpha():
+            return Figure(sign * typed.megabytes(step, 1))
+    example = "+10% or -10%" if key == "compute_percent" else "+4GB or -512MB"
+    problem = f"A change must have a size and a unit, such as {example}."
+    raise WrongValue(f"{key} cannot be {quoted(value)}. {problem}", key, problem)
 
 
 def largest_now(grant: Grant, pool: Pool) -> tuple[int, int]:
@@ -71,13 +110,19 @@ def size_to_offer(grant: Grant, refusal: Refusal, pool: Pool) -> int | None:
     return None
 
 
-def resize(old: ShareSize, change: Request, request: Request, pool: Pool, defaults: Defaults) -> ShareSize:
+def resize(old: ShareSize, change: Change, request: Request, pool: Pool, defaults: Defaults) -> ShareSize:
     """Returns the new size. Raises Refused if it could never be had, and Busy if it cannot be now.
 
     `request` is what the workspace was started with, and `pool` must not hold its grant.
     """
     card, old_percent = _card_of(old.grant, pool), old.grant.compute_percent or 0
-    memory_mb, percent = change.gpu_memory_mb or old.memory_mb, change.compute_percent or old_percent
+    memory_mb = change.memory_mb.applied_to(old.memory_mb)
+    percent = change.compute_percent.applied_to(old_percent)
+    if memory_mb < min(old.memory_mb, MIN_SHARE_MB) or percent < 1:
+        raise Refused(
+            f"It has {mb(old.memory_mb)} with {old_percent}% compute, and cannot shrink by that much. "
+            f"A share keeps at least {mb(least_share_mb(card))} with 1%."
+        )
     ever_mb = max(old.memory_mb, capped(card.usable_mb, pool.policy.max_gpu_memory_mb))
     ever_percent = max(old_percent, capped(min(100, pool.card_percent), pool.policy.max_compute_percent))
     asked = f"You asked for {mb(memory_mb)} with {percent}% compute"

@@ -18,7 +18,31 @@ _MB_PER_UNIT = {
 }
 _YES = ("true", "yes", "on", "1")
 _NO = ("false", "no", "off", "0")
-_SECONDS_IN = {1: ",s,sec,seconds", 60: "m,min,minute,minutes", 3600: "h,hour,hours", 86400: "d,day,days"}
+_TIME_UNITS = {
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w wk wks week weeks",
+}
+_SECONDS_PER_UNIT = {"": 1, **{name: size for size, names in _TIME_UNITS.items() for name in names.split()}}
+_NUMBER_WORDS = "one two three four five six seven eight nine ten eleven twelve"
+# Each is rewritten as numbers with units, in this order. For Slurm's, see --time in https://slurm.schedmd.com/sbatch.html
+_TIME_SPELLINGS = (
+    (r"^(\d+)-(\d+):([0-5]?\d):([0-5]?\d)$", r"\1d \2h \3m \4s"),
+    (r"^(\d+)-(\d+):([0-5]?\d)$", r"\1d \2h \3m"),
+    (r"^(\d+)-(\d+)$", r"\1d \2h"),
+    (r"^(\d+):([0-5]?\d):([0-5]?\d)$", r"\1h \2m \3s"),
+    (r"^(\d\d+):([0-5]\d)$", r"\1m \2s"),
+    (r"^(\d+) ?h ?([0-5]\d)$", r"\1h \2m"),
+    *((rf"\b{word}\b", str(count)) for count, word in enumerate(_NUMBER_WORDS.split(), 1)),
+    (r"^half an? ", "0.5 "),
+    (r"^an? ", "1 "),
+    (r"^(\d+) and a half ([a-z]+)$", r"\1.5 \2"),
+    (r"^(\d+) ([a-z]+) and a half$", r"\1.5 \2"),
+    (r"(?<=[a-z])(,? and |, ?)", " "),
+    (r"(?<=[a-z])\.$", ""),
+)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, _'])\d{3}(\1\d{3})*(\.\d+)?")
 _DECIMAL = re.compile(r"\d+([.,]\d*)?|[.,]\d+")
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
@@ -109,15 +133,35 @@ def number(value: object, least: float) -> float:
 
 
 def seconds(value: object) -> float:
-    """Reads a length of time, such as "90 min", "1h30m" or "1:30:00", and returns it in seconds."""
-    allowed = "a time of at least 1 s, such as 7200, '90 min', '2h' or '7 days'"
-    units = {name: size for size, names in _SECONDS_IN.items() for name in names.split(",")}
+    """Reads a length of time, such as "90 min", "an hour and a half" or "1-12:00:00", and returns it in seconds.
+
+    A number with no unit is in seconds, for programs and settings. The command and the dialog let nobody type one.
+    """
+    allowed = "a time of at least 1 s, such as '90 min', '2h', '7 days' or '1-12:00:00'"
     parts = [value]
     if isinstance(value, str) and len(value) <= MAX_LENGTH:
-        spelt_out = re.sub(r"^(\d+):([0-5]\d):([0-5]\d)$", r"\1h\2m\3s", text(value).lower())
-        if re.fullmatch(r"(\d+ ?[a-z]+ ?){2,4}", spelt_out):
-            parts = re.findall(r"\d+ ?[a-z]+", spelt_out)
-    return _at_least(sum((_quantity(each, units, allowed)[0] for each in parts), Fraction()), 1, allowed)
+        spelt_out = text(value).lower()
+        # Slurm reads minutes and seconds, and hardly anyone who types it wants a job of a few minutes.
+        if short := re.fullmatch(r"(\d):([0-5]\d)", spelt_out):
+            raise ValueError(
+                f"a time with its units, since that can mean {short[1]}h{short[2]}m or {short[1]}m{short[2]}s"
+            )
+        for spelling, usual in _TIME_SPELLINGS:
+            spelt_out = re.sub(spelling, usual, spelt_out)
+        parts = list(re.split(r"(?<=[a-z]) ?(?=\d)", spelt_out))
+    amounts = [_quantity(each, _SECONDS_PER_UNIT, allowed) for each in parts]
+    if len(amounts) > 1 and not all(unit for _, unit in amounts):
+        raise ValueError(allowed)
+    return _at_least(sum((amount for amount, _ in amounts), Fraction()), 1, allowed)
+
+
+def signed(value: object) -> tuple[int, object]:
+    """Returns 1 or -1 and the rest of a value such as "+4GB", or 0 and the whole of one that has no sign."""
+    clean = text(value) if isinstance(value, str) and len(value) <= MAX_LENGTH else ""
+    # Word processors and web pages turn a minus into one of the longer dashes.
+    if found := re.fullmatch(r"([-+\u2212\u2013]) ?(.*)", clean):
+        return 1 if found[1] == "+" else -1, found[2]
+    return 0, value
 
 
 def fraction(value: object) -> float:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..core.errors import Clash, LabPodError, Refused
 from ..core.grant import Defaults
 from ..core.request import Request
-from ..core.resize import ShareSize, check_use, resize
+from ..core.resize import Change, ShareSize, check_use, resize
 from ..store.locks import WorkspaceLocks
 from ..store.records import GrantRecord, Ticket, Workspace
 from .allocator import Allocator
@@ -33,7 +33,7 @@ class Resizer:
         self._engine = allocator.engine
         self._locks = WorkspaceLocks(allocator.state_dir / "claims")
 
-    def resize(self, workspace: Workspace | None, change: Request, defaults: Defaults) -> None:
+    def resize(self, workspace: Workspace | None, change: Change, defaults: Defaults) -> None:
         """Gives a running share a new size. If this raises, it has its old size."""
         # A start may hold the lock for minutes, and a refusal must not wait for that.
         seen = self._running_share(workspace)
@@ -55,9 +55,7 @@ class Resizer:
             raise Refused(f"Only a shared GPU can be resized, and {why}.")
         return record
 
-    def _change(
-        self, record: GrantRecord, control: ShareControl, change: Request, defaults: Defaults
-    ) -> None:
+    def _change(self, record: GrantRecord, control: ShareControl, change: Change, defaults: Defaults) -> None:
         old, workspace = _size_of(record), record.workspace
         devices = self._allocator.surroundings(self._table.live(), 0)
 

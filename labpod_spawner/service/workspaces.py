@@ -17,7 +17,7 @@ from ..core.policy import Policy
 from ..core.pool import Pool
 from ..core.reclaim import parse_keep
 from ..core.request import Request
-from ..core.resize import largest_now, size_to_offer
+from ..core.resize import Change, largest_now, size_to_offer
 from ..core.resources import HomeUse, disk_notices
 from ..core.status import QueuePlace, WorkspaceStatus
 from ..scheduling.allocations import AllocationSnapshot
@@ -208,7 +208,7 @@ class WorkspaceService:
                 raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")
             self._table.renew(record)
 
-    def resize(self, user: str, server: str, change: Request, defaults: Defaults) -> None:
+    def resize(self, user: str, server: str, change: Change, defaults: Defaults) -> None:
         """Gives a running share a new size, or raises with why not."""
         self._resizer.resize(self._find(user, server)[0], change, defaults)
 

@@ -5,6 +5,12 @@ from __future__ import annotations
 # The folder is added to each of these.
 VARIABLES = ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH")
 _SOURCES = {"labextensions/labpod": "extension", "labpod_server": "server_extension"}
+# `labpod notebook` needs the Python that has Jupyter, whichever environment is active in a terminal.
+_SERVER_CONFIG = """\
+import os, sys
+sys.path.append(os.path.dirname(__file__))
+os.environ.setdefault("LABPOD_PYTHON", sys.executable)
+"""
 
 
 def jupyter_files() -> dict[str, str]:
@@ -12,7 +18,7 @@ def jupyter_files() -> dict[str, str]:
     from pathlib import Path  # The launcher needs only VARIABLES, and this import would slow each start.
 
     files = {
-        "jupyter_server_config.py": "import os, sys\nsys.path.append(os.path.dirname(__file__))\n",
+        "jupyter_server_config.py": _SERVER_CONFIG,
         "jupyter_server_config.d/labpod.json": '{"ServerApp": {"jpserver_extensions": {"labpod_server": true}}}',
     }
     for name, source in _SOURCES.items():

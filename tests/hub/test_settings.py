@@ -61,7 +61,7 @@ def test_jupyterhubs_own_spawner_settings_apply():
         ("LabPodSpawner", "stop_grace", "2 days", "a time from 0 s to 1 hour"),
         ("LabPodSpawner", "volumes", {}, "The home is mounted by itself"),
         ("Spawner", "ip", "127.0.0.1", "the server must listen on every address"),
-        ("LabPod", "idle_gpu_timeout", "soon", "such as 7200, '90 min', '2h'"),
+        ("LabPod", "idle_gpu_timeout", "soon", "such as '90 min', '2h'"),
         (
             "LabPod",
             "group_policies",

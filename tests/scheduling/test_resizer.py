@@ -43,6 +43,26 @@ def test_it_grows_into_free_room_and_is_told_the_most_that_fits(lab):
     assert sizes(lab, guard) == (31152, 31152, 40)
 
 
+def test_a_figure_with_a_sign_counts_from_the_size_that_it_has(lab):
+    guard = on_one_card(lab)
+    lab.resize("ann", gpu_memory_mb="+4GB")
+    assert sizes(lab, guard) == (14096, 14096, 10)
+    lab.resize("ann", gpu_memory_mb=" \u2212 0,5 gb", compute_percent="+15%")
+    assert sizes(lab, guard) == (13584, 13584, 25)
+    lab.resize("ann", gpu_memory_mb="+16MB", compute_percent="-5")
+    for wrong, told in (
+        ({"gpu_memory_mb": "+4"}, "must have a size and a unit"),
+        ({"gpu_memory_mb": "+"}, "must have a size and a unit"),
+        ({"gpu_memory_mb": -4096}, "must be a size of at least"),
+        ({"gpu_memory_mb": "-14GB"}, "It has 13,600 MB with 20% compute, and cannot shrink by that much"),
+        ({"compute_percent": "-20"}, "cannot shrink by that much"),
+        ({"compute_percent": "+81"}, "the most allowed on this card"),
+    ):
+        with pytest.raises(Refused, match=told):
+            lab.resize("ann", **wrong)
+    assert sizes(lab, guard) == (13600, 13600, 20)
+
+
 def test_it_takes_nothing_that_is_kept_for_a_waiter_but_may_still_shrink(lab):
     guard = on_one_card(lab)
     lab.join_queue("bob", share(75000))
