@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import glob
 import json
 import os
@@ -16,11 +17,16 @@ from .jupyter_files import VARIABLES
 
 # A small tmpfs, which has room when no disk does.
 SCRATCH = "/run/labpod-scratch"
+# Only for a new home, the image is mounted here too, since the home hides the image's own files at its path.
+IMAGE_PATH = "/run/labpod-image"
+SKELETON = "/etc/skel"
 FULL_BELOW_BYTES = 2**20
+MOST_SETTINGS_BYTES = 2**20
 MOST_NAMED = 4
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _SETTINGS = (".jupyter/jupyter*_config.*", ".local/etc/jupyter/jupyter*_config.*")
+_NO_SETTINGS = [ast.dump(ast.parse(code)) for code in ("", "c = get_config()")]
 _IN_SAFE_MODE = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
 
 
@@ -29,6 +35,31 @@ def unlock(home: str) -> None:
     with suppress(OSError):
         if (mode := stat.S_IMODE(os.stat(home).st_mode)) & stat.S_IRWXU != stat.S_IRWXU:
             os.chmod(home, mode | stat.S_IRWXU)
+
+
+def fill_if_new(home: str) -> None:
+    """Gives a new home the files that the image has at that path, and then those of /etc/skel."""
+    if os.path.isdir(IMAGE_PATH):
+        for source in (IMAGE_PATH + home, SKELETON):
+            copy_missing(source, home, _mount_points())
+
+
+def copy_missing(source: str, target: str, mounted: set[str]) -> None:
+    """Copies what `source` has and `target` lacks, as far as it can. It enters none of the `mounted` folders."""
+    names = []
+    with suppress(OSError):
+        names = os.listdir(source)
+    for name in names:
+        original, copy = os.path.join(source, name), os.path.join(target, name)
+        with suppress(OSError):
+            mode = os.lstat(original).st_mode
+            if stat.S_ISDIR(mode):
+                if not os.path.lexists(copy):
+                    os.mkdir(copy, stat.S_IMODE(mode) | stat.S_IRWXU)
+                if not (os.path.islink(copy) or copy in mounted):
+                    copy_missing(original, copy, mounted)
+            elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not os.path.lexists(copy):
+                shutil.copy2(original, copy, follow_symlinks=False)
 
 
 def is_foreign(home: str) -> bool:
@@ -47,12 +78,14 @@ def is_foreign(home: str) -> bool:
 
 
 def _is_mounted(path: str) -> bool:
-    """Returns whether something is mounted at the path or below it.
+    """Returns whether something is mounted at the path or below it."""
+    return any(f"{each}/".startswith(f"{path}/") for each in _mount_points())
 
-    os.path.ismount misses a folder of the same disk.
-    """
+
+def _mount_points() -> set[str]:
+    """Lists them from /proc, since os.path.ismount misses a folder of the same disk."""
     with open("/proc/self/mountinfo") as mounts:
-        return any(f"{line.split()[4]}/".startswith(path.replace(" ", r"\040") + "/") for line in mounts)
+        return {line.split()[4].replace(r"\040", " ") for line in mounts}
 
 
 def is_full(home: str) -> bool:
@@ -66,10 +99,24 @@ def is_full(home: str) -> bool:
 def read_by_the_server(home: str) -> list[str]:
     """Names the home's settings and packages, any of which can break a server."""
     found = [path for pattern in _SETTINGS for path in sorted(glob.glob(f"{glob.escape(home)}/{pattern}"))]
+    found = [path for path in found if not _sets_nothing(path)]
     with suppress(OSError):
         if os.listdir(site.getusersitepackages()):
             found.insert(MOST_NAMED - 1, site.getusersitepackages())
     return [path.replace(home, "~", 1) for path in found[:MOST_NAMED]]
+
+
+def _sets_nothing(path: str) -> bool:
+    """Tells whether a file of settings is empty, or only has comments, as one from --generate-config does."""
+    with suppress(OSError, ValueError, SyntaxError, RecursionError, MemoryError):
+        if os.path.isfile(path) and os.path.getsize(path) < MOST_SETTINGS_BYTES:
+            with open(path, "rb") as file:
+                text = file.read()
+            if path.endswith(".json"):
+                return bool(json.loads(text) == {})
+            # Jupyter reads no other kind, such as an editor's backup.
+            return not path.endswith(".py") or ast.dump(ast.parse(text)) in _NO_SETTINGS
+    return False
 
 
 def prepare_server(home: str, *, safe_mode: bool) -> None:
