@@ -1,7 +1,4 @@
-"""Runs a job's command, and copies its output to a file in the home.
-
-A pod gets this file alone, so it imports none of ours.
-"""
+"""Runs a job's command, and copies its output to a file in the home."""
 
 from __future__ import annotations
 
@@ -118,7 +115,7 @@ def start(job: dict[str, Any], output: Output) -> subprocess.Popen[bytes] | int:
         return NO_COMMAND if isinstance(error, FileNotFoundError) else CANNOT_RUN
 
 
-def run(encoded: str) -> int:
+def main(encoded: str) -> int:
     """Runs the job, and returns its exit code. That is never 0 for a job that was told to stop."""
     job = json.loads(base64.b64decode(encoded))
     output = Output(job["id"])
@@ -154,7 +151,3 @@ def run(encoded: str) -> int:
             was_stopped = exit_code is None
             give_up_at = time.monotonic() + (float("inf") if was_stopped else job["grace_s"])
             terminate_all()
-
-
-if __name__ == "__main__":
-    sys.exit(run(sys.argv[1]))

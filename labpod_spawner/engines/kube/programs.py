@@ -2,6 +2,7 @@
 
 Each file travels as an annotation, which the kubelet mounts:
 https://kubernetes.io/docs/concepts/workloads/pods/downward-api/
+All of a pod's annotations together may take 256 KB.
 """
 
 from collections.abc import Iterable
@@ -10,33 +11,34 @@ from typing import Any
 
 from kubernetes_asyncio.client import V1DownwardAPIVolumeSource, V1EnvVar, V1Volume, V1VolumeMount
 
-from ...workspace import COMMAND_PATH, command, job
+from ...workspace import COMMAND_PATH
 from ...workspace.jupyter_files import VARIABLES, jupyter_files
+from ...workspace.program_files import COMMAND, FOLDER, program_files, script
 
 VOLUME = "labpod-programs"
-RUNNER_PATH = "/run/labpod-job.py"
+RUNNER_PATH = f"{FOLDER}/run_job.py"
 JUPYTER_VOLUME = "labpod-jupyter"
 JUPYTER_PATH = "/run/labpod-jupyter"
-_SOURCES = {
-    path: Path(module.__file__ or "").read_text(encoding="utf-8")
-    for path, module in ((COMMAND_PATH, command), (RUNNER_PATH, job))
+_ONLY_FOR_PODMAN = ("checkup", "home", "installs", "launch", "pip_hook", "relay", "supervisor")
+_PROGRAMS = {
+    **{path: text for path, text in program_files().items() if Path(path).stem not in _ONLY_FOR_PODMAN},
+    Path(RUNNER_PATH).name: script("job", "sys.argv[1]"),
 }
 _JUPYTER_FILES = jupyter_files()
 
 
 def annotations_for(*, is_job: bool) -> dict[str, str]:
     """Returns the annotations that hold a pod's programs."""
-    files = {path: _SOURCES[path] for path in _paths(is_job)} | ({} if is_job else _JUPYTER_FILES)
-    return {_key(path): text for path, text in files.items()}
+    return {_key(path): text for path, text in (_PROGRAMS | ({} if is_job else _JUPYTER_FILES)).items()}
 
 
 def mount_programs(pod: Any, *, is_job: bool) -> None:
     """Mounts the programs of `annotations_for` in the pod's own container."""
-    paths, container = _paths(is_job), pod.spec.containers[0]
-    pod.spec.volumes.append(_volume(VOLUME, (Path(path).name for path in paths)))
+    container = pod.spec.containers[0]
+    pod.spec.volumes.append(_volume(VOLUME, _PROGRAMS))
     container.volume_mounts += [
-        V1VolumeMount(name=VOLUME, mount_path=path, sub_path=Path(path).name, read_only=True)
-        for path in paths
+        V1VolumeMount(name=VOLUME, mount_path=FOLDER, read_only=True),
+        V1VolumeMount(name=VOLUME, mount_path=COMMAND_PATH, sub_path=COMMAND, read_only=True),
     ]
     if is_job:
         return
@@ -60,10 +62,6 @@ def _volume(name: str, paths: Iterable[str]) -> V1Volume:
     return V1Volume(name=name, downward_api=V1DownwardAPIVolumeSource(items=items))
 
 
-def _paths(is_job: bool) -> list[str]:
-    return [COMMAND_PATH, RUNNER_PATH] if is_job else [COMMAND_PATH]
-
-
 def _key(path: str) -> str:
-    """No two of the files have the same name."""
-    return f"labpod.program.{Path(path).name}"
+    """A key has at most 63 characters, so only the file's own folder is in it."""
+    return ".".join(["labpod.program", *Path(path).parts[-2:]])

@@ -14,15 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 from ... import workspace
 from ...workspace.jupyter_files import jupyter_files
-
-COMMAND = "workspace/command.py"
-# `python3 -I` keeps the home off the path, and this folder too.
-_LAUNCH = """\
-import os, sys
-sys.path.insert(0, os.path.dirname(__file__))
-from workspace.launch import main
-main(sys.argv[1:])
-"""
+from ...workspace.program_files import COMMAND as COMMAND
+from ...workspace.program_files import program_files, script
 
 
 def write_kit(folder: Path) -> None:
@@ -30,15 +23,15 @@ def write_kit(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
     source = Path(workspace.__file__).parent
-    programs = (*source.glob("*.py"), *source.glob("server/*.py"))
-    files = {f"workspace/{each.relative_to(source)}": each.read_bytes() for each in programs}
-    files |= {f"jupyter/{name}": text.encode() for name, text in jupyter_files().items()}
-    for name, content in files.items():
+    files = program_files()
+    files |= {f"workspace/server/{each.name}": each.read_text("utf-8") for each in source.glob("server/*.py")}
+    files |= {f"jupyter/{name}": text for name, text in jupyter_files().items()}
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        replace_file(folder / name, content, 0o755 if name == COMMAND else 0o644)
+        replace_file(folder / name, text.encode(), 0o755 if name == COMMAND else 0o644)
     for inner in folder.glob("**"):
         inner.chmod(0o755)
-    replace_file(folder / "launch.py", _LAUNCH.encode())
+    replace_file(folder / "launch.py", script("launch", "sys.argv[1:]").encode())
 
 
 def is_whole(folder: Path) -> bool:

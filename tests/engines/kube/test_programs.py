@@ -1,0 +1,30 @@
+"""Our programs fit in a pod's annotations, and run from the files that the kubelet makes of them."""
+
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from kubernetes_asyncio.client import V1Container
+
+from labpod_spawner.engines.kube import programs
+
+
+@pytest.mark.parametrize("is_job", [False, True])
+def test_every_module_in_a_pod_has_what_it_imports_and_a_quarter_of_the_room_is_left(tmp_path, is_job):
+    container = V1Container(
+        name="notebook", env=[], volume_mounts=[], ports=[SimpleNamespace(container_port=1)]
+    )
+    pod = SimpleNamespace(spec=SimpleNamespace(volumes=[], containers=[container]))
+    programs.mount_programs(pod, is_job=is_job)
+    annotations = programs.annotations_for(is_job=is_job)
+    assert sum(len(key) + len(text.encode()) for key, text in annotations.items()) < 192 * 1024
+    assert all(re.fullmatch(r"\w[\w.-]{,61}[a-z]", key) for key in annotations)
+    items = [item for volume in pod.spec.volumes for item in volume.downward_api.items]
+    assert len(items) == len(annotations)
+    for item in pod.spec.volumes[0].downward_api.items:
+        (tmp_path / item["path"]).parent.mkdir(exist_ok=True)
+        (tmp_path / item["path"]).write_text(annotations[item["fieldRef"]["fieldPath"].split("'")[1]])
+    modules = ", ".join(f"workspace.{each.stem}" for each in tmp_path.glob("workspace/[a-z]*.py"))
+    subprocess.run([sys.executable, "-S", "-c", f"import {modules}"], cwd=tmp_path, check=True)
