@@ -20,6 +20,7 @@ MAX_SLICES_ON_CARD = 7
 MAX_MEMORY_MB = 2**24
 MAX_WAKE_S = 120
 CONTEXT_MB = 200
+COMPUTE_CAPABILITY = (8, 0)
 # With NVML's numbers.
 COMPUTE_MODES = {"default": 0, "prohibited": 2, "exclusive": 3}
 
@@ -33,6 +34,7 @@ _CARD_KEYS = (
     "context_mb",
     "compute_mode",
     "wake_s",
+    "compute_capability",
 )
 _SLICE_KEYS = ("profile", "memory_mb", "count", "one_instance")
 
@@ -58,6 +60,7 @@ class Device:
     context_mb: int = CONTEXT_MB
     compute_mode: str = "default"
     wake_s: int = 0
+    compute_capability: tuple[int, int] = COMPUTE_CAPABILITY
 
 
 def read_host(path: Path) -> list[Device]:
@@ -104,6 +107,7 @@ def devices_of(host: object) -> list[Device]:
             context_mb=entry.optional("context_mb", _memory) or CONTEXT_MB,
             compute_mode=entry.optional("compute_mode", _compute_mode) or "default",
             wake_s=entry.optional("wake_s", lambda value: _up_to(MAX_WAKE_S, value)) or 0,
+            compute_capability=entry.optional("compute_capability", _capability) or COMPUTE_CAPABILITY,
         )
         slices = list(_slices(card, entry)) if card.mig else []
         sliced_mb = sum(piece.memory_mb or 0 for piece in slices if piece.memory_of == piece.uuid)
@@ -133,6 +137,7 @@ def _slices(card: Device, card_entry: "_Entry") -> Iterator[Device]:
                 card=card.uuid,
                 memory_of=first if entry.optional("one_instance", _flag) else own,
                 context_mb=card.context_mb,
+                compute_capability=card.compute_capability,
             )
             position += 1
 
@@ -213,6 +218,12 @@ def _memory(value: object) -> int:
 
 def _compute_mode(value: object) -> str:
     return typed.one_of(value, tuple(COMPUTE_MODES))
+
+
+def _capability(value: object) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"\s*(\d{1,2})(?:\.(\d))?\s*", str(value), re.ASCII)):
+        raise ValueError("a version, such as 7.0")
+    return int(found[1]), int(found[2] or 0)
 
 
 def _name(value: object) -> str:

@@ -71,6 +71,7 @@ class SimulatedMachine:
                 ctypes.c_uint64(device.context_mb),
                 COMPUTE_MODES[device.compute_mode],
                 ctypes.c_uint64(device.wake_s),
+                *device.compute_capability,
             )
         self._control.sim_keep_only(" ".join(device.uuid for device in devices).encode())
 

@@ -78,6 +78,18 @@ def test_uuids_are_the_same_on_every_run():
 CARD = {"name": "A100", "memory_mb": 40960}
 
 
+def test_cuda_and_nvml_give_a_cards_compute_capability(simulate, tmp_path):
+    (tmp_path / "host.json").write_text(json.dumps({"gpus": [{**CARD, "compute_capability": "7.5"}, CARD]}))
+    code = """
+from gpu import *; from pynvml import *
+use(); nvmlInit()
+for card in (0, 1):
+    print(*(call(driver.cuDeviceGetAttribute, driver.CUdevice_attribute(each), card) for each in (75, 76)))
+    print(*nvmlDeviceGetCudaComputeCapability(nvmlDeviceGetHandleByIndex(card)))
+"""
+    assert simulate(tmp_path / "host.json").python(code).splitlines() == ["7 5", "7 5", "8 0", "8 0"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_host_file_may_come_from_any_editor(tmp_path, encoding):
     clean, typed = tmp_path / "clean.json", tmp_path / "typed.json"

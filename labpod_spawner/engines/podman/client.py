@@ -146,6 +146,23 @@ class Podman:
             return found["Driver"] == "local" and "device" not in found["Options"]
         return False
 
+    def volumes(self, prefix: str) -> list[str]:
+        """Returns the names of the volumes that begin with this."""
+        with self._asking():
+            names = [each.attrs["Name"] for each in self._client.volumes.list()]
+        return [name for name in names if name.startswith(prefix)]
+
+    def volume_is_in_use(self, name: str) -> bool:
+        """Returns whether a container that runs, or is about to, has the volume."""
+        with self._asking():
+            listed = self._client.containers.list(all=True, filters=[f"volume={name}"])
+        return any(each.attrs["State"] not in ("exited", "stopped") for each in listed)
+
+    def remove_volume(self, name: str) -> None:
+        """Removes a volume with its files, if it exists. Podman refuses while any container has it."""
+        with self._asking(), suppress(NotFound):
+            self._client.volumes.remove(name)
+
     def make_roots_volume(self, name: str) -> bool:
         """Returns False if it exists already. Left to itself, Podman gives a volume the owner of the image's folder."""
         with self._asking():

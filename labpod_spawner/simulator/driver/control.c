@@ -35,12 +35,15 @@ EXPORT bool sim_put_device(const char *uuid, const char *name, const char *node,
     return true;
 }
 
-EXPORT bool sim_set_behaviour(const char *uuid, uint64_t context_mb, int compute_mode, uint64_t wake_s) {
+EXPORT bool sim_set_behaviour(const char *uuid, uint64_t context_mb, int compute_mode, uint64_t wake_s,
+                              int major, int minor) {
     if (find(uuid) == NO_DEVICE) return false;
     struct device *device = &state->devices[find(uuid)];
     device->context_bytes = context_mb * MIB;
     device->compute_mode = compute_mode;
     device->wake_ns = wake_s * 1000000000;
+    device->capability_major = major;
+    device->capability_minor = minor;
     return true;
 }
 

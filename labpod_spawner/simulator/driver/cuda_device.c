@@ -141,14 +141,18 @@ API(cuDeviceTotalMem, _v2, 3020, size_t *bytes, int ordinal) {
     return CUDA_SUCCESS;
 }
 
-/* Every simulated card answers as an A100 does. */
+/* Every simulated card has an A100's processors. */
 API(cuDeviceGetAttribute, , 2000, int *value, int attribute, int ordinal) {
     ENTER_DEVICE(device, value);
     switch (attribute) {
     case ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; return CUDA_SUCCESS;
     case ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = THREADS_PER_MULTIPROCESSOR; return CUDA_SUCCESS;
-    case ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 8; return CUDA_SUCCESS;
-    case ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; return CUDA_SUCCESS;
+    case ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *value = state->devices[device].capability_major;
+        return CUDA_SUCCESS;
+    case ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        *value = state->devices[device].capability_minor;
+        return CUDA_SUCCESS;
     default: return CUDA_ERROR_NOT_SUPPORTED;
     }
 }

@@ -141,6 +141,13 @@ EXPORT nvml_result nvmlDeviceGetComputeMode(struct device *device, int *mode) {
     return NVML_SUCCESS;
 }
 
+EXPORT nvml_result nvmlDeviceGetCudaComputeCapability(struct device *device, int *major, int *minor) {
+    TRY(check_device(device, minor ? major : NULL));
+    *major = device->capability_major;
+    *minor = device->capability_minor;
+    return NVML_SUCCESS;
+}
+
 EXPORT nvml_result nvmlDeviceGetPersistenceMode(struct device *device, int *enabled) {
     TRY(check_device(device, enabled));
     *enabled = !device->wake_ns;

@@ -29,7 +29,7 @@ struct device {
     int32_t position;     /* Its place among the cards, or among its card's slices. -1 once removed. */
     int32_t nvlink_group; /* -1 without NVLink. */
     bool mig;
-    int32_t compute_mode;
+    int32_t compute_mode, capability_major, capability_minor;
     uint64_t context_bytes;
     uint64_t wake_ns; /* 0 in persistence mode. */
     _Atomic bool lost;
