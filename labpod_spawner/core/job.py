@@ -2,12 +2,14 @@
 
 import posixpath
 import shlex
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from . import typed
+from . import job_private, typed
 from .errors import Refused
+from .job_private import JobPrivate, parse_private
+from .masking import masked
 from .policy import Policy
 from .request import parse_request
 from .wording import duration, listed, quoted, suggestion
@@ -17,26 +19,23 @@ JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 # A job has a row among the workspaces, as the server job/ID. No server of the Hub's has a slash in its name.
 SERVER_PREFIX = "job/"
 KEPT_DAYS = 14
+# Of one user's ended jobs, only the latest are kept: so many, with so much in variables and input.
+MOST_ENDED = 1000
+MOST_ENDED_BYTES = 64 * 2**20
 # Nothing else would keep a sweep with no GPU from starting all at once.
 MOST_CPU_JOBS = 4
 MAX_OUTPUT_BYTES = 64 * 1024
 MAX_NAME = 80
-# These say which conda or virtual environment is active. Any other variable could hold a secret.
-KEPT_VARIABLES = (
-    "PATH",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "CONDA_DEFAULT_ENV",
-    "PYTHONPATH",
-    "LD_LIBRARY_PATH",
-    "CUDA_HOME",
-)
-_KEYS = ("command", "options", "cwd", "time_limit", "name", "environment")
+_KEYS = ("command", "options", "cwd", "time_limit", "name", *job_private.KEYS[1:])
 
 
 @dataclass(frozen=True)
 class JobRequest:
-    """One command to run. `server` is the workspace whose surroundings it gets. With no `cwd` it runs in the home."""
+    """One command to run. `server` is the workspace whose surroundings it gets. With no `cwd` it runs in the home.
+
+    `command` and `name` are safe to show. What runs is in `private`, which a stored request lacks. Only a job of
+    format 1 has an `environment` here, and had no other command.
+    """
 
     command: tuple[str, ...]
     options: dict[str, Any]
@@ -45,6 +44,7 @@ class JobRequest:
     cwd: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
     server: str = ""
+    private: JobPrivate | None = None
 
     @property
     def command_line(self) -> str:
@@ -52,9 +52,18 @@ class JobRequest:
         return shlex.join(self.command)
 
     def to_body(self) -> dict[str, Any]:
-        """Returns what `parse_job` reads as this request."""
-        given = {key: value for key, value in vars(self).items() if key in _KEYS}
-        return {**given, "command": list(self.command), "time_limit": self.time_limit_s}
+        """Returns what `parse_job` reads as this request, which must have its private part."""
+        assert self.private
+        body = {"options": self.options, "cwd": self.cwd, "name": self.name, "time_limit": self.time_limit_s}
+        return {**body, **self.private.to_body()}
+
+    def from_format_1(self) -> "JobRequest":
+        """Returns a request of that format as it would be parsed today."""
+        private = JobPrivate(self.command, dict(self.environment))
+        # A name that was made from the command may end in half a secret.
+        own_name = "" if self.name == _name_for(self.command) else self.name
+        command, name = _shown(private, own_name)
+        return replace(self, command=command, name=name, environment={}, private=private)
 
 
 def job_id_of(server: str | None) -> int | None:
@@ -68,26 +77,21 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
     for key in body.keys() - set(_KEYS):
         raise Refused(f"A job has no {quoted(key)}.{suggestion(key, _KEYS)} It takes {listed(_KEYS)}.")
     given = {key: value for key, value in body.items() if value is not None and value != ""}
-    command = given.get("command")
-    if not (isinstance(command, list) and command and command[0] and all(map(_is_text, command))):
-        raise Refused('A job needs a command, as a list of text arguments, such as ["python", "train.py"].')
+    private = parse_private(given)
     if not isinstance(options := given.get("options", {}), dict):
         raise Refused('options must be an object, such as {"size": "heavy"}.')
     if not _is_text(cwd := given.get("cwd", "")):
-        raise Refused(f"cwd cannot be {quoted(cwd)}. It must be a folder's path.")
-    return JobRequest(
-        tuple(command),
-        parse_request(options).to_options(),
-        _time_limit_s(given.get("time_limit"), policy.max_job_time),
-        _name(given.get("name", ""), command),
-        cwd or None,
-        _environment(given.get("environment", {})),
-        server,
-    )
+        raise Refused(f"cwd cannot be {quoted(cwd)}. It must be a folder's path, in UTF-8.")
+    if not isinstance(name := given.get("name", ""), str) or len(name) > MAX_NAME:
+        raise Refused(f"A job's name must be text of at most {MAX_NAME} characters.")
+    command, name = _shown(private, name)
+    time_limit_s = _time_limit_s(given.get("time_limit"), policy.max_job_time)
+    options = parse_request(options).to_options()
+    return JobRequest(command, options, time_limit_s, name, cwd or None, server=server, private=private)
 
 
 def _is_text(value: object) -> bool:
-    """Tells whether a program could be given the value. JSON can hold a NUL, and half of a character."""
+    """Tells whether the value can be a path and be stored. JSON can hold a NUL, and half of a character."""
     return isinstance(value, str) and not any(each == "\0" or "\ud800" <= each <= "\udfff" for each in value)
 
 
@@ -101,20 +105,16 @@ def _time_limit_s(value: object, most_s: float) -> float:
     return limit_s
 
 
-def _name(value: object, command: list[str]) -> str:
-    if not isinstance(value, str) or len(value) > MAX_NAME:
-        raise Refused(f"name cannot be {quoted(value)}. It must be text of at most {MAX_NAME} characters.")
+def _shown(private: JobPrivate, own_name: str) -> tuple[tuple[str, ...], str]:
+    """Returns the command and the name, as anyone may see them. A secret of the command's is masked in both."""
+    *arguments, _, name = masked([*private.command, "", typed.text(own_name)], private.environment)
+    command = tuple(each.encode(errors="surrogateescape").decode(errors="replace") for each in arguments)
+    return command, name[:MAX_NAME] or _name_for(command)
+
+
+def _name_for(command: Sequence[str]) -> str:
     line = " ".join([posixpath.basename(command[0]), *command[1:]])
-    return typed.text(value) or typed.text(line if len(line) <= MAX_NAME else line[: MAX_NAME - 3] + "...")
-
-
-def _environment(given: object) -> dict[str, str]:
-    if isinstance(given, dict) and given.keys() <= set(KEPT_VARIABLES) and all(map(_is_text, given.values())):
-        return given
-    raise Refused(
-        f"environment may hold only {listed(KEPT_VARIABLES)}, as text. "
-        "For another variable, begin the command with env NAME=VALUE."
-    )
+    return typed.text(line if len(line) <= MAX_NAME else line[: MAX_NAME - 3] + "...")
 
 
 def check_folder(cwd: str | None, home: str | None, mounts: Collection[str]) -> None:

@@ -22,7 +22,7 @@ from ..core.status import QueuePlace
 from ..scheduling.engine import Start
 from ..scheduling.messages import done_by
 from ..store.records import Account, GrantRecord, Job
-from ..workspace.job import encode
+from ..workspace.job_command import encode
 from . import accounts, admin_panel, compat, forwarding, interruptions, ssh_refusal
 from .defaults import DefaultsHandler
 from .form import FormFacts
@@ -222,7 +222,8 @@ class BaseSpawner(OptionsMixin):
         """Returns the job as the program that runs it in the container takes it."""
         if self._job is None:
             return None
-        kept = {name: getattr(self._job.request, name) for name in ("command", "cwd", "environment")}
+        private = self._runtime.table.jobs.files.private(self._job.id)
+        kept = {**vars(private), "stdin": None, "cwd": self._job.request.cwd}
         return encode({**kept, "id": self._job.id, "grace_s": self._grace_s(by_owner=True)})
 
     async def _start_workspace(self, request: Request) -> str:

@@ -1,12 +1,13 @@
 """Passes the `labpod` command's calls on to our service. A workspace can reach only the Hub's API."""
 
 import asyncio
+import io
 
 import aiohttp
 from tornado.web import RequestHandler
 from yarl import URL
 
-from .links import MAX_BODY_BYTES, SERVICE_NAME
+from .links import MAX_BODY_BYTES, MAX_JOB_BODY_BYTES, SERVICE_NAME
 
 PATH = "/api/labpod/"
 TIMEOUT = aiohttp.ClientTimeout(total=50)
@@ -21,17 +22,19 @@ class ForwardingHandler(RequestHandler):
     async def get(self) -> None:
         """Answers as the service does."""
         request, service = self.request, self.settings["services"][SERVICE_NAME]
-        if len(request.body) > MAX_BODY_BYTES:
+        route = (request.uri or "").partition(PATH)[2]
+        most_bytes = MAX_JOB_BODY_BYTES if route.startswith("jobs/") else MAX_BODY_BYTES
+        if len(request.body) > most_bytes:
             return self._refuse(
-                413, f"A request may have {MAX_BODY_BYTES:,} bytes. Put a long command in a script."
+                413, f"A request may have {most_bytes:,} bytes, and this has {len(request.body):,}."
             )
-        url = URL(f"{service.url}{service.prefix}api/{(request.uri or '').partition(PATH)[2]}", encoded=True)
+        url = URL(f"{service.url}{service.prefix}api/{route}", encoded=True)
         headers = {"Authorization": request.headers.get("Authorization", "")}
         try:
             async with aiohttp.request(
                 request.method or "",
                 url,
-                data=request.body,
+                data=io.BytesIO(request.body),
                 headers=headers,
                 allow_redirects=False,
                 timeout=TIMEOUT,

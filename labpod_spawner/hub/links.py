@@ -5,6 +5,8 @@ from urllib.parse import quote
 SERVICE_NAME = "labpod"
 ACCESS_SCOPE = f"access:services!service={SERVICE_NAME}"
 MAX_BODY_BYTES = 16 * 1024
+# A submission has a job's variables and input too.
+MAX_JOB_BODY_BYTES = 2 * 2**20
 # In the query of a workspace's page: its form was posted while it ran.
 ALREADY_ACTIVE = "already_active"
 # Below a user in the Hub's API.

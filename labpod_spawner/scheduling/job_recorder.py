@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from ..core.full_slice import full_slice_remark
+from ..core.masking import masked
 from ..store.records import GrantRecord, Job, Workspace
 from .allocator import Allocator
 from .engine import Container
@@ -56,7 +58,9 @@ class JobRecorder:
         exit_code, why = _UNSAVED_OUTCOMES[record.id]
         if job.state == "queued" and exit_code is None and (now := self._table.record(record.id)):
             why = now.workspace.message or why  # Its start has said why it failed.
-        self._jobs.end(workspace, exit_code, why + own_last_words(self._jobs.files.output(job.id)))
+        output = self._jobs.files.output(job.id)
+        why += full_slice_remark(record.grant, output) if exit_code else ""
+        self._jobs.end(workspace, exit_code, why + masked([own_last_words(output)], {})[0])
         del _UNSAVED_OUTCOMES[record.id]
 
     def remembers_end(self, record: GrantRecord) -> bool:

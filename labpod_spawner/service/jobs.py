@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ..core.errors import Unavailable
 from ..core.grant import Defaults
@@ -82,6 +83,10 @@ class JobService:
         self._workspaces.check_grantable(parse_request(request.options), policy, defaults)
         found = self._jobs.submit(account, request, allocator.unless_usual(defaults), policy.max_queued)
         return self._with_figures([found])[0]
+
+    def body_of(self, job: Job) -> dict[str, Any]:
+        """Returns the submission that runs a job again. It has secrets, so nobody may be shown it."""
+        return self._jobs.whole_request(job).to_body()
 
     def cancel(self, job_id: int, why: str, *, by_owner: bool) -> None:
         """Ends a job that waits, and has one that runs stopped. It does nothing to one that has ended."""

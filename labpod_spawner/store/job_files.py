@@ -1,9 +1,10 @@
-"""Two files for each job: a copy of its row, and the end of its output.
+"""Each job's files: a copy of its row, its private part, and the end of its output. Backups leave their folder out.
 
 The copy reaches the disk before the row does, and wins over it. So neither a lost table nor an old backup can make a
 job that has run look like one that waits.
 """
 
+import json
 import logging
 import os
 import threading
@@ -13,9 +14,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ..core.errors import StartFailed
 from ..core.job import MAX_OUTPUT_BYTES
+from ..core.job_private import JobPrivate, as_stored
 from .files import write_durably
 from .records import Job
+
+PRIVATE_FORMAT = 1
+# Each is a suffix here, and a file's name in the job's container.
+PRIVATE_FILES = ("command", "input")
+PRIVATE_IS_GONE = "Its variables and input are no longer stored, since backups leave them out. Send it anew."
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +40,7 @@ class JobFiles:
             try:
                 yield Job.model_validate_json(path.read_bytes())
             except ValidationError as error:
-                log.error("%s cannot be read: %r", path, error)
+                log.error("%s cannot be read: %s", path, error.errors(include_input=False, include_url=False))
 
     def write(self, job: Job) -> None:
         """Writes or replaces a job's copy. Call it while writing to the table, which is its lock."""
@@ -44,9 +52,49 @@ class JobFiles:
         return (self._folder / f"{job_id}.json").exists()
 
     def remove(self, job_id: int) -> None:
-        """Deletes both of a job's files."""
+        """Deletes all of a job's files."""
+        self.remove_private(job_id)
         for path in (self.output_path(job_id), self._folder / f"{job_id}.json"):
             path.unlink(missing_ok=True)
+
+    def write_private(self, job_id: int, private: JobPrivate, program_shown: str) -> int:
+        """Writes a job's private part, and returns its size. Call it as `write`, and before it."""
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        kept = {"command": private.command, "environment": private.environment, "umask": private.umask}
+        command = as_stored({"format": PRIVATE_FORMAT, **kept, "program_shown": program_shown})
+        for path, content in zip(self._private_paths(job_id).values(), (command, private.stdin), strict=True):
+            write_durably(path, content)
+            path.chmod(0o600)
+        return len(command) + len(private.stdin)
+
+    def private(self, job_id: int) -> JobPrivate | None:
+        """Returns a job's private part, or None if it is gone."""
+        with suppress(FileNotFoundError):
+            command, stdin = (path.read_bytes() for path in self._private_paths(job_id).values())
+            kept = json.loads(command.decode(errors="surrogateescape"))
+            return JobPrivate(tuple(kept["command"]), kept["environment"], kept["umask"], stdin)
+        return None
+
+    def for_container(self, job_id: int) -> dict[str, Path]:
+        """Returns the files of a job's private part, by their names in its container. Raises StartFailed if gone.
+
+        The container's user may be any. On this machine, the folder's mode keeps others out.
+        """
+        paths = self._private_paths(job_id)
+        try:
+            for path in paths.values():
+                path.chmod(0o644)
+        except FileNotFoundError:
+            raise StartFailed(PRIVATE_IS_GONE) from None
+        return paths
+
+    def remove_private(self, job_id: int) -> None:
+        """Deletes a job's private part."""
+        for path in self._private_paths(job_id).values():
+            path.unlink(missing_ok=True)
+
+    def _private_paths(self, job_id: int) -> dict[str, Path]:
+        return {name: self._folder / f"{job_id}.{name}" for name in PRIVATE_FILES}
 
     def output_path(self, job_id: int) -> Path:
         """Returns where the end of a job's output is kept. Its whole output is in its owner's home."""

@@ -3,16 +3,19 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
+from ..core.errors import Refused
 from ..core.grant import Defaults
-from ..core.job import KEPT_DAYS, SERVER_PREFIX, JobRequest, JobState
+from ..core.job import KEPT_DAYS, MOST_ENDED, MOST_ENDED_BYTES, SERVER_PREFIX, JobRequest, JobState
+from ..core.masking import masked
 from .database import Database, TableError
-from .job_files import JobFiles
+from .job_files import PRIVATE_IS_GONE, JobFiles
 from .owners import owner_with
 from .records import Account, GrantRecord, Job, JobRecord, Workspace
 from .rows import LIVE, WORKSPACES, as_workspace, insert_workspace, update_workspace
@@ -104,7 +107,7 @@ class Jobs:
                     request=request,
                     submitted_at=time.time(),
                 )
-                self._save(connection, job)
+                self._save(connection, self._with_private_apart(job))
                 self._tickets.add(connection, job.workspace_id, request.options, defaults, job.submitted_at)
                 found = _find(connection, jobs.c.id == job_id)
                 assert found
@@ -114,6 +117,21 @@ class Jobs:
                 self._tickets.copies.remove(job.workspace_id)
                 self.files.remove(job.id)
             raise
+
+    def whole_request(self, job: Job) -> JobRequest:
+        """Returns a job's request with its private part, or raises Refused if that is gone."""
+        if job.format == 1:
+            return job.request.from_format_1()
+        if private := self.files.private(job.id):
+            return replace(job.request, private=private)
+        raise Refused(PRIVATE_IS_GONE)
+
+    def _with_private_apart(self, job: Job) -> Job:
+        """Writes the request's private part to its files, and returns the job as its row may hold it."""
+        request = job.request
+        assert request.private
+        size_bytes = self.files.write_private(job.id, request.private, request.command[0])
+        return job.but(format=2, request=replace(request, private=None), private_bytes=size_bytes)
 
     def launch(self, record: GrantRecord, owners_grace_s: int) -> bool:
         """Notes that the job may run from now on, with this grant and no other. Returns False if it must not."""
@@ -169,19 +187,47 @@ class Jobs:
     def mark_told(self, workspace: Workspace) -> None:
         """Notes that a job's end was sent to the webhook."""
         self._change(workspace, lambda job: job.but(is_told=True))
+        self._forget_surplus(workspace)
+
+    def _forget_surplus(self, workspace: Workspace) -> None:
+        """Deletes the oldest ended jobs of this one's owner, as far as they pass the bounds."""
+        owner_id = select(workspaces.c.owner_id).filter_by(id=workspace.id).correlate(None).scalar_subquery()
+        latest_first: dict[str, Any] = {"order_by": (jobs.c.ended_at.desc(), jobs.c.id.desc())}
+        ended = (
+            select(
+                jobs.c.id,
+                func.row_number().over(**latest_first).label("place"),
+                func.total(func.json_extract(jobs.c.job, "$.private_bytes"))
+                .over(**latest_first)
+                .label("size"),
+            )
+            .join(workspaces)
+            .where(workspaces.c.owner_id == owner_id, jobs.c.ended_at.is_not(None))
+            .subquery()
+        )
+        surplus = select(ended.c.id).where((ended.c.place > MOST_ENDED) | (ended.c.size > MOST_ENDED_BYTES))
+        with self._database.writing() as connection:
+            self._forget(connection, jobs.c.id.in_(surplus), ~jobs.c.needs_watching)
 
     def forget_old(self) -> None:
-        """Deletes the jobs that ended long ago. The newest stays, so that no id is given twice."""
+        """Deletes the jobs that ended long ago, and the private part of any that nobody can run again."""
+        is_old = jobs.c.ended_at < time.time() - KEPT_DAYS * 86400
+        is_over = select(jobs.c.id).join(workspaces).where(jobs.c.ended_at.is_not(None), is_old | ~_HAS_OWNER)
+        with self._database.writing() as connection:
+            self._forget(connection, is_old)
+            for job_id in connection.scalars(is_over):
+                self.files.remove_private(job_id)
+
+    def _forget(self, connection: Connection, *where: ColumnElement[bool]) -> None:
+        """Deletes ended jobs with their files. The newest stays, so that no id is given twice."""
         newest = select(func.max(jobs.c.id)).correlate(None).scalar_subquery()
         holds = select(grants.c.id).where(grants.c.workspace_id == jobs.c.workspace_id, LIVE).exists()
-        is_old = jobs.c.ended_at < time.time() - KEPT_DAYS * 86400
-        old = select(jobs.c.id, jobs.c.workspace_id).where(is_old, jobs.c.id != newest, ~holds)
-        with self._database.writing() as connection:
-            for job_id, workspace_id in connection.execute(old).all():
-                for table in (jobs, grants, tickets):
-                    connection.execute(delete(table).filter_by(workspace_id=workspace_id))
-                connection.execute(delete(workspaces).filter_by(id=workspace_id))
-                self.files.remove(job_id)
+        found = select(jobs.c.id, jobs.c.workspace_id).where(*where, jobs.c.id != newest, ~holds)
+        for job_id, workspace_id in connection.execute(found).all():
+            for table in (jobs, grants, tickets):
+                connection.execute(delete(table).filter_by(workspace_id=workspace_id))
+            connection.execute(delete(workspaces).filter_by(id=workspace_id))
+            self.files.remove(job_id)
 
     def recover(self, connection: Connection) -> None:
         """Makes the rows agree with the copies, and gives a ticket to each job that waits and to no other."""
@@ -194,6 +240,18 @@ class Jobs:
                 job.but(state="failed", ended_at=time.time(), message=FROM_A_BACKUP) if job.waits else job,
             )
         self._restore(connection, (job for job in copies.values() if job != known.get(job.id)))
+        for _, job in _read(connection, _JOBS.where(func.json_extract(jobs.c.job, "$.format") == 1)):
+            self._upgrade(connection, job)
+
+    def _upgrade(self, connection: Connection, job: Job) -> None:
+        """Brings a job of format 1 to today's, if it may still be started or has a secret."""
+        request = job.request.from_format_1()
+        if job.ended_at and (request.command, request.name) == (job.request.command, job.request.name):
+            return
+        # Otherwise the old row would stay in the file's free space, and so in backups.
+        connection.exec_driver_sql("PRAGMA secure_delete=ON")
+        message = job.message and masked([job.message], {})[0]
+        self._save(connection, self._with_private_apart(job.but(request=request, message=message)))
 
     def _restore(self, connection: Connection, copies: Iterable[Job]) -> None:
         for job in copies:

@@ -139,10 +139,11 @@ class Job(BaseModel, frozen=True):
     """A job, as its row and its file hold it.
 
     From when it has a `grant_id` it may have run, so it gets no other. With `stop_as` it is being stopped, and will end
-    in that state. `remark` is something that happened to it, such as a fault of its GPU.
+    in that state. `remark` is something that happened to it, such as a fault of its GPU. From format 2, its real
+    command, its variables and its input are in files of their own, which have `private_bytes`.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     id: int
     workspace_id: int
     home: str
@@ -160,6 +161,7 @@ class Job(BaseModel, frozen=True):
     message: str | None = None
     remark: str | None = None
     is_told: bool = False
+    private_bytes: int = 0
 
     @property
     def server(self) -> str:

@@ -85,7 +85,7 @@ def script_fault(path: str) -> str | None:
 
 
 def start(job: dict[str, Any], say: Callable[[str], object]) -> subprocess.Popen[bytes] | int:
-    """Starts the command, with its output and errors in one pipe. If it cannot, it says why and returns an exit code."""
+    """Starts the command, with all its output in one pipe. If it cannot, it says why and returns an exit code."""
     folder = os.path.join(os.path.expanduser("~"), os.path.expanduser(job["cwd"] or "~"))
     environment = environment_of(job, os.environ)
     active = [environment.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if name in job["environment"]]

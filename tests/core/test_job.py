@@ -3,7 +3,6 @@ import pytest
 from labpod_spawner.core import job
 from labpod_spawner.core.errors import Refused
 from labpod_spawner.core.policy import Policy
-from labpod_spawner.workspace import command
 from labpod_spawner.workspace import job as runner
 
 POLICY = Policy(max_job_time=8 * 3600)
@@ -65,4 +64,4 @@ def test_a_job_runs_only_in_the_home_or_a_mount(home):
 
 
 def test_the_programs_that_stand_alone_agree_with_the_service():
-    assert (command.KEPT_VARIABLES, runner.TAIL_BYTES) == (job.KEPT_VARIABLES, job.MAX_OUTPUT_BYTES)
+    assert runner.TAIL_BYTES == job.MAX_OUTPUT_BYTES

@@ -1,11 +1,18 @@
-"""How a job's pod differs from a workspace's, and what it needs of the volumes. No I/O."""
+"""How a job's pod differs from a workspace's, what it needs of the volumes, and the Secret that it owns."""
 
+import base64
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from ...core.errors import Refused
+from ...core.errors import Refused, StartFailed, Unavailable
 from ...core.wording import listed
+from ...store.job_files import JobFiles
+from .api import ClusterApi
 
+PRIVATE_VOLUME = "labpod-private"
 _TOKENS = ("JUPYTERHUB_API_TOKEN", "JPY_API_TOKEN")
 _FOR_SEVERAL_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
@@ -21,6 +28,51 @@ def make_job_pod(pod: Any, command: list[str], grace_s: int) -> None:
     pod.metadata.labels["hub.jupyter.org/servername"] = pod.metadata.name
     pod.spec.restart_policy = "Never"
     pod.spec.termination_grace_period_seconds = grace_s
+
+
+class JobSecrets:
+    """Gives a job's pod the job's private part, in a Secret of the pod's name. Methods block.
+
+    The pod comes first, so that it owns the Secret from the start and Kubernetes deletes the two together. The kubelet
+    waits for it: https://kubernetes.io/docs/concepts/configuration/secret/#restriction-secret-must-exist
+    """
+
+    def __init__(self, api: ClusterApi, state_dir: Path) -> None:
+        self._api = api
+        self._files = JobFiles(state_dir)
+        # A start looks at its pod many times a second.
+        self._create_once = lru_cache(maxsize=256)(self._create)
+
+    def give(self, job_id: int, pod: Any) -> None:
+        """Makes the pod's Secret, unless it has one."""
+        if _has_secret(pod):
+            self._create_once(job_id, *(pod["metadata"][key] for key in ("namespace", "name", "uid")))
+
+    def _create(self, job_id: int, namespace: str, name: str, uid: str) -> None:
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
+        files = self._files.for_container(job_id)
+        secret = {
+            "metadata": {"name": name, "ownerReferences": [owner]},
+            "immutable": True,
+            "data": {key: base64.b64encode(path.read_bytes()).decode() for key, path in files.items()},
+        }
+        answer = self._api.call("create_namespaced_secret", (403, 409), namespace=namespace, body=secret)
+        if answer.get("code") == 403:
+            raise StartFailed(
+                "Kubernetes refused the Secret that has the job's command and variables. Please tell your admin. "
+                f"It said: {answer['message']}"
+            )
+
+    def remove(self, pod: Any) -> None:
+        """Deletes a pod's Secret at once, if it has one. If that fails, Kubernetes does it after the pod."""
+        if _has_secret(pod):
+            where = {key: pod["metadata"][key] for key in ("name", "namespace")}
+            with suppress(Unavailable):
+                self._api.call("delete_namespaced_secret", (404,), **where)
+
+
+def _has_secret(pod: Any) -> bool:
+    return any(each["name"] == PRIVATE_VOLUME for each in pod["spec"].get("volumes", ()))
 
 
 def claims_in(volumes: Sequence[Any]) -> list[str]:
