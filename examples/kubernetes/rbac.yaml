@@ -15,10 +15,14 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # Only with storage_pvc_ensure.
+  # For a job's command, variables and input. Zero to JupyterHub's own Role has these.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete]
+  # Only with storage_pvc_ensure. For delete_pvc, add delete.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, create, delete]
+    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
