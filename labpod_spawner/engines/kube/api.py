@@ -39,14 +39,14 @@ class ClusterApi:
 
     def list_pods(self) -> list[Any]:
         """Returns the pods of the hub's namespace, as they are now."""
-        return list(self._call("list_namespaced_pod", (), namespace=self._settings.namespace)["items"])
+        return list(self.call("list_namespaced_pod", (), namespace=self._settings.namespace)["items"])
 
     def delete_pod(self, pod: Any, grace_s: int | None) -> None:
         """Deletes this pod if it is still there, and never a newer one of the same name."""
         metadata = pod["metadata"]
         body = {"preconditions": {"uid": metadata["uid"]}, "gracePeriodSeconds": grace_s}
         name, namespace = metadata["name"], metadata["namespace"]
-        self._call("delete_namespaced_pod", (404, 409), name=name, namespace=namespace, body=body)
+        self.call("delete_namespaced_pod", (404, 409), name=name, namespace=namespace, body=body)
 
     def pod_log(self, pod: Any) -> bytes:
         """Returns the last lines that a pod's own container has printed."""
@@ -57,10 +57,11 @@ class ClusterApi:
     def access_modes(self, claim: str) -> list[str] | None:
         """Returns how a volume claim of the hub's namespace may be mounted, or None if there is no such claim."""
         where = {"name": claim, "namespace": self._settings.namespace}
-        found = self._call("read_namespaced_persistent_volume_claim", (403, 404), **where)
+        found = self.call("read_namespaced_persistent_volume_claim", (403, 404), **where)
         return list(found["spec"]["accessModes"]) if "spec" in found else None
 
-    def _call(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> Any:
+    def call(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> Any:
+        """Calls a method of CoreV1Api. An error status that is not in `also_good` raises Unavailable."""
         return json.loads(self._read(method, also_good, **arguments))
 
     def _read(self, method: str, also_good: tuple[int, ...], **arguments: Any) -> bytes:

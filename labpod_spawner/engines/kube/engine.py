@@ -22,6 +22,7 @@ from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, GrantRecord
 from . import failures
 from .api import UNREACHABLE, ClusterApi, not_answering
+from .jobs import JobSecrets
 from .manifest import Target, target_for
 from .metrics import Usage
 from .objects import environment_of, read_container
@@ -64,6 +65,7 @@ class KubeEngine(Engine[PodLaunch]):
         self.hub = hub_id(settings.state_dir)
         self.usage = Usage()
         self.api = ClusterApi(self.cluster)
+        self._secrets = JobSecrets(self.api, settings.state_dir)
         self.watch = Watch(self.api, self.cluster, self._read_ours)
         self._placement = PodPlacement()
         # The grants whose pod the apiserver would not make.
@@ -147,6 +149,8 @@ class KubeEngine(Engine[PodLaunch]):
         while True:
             container = self.watch.workspaces().get(record.id)
             pod = container.details if container else None
+            if pod and record.workspace.job_id:
+                self._secrets.give(record.workspace.job_id, pod)
             if (
                 container
                 and record.workspace.job_id
@@ -230,3 +234,5 @@ class KubeEngine(Engine[PodLaunch]):
         is_kept = not (self.cluster.delete_stopped_pods or record.workspace.job_id)
         if container and not container.is_alive and not is_kept:
             self.terminate(container, 0)
+        if container:
+            self._secrets.remove(container.details)
