@@ -8,6 +8,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -214,6 +215,19 @@ class KubeSpawnerInternals:
         """Returns `tolerations` as the pod gets them, whether the setting is a list or a dict."""
         found = self._sorted_dict_values(self.tolerations)
         return [each if isinstance(each, dict) else each.to_dict() for each in found]
+
+    def expanded_for(self: Any, user_name: str, template: Any) -> Any:
+        """Returns a setting's value with its templates filled in as for a user of this name."""
+        user = self.user
+        self.user = SimpleNamespace(name=user_name, id=user.id)
+        try:
+            return self._expand_all(template)
+        finally:
+            self.user = user
+
+    def use_claim(self: Any, name: str) -> None:
+        """Forgets the volume claim of the last start. The next start makes this one if it is missing."""
+        self.pvc_name, self._pvc_exists = name, False
 
     def listed_volumes(self: Any) -> tuple[Any, Any]:
         """Returns `volumes` and `volume_mounts` as the pod gets them, with the user's names filled in."""

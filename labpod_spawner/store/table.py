@@ -138,6 +138,12 @@ class AllocationTable:
             home = connection.scalar(select(owners.c.home).filter_by(id=find_owner(connection, account)))
             return home or home_name(account.name)
 
+    def ensure_home(self, account: Account) -> str:
+        """Returns the name of a user's home, which is theirs from now on."""
+        with self.database.writing() as connection:
+            owner_id = self._save_owner(connection, account)
+            return str(connection.scalar(select(owners.c.home).filter_by(id=owner_id)))
+
     def tell(self, workspace: Workspace, message: str | None, *, waiting: bool = False) -> None:
         """Records why a workspace is not running."""
         with self.database.writing() as connection:
