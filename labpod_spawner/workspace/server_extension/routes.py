@@ -94,6 +94,8 @@ def add_routes(server: Any) -> None:
     """Adds our routes to a Jupyter server."""
     signs, web_app = Signs(os.path.expanduser("~")), server.web_app
     base_url = web_app.settings["base_url"]
+    # JupyterLab tells its pages this, and Notebook 7 does not. "Run on a GPU" needs it for the job's folder.
+    web_app.settings.setdefault("page_config_data", {})["serverRoot"] = web_app.settings["server_root_dir"]
     shared = {"server": server, "signs": signs}
     routes: list[tuple[str, type, dict[str, Any]]] = [
         ("labpod/use", Use, shared),
