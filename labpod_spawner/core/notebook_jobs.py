@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 _IN_PLACE = "--in-place"
 # "Run on a GPU" names its copy so, in workspace/extension/static/labpod.js.
-_COPY_ENDING = re.compile(r"\.gpu-\d{4}-\d\d-\d\d-\d{6}(-\d+)?\.ipynb$")
+_COPY_ENDING = re.compile(r"\.gpu-\d{4}-\d\d-\d\d-\d{6}\.ipynb$")
 
 
 def notebook_of(command: Sequence[str]) -> str | None:

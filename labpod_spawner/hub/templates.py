@@ -11,6 +11,7 @@ from jinja2 import BaseLoader, ChainableUndefined, ChoiceLoader, Environment, Fi
 from markupsafe import Markup, escape
 
 from ..core import history, wording
+from ..core.notebook_jobs import notebook_of
 
 TEMPLATES = Path(str(files("labpod_spawner.templates")))
 
@@ -61,6 +62,7 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
         headline=_headline,
         gpu_time=wording.gpu_time,
         moment=wording.moment,
+        notebook_of=notebook_of,
     )
     jinja.tests.update(infinite=math.isinf)
     jinja.globals.update(history_steps=history.STEPS, history_minutes=history.STEPS * history.STEP_S // 60)

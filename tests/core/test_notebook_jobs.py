@@ -11,7 +11,7 @@ from labpod_spawner.core.notebook_jobs import command_to_run_again
     ("first", "again"),
     [
         ("labpod notebook --in-place './a b.gpu-2027-01-02-093000.ipynb'", "labpod notebook './a b.ipynb'"),
-        ("labpod notebook --in-place a.gpu-2027-01-02-093000-2.ipynb", "labpod notebook a.ipynb"),
+        ("labpod notebook --in-place a.gpu-2027-01-02-093000.ipynb", "labpod notebook a.ipynb"),
         ("/usr/bin/labpod --json notebook x/a.ipynb --in-place", "/usr/bin/labpod --json notebook x/a.ipynb"),
         ("labpod notebook a.gpu-2027-01-02-093000.ipynb", None),
         ("labpod notebook a.ipynb", None),

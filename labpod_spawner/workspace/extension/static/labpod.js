@@ -1,4 +1,4 @@
-// A prebuilt JupyterLab 4 extension. JupyterLab needs only `init` and `get` of it, so there is nothing to build.
+// A prebuilt extension of JupyterLab 4 and Notebook 7. They need only `init` and `get` of it, so there is nothing to build.
 (() => {
   const POLL_MS = 2000;
   const HIDDEN_POLL_MS = 30000;
@@ -7,6 +7,8 @@
   const INPUT_EVERY_MS = 20000;
   const REFUSAL_IS_NEWS_S = 30;
   const MOMENT = /\d{4}-\d\d-\d\dT\d\d:\d\d[+-]\d\d:\d\d/g;
+  // PyTorch's error on a full MIG slice, as in core/full_slice.py.
+  const FULL_SLICE = "NVML_SUCCESS == r INTERNAL ASSERT FAILED";
   let shared;
 
   const inLocalTime = (text) =>
@@ -17,17 +19,54 @@
     return (await module.get())();
   }
 
+  // Edits that are not saved exist only in this tab. It lists them in localStorage, where the service's pages ask for
+  // them to be saved before a button restarts the workspace: see page.js. Returns the function that saves them.
+  function watchEdits(shell, user, server) {
+    const key = `labpod-unsaved-${Math.random()}`;
+    const contexts = new Set();
+    const unsaved = () => [...contexts].filter((context) => !context.isDisposed && context.model.dirty);
+    function list() {
+      const paths = unsaved().map((context) => context.path);
+      if (paths.length) localStorage.setItem(key, JSON.stringify({ user, server, paths }));
+      else localStorage.removeItem(key);
+    }
+    function watch() {
+      const context = shell.currentWidget?.context;
+      if (!context?.model || contexts.has(context)) return;
+      contexts.add(context);
+      context.model.stateChanged.connect(list);
+      context.pathChanged.connect(list);
+      context.disposed.connect(() => contexts.delete(context) && list());
+      list();
+    }
+    // JupyterLab itself shows why a save failed.
+    const save = (paths) => unsaved().forEach((context) => (paths?.includes(context.path) ?? true) && context.save().catch(() => {}));
+    shell.currentChanged.connect(watch);
+    watch();
+    addEventListener("storage", (event) => event.key === "labpod-save" && save(JSON.parse(event.newValue)?.[key] ?? []));
+    addEventListener("pagehide", () => localStorage.removeItem(key));
+    addEventListener("pageshow", list);
+    return () => save();
+  }
+
   async function plugin() {
-    const names = ["@jupyterlab/statusbar", "@jupyterlab/apputils", "@jupyterlab/coreutils", "@jupyterlab/services", "@lumino/widgets"];
-    const [{ IStatusBar }, apputils, { PageConfig, PathExt }, { ContentsManager }, { Widget }] = await Promise.all(names.map(take));
+    const names = ["statusbar", "apputils", "coreutils", "docmanager", "services"].map((name) => `@jupyterlab/${name}`);
+    const [{ IStatusBar }, apputils, { PageConfig, PathExt }, { IDocumentManager }, { ContentsManager }, { Widget }] =
+      await Promise.all([...names, "@lumino/widgets"].map(take));
     const { CommandToolbarButton, Dialog, ICommandPalette, Notification, showDialog } = apputils;
     const option = (name) => PageConfig.getOption(name);
 
-    function activate(app, statusBar, palette) {
+    function activate(app, statusBar, palette, documents) {
       const service = option("hubHost") + option("hubPrefix").replace(/hub\/$/, "services/labpod/");
       const owner = option("hubServerUser") || option("hubUser");
       const path = [owner, option("hubServerName")].filter(Boolean).map(encodeURIComponent).join("/");
       const page = `${service}workspaces/${path}`;
+      let latest;
+
+      const saveEdits = watchEdits(app.shell, owner, option("hubServerName"));
+      // "Switch" may be pressed where this tab cannot be asked: in another browser, or on another domain.
+      const saveIfWaiting = () => latest?.queue_position && documents?.autosave && saveEdits();
+      addEventListener("blur", saveIfWaiting);
 
       async function ask(method, route, { headers = {}, ...more } = {}) {
         headers.Authorization = `token ${PageConfig.getToken()}`;
@@ -68,7 +107,7 @@
       const actions = {
         idle: { label: "I still need it", callback: post("keep") },
         lease: { label: "Renew", callback: post("renew") },
-        ready: details("Switch"),
+        ready: { label: "Switch", callback: () => (saveEdits(), details().callback()) },
         refused: details("What to do"),
         job: details("Jobs", `${service}jobs`),
       };
@@ -76,6 +115,7 @@
       const shown = new Map();
 
       function show(workspace) {
+        latest = workspace;
         const mb = (amount) => (amount === null ? "unknown" : amount.toLocaleString("en"));
         link.textContent = workspace.devices.length
           ? `VRAM ${mb(workspace.vram_used_mb)} / ${mb(workspace.vram_limit_mb)} MB`
@@ -112,6 +152,7 @@
         }
         for (const [key, { kind, text, offer }] of notices) {
           const message = inLocalTime(text);
+          if (kind === "ready" && !shown.has(key)) saveIfWaiting();
           if (shown.has(key)) Notification.update({ id: shown.get(key), message });
           else if (kind !== "job" || isNews(key)) {
             const buttons = [offer, actions[kind] ?? details("Details")].filter(Boolean);
@@ -135,13 +176,17 @@
           <label>GPU <select id="labpod-job-size">
             <option value="light">Light</option><option value="medium">Medium</option><option value="heavy" selected>Heavy</option>
           </select></label>
-          <label>Time limit, if shorter than the longest allowed<br><input id="labpod-job-time" placeholder="Such as 2h"></label>`;
+          <label>Time limit, if shorter than the longest allowed<br><input id="labpod-job-time" placeholder="Such as 2h or 90 min"></label>`;
         const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: "Run" })];
         const [size, time] = node.querySelectorAll("select, input");
         if (!(await showDialog({ title: "Run on a GPU", body: new Widget({ node }), buttons })).button.accept) return;
+        // The service would read seconds, as it must for programs, and Slurm minutes.
+        const limit = time.value.normalize("NFKC").trim();
+        if (/\d/.test(limit) && !/\p{L}|\d[-:]\d/u.test(limit)) throw new Error(`Give the time limit a unit, such as ${limit} min or ${limit} h.`);
         const content = context.model.toJSON();
         for (const cell of content.cells) if (cell.cell_type === "code") Object.assign(cell, { outputs: [], execution_count: null });
         const stamp = new Date().toLocaleString("sv").replace(" ", "-").replaceAll(":", "");
+        // "Run again" finds the notebook by this name: see core/notebook_jobs.py.
         const copy = `${context.localPath.replace(/\.ipynb$/, "")}.gpu-${stamp}.ipynb`;
         // JupyterLab's own would have the file browser list the folder at once. If a refused job's copy is deleted
         // meanwhile, the server fails that listing, and the user is told "Directory not found".
@@ -152,10 +197,12 @@
             command: ["labpod", "notebook", "--in-place", `./${PathExt.basename(copy)}`],
             cwd: `${option("serverRoot")}/${PathExt.dirname(copy)}`,
             options: { size: size.value },
-            time_limit: time.value.trim(),
+            time_limit: limit,
             name: [...PathExt.basename(context.path)].slice(0, 80).join(""),
           });
-          const text = `Job ${job.id} is queued. Its results will be in ${PathExt.basename(copy)}.`;
+          // 30:00 is half an hour, as in Slurm, and may have been meant as 30 hours.
+          const length = limit.includes(":") ? `, and may run for ${+(job.time_limit_s / 60).toFixed(1)} min` : "";
+          const text = `Job ${job.id} is queued${length}. Its results will be in ${PathExt.basename(copy)}.`;
           Notification.info(text, { autoClose: false, actions: [actions.job] });
         } catch (error) {
           await contents.delete(copy);
@@ -164,6 +211,12 @@
           contents.dispose();
         }
         if (app.commands.hasCommand("filebrowser:refresh")) await app.commands.execute("filebrowser:refresh");
+      }
+
+      function explainFullSlice(session, { content }) {
+        if (latest?.gpu_mode !== "mig" || !content.evalue?.includes(FULL_SLICE)) return;
+        const text = `Out of GPU memory: your MIG slice has ${inGb(latest.vram_limit_mb)}. PyTorch calls that an internal assertion. Use a smaller batch, or a larger size.`;
+        Notification.warning(text, { autoClose: false, actions: [details("Details")] });
       }
 
       const RUN = "labpod:run-on-gpu";
@@ -176,6 +229,7 @@
       palette?.addItem({ command: RUN, category: "Notebook Operations" });
       app.docRegistry.addWidgetExtension("Notebook", {
         createNew(panel) {
+          panel.sessionContext.iopubMessage.connect(explainFullSlice);
           const button = new CommandToolbarButton({ commands: app.commands, id: RUN });
           panel.toolbar.insertAfter("cellType", RUN, button) || panel.toolbar.addItem(RUN, button);
           return button;
@@ -227,7 +281,7 @@
       app.restored.then(poll);
     }
 
-    return { id: "labpod:status", autoStart: true, optional: [IStatusBar, ICommandPalette], activate };
+    return { id: "labpod:status", autoStart: true, optional: [IStatusBar, ICommandPalette, IDocumentManager], activate };
   }
 
   (window._JUPYTERLAB ??= {}).labpod = {
