@@ -18,6 +18,7 @@ NoticeKind = Literal[
     "job",
     "reservation",
     "maintenance",
+    "earlier_home",
 ]
 
 NEARLY_FULL = 0.95
