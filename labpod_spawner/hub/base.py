@@ -224,6 +224,7 @@ class BaseSpawner(OptionsMixin):
             return None
         private = self._runtime.table.jobs.files.private(self._job.id)
         kept = {**vars(private), "stdin": None, "cwd": self._job.request.cwd}
+        kept["environment"] = {name: it for name, it in kept["environment"].items() if isinstance(it, str)}
         return encode({**kept, "id": self._job.id, "grace_s": self._grace_s(by_owner=True)})
 
     async def _start_workspace(self, request: Request) -> str:

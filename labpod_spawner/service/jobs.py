@@ -8,6 +8,7 @@ from typing import Any
 from ..core.errors import Unavailable
 from ..core.grant import Defaults
 from ..core.job import JobRequest
+from ..core.notebook_jobs import command_to_run_again
 from ..core.request import Request, parse_request
 from ..core.status import WorkspaceStatus
 from ..core.wording import moment
@@ -86,7 +87,8 @@ class JobService:
 
     def body_of(self, job: Job) -> dict[str, Any]:
         """Returns the submission that runs a job again. It has secrets, so nobody may be shown it."""
-        return self._jobs.whole_request(job).to_body()
+        body = self._jobs.whole_request(job).to_body()
+        return {**body, "command": command_to_run_again(body["command"])}
 
     def cancel(self, job_id: int, why: str, *, by_owner: bool) -> None:
         """Ends a job that waits, and has one that runs stopped. It does nothing to one that has ended."""

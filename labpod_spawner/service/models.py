@@ -56,6 +56,7 @@ def workspace_model(workspace: WorkspaceStatus) -> dict[str, Any]:
         "vram_used_mb": workspace.vram_used_mb,
         "compute_percent": grant and grant.compute_percent,
         "compute_used_percent": workspace.busy_percent,
+        "image": workspace.limits and workspace.limits.image,
         "shm_mb": workspace.limits and workspace.limits.shm_mb,
         "memory_limit_mb": workspace.limits and workspace.limits.memory_mb,
         "memory_used_mb": workspace.resources.memory_mb,

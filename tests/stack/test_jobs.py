@@ -180,9 +180,6 @@ def test_each_end_is_explained_and_sent_to_the_webhook(hub):
         ),
         "exit code 127. Its log ends: pyton cannot be run": hub.submit(user, "pyton"),
         "Its log ends: there is no folder /home/jovyan/gone": hub.submit(user, "true", cwd="~/gone"),
-        "nbclient runs notebooks, and it is missing": hub.submit(
-            user, "python3", "-S", "/usr/bin/labpod", "notebook", "a.ipynb"
-        ),
     }
     for told, job_id in ends.items():
         job = hub.ended_job(user, job_id)

@@ -7,9 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from kubernetes_asyncio.client import V1SecretVolumeSource, V1Volume, V1VolumeMount
+
 from ...core.errors import Refused, StartFailed, Unavailable
 from ...core.wording import listed
 from ...store.job_files import JobFiles
+from ...workspace.job_command import PRIVATE_FOLDER
 from .api import ClusterApi
 
 PRIVATE_VOLUME = "labpod-private"
@@ -23,6 +26,11 @@ def make_job_pod(pod: Any, command: list[str], grace_s: int) -> None:
     # As `args`, so that the image's entrypoint stays.
     container.args = command
     container.env = [each for each in container.env if getattr(each, "name", None) not in _TOKENS]
+    secret = V1SecretVolumeSource(secret_name=pod.metadata.name)
+    pod.spec.volumes.append(V1Volume(name=PRIVATE_VOLUME, secret=secret))
+    container.volume_mounts.append(
+        V1VolumeMount(name=PRIVATE_VOLUME, mount_path=PRIVATE_FOLDER, read_only=True)
+    )
     container.ports = container.readiness_probe = container.liveness_probe = container.startup_probe = None
     # With its workspace's name, it would get that one's connections through a Service.
     pod.metadata.labels["hub.jupyter.org/servername"] = pod.metadata.name

@@ -1,0 +1,88 @@
+"""`labpod run`, which sends a command with what it has in this terminal: its folder, variables, umask and input."""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import os
+from datetime import timedelta
+from typing import Any
+
+from . import command_input, command_program, command_variables
+from .command_client import Failure, call, own_workspace, require_unit, route, show, tell
+from .command_jobs import describe_job, follow
+
+# Each flag of `run`, with its option, the mode that it implies, and its help.
+OPTION_FLAGS = (
+    ("--size", "size", None, "light, medium or heavy"),
+    ("--gpus", "gpu_count", "whole", "a number of whole GPUs"),
+    ("--memory", "gpu_memory_mb", "shared", "the VRAM of a shared GPU, such as 16GB"),
+    ("--compute", "compute_percent", "shared", "the compute share of a shared GPU, in percent"),
+    ("--mig", "mig_profile", "mig", "a MIG slice, such as 1g.10gb"),
+    ("--model", "gpu_model", None, "a GPU model, such as A100"),
+    ("--ram", "memory_gb", None, "RAM, such as 64GB, where the hub offers a choice"),
+    ("--cpus", "cpus", None, "CPUs, where the hub offers a choice"),
+    ("--image", "image", None, "another image than this workspace's"),
+)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Run a command as a job, in this folder and environment. It waits its turn, and this workspace may stop."""
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise Failure("Give a command, as in: labpod run --size heavy -- python train.py")
+    require_unit("--time", options.time)
+    asked = _options_asked(options)
+    body, notes = _from_this_terminal(command, options)
+    job = call(
+        "POST", route("jobs"), {**body, "options": asked, "time_limit": options.time, "name": options.name}
+    )
+    # Only now, so that a pipe's writer has had time to begin.
+    notes += [command_input.NOT_SENT] * command_input.is_waiting()
+    for note in notes:
+        tell(f"labpod: {note}")
+    text = f"{describe_job(job)}\nIts output goes to ~/{job['log']}"
+    if ":" in (options.time or ""):
+        text += (
+            f"\nIts time limit is {timedelta(seconds=job['time_limit_s'])}, in hours, minutes and seconds."
+        )
+    if not {"size", "gpu_mode"} & asked.keys():
+        text += "\nIt has no GPU. For one, give --size."
+    elif not options.time and "It starts by" in (job["message"] or ""):
+        text += "\nWith a short --time, a job can start sooner: it may use a gap before others."
+    if not options.wait:
+        show(options, job, text)
+        return 0
+    tell(text)
+    return follow(options, job)
+
+
+def _options_asked(options: argparse.Namespace) -> dict[str, Any]:
+    """Returns the request in the flags."""
+    given = [each for each in OPTION_FLAGS if getattr(options, each[1]) is not None]
+    kinds = {mode or flag: flag for flag, name, mode, _ in given if mode or name == "size"}
+    if len(kinds) > 1:
+        raise Failure(f"{' and '.join(kinds.values())} ask for different kinds of GPU. Give one of them.")
+    asked = {name: getattr(options, name) for _, name, _, _ in given}
+    asked.update(("gpu_mode", mode) for _, _, mode, _ in given if mode)
+    return asked
+
+
+def _from_this_terminal(command: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    """Returns those keys of the submission, and what to tell its sender. Raises Failure for what could not run."""
+    is_another = bool(options.image) and options.image.strip() != call("GET", own_workspace())["image"]
+    terminal = command_variables.in_this_terminal()
+    command_program.check(command, terminal, for_another_image=is_another)
+    at_the_start = command_variables.at_the_start()
+    environment, notes = command_variables.changes(terminal, at_the_start, for_another_image=is_another)
+    stdin = command_input.take(command_program.program_of(command), is_asked_for=options.stdin)
+    # It can only be read by setting it.
+    os.umask(umask := os.umask(0o077))
+    body = {
+        "command": list(map(command_variables.as_sent, command)),
+        "cwd": command_variables.as_sent(os.getcwd()),
+        "environment": environment,
+        "umask": f"{umask:03o}",
+        "stdin_base64": base64.b64encode(stdin).decode(),
+    }
+    return body, notes
