@@ -53,7 +53,7 @@ AllocationTable.reserve = reserve_on_a_stale_read
 
 
 class Observer(threading.Thread):
-    """It believes the mounts that the runtime gave each running container, and the caps that their guards read."""
+    """It believes the nodes that the runtime gave each running container, and the caps that their guards read."""
 
     def __init__(self, hub):
         super().__init__(daemon=True)
@@ -89,9 +89,9 @@ class Observer(threading.Thread):
                 self.found_one.set()
 
     def use_of(self, inspected):
-        mounts = json.loads(Path(inspected["OCIConfigPath"]).read_text())["mounts"]
-        sources = {mount["destination"]: mount["source"] for mount in mounts}
-        nodes = [node for node in sources if node.startswith("/dev/nvidia")]
+        config = json.loads(Path(inspected["OCIConfigPath"]).read_text())
+        sources = {mount["destination"]: mount["source"] for mount in config["mounts"]}
+        nodes = [node["path"] for node in config["linux"].get("devices", ())]
         assert nodes, "Every workspace here has a GPU."
         return [node for node in nodes if "caps" in node] or nodes, sources.get("/run/labpod-guard")
 

@@ -4,13 +4,15 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import shutil
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from .build import CONTROL, CUDA, NVML, built_driver
-from .hostfile import COMPUTE_MODES, Device
+from .hostfile import COMPUTE_MODES, MAX_CARDS, Device
 
 Fault = Literal["none", "fails", "hangs"]
 
@@ -18,6 +20,9 @@ Fault = Literal["none", "fails", "hangs"]
 CDI_VERSION = "0.5.0"
 # Every glibc loader searches one of these without a cache.
 LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
+# Linux's `mem` driver owns all of major 1 and has nothing past minor 12, so it only refuses these: `memory_open` in
+# drivers/char/mem.c. With a major that no driver owns, each open would have the kernel look for a module.
+NODE_MAJOR, FIRST_MINOR = 1, 128
 
 
 class SimulatedMachine:
@@ -75,8 +80,12 @@ class SimulatedMachine:
             )
         self._control.sim_keep_only(" ".join(device.uuid for device in devices).encode())
 
-    def write_cdi_spec(self, devices: Sequence[Device], spec_dir: Path) -> Path:
-        """Writes the CDI spec for these devices, and returns its path. With no devices it writes no file."""
+    def write_cdi_spec(self, devices: Sequence[Device], spec_dir: Path, *, rootless: bool = False) -> Path:
+        """Writes the CDI spec for these devices, and returns its path. With no devices it writes no file.
+
+        A spec that root writes has real device nodes, unless it is for a `rootless` Podman.
+        """
+        rootless = rootless or os.geteuid() != 0
         libraries = [
             _mount(self.folder / name, f"{target}/{name}") for name in (NVML, CUDA) for target in LIBRARY_DIRS
         ]
@@ -86,13 +95,8 @@ class SimulatedMachine:
             "containerEdits": {
                 "mounts": [*libraries, _mount(self.folder / "state", "/run/nvidia-sim/state", "rw")]
             },
-            # A mount stands in for each device node, because that also works in rootless Podman.
             "devices": [
-                {
-                    "name": device.uuid,
-                    "containerEdits": {"mounts": [_mount(os.devnull, node) for node in device.nodes]},
-                }
-                for device in devices
+                {"name": device.uuid, "containerEdits": self._edits(device, rootless)} for device in devices
             ],
         }
         path = spec_dir / f"{self.cdi_kind.replace('/', '-')}.json"
@@ -101,6 +105,21 @@ class SimulatedMachine:
             path.with_suffix(".tmp").write_text(json.dumps(spec, indent=2))
             path.with_suffix(".tmp").replace(path)
         return path
+
+    def _edits(self, device: Device, rootless: bool) -> dict[str, Any]:
+        if rootless:  # It can make no node, and has no device rules that a mount would get past.
+            return {"mounts": [_mount(os.devnull, node) for node in device.nodes]}
+        return {"deviceNodes": [{"path": node, "hostPath": str(self._node(node))} for node in device.nodes]}
+
+    def _node(self, path: str) -> Path:
+        """Returns our character device for this path of a container's, and makes it if it is not there."""
+        node = self.folder / path.lstrip("/")
+        if not node.exists():
+            number = int(re.sub(r"\D", "", node.name)) + (MAX_CARDS if "-cap" in node.name else 0)
+            node.parent.mkdir(parents=True, exist_ok=True)
+            os.mknod(node, stat.S_IFCHR, os.makedev(NODE_MAJOR, FIRST_MINOR + number))
+            node.chmod(0o666)
+        return node
 
     def set_fault(self, fault: Fault) -> None:
         """Makes the driver fail, hang, or work again."""

@@ -58,6 +58,7 @@ class PodmanInfo:
     storage_dir: str
     version: tuple[int, ...]
     volume_dir: str = ""
+    cgroup_manager: str = ""
 
     @property
     def can_limit_layers(self) -> bool:
@@ -109,6 +110,7 @@ class Podman:
             info["store"]["graphRoot"],
             version_numbers(info["version"]["Version"]),
             info["store"]["volumePath"],
+            host["cgroupManager"],
         )
 
     def create_network(self, name: str, labels: Mapping[str, str]) -> None:
@@ -231,11 +233,33 @@ class Podman:
 
         https://docs.podman.io/en/v4.3/markdown/podman-update.1.html
         """
-        body = json.dumps({"memory": {"limit": memory_mb * MB, "swap": memory_mb * MB}})
+        memory = {"limit": memory_mb * MB, "swap": memory_mb * MB}
+        devices = self._device_rules_for_update(container_id)
+        # From 5.4, an update checks the stored health check too, and refuses ours, which is off and has no timeout.
+        body = json.dumps({"memory": memory, "devices": devices, "no_healthcheck": True})
         with self._asking():
             self._client.api.post(
                 f"/containers/{container_id}/update", data=body, headers=_JSON
             ).raise_for_status()
+
+    def _device_rules_for_update(self, container_id: str) -> list[Any]:
+        """Returns the device rules that an update must repeat, so that the container keeps its cards.
+
+        From 5.4, an update also sends the runtime the stored rules, which lack what CDI added at the start. crun
+        applies them, or refuses the update. Rootless Podman stores none. See `update` in
+        https://github.com/containers/podman/blob/v5.4.0/libpod/container_internal.go
+        """
+        info = self.info()
+        if info.rootless_network or info.version < (5, 4):
+            return []
+        with self._asking():
+            path = Path(self._client.containers.get(container_id).attrs["OCIConfigPath"])
+        try:
+            return list(json.loads(path.read_bytes())["linux"]["resources"].get("devices", ()))
+        except (OSError, ValueError) as error:
+            raise PodmanRefused(
+                f"Podman would cut it off from its GPU unless the Hub, as root, can read its rules: {error}"
+            ) from error
 
     def kill_inside(self, container_id: str, inner_pid: int) -> None:
         """Kills one of a container's processes, by the pid that it has in there."""

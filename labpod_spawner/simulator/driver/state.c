@@ -107,12 +107,18 @@ void state_unlock(void) {
     pthread_mutex_unlock(&threads);
 }
 
+/* No driver answers at a simulated node, so an open that the container's device rules allow ends in ENXIO. */
+static bool can_open(const char *node) {
+    int opened = open(node, O_RDWR | O_CLOEXEC);
+    return opened < 0 ? errno == ENXIO : close(opened) == 0;
+}
+
 int devices_on(int card, int found[MAX_DEVICES]) {
     int count = 0;
     for (int index = 0; index < state->device_count; index++) {
         const struct device *device = &state->devices[index];
         if (device->card != card || device->position < 0) continue;
-        if (in_container && access(device->node, F_OK) != 0) continue;
+        if (in_container && !can_open(device->node)) continue;
         int place = count++;
         for (; place > 0 && state->devices[found[place - 1]].position > device->position; place--)
             found[place] = found[place - 1];

@@ -21,7 +21,7 @@ enum { COMPUTE_DEFAULT = 0, COMPUTE_PROHIBITED = 2, COMPUTE_EXCLUSIVE_PROCESS = 
 struct device {
     char uuid[48];
     char name[96];
-    char node[48];        /* A container has the device only if it has this path. */
+    char node[48];        /* A container has the device only if it may open this path. */
     uint64_t total_bytes; /* 0 where the card has no memory figures. */
     uint64_t reserved_bytes;
     int32_t card;         /* For a slice, the card that it is on. Otherwise NO_DEVICE. */
