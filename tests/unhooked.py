@@ -7,7 +7,7 @@ _REASONS = {
     "It runs on the CPU": "cuLaunchHostFunc*",
     "Host memory, which the container's RAM limit covers": "cuMemAllocHost* cuMemHostAlloc",
     "Only the driver knows how much it takes, and when. NVML's measurement charges it": """
-        cuModuleLoad* cuLibraryLoad* cuFuncLoad cuGraphInstantiate* cuGreenCtxCreate
+        cuModuleLoad* cuLibraryLoad* cuFuncLoad cuGraphInstantiate*
     """,
     "A small object with no buffer of its own": """
         cuStreamCreate* cuGreenCtxStreamCreate cuEventCreate cuGraphCreate cuGraphConditionalHandleCreate

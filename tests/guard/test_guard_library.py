@@ -30,6 +30,10 @@ def exports(library):
     return set(re.findall(r" T (cu\w+)", listed))
 
 
+def hooks():
+    return exports(GUARD) | {"cuInit"}
+
+
 def find(name, what):
     return next(NVIDIAS.rglob(name), None) or lacks(what)
 
@@ -44,7 +48,7 @@ def test_every_call_in_cuda_h_that_allocates_or_launches_is_hooked_or_has_a_reas
         for name in declared
         if re.search("Alloc|Create|Launch|Load|Retain|Instantiate|AddNode|Import|Upload|Open|SetLimit", name)
     }
-    hooked = exports(GUARD)
+    hooked = hooks()
     assert len(suspects) > 80
     assert [
         name for name in sorted(suspects - hooked) if not any(fnmatchcase(name, each) for each in UNHOOKED)
@@ -54,30 +58,30 @@ def test_every_call_in_cuda_h_that_allocates_or_launches_is_hooked_or_has_a_reas
 
 
 def test_the_simulator_has_every_call_that_the_guard_hooks():
-    assert exports(GUARD) - exports(simulator.built_driver() / simulator.CUDA) == set()
+    assert hooks() - exports(simulator.built_driver() / simulator.CUDA) == set()
 
 
 RESOLVE = """
 import ctypes, re, sys
 from ctypes import byref, c_uint64, c_void_p
-cuda, guard = ctypes.CDLL(sys.argv[1]), ctypes.CDLL(sys.argv[2])
-address = lambda function: ctypes.cast(function, c_void_p).value
+cuda, library = ctypes.CDLL(sys.argv[1]), (ctypes.c_char_p * 4)()
 for name in sys.argv[3:]:
-    found, ours = c_void_p(), address(guard[name])
+    found, ours = c_void_p(), ctypes.cast(cuda[name], c_void_p).value
+    ctypes.CDLL(None).dladdr(c_void_p(ours), library)
     base, flags = re.sub("_v[0-9]|_ptsz", "", name).encode(), c_uint64(2 if "_ptsz" in name else 1)
     def gives_ours(lookup, *more):
         versions = (2000, 3020, 4000, 7000, 11030, 11040, 12000, 12020, 12050, 13000)
         return any(lookup(base, byref(found), v, flags, *more) == 0 and found.value == ours for v in versions)
     by_proc_address = gives_ours(cuda.cuGetProcAddress_v2, None) and gives_ours(cuda.cuGetProcAddress)
-    if not (by_proc_address and address(cuda[name]) == ours):
+    if not (by_proc_address and library[0].decode() == sys.argv[2]):
         print(name)
 """
 
 
 def test_with_nvidias_own_libcuda_every_hooked_entry_point_resolves_to_the_guard():
     real = find("libcuda.so.1", "NVIDIA's libcuda, from conda-forge's cuda-compat")
-    shared = sorted(exports(GUARD) & exports(real))
-    assert exports(GUARD) - set(shared) <= {"cuGraphAddNode_v3"}  # It is newer than this driver.
+    shared = sorted(hooks() & exports(real))
+    assert hooks() - set(shared) <= {"cuGraphAddNode_v3"}  # It is newer than this driver.
     with Shares("0", [100], CAP_MB) as shares:
         guard = shares.environments[0]["LD_PRELOAD"]
 

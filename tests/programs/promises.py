@@ -197,6 +197,48 @@ def a_pool_counts_for_what_it_keeps():
     expect_room()
 
 
+def green_context():
+    """It, and the same as a CUcontext."""
+    call(driver.cuInit, 0)
+    processors = call(driver.cuDeviceGetDevResource, 0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    green = call(driver.cuGreenCtxCreate, call(driver.cuDevResourceGenerateDesc, [processors], 1), 0, 1)
+    return green, call(driver.cuCtxFromGreenCtx, green)
+
+
+def a_green_context_is_charged_as_the_primary_one_whose_memory_it_uses():
+    green, context = green_context()
+    call(driver.cuCtxSetCurrent, context)
+    allocate(1000)
+    expect_room(1000)
+    call(driver.cuGreenCtxDestroy, green)  # The primary context ends with it.
+    green, context = green_context()
+    call(driver.cuCtxSetCurrent, context)
+    expect_room()
+    allocate(1000)
+    use()
+    call(driver.cuGreenCtxDestroy, green)
+    expect_room(1000)
+    call(driver.cuDevicePrimaryCtxReset, 0)
+    use()
+    expect_room()
+
+
+def pools_of_host_memory_are_not_charged_unless_it_is_managed():
+    use()
+    kinds, properties = driver.CUmemAllocationType, driver.CUmemPoolProps()
+    pinned, managed = kinds.CU_MEM_ALLOCATION_TYPE_PINNED, kinds.CU_MEM_ALLOCATION_TYPE_MANAGED
+    places, past_cap = driver.CUmemLocationType, 2 * CAP_MB * MB
+    for get, place in (
+        (driver.cuMemGetDefaultMemPool, places.CU_MEM_LOCATION_TYPE_HOST),
+        (driver.cuMemGetMemPool, places.CU_MEM_LOCATION_TYPE_HOST_NUMA),
+    ):
+        properties.location.type, properties.allocType = place, managed
+        call(driver.cuMemAllocFromPoolAsync, past_cap, call(get, properties.location, pinned), 0)
+        for pool in call(get, properties.location, managed), call(driver.cuMemPoolCreate, properties):
+            assert outcome(driver.cuMemAllocFromPoolAsync, past_cap, pool, 0) == "OUT_OF_MEMORY"
+    expect_room()
+
+
 def threads_share_the_cap():
     context = use()
 
@@ -303,6 +345,8 @@ PROMISES = [
     contexts_are_charged_and_free_their_memory_when_they_end,
     virtual_memory_counts_until_it_is_both_released_and_unmapped,
     a_pool_counts_for_what_it_keeps,
+    a_green_context_is_charged_as_the_primary_one_whose_memory_it_uses,
+    pools_of_host_memory_are_not_charged_unless_it_is_managed,
     threads_share_the_cap,
     a_forked_child_keeps_its_parents_memory_counted_until_it_ends,
     stacks_count_and_stop_at_the_cap,

@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "exports.h"
+
 #define MIB ((uint64_t)1 << 20)
 #define MS 1000000ull
 
@@ -24,41 +25,52 @@ struct properties {
     int type, handle_types, location_type;
 };
 
+#define ALLOCATION_MANAGED 2
+
+/* Managed memory only prefers its location, and moves to the card that uses it. */
 static inline bool is_on_host(const struct properties *properties) {
     enum { HOST = 2, HOST_NUMA_CURRENT = 4 };
-    return properties->location_type >= HOST && properties->location_type <= HOST_NUMA_CURRENT;
+    return properties->type != ALLOCATION_MANAGED && properties->location_type >= HOST &&
+           properties->location_type <= HOST_NUMA_CURRENT;
 }
 
+/* One function of the driver. exports.h relies on `route` being first. */
 struct entry {
+    /* Where our export of this name jumps. */
+    void *_Atomic route;
     const char *name;
     void *wrapper;
+    /* NULL until the program has found a driver, and if that one is too old to have it. */
     void *_Atomic real;
 };
 
-/* The driver's own function, or NULL if no driver is loaded or this one is too old to have it. */
-void *find_in_driver(struct entry *entry);
-
-/* A lookup takes the loader's lock, which a library's constructor may hold while it waits for one of ours. */
-void find_all_in_driver(void);
-
 static inline void *real_of(struct entry *entry) {
-    void *real = atomic_load_explicit(&entry->real, memory_order_acquire);
-    return __builtin_expect(real != NULL, 1) ? real : find_in_driver(entry);
+    return atomic_load_explicit(&entry->real, memory_order_acquire);
 }
 
-/* Lets this file CALL a function of the driver. */
-#define IMPORT(name, ...)                                   \
-    typedef CUresult (*name##_type)(__VA_ARGS__);           \
-    static struct entry name##_entry = {#name, NULL, NULL}; \
-    __attribute__((used, retain, section("imports"))) static struct entry *name##_import = &name##_entry
+/* From here on the driver stays loaded, and no other takes its place. The first call takes the loader's lock,
+   which a library's constructor may hold while it waits for one of ours. */
+void keep_driver(void);
 
-/* Defines the function that programs get in place of the driver's, however they look for it. */
-#define HOOK(name, ...)                                                                               \
+/* Lets this file CALL a function of the driver. */
+#define IMPORT(function, ...)                                                                  \
+    typedef CUresult (*function##_type)(__VA_ARGS__);                                          \
+    static struct entry function##_entry = {.name = #function};                                \
+    __attribute__((used, retain, section("imports"))) static struct entry *function##_import = \
+        &function##_entry
+
+/* Defines the function that programs get from dlsym and cuGetProcAddress in place of the driver's. */
+#define UNEXPORTED_HOOK(name, ...)                                                                    \
     typedef CUresult (*name##_type)(__VA_ARGS__);                                                     \
-    EXPORT CUresult name(__VA_ARGS__);                                                                \
-    static struct entry name##_entry = {#name, (void *)name, NULL};                                   \
+    static CUresult name##_wrapper(__VA_ARGS__);                                                      \
+    struct entry name##_entry = {(void *)route_first_call, #name, (void *)name##_wrapper, NULL};      \
     __attribute__((used, retain, section("hooks"))) static struct entry *name##_hook = &name##_entry; \
-    EXPORT CUresult name(__VA_ARGS__)
+    static CUresult name##_wrapper(__VA_ARGS__)
+
+/* Programs that link to the driver get this one too. */
+#define HOOK(name, ...)  \
+    DEFINE_EXPORT(name); \
+    UNEXPORTED_HOOK(name, __VA_ARGS__)
 
 #define CALL(name, ...)                                          \
     ({                                                           \

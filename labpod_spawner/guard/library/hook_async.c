@@ -66,15 +66,17 @@ HOOK(cuStreamSynchronize_ptsz, CUstream stream) { SYNCHRONIZE(cuStreamSynchroniz
 HOOK(cuGraphUpload, void *graph, CUstream stream) { return upload_graph(graph, stream); }
 HOOK(cuGraphUpload_ptsz, void *graph, CUstream stream) { return upload_graph(graph, PER_THREAD(stream)); }
 
+static CUresult check_allocation(const struct allocation_node *node) {
+    return node && !is_on_host(&node->properties) ? check_graph_allocation(node->size) : CUDA_SUCCESS;
+}
+
 static CUresult check_node(const struct node *node) {
-    return node && node->type == NODE_MEMORY_ALLOCATION ? check_graph_allocation(node->allocation.size)
-                                                        : CUDA_SUCCESS;
+    return node && node->type == NODE_MEMORY_ALLOCATION ? check_allocation(&node->allocation) : CUDA_SUCCESS;
 }
 
 HOOK(cuGraphAddMemAllocNode, void *added, void *graph, const void *after, size_t count,
      struct allocation_node *node) {
-    return check_graph_allocation(node ? node->size : 0)
-               ?: CALL(cuGraphAddMemAllocNode, added, graph, after, count, node);
+    return check_allocation(node) ?: CALL(cuGraphAddMemAllocNode, added, graph, after, count, node);
 }
 
 HOOK(cuGraphAddNode, void *added, void *graph, const void *after, size_t count, struct node *node) {

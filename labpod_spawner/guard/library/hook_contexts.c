@@ -1,4 +1,6 @@
 /* Contexts. Each is charged its own overhead, and its end frees all that it allocated. */
+#include "hook_contexts.h"
+
 #include <pthread.h>
 
 #include "ledger.h"
@@ -10,12 +12,15 @@
 #define MAX_DEVICES 64
 
 IMPORT(cuDevicePrimaryCtxGetState, int, unsigned *, int *);
+IMPORT(cuCtxFromGreenCtx, CUcontext *, void *);
 
 /* `context` is NULL while it is not active. */
 static struct primary {
     CUcontext context;
     int retained;
 } primaries[MAX_DEVICES];
+
+static _Atomic bool made_green;
 
 /* A new context may get the address of one that has just ended, so they come and go one at a time. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -54,6 +59,13 @@ static CUresult created(CUresult result, const CUcontext *context) {
 #define CREATE(call) \
     (take_memory(turn->context_bytes) ? created(call, context) : ledger_refuse(turn->context_bytes))
 
+CUcontext owner_of(CUcontext context) {
+    if (!made_green) return context;
+    WITH_RECORDS;
+    struct record *green = record_find(GREEN_CONTEXT, (uint64_t)context);
+    return green ? green->primary : context;
+}
+
 bool is_known_context(CUcontext context) {
     WITH_RECORDS;
     return record_find(CONTEXT, (uint64_t)context);
@@ -67,11 +79,13 @@ static void ended(CUcontext context) {
     pools_recount();
 }
 
-/* From here on a forked child has the driver's files, so it must have the slot's lock as well. */
-HOOK(cuInit, unsigned flags) {
-    find_all_in_driver();
+/* Programs test a weak reference to cuInit to learn whether there is a driver, so we must not export it. */
+UNEXPORTED_HOOK(cuInit, unsigned flags) {
     CUresult result = CALL(cuInit, flags);
-    if (result == CUDA_SUCCESS) own_slot();
+    if (result != CUDA_SUCCESS) return result;
+    keep_driver();
+    /* From here on a forked child has the driver's files, so it must have the slot's lock as well. */
+    own_slot();
     return result;
 }
 
@@ -105,8 +119,14 @@ DESTROY_HOOK(cuCtxDetach)
 
 static struct primary *primary_of(int device) { return &primaries[(unsigned)device % MAX_DEVICES]; }
 
+static CUresult retain_primary(CUcontext *context, int device);
+
 HOOK(cuDevicePrimaryCtxRetain, CUcontext *context, int device) {
     CHANGING_CONTEXTS;
+    return retain_primary(context, device);
+}
+
+static CUresult retain_primary(CUcontext *context, int device) {
     struct primary *primary = primary_of(device);
     CUresult result = primary->context ? CALL(cuDevicePrimaryCtxRetain, context, device)
                                        : CREATE(CALL(cuDevicePrimaryCtxRetain, context, device));
@@ -117,7 +137,6 @@ HOOK(cuDevicePrimaryCtxRetain, CUcontext *context, int device) {
 static CUresult end_primary(struct entry *entry, int device, bool reset) {
     CUresult (*real)(int) = (CUresult (*)(int))real_of(entry);
     if (!real) return CUDA_NOT_FOUND;
-    CHANGING_CONTEXTS;
     struct primary *primary = primary_of(device);
     if (reset || primary->retained <= 1) queue_forget_context(primary->context);
     CUresult result = real(device);
@@ -133,10 +152,49 @@ static CUresult end_primary(struct entry *entry, int device, bool reset) {
     return result;
 }
 
-#define PRIMARY_HOOK(name, reset) \
-    HOOK(name, int device) { return end_primary(&name##_entry, device, reset); }
+#define PRIMARY_HOOK(name, reset)                         \
+    HOOK(name, int device) {                              \
+        CHANGING_CONTEXTS;                                \
+        return end_primary(&name##_entry, device, reset); \
+    }
 
 PRIMARY_HOOK(cuDevicePrimaryCtxRelease, false)
 PRIMARY_HOOK(cuDevicePrimaryCtxRelease_v2, false)
 PRIMARY_HOOK(cuDevicePrimaryCtxReset, true)
 PRIMARY_HOOK(cuDevicePrimaryCtxReset_v2, true)
+
+static void release_primary(int device) { end_primary(&cuDevicePrimaryCtxRelease_v2_entry, device, false); }
+
+static CUcontext context_of_green(void *green) {
+    CUcontext context = NULL;
+    CALL(cuCtxFromGreenCtx, &context, green);
+    return context;
+}
+
+/* The driver retains the primary context for a green one, where no hook sees that. So we hold it too, for
+   just as long, and it begins and ends in our own calls. */
+HOOK(cuGreenCtxCreate, void **green, void *resources, int device, unsigned flags) {
+    CHANGING_CONTEXTS;
+    CUcontext primary;
+    CUresult result = retain_primary(&primary, device);
+    if (result != CUDA_SUCCESS) return result;
+    result = CALL(cuGreenCtxCreate, green, resources, device, flags);
+    if (result == CUDA_SUCCESS) {
+        uint64_t key = (uint64_t)context_of_green(*green);
+        record_add((struct record){GREEN_CONTEXT, key, .primary = primary, .device = device});
+        made_green = true;
+    } else {
+        release_primary(device);
+    }
+    return ledger_note_result(result);
+}
+
+HOOK(cuGreenCtxDestroy, void *green) {
+    CHANGING_CONTEXTS;
+    CUcontext context = context_of_green(green);
+    queue_forget_context(context);
+    struct record *record = record_take(GREEN_CONTEXT, (uint64_t)context);
+    CUresult result = CALL(cuGreenCtxDestroy, green);
+    if (record && result == CUDA_SUCCESS) release_primary(record->device);
+    return record_freed(record, result);
+}

@@ -1,5 +1,6 @@
 /* Memory that belongs to a context: linear, managed and arrays. Also the figures that frameworks size
  * themselves by. */
+#include "hook_contexts.h"
 #include "ledger.h"
 #include "pools.h"
 #include "records.h"
@@ -26,7 +27,7 @@ static uint64_t footprint(uint64_t size) { return round_up(size, size > MIB ? LA
 
 static CUresult keep(CUresult result, enum kind kind, const uint64_t *key, uint64_t bytes, bool managed) {
     if (result != CUDA_SUCCESS) ledger_adjust(-bytes);
-    else record_add((struct record){kind, *key, bytes, managed, .context = current_context()});
+    else record_add((struct record){kind, *key, bytes, managed, .context = owner_of(current_context())});
     return managed ? result : ledger_note_result(result);
 }
 

@@ -142,7 +142,6 @@ struct slot *own_slot(void) {
     static bool complained;
     if (own) return own;
     pthread_once(&once, watch_forks);
-    find_all_in_driver();
     pthread_mutex_lock(&opening);
     if (!own && (turn != &unread || read_turn())) own = join_ledger();
     if (!own && !complained) {
@@ -157,6 +156,7 @@ struct slot *own_slot(void) {
 }
 
 struct slot *begin_change(void) {
+    keep_driver();
     struct slot *slot = own_slot();
     if (slot) slot->begun++;
     return slot;

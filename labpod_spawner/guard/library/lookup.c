@@ -1,15 +1,11 @@
-/* Linking finds our exports first. This file covers the other two ways to the driver: dlsym and
- * cuGetProcAddress. */
+/* The three ways to the driver: linking, dlsym and cuGetProcAddress. Each gives a program what it would get
+   with no guard, except that a function of the driver comes with our hook around it. */
 #include <dlfcn.h>
 #include <string.h>
 
 #include "driver.h"
 #include "hook_nvml.h"
-
-/* Sanitizers call dlsym before they are ready to check anything. */
-#define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
-
-typedef void *(*dlsym_type)(void *, const char *);
+#include "loader.h"
 
 extern struct entry *__start_hooks[] __attribute__((visibility("hidden")));
 extern struct entry *__stop_hooks[] __attribute__((visibility("hidden")));
@@ -17,45 +13,73 @@ extern struct entry *__stop_hooks[] __attribute__((visibility("hidden")));
 extern struct entry *__start_imports[] __attribute__((visibility("hidden")));
 extern struct entry *__stop_imports[] __attribute__((visibility("hidden")));
 
-#if defined(__x86_64__)
-#define FIRST_GLIBC "GLIBC_2.2.5"
-#define TRAMPOLINE                               \
-    "endbr64; push %rdi; push %rsi; push %rax\n" \
-    "call choose_dlsym\n"                        \
-    "pop %rsi; pop %rsi; pop %rdi; jmp *%rax\n"
-#elif defined(__aarch64__)
-#define FIRST_GLIBC "GLIBC_2.17"
-#define TRAMPOLINE                                        \
-    "stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n" \
-    "bl choose_dlsym\n mov x16, x0\n"                     \
-    "ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #32\n br x16\n"
-#endif
-
 /* glibc's dlsym searches from wherever its return address points, so ours must jump to it and never call it.
- */
-__asm__(".pushsection .text\n .balign 16\n .globl dlsym\n .type dlsym, %function\n dlsym:\n" TRAMPOLINE
-        ".size dlsym, . - dlsym\n .popsection");
+   No hooked call takes a floating-point argument, so route_first_call saves only the other registers. */
+#if defined(__x86_64__)
+IN_ASSEMBLY(dlsym,
+            "endbr64; push %rdi; push %rsi; push %rax\n"
+            "call choose_dlsym\n"
+            "pop %rsi; pop %rsi; pop %rdi; jmp *%rax");
+IN_ASSEMBLY(route_first_call,
+            "endbr64; push %rdi; push %rsi; push %rdx; push %rcx; push %r8; push %r9; push %rax\n"
+            "mov %r11, %rdi; mov 56(%rsp), %rsi; call choose_route\n"
+            "pop %r9; pop %r9; pop %r8; pop %rcx; pop %rdx; pop %rsi; pop %rdi; jmp *%rax");
+#elif defined(__aarch64__)
+IN_ASSEMBLY(dlsym,
+            "stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n"
+            "bl choose_dlsym\n mov x16, x0\n"
+            "ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #32\n br x16");
+IN_ASSEMBLY(route_first_call,
+            "stp x29, x30, [sp, #-80]!\n stp x0, x1, [sp, #16]\n stp x2, x3, [sp, #32]\n"
+            "stp x4, x5, [sp, #48]\n stp x6, x7, [sp, #64]\n"
+            "mov x0, x17\n mov x1, x30\n bl choose_route\n mov x16, x0\n"
+            "ldp x6, x7, [sp, #64]\n ldp x4, x5, [sp, #48]\n"
+            "ldp x2, x3, [sp, #32]\n ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #80\n br x16");
+#endif
+__asm__(".hidden route_first_call");
 
-UNCHECKED static dlsym_type real_dlsym(void) {
-    static void *cached;
-    void *found = __atomic_load_n(&cached, __ATOMIC_RELAXED);
-    if (!found) __atomic_store_n(&cached, found = dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC), __ATOMIC_RELAXED);
-    return (dlsym_type)found;
+/* An address in the driver that the hooks call. */
+static void *_Atomic in_driver;
+static _Atomic bool kept;
+
+void keep_driver(void) {
+    if (kept) return;
+    open_library_at(in_driver);
+    kept = true;
 }
 
-void *find_in_driver(struct entry *entry) {
-    /* Never closed, so the addresses that we keep stay valid. */
-    static void *_Atomic driver;
-    if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    void *real = driver ? real_dlsym()(driver, entry->name) : NULL;
-    if (real) entry->real = real;
-    else dlerror(); /* The program did not cause this error, and must not find it. */
-    return real;
+/* A program may try several drivers, and unload each that fails. So until one works, we follow its last. */
+static void follow_driver(void *address) {
+    void *driver = open_library_at(address);
+    if (!driver) return;
+    for (struct entry **each = __start_hooks; each < __stop_hooks; each++)
+        (*each)->real = real_dlsym()(driver, (*each)->name);
+    for (struct entry **each = __start_imports; each < __stop_imports; each++)
+        (*each)->real = real_dlsym()(driver, (*each)->name);
+    in_driver = address;
+    dlclose(driver);
+    dlerror(); /* The program did not cause an error, and must not find one. */
 }
 
-void find_all_in_driver(void) {
-    for (struct entry **each = __start_hooks; each < __stop_hooks; each++) real_of(*each);
-    for (struct entry **each = __start_imports; each < __stop_imports; each++) real_of(*each);
+/* Anything else of the same name, such as TensorFlow's stub, gets our hook when it looks for the driver. */
+static void *wrapped(struct entry *hook, void *found) {
+    if (!kept && is_in_driver(found)) follow_driver(found);
+    return found && found == real_of(hook) ? hook->wrapper : found;
+}
+
+static CUresult no_such_function(void) { return CUDA_NOT_FOUND; }
+
+__attribute__((used)) void *choose_route(struct entry *hook, const void *caller) {
+    void *found = find_behind_export(hook->name, caller);
+    /* A weak reference, which is null with no guard. Our export has promised a driver, so we look for one. */
+    void *driver = found ? NULL : dlopen(DRIVER_NAME, RTLD_LAZY);
+    if (driver) found = real_dlsym()(driver, hook->name);
+    dlerror();
+    if (!found) return no_such_function;
+    open_library_at(found); /* Never closed, so the route stays valid. */
+    void *route = wrapped(hook, found);
+    if (route == hook->wrapper) keep_driver();
+    return hook->route = route;
 }
 
 static struct entry *hook_named(const char *name) {
@@ -65,22 +89,16 @@ static struct entry *hook_named(const char *name) {
 }
 
 static void *look_up_hooked(void *handle, const char *name) {
-    struct entry *hook = hook_named(name);
-    void *real = real_of(hook);
-    void *found = handle == RTLD_NEXT ? hook->wrapper : real_dlsym()(handle, name);
-    if (real) return found == real ? hook->wrapper : found;
-    /* With no driver behind it, our export must not make the program think that there is one. */
-    void *volatile beyond = found == hook->wrapper ? real_dlsym()(RTLD_NEXT, name) : found;
-    return beyond;
+    return wrapped(hook_named(name), find_without_guard(handle, name, __builtin_return_address(0)));
 }
 
 static void *look_up_in_nvml(void *handle, const char *name) {
-    return wrap_nvml(name, real_dlsym()(handle, name));
+    return wrap_nvml(name, find_without_guard(handle, name, __builtin_return_address(0)));
 }
 
 UNCHECKED __attribute__((used)) dlsym_type choose_dlsym(void *handle, const char *name) {
     bool like_nvml = name && name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
-    if (like_nvml && handle != RTLD_NEXT && handle != RTLD_DEFAULT) return look_up_in_nvml;
+    if (like_nvml && handle != RTLD_NEXT) return look_up_in_nvml;
     bool like_cuda = name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
     return like_cuda && hook_named(name) ? look_up_hooked : real_dlsym();
 }

@@ -16,7 +16,7 @@ struct pool {
     CUmemoryPool handle;
     int device;
     uint64_t charged, allocations;
-    bool on_host, destroyed, over_cap;
+    bool on_host, managed, destroyed, over_cap;
     struct pool *next;
 };
 
@@ -73,10 +73,16 @@ static uint64_t reserved_by(const struct pool *pool) {
     return reserved;
 }
 
+/* NVML does not show managed memory, so the host must know which part that is. */
+static void set_charged(struct pool *pool, uint64_t bytes) {
+    if (pool->managed) own_slot()->managed_bytes += bytes - pool->charged;
+    pool->charged = bytes;
+}
+
 static void recount(struct pool *pool) {
     uint64_t reserved = reserved_by(pool);
     ledger_adjust(reserved - pool->charged);
-    pool->charged = reserved;
+    set_charged(pool, reserved);
 }
 
 static void drop_if_finished(struct pool *pool) {
@@ -102,7 +108,7 @@ static bool take_for(struct pool *pool, uint64_t bytes) {
         trim_all_but(pool);
         if (!ledger_take(bytes)) return false;
     }
-    pool->charged += bytes;
+    set_charged(pool, pool->charged + bytes);
     return true;
 }
 
@@ -192,7 +198,6 @@ static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPo
         return call_allocate(address, size, named, stream);
     struct pool *pool = find_pool(handle, 0);
     if (!pool) return CUDA_OUT_OF_MEMORY;
-    if (pool->on_host) return call_allocate(address, size, named, stream);
     recount(pool);
     uint64_t idle = pool->charged > used ? pool->charged - used : 0;
     *over_cap = size > idle && !take_for(pool, round_up(size - idle, POOL_STEP));
@@ -208,9 +213,17 @@ static CUresult allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPo
     return result;
 }
 
+static bool is_host_pool(CUmemoryPool handle) {
+    WITH_POOLS;
+    for (const struct pool *pool = pools; pool; pool = pool->next)
+        if (pool->handle == handle && !pool->destroyed) return pool->on_host;
+    return false;
+}
+
 /* Not CHANGING_MEMORY: most of these calls change nothing, and a process that made them all the time could
    never be measured. */
 CUresult allocate_async(CUdeviceptr *address, size_t size, CUmemoryPool named, CUstream stream) {
+    if (named && is_host_pool(named)) return call_allocate(address, size, named, stream);
     if (is_capturing(stream))
         return check_graph_allocation(size) ?: call_allocate(address, size, named, stream);
     if (!own_slot()) return CUDA_OUT_OF_MEMORY;
@@ -226,14 +239,32 @@ CUresult allocate_async(CUdeviceptr *address, size_t size, CUmemoryPool named, C
     return ledger_refuse(size);
 }
 
+/* CUDA 13.0 cannot be asked where a pool is, so we note it as the program gets the handle. */
+static void note_pool(CUmemoryPool handle, const struct properties *properties) {
+    WITH_POOLS;
+    struct pool *pool = find_pool(handle, 0);
+    if (!pool) return;
+    pool->on_host = is_on_host(properties);
+    pool->managed = properties->type == ALLOCATION_MANAGED;
+}
+
 HOOK(cuMemPoolCreate, CUmemoryPool *handle, const struct properties *properties) {
     CHANGING_MEMORY;
     CUresult result = CALL(cuMemPoolCreate, handle, properties);
-    WITH_POOLS;
-    struct pool *pool = result == CUDA_SUCCESS ? find_pool(*handle, 0) : NULL;
-    if (pool) pool->on_host = is_on_host(properties);
+    if (result == CUDA_SUCCESS) note_pool(*handle, properties);
     return result;
 }
+
+#define GET_POOL_HOOK(name)                                                                          \
+    HOOK(name, CUmemoryPool *handle, const int *location_type, int type) {                           \
+        CUresult result = CALL(name, handle, location_type, type);                                   \
+        if (result == CUDA_SUCCESS && own_slot())                                                    \
+            note_pool(*handle, &(struct properties){.type = type, .location_type = *location_type}); \
+        return result;                                                                               \
+    }
+
+GET_POOL_HOOK(cuMemGetDefaultMemPool)
+GET_POOL_HOOK(cuMemGetMemPool)
 
 HOOK(cuMemPoolDestroy, CUmemoryPool handle) {
     CHANGING_MEMORY;

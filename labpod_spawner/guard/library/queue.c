@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "card.h"
+#include "hook_contexts.h"
 #include "ledger.h"
 
 #define MIN_QUEUED 2
@@ -20,6 +21,9 @@
 #define BACKLOG_NS (50 * MS)
 #define EVENT_WITHOUT_TIMING 2
 
+IMPORT(cuStreamGetCtx, CUstream, CUcontext *);
+IMPORT(cuCtxPushCurrent_v2, CUcontext);
+IMPORT(cuCtxPopCurrent_v2, CUcontext *);
 IMPORT(cuEventCreate, CUevent *, unsigned);
 IMPORT(cuEventRecord, CUevent, CUstream);
 IMPORT(cuEventQuery, CUevent);
@@ -49,7 +53,10 @@ static _Atomic int skipped, may_skip;
 
 static struct mark mark_for(CUstream stream) {
     pthread_t thread = stream == PER_THREAD(NULL) ? pthread_self() : 0;
-    return (struct mark){.context = current_context(), .stream = stream, .thread = thread};
+    struct mark mark = {.stream = stream, .thread = thread};
+    /* A green context's stream takes launches whichever context is current, but only events of its own. */
+    CALL(cuStreamGetCtx, stream, &mark.context);
+    return mark;
 }
 
 static bool has_stream(int among_first, const struct mark *wanted) {
@@ -191,14 +198,21 @@ bool queue_skips(void) {
     return true;
 }
 
+static bool create_event(CUevent *event, CUcontext context) {
+    RELAX_CAPTURE;
+    if (CALL(cuCtxPushCurrent_v2, context) != CUDA_SUCCESS) return false;
+    CUresult result = CALL(cuEventCreate, event, EVENT_WITHOUT_TIMING);
+    CALL(cuCtxPopCurrent_v2, &context);
+    return result == CUDA_SUCCESS;
+}
+
 /* Moves a spare event of the context to the end of the queued ones. */
 static bool find_spare(CUcontext context) {
     int index = queued;
     while (index < made && marks[index].context != context) index++;
     if (index == made) {
-        if (made == MARKS || !is_known_context(context)) return false;
-        RELAX_CAPTURE;
-        if (CALL(cuEventCreate, &marks[made].event, EVENT_WITHOUT_TIMING) != CUDA_SUCCESS) return false;
+        if (made == MARKS || !is_known_context(owner_of(context))) return false;
+        if (!create_event(&marks[made].event, context)) return false;
         marks[made++].context = context;
     }
     swap(index, queued);
@@ -235,7 +249,7 @@ void queue_forget_context(CUcontext context) {
     pthread_mutex_lock(&lock);
     int kept = 0, kept_queued = 0;
     for (int index = 0; index < made; index++) {
-        if (marks[index].context == context) {
+        if (marks[index].context == context || owner_of(marks[index].context) == context) {
             CALL(cuEventDestroy_v2, marks[index].event);
             if (index < queued) queued_launches -= marks[index].launches;
         } else {

@@ -14,8 +14,5 @@ bool queue_skips(void);
 void queue_add(CUstream stream);
 /* Looks at the events now, and returns whether work is left. */
 bool queue_refresh(void);
-/* Our events go with their context, so this comes before its end. */
+/* Our events go with their context, and a green context's with its primary. So this comes before the end. */
 void queue_forget_context(CUcontext context);
-
-/* Whether we saw the context made, and so will see it end. */
-bool is_known_context(CUcontext context);

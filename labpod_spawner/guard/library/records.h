@@ -3,7 +3,7 @@
 
 #include "driver.h"
 
-enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, STACKS };
+enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, GREEN_CONTEXT, STACKS };
 
 struct record {
     enum kind kind;
@@ -14,7 +14,9 @@ struct record {
     struct pool *pool;     /* If its memory is a pool's. */
     struct record *handle; /* For a mapping: the memory behind it, and the length of its range. */
     uint64_t length;
-    int references; /* For a handle: unreleased copies of it, and mappings. */
+    int references;    /* For a handle: unreleased copies of it, and mappings. */
+    CUcontext primary; /* For a green context: the one that it is a part of, and their device. */
+    int device;
     struct record *next;
 };
 

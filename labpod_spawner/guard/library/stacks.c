@@ -1,5 +1,6 @@
 #include "stacks.h"
 
+#include "hook_contexts.h"
 #include "ledger.h"
 #include "pools.h"
 #include "records.h"
@@ -59,13 +60,13 @@ bool charge_stacks_for(void *kernel) {
     if (CALL(cuFuncGetAttribute, &local_bytes, LOCAL_SIZE_BYTES, kernel) != CUDA_SUCCESS)
         CALL(cuKernelGetAttribute, &local_bytes, LOCAL_SIZE_BYTES, kernel, current_device());
     uint64_t bytes = all_stacks_bytes(local_bytes);
-    if (bytes && grow_charge(current_context(), bytes) != CUDA_SUCCESS) return false;
+    if (bytes && grow_charge(owner_of(current_context()), bytes) != CUDA_SUCCESS) return false;
     atomic_store_explicit(place_of(kernel), kernel, memory_order_relaxed);
     return true;
 }
 
 HOOK(cuCtxSetLimit, int limit, size_t value) {
-    CUcontext context = current_context();
+    CUcontext context = owner_of(current_context());
     if (limit != LIMIT_STACK_SIZE || !context) return CALL(cuCtxSetLimit, limit, value);
     CHANGING_MEMORY;
     uint64_t before = charged_bytes(context), after = all_stacks_bytes(value);

@@ -30,6 +30,7 @@
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)     \
     X(CUDA_ERROR_CAPTURED_EVENT, 907)              \
     X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) \
+    X(CUDA_ERROR_STREAM_DETACHED, 917)             \
     X(CUDA_ERROR_UNKNOWN, 999)
 
 #define AS_ENUM(name, value) name = value,
@@ -101,6 +102,7 @@ struct stream {
     uint64_t life, last_launch;
     bool blocking;
     struct capture *capture;
+    struct context *green; /* If it is a green context's. `context` is then the primary one. */
 };
 
 /* Never freed, so that a stale handle gives an error. `tenant` is NULL while it is destroyed. */
@@ -113,9 +115,17 @@ struct context {
     uint64_t life;        /* Changes when it is destroyed, which ends its streams and events. */
     uint64_t stack_bytes; /* Of each thread. */
     struct stream legacy;
+    /* A green context has only these and a default stream. All else is its primary's. */
+    struct context *green_of;
+    bool destroyed;
 };
 
+/* For a green context it gives the primary one. */
 CUresult current_context(struct context **context);
+/* The current context if that is a green one, or else NULL. */
+struct context *current_green(void);
+CUresult cuDevicePrimaryCtxRetain(struct context **retained, int ordinal) EXPORT;
+CUresult cuDevicePrimaryCtxRelease_v2(int ordinal) EXPORT;
 CUresult resize_stacks(struct context *context, uint64_t stack_bytes);
 
 /* Opens a call that needs a current context. */

@@ -14,9 +14,12 @@ static _Thread_local int depth;
 
 CUresult current_context(struct context **context) {
     if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
-    *context = stack[depth - 1];
-    return (*context)->tenant ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    struct context *top = stack[depth - 1];
+    *context = top->green_of ?: top;
+    return (*context)->tenant && !top->destroyed ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
+
+struct context *current_green(void) { return depth && stack[depth - 1]->green_of ? stack[depth - 1] : NULL; }
 
 static bool takes_a_context(int device) {
     if (state->devices[device].compute_mode != COMPUTE_EXCLUSIVE_PROCESS)
@@ -172,6 +175,7 @@ API(cuCtxGetDevice, , 2000, int *ordinal) {
 API(cuCtxSynchronize, _v2, 13000, struct context *context) {
     ENTER;
     if (!context) TRY(current_context(&context));
+    context = context->green_of ?: context;
     if (!context->tenant) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     TRY(check_no_capture(context));
     TRY(wait_for(context, context->tenant->submitted));

@@ -11,13 +11,15 @@ struct event {
     uint64_t life, launch, time_ns;
     bool timed, settled, destroyed;
     struct capture *capture;
+    struct context *green;
     struct event *next_timed;
 };
 
 static struct event *timed_events;
 
 static bool is_alive(const struct event *event) {
-    return !event->destroyed && event->life == event->context->life;
+    return !event->destroyed && event->life == event->context->life &&
+           !(event->green && event->green->destroyed);
 }
 
 static bool settle(struct event *event) {
@@ -48,7 +50,8 @@ API(cuEventCreate, , 2000, struct event **event, unsigned flags) {
     ENTER_CONTEXT(context);
     REQUIRE(event);
     *event = malloc(sizeof **event);
-    **event = (struct event){context, context->life, .timed = !(flags & DISABLE_TIMING), .settled = true};
+    **event = (struct event){context, context->life, .timed = !(flags & DISABLE_TIMING), .settled = true,
+                             .green = current_green()};
     if ((*event)->timed) (*event)->next_timed = timed_events, timed_events = *event;
     return CUDA_SUCCESS;
 }
@@ -62,7 +65,7 @@ API(cuEventDestroy, _v2, 4000, struct event *event) {
 static CUresult record(struct event *event, struct stream *stream) {
     ENTER_EVENT;
     TRY(find_stream(stream, &stream));
-    if (stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
+    if (stream->context != event->context || stream->green != event->green) return CUDA_ERROR_INVALID_HANDLE;
     event->capture = stream->capture;
     event->launch = stream->last_launch;
     event->time_ns = now_ns();

@@ -6,17 +6,20 @@
 #define LARGE_PAGE (2 * MIB)
 #define SMALL_UNIT 512
 #define TOO_LARGE ((uint64_t)1 << 50)
-#define LOCATION_DEVICE 1
+
+enum { LOCATION_NONE, LOCATION_DEVICE, LOCATION_HOST, LOCATION_HOST_NUMA };
+enum { PINNED = 1, MANAGED };
 
 struct location {
     int type, id;
 };
 
-/* Keeps what is freed into it. `reserved` is what it has taken from the device. */
+/* Keeps what is freed into it. `reserved` is what it has taken from the device, or with NO_DEVICE from the
+ * host. */
 struct pool {
     int device;
     uint64_t reserved, used, threshold;
-    bool destroyed;
+    bool is_default, destroyed;
     struct pool *next;
 };
 

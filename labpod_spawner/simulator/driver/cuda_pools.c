@@ -9,15 +9,16 @@
 enum { RELEASE_THRESHOLD = 4, RESERVED_CURRENT = 5, USED_CURRENT = 7 };
 
 static struct pool *pools, *defaults[MAX_DEVICES], *currents[MAX_DEVICES];
+static struct pool *host_defaults[MANAGED + 1][LOCATION_HOST_NUMA + 1];
 
-static struct pool *new_pool(int device) {
+static struct pool *new_pool(int device, bool is_default) {
     struct pool *pool = malloc(sizeof *pool);
-    *pool = (struct pool){.device = device, .next = pools};
+    *pool = (struct pool){.device = device, .is_default = is_default, .next = pools};
     return pools = pool;
 }
 
 static struct pool *default_pool(int device) {
-    return defaults[device] = defaults[device] ?: new_pool(device);
+    return defaults[device] = defaults[device] ?: new_pool(device, true);
 }
 
 static struct pool *current_pool(int device) { return currents[device] ?: default_pool(device); }
@@ -26,8 +27,10 @@ CUresult pool_make_room(struct pool *pool, uint64_t size) {
     if (size > TOO_LARGE) return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t needed = round_up(pool->used + size, POOL_STEP);
     if (needed <= pool->reserved) return CUDA_SUCCESS;
-    struct tenant *tenant = process_tenant(pool->device);
-    if (!tenant || !tenant_take(tenant, needed - pool->reserved)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (pool->device != NO_DEVICE) {
+        struct tenant *tenant = process_tenant(pool->device);
+        if (!tenant || !tenant_take(tenant, needed - pool->reserved)) return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     pool->reserved = needed;
     return CUDA_SUCCESS;
 }
@@ -40,7 +43,7 @@ void pool_add_block(struct pool *pool, CUdeviceptr address, uint64_t size) {
 void pool_trim(struct pool *pool, uint64_t keep) {
     if (keep >= pool->reserved) return;
     keep = round_up(keep > pool->used ? keep : pool->used, POOL_STEP);
-    tenant_give(process_tenant(pool->device), pool->reserved - keep);
+    if (pool->device != NO_DEVICE) tenant_give(process_tenant(pool->device), pool->reserved - keep);
     pool->reserved = keep;
 }
 
@@ -102,12 +105,44 @@ API(cuDeviceSetMemPool, , 11020, int ordinal, struct pool *pool) {
     return CUDA_SUCCESS;
 }
 
+/* Managed memory is the host's, wherever it prefers to be. */
+static CUresult find_home(const struct location *location, int type, int *device) {
+    REQUIRE(location && (type == PINNED || type == MANAGED));
+    REQUIRE(location->type >= (type == MANAGED ? LOCATION_NONE : LOCATION_DEVICE));
+    REQUIRE(location->type <= LOCATION_HOST_NUMA);
+    if (location->type == LOCATION_DEVICE) TRY(find_device(location->id, device));
+    if (location->type != LOCATION_DEVICE || type == MANAGED) *device = NO_DEVICE;
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_pool(struct pool **pool, const struct location *location, int type, bool current) {
+    ENTER;
+    int device;
+    REQUIRE(pool);
+    TRY(find_home(location, type, &device));
+    if (device == NO_DEVICE) {
+        struct pool **kept = &host_defaults[type][location->type];
+        *pool = *kept = *kept ?: new_pool(NO_DEVICE, true);
+    } else {
+        *pool = current ? current_pool(device) : default_pool(device);
+    }
+    return CUDA_SUCCESS;
+}
+
+API(cuMemGetDefaultMemPool, , 13000, struct pool **pool, const struct location *location, int type) {
+    return get_pool(pool, location, type, false);
+}
+
+API(cuMemGetMemPool, , 13000, struct pool **pool, const struct location *location, int type) {
+    return get_pool(pool, location, type, true);
+}
+
 API(cuMemPoolCreate, , 11020, struct pool **pool, const struct properties *properties) {
-    REQUIRE(properties);
-    if (properties->location.type != LOCATION_DEVICE) return CUDA_ERROR_NOT_SUPPORTED;
-    int ordinal = properties->location.id;
-    ENTER_DEVICE(device, pool);
-    *pool = new_pool(device);
+    ENTER;
+    int device;
+    REQUIRE(pool && properties);
+    TRY(find_home(&properties->location, properties->type, &device));
+    *pool = new_pool(device, false);
     return CUDA_SUCCESS;
 }
 
@@ -119,8 +154,8 @@ API(cuMemPoolCreate, , 11020, struct pool **pool, const struct properties *prope
 /* Its memory goes back once its last allocation is freed. */
 API(cuMemPoolDestroy, , 11020, struct pool *pool) {
     ENTER_POOL;
-    REQUIRE(pool != defaults[pool->device]);
-    if (currents[pool->device] == pool) currents[pool->device] = NULL;
+    REQUIRE(!pool->is_default);
+    if (pool->device != NO_DEVICE && currents[pool->device] == pool) currents[pool->device] = NULL;
     pool->destroyed = true;
     release_destroyed_pools();
     return CUDA_SUCCESS;

@@ -15,15 +15,18 @@
 CUresult resolve_stream(struct stream *handle, struct stream **stream) {
     static _Thread_local struct stream own;
     if (handle > STREAM_PER_THREAD) {
+        if (handle->green && handle->green->destroyed) return CUDA_ERROR_STREAM_DETACHED;
         check_defined(handle->context && handle->life == handle->context->life, "a destroyed stream");
         *stream = handle;
         return CUDA_SUCCESS;
     }
     struct context *context;
     TRY(current_context(&context));
-    if (handle == STREAM_PER_THREAD && (own.context != context || own.life != context->life))
-        own = (struct stream){context, context->life, .blocking = true};
-    *stream = handle == STREAM_PER_THREAD ? &own : &context->legacy;
+    struct context *green = current_green();
+    if (handle == STREAM_PER_THREAD &&
+        (own.context != context || own.life != context->life || own.green != green))
+        own = (struct stream){context, context->life, .blocking = true, .green = green};
+    *stream = handle == STREAM_PER_THREAD ? &own : &(green ?: context)->legacy;
     return CUDA_SUCCESS;
 }
 
@@ -82,7 +85,7 @@ CUresult submit(struct stream *stream, uint64_t work_ns) {
     tenant->queue[tenant->submitted % QUEUE_SLOTS].left_ns = work_ns;
     stream->last_launch = ++tenant->submitted;
     state_unlock();
-    if (stream->blocking) context->legacy.last_launch = stream->last_launch;
+    if (stream->blocking) (stream->green ?: context)->legacy.last_launch = stream->last_launch;
     return CUDA_SUCCESS;
 }
 
@@ -90,7 +93,7 @@ API(cuStreamCreate, , 2000, struct stream **stream, unsigned flags) {
     ENTER_CONTEXT(context);
     REQUIRE(stream && flags <= NON_BLOCKING);
     *stream = malloc(sizeof **stream);
-    **stream = (struct stream){context, context->life, .blocking = !flags};
+    **stream = (struct stream){context, context->life, .blocking = !flags, .green = current_green()};
     return CUDA_SUCCESS;
 }
 
@@ -105,7 +108,7 @@ static CUresult get_context(struct stream *stream, struct context **context) {
     ENTER;
     REQUIRE(context);
     TRY(resolve_stream(stream, &stream));
-    *context = stream->context;
+    *context = stream->green ?: stream->context;
     return CUDA_SUCCESS;
 }
 
