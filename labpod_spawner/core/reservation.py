@@ -134,7 +134,7 @@ def parse_reservation(body: Mapping[str, Any], reservation_id: str, now: float) 
     if "cards" in given:
         raise _wrong("cards", given["cards"], "Only maintenance names its cards. Seats go where they fit.")
     return replace(
-        found, group=read("group", typed.text), options=read("options", _options), count=read("count", _count)
+        found, group=read("group", _group), options=read("options", _options), count=read("count", _count)
     )
 
 
@@ -161,6 +161,13 @@ def _name(value: object) -> str:
     if not (isinstance(value, str) and len(value) <= MAX_NAME and typed.text(value)):
         raise ValueError(f"text of at most {MAX_NAME} characters")
     return typed.text(value)
+
+
+def _group(value: object) -> str:
+    """No group at all would make it maintenance, which stops everyone."""
+    if not (name := typed.text(value)):
+        raise ValueError("the name of a Hub group. This one has only invisible characters")
+    return name
 
 
 def _count(value: object) -> int:

@@ -17,11 +17,11 @@ class Accounting:
     def __init__(self, usage: UsageLog) -> None:
         self._usage = usage
         self._spent: dict[tuple[int, tuple[str, ...]], tuple[Workspace, Seconds]] = {}
-        self._counted_at = self._saved_at = time.time()
+        self._counted_at = self._saved_at = time.monotonic()
 
     def count(self, live: Sequence[GrantRecord], snapshot: Snapshot) -> None:
         """Counts the time since the last call."""
-        now = time.time()
+        now = time.monotonic()
         step_s = now - self._counted_at
         self._counted_at = now
         for record in live:

@@ -12,6 +12,7 @@ from ..core.queue import Turn
 from ..core.request import MODES
 from ..core.status import paused_text, ready_notice
 from ..core.wording import duration
+from ..store.clock import sure_time
 from ..store.records import GrantRecord, Ticket
 from .allocator import Allocator
 from .commands import HubCommand, notice
@@ -114,7 +115,7 @@ class Dispatcher:
 
     def _has_passed(self, deadline: float) -> bool:
         """Tells whether a deadline has passed. If it has not, the queue is gone through again then."""
-        if time.time() > deadline:
+        if sure_time() > deadline:
             return True
         self._due_at = min(self._due_at, deadline)
         return False

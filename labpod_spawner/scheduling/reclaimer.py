@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.policy import Policy
 from ..core.reclaim import Deadline, GrantTimes, deadlines
+from ..store.clock import sure_time
 from ..store.records import GrantRecord
 from .accounting import Accounting
 from .allocator import Allocator
@@ -89,7 +90,7 @@ class Reclaimer:
     ) -> Iterator[HubCommand]:
         now = time.time()
         for deadline in near:
-            if warned and now >= deadline.at_s:
+            if warned and sure_time() >= deadline.at_s:
                 self._allocator.table.tell(record.workspace, deadline.explanation(policy))
                 log.info("Taking back %r's GPU: %s", record.workspace.account.name, deadline.reason)
                 yield HubCommand("stop", record.workspace)

@@ -13,6 +13,7 @@ from ..core.errors import Refused
 from ..core.reservation import MOST_RESERVATIONS, Reservation, parse_reservation
 from ..core.seating import Seating
 from ..core.wording import moment
+from ..store.clock import sure_time
 from ..store.records import GrantRecord
 from .allocations import AllocationSnapshot
 from .allocator import Allocator
@@ -63,7 +64,9 @@ class ReservationKeeper:
                 raise Refused(f"A hub may have {MOST_RESERVATIONS} reservations. Cancel one first.")
             changed = self._seating(allocations).book(new, others, self._allocator.defaults)
             if not only_check:
-                self._table.reservations.change(changed)
+                self._table.reservations.change(
+                    changed, [each.id for each in self._table.reservations.long_over()]
+                )
         after = {each.id: each for each in (*others, *changed)}
         departures = replace(allocations.calendar, reservations=list(after.values())).departures(
             allocations.inventory
@@ -111,10 +114,8 @@ class ReservationKeeper:
         ]
 
     def _keep_seats(self, reservations: Sequence[Reservation]) -> None:
-        now, allocations = time.time(), self._allocator.current()
-        known = {each.id: each for each in reservations if each.next_period(now)}
-        if len(known) < len(reservations):
-            self._table.reservations.change(removed={each.id for each in reservations} - known.keys())
+        now, allocations = sure_time(), self._allocator.current()
+        known = {each.id: each for each in reservations if each.next_period(time.time())}
         closing_s = allocations.calendar.closing_s
         for reservation in list(known.values()):
             period = reservation.next_period(now)
@@ -166,7 +167,7 @@ class ReservationKeeper:
         return found if len(found.seats) >= found.count else seating.seat(reservation, others, mend=mend)
 
     def _see_off(self, record: GrantRecord, departure: Departure) -> list[HubCommand]:
-        workspace, left_s = record.workspace, departure.stop_at - time.time()
+        workspace, left_s = record.workspace, departure.stop_at - sure_time()
         occurrence = departure.occurrence
         # Until it has settled, others may yet be chosen.
         if occurrence.reservation.settled_for != occurrence.start and left_s > 0:

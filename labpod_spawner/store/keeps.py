@@ -3,13 +3,13 @@
 import logging
 import math
 import threading
-import time
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from .clock import sure_time
 from .files import write_durably
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,6 @@ class Keeps:
     def keep(self, grant_id: str, until: float) -> None:
         """Replaces a grant's time, and forgets those that have passed."""
         with self._writing:
-            kept = {name: at for name, at in self.all.items() if at > time.time()} | {grant_id: until}
+            kept = {name: at for name, at in self.all.items() if at > sure_time()} | {grant_id: until}
             write_durably(self._path, _File(until=kept).model_dump_json().encode())
             self.all = kept

@@ -55,6 +55,8 @@ def test_what_people_type_gives_the_same_as_clean_input():
 @pytest.mark.parametrize(
     ("wrong", "told"),
     [
+        ({"group": "\u200b\u2060"}, "group cannot be .* only invisible characters"),
+        ({"group": "\u200b", "options": None, "count": None}, "group cannot be .* only invisible characters"),
         ({"end": "2027-03-23T10:00+01:00"}, "end cannot be .* It must be after the start"),
         ({"start": "2027-02-23T10:00Z"}, "start cannot be .* It is in the past"),
         ({"start": "2027-03-23T10:00"}, "start cannot be .* with an offset"),

@@ -27,6 +27,7 @@ from labpod_spawner.scheduling.reservation_keeper import ReservationKeeper, new_
 from labpod_spawner.scheduling.sampler import Sampler
 from labpod_spawner.service.jobs import JobService
 from labpod_spawner.service.workspaces import WorkspaceService
+from labpod_spawner.store.clock import DoubtingClock
 from labpod_spawner.store.records import Account
 
 from ..hosts import host
@@ -47,12 +48,13 @@ class Clock:
     strftime = time.strftime
 
     def __init__(self):
-        self.now = 1.8e9
+        self.now, self.wrong_by_s = 1.8e9, 0
 
     def time(self):
-        return self.now
+        return self.now + self.wrong_by_s
 
-    monotonic = time
+    def monotonic(self):
+        return self.now
 
     def install(self, monkeypatch):
         for name, module in list(sys.modules.items()):
@@ -61,6 +63,7 @@ class Clock:
             )
             if is_ours and hasattr(module, "time"):
                 monkeypatch.setattr(module, "time", self)
+        monkeypatch.setattr("labpod_spawner.store.clock._clock", DoubtingClock())
 
 
 class Crash(BaseException):
