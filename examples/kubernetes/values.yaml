@@ -36,8 +36,12 @@ proxy:
           to: [{podSelector: {matchLabels: {component: hub}}}]
 
 singleuser:
+  # On a V100, a P100 or an older card, take the tag cuda12-pytorch-2.6.0.
   image: {name: quay.io/jupyter/pytorch-notebook, tag: cuda12-latest}
   startTimeout: 1800
+  # This would add a privileged container, and HAMi denies a GPU pod that has one. The chart's network policy also
+  # keeps pods from a cloud's metadata server, if your cluster enforces network policies.
+  cloudMetadata: {blockWithIptables: false}
   storage:
     # One home for all of a user's workspaces, which may run on different nodes. Name a class that can do that.
     dynamic: {pvcNameTemplate: "claim-{username}", storageAccessModes: [ReadWriteMany], storageClass: shared-files}

@@ -25,6 +25,10 @@ def by_name(spawner):
     spawner.delete_grace_period = int(spawner.user.name == "stranded")
     if spawner.user.name == "picky":
         spawner.node_selector = {"rack": "none-such"}
+    if spawner.user.name.startswith("keeper"):
+        spawner.storage_pvc_ensure, spawner.storage_capacity = True, "1Gi"
+        spawner.volumes = {**{it["name"]: it for it in c.KubeSpawner.volumes}, "volume-{user_server}": charts_volume}
+charts_volume = {"name": "volume-{user_server}", "persistentVolumeClaim": {"claimName": "{pvc_name}"}}
 c.Spawner.pre_spawn_hook = by_name
 c.KubeSpawner.delete_grace_period = 0
 claim = {"name": "own", "persistent_volume_claim": {"claim_name": "claim-{username}"}}
@@ -198,3 +202,40 @@ def test_a_reservation_is_by_node_and_model_and_outsiders_pods_keep_off_it(hub):
     (pod,) = wait_for(lambda: [each for each in hub.pods() if each["spec"].get("nodeName")])
     required = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     assert required["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] == ["node-b"]
+
+
+def test_a_claim_outlives_its_user_follows_a_rename_and_passes_to_no_namesake(hub):
+    claims = f"namespaces/{NAMESPACE}/persistentvolumeclaims"
+
+    def files_of(user, server=""):
+        """The claim that its pod mounts, and its folder in the demo's volume."""
+        with ThreadPoolExecutor() as threads:
+            threads.submit(hub.ask_to_start, user, {"gpu_mode": "none"}, server)
+            (pod,) = wait_for(lambda: hub.pods_of(user, server))
+        wait_for(lambda: hub.is_stopped(user, server))
+        (claim,) = filter(None, (each.get("persistentVolumeClaim") for each in pod["spec"]["volumes"]))
+        (home,) = (each for each in pod["spec"]["containers"][0]["volumeMounts"] if each["name"] == "homes")
+        return claim["claimName"], home["subPath"]
+
+    hub.add_user("keeper")
+    assert files_of("keeper", "side") == ("claim-keeper--side", "keeper")
+    assert files_of("keeper") == ("claim-keeper", "keeper")
+    hub.api("DELETE", hub.server_path("keeper", "side"), json={"remove": True})
+    hub.api("DELETE", "users/keeper")
+    namesakes = files_of(hub.add_user("keeper"))
+    assert not {"claim-keeper", "keeper"} & set(namesakes)
+    hub.api("PATCH", "users/keeper", json={"name": "keeper-renamed"})
+    hub.restart("hub")
+    assert files_of("keeper-renamed") == namesakes
+    hub.table.give_home("keeper", "keeper-renamed")
+    assert files_of("keeper-renamed") == ("claim-keeper", "keeper")
+
+    # This one's claim is from before our spawner.
+    hub.api("DELETE", f"users/{hub.add_user('keeper-early')}")
+    assert files_of(hub.add_user("keeper-early"))[0] != "claim-keeper-early"
+    kept = {
+        it["metadata"]["name"]
+        for it in hub.kube("GET", claims)["items"]
+        if "deletionTimestamp" not in it["metadata"]
+    }
+    assert kept >= {"claim-keeper", "claim-keeper--side", namesakes[0]}

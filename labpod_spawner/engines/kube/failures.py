@@ -12,6 +12,11 @@ from ...store.records import GrantRecord
 from .objects import environment_of, server_status
 
 DELETED = "Its pod was deleted outside the Hub."
+# What the scheduler or HAMi says of a pod that may fit later. HAMi's are in its pkg/device/common/common.go.
+_PASSING = (
+    *("Insufficient", "Too many pods", "SchedulerError", "NodeUnfitPod", "ResourceQuotaNotFit"),
+    *("CardTimeSlicingExhausted", "CardComputeUnitsExhausted", "ExclusiveDeviceAllocateConflict"),
+)
 _HOPELESS = (
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -27,7 +32,8 @@ def unplaced(pod: Any) -> NoRoom | StartFailed | None:
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             said = condition.get("message") or condition.get("reason", "")
             if "unbound immediate PersistentVolumeClaims" not in said:
-                kind = NoRoom if "Insufficient" in said or "Too many pods" in said else StartFailed
+                can_pass = any(each in said or each == condition.get("reason") for each in _PASSING)
+                kind = NoRoom if can_pass else StartFailed
                 return kind(
                     f"Kubernetes found no place for your workspace. Try again, or tell your admin. It said: {said}"
                 )
@@ -83,8 +89,11 @@ def not_created(error: Any) -> NoRoom | StartFailed:
     with suppress(ValueError, KeyError, TypeError):
         said = json.loads(error.body)["message"]
     message = f"Kubernetes refused your workspace. Please tell your admin. It said: {said}"
-    if "exceeded quota" in said:
+    if "exceeded quota" in said or "exceeding resource quota" in said:
         return NoRoom(message)
+    if "is privileged" in said:
+        fix = "Zero to JupyterHub adds one unless singleuser.cloudMetadata.blockWithIptables is false."
+        return StartFailed(message, f"HAMi denies a GPU pod that has a privileged container. {fix}")
     return (Outage if not error.status or error.status == 429 or error.status >= 500 else StartFailed)(
         message
     )

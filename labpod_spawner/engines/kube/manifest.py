@@ -113,6 +113,8 @@ def _aim(pod: Any, target: Target) -> None:
         # HAMi's webhook passes over a pod that names another scheduler:
         # https://github.com/Project-HAMi/HAMi/blob/07d38c4c3db8/pkg/scheduler/webhook.go
         pod.spec.scheduler_name = None
+        # We plan shares as packed. HAMi would spread them, and leave no card whole.
+        pod.metadata.annotations.setdefault(names.CARD_POLICY, "binpack")
         if target.avoid:
             pod.metadata.annotations[names.AVOID_CARDS] = ",".join(target.avoid)
     else:

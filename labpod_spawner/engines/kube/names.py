@@ -18,6 +18,7 @@ REGISTERED = "hami.io/node-nvidia-register"
 CORDONED = "hami.io/device-cordon"
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 AVOID_CARDS = "nvidia.com/nouse-gpuuuid"
+CARD_POLICY = "hami.io/gpu-scheduler-policy"
 WEBHOOK = "hami.io/webhook"
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from kubespawner.spawner import KubeSpawner
@@ -19,7 +20,6 @@ from ...core.wording import MB
 from ...hub import traits
 from ...hub.base import BaseSpawner
 from ...hub.compat import KubeSpawnerInternals
-from ...hub.runtime import Runtime
 from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
 from ...scheduling.engine import SYSTEMS_GRACE_S
@@ -30,6 +30,7 @@ from .engine import GONE_WITHIN_S, KubeEngine, PodLaunch
 from .jobs import check_shareable, claims_in, lasting_folders, make_job_pod
 from .manifest import Target, fit_pod
 from .programs import RUNNER_PATH, annotations_for, mount_programs
+from .volumes import SETTINGS, KubeRuntime, with_sources
 
 # When the Hub's own timeout ends a start, it tells the user nothing.
 BEFORE_THE_HUB_S = 2
@@ -58,6 +59,13 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
     )
 
     _service_module = "labpod_spawner.engines.kube"
+    # The name that the volumes' templates get for the user. Until a start has looked it up, it is their own.
+    _volume_name: str | None = None
+
+    @default("delete_pvc")
+    def _default_delete_pvc(self) -> bool:
+        """A home outlives its user and their servers."""
+        return False
 
     @default("start_timeout")
     def _default_start_timeout(self) -> int:
@@ -86,9 +94,9 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
             "stop_grace_s": self._longest_grace_s(),
         }
 
-    def _make_runtime(self) -> Runtime:
+    def _make_runtime(self) -> KubeRuntime:
         settings = self._service_settings()
-        return Runtime(settings.allocator(KubeEngine(settings)))
+        return KubeRuntime(settings.allocator(KubeEngine(settings)))
 
     def _defaults(self) -> Defaults:
         # The nodes' RAM comes with their inventory.
@@ -109,6 +117,7 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
 
         async def make(record: GrantRecord, target: Target | None) -> str:
             _making.set((record, target))
+            await self._follow_home(record.workspace.home)
             return str(await KubeSpawner.start(self))
 
         return PodLaunch(
@@ -135,6 +144,7 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         record, target = making
         limits, cpus = record.limits, record.limits.cpus
         with self._meanwhile(
+            **self._own_volumes(),
             image=limits.image,
             mem_limit=limits.memory_mb * MB,
             mem_guarantee=min(self.mem_guarantee or GUARANTEED_MB * MB, limits.memory_mb * MB),
@@ -166,11 +176,40 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
 
     async def _check_job(self, cwd: str | None) -> None:
         self.load_state(self.orm_spawner.state or {})
-        volumes, mounts = self.listed_volumes()
+        await self._follow_home()
+        with self._meanwhile(**self._own_volumes()):
+            volumes, mounts = self.listed_volumes()
         for claim in claims_in(volumes):
             modes = await self._runtime.run(self._runtime.allocator.engine.api.access_modes, claim)
             check_shareable(claim, modes or (self.storage_access_modes if claim == self.pvc_name else None))
         check_folder(cwd, None, lasting_folders(volumes, mounts))
+
+    async def _follow_home(self, home: str | None = None) -> None:
+        """Points the volumes at the user's home, which an admin may have changed since the last start."""
+        runtime: KubeRuntime = self._runtime
+        home = home or await runtime.run(runtime.table.ensure_home, self._workspace[0])
+        name = await runtime.run(runtime.volume_names.of, home, self.user.name)
+        # KubeSpawner has the claim of the last start, or else the one that the user's own name gives.
+        has_claim_of = self._volume_name if "pvc_name" in self.get_state() else None
+        if name != (has_claim_of or self.user.name) or name != (self._volume_name or name):
+            self.use_claim(self.expanded_for(name, self.pvc_name_template))
+        self._volume_name = name
+
+    def _own_volumes(self) -> dict[str, Any]:
+        """Returns the settings that mount something, with the files of the user's own home."""
+        if self._volume_name in (None, self.user.name):
+            return {}
+        fill_in = partial(self.expanded_for, self._volume_name)
+        return {name: with_sources(getattr(self, name), fill_in) for name in SETTINGS}
+
+    def get_state(self) -> dict[str, Any]:
+        """Returns KubeSpawner's state, and whose the volume claim in it is."""
+        return {**KubeSpawner.get_state(self), "volume_name": self._volume_name}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Takes what `get_state` gave."""
+        KubeSpawner.load_state(self, state)
+        self._volume_name = state.get("volume_name")
 
     @contextmanager
     def _meanwhile(self, **values: Any) -> Iterator[None]:
@@ -213,6 +252,6 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
                 await asyncio.wait_for(KubeSpawner.stop(self, now), self.delete_grace_period + GONE_WITHIN_S)
 
     async def delete_forever(self) -> None:
-        """Forgets a deleted server, and lets KubeSpawner see to its volume claim."""
+        """Forgets a deleted server. Its volume claim is kept from a later namesake, unless `delete_pvc` is set."""
         await BaseSpawner.delete_forever(self)
         await KubeSpawner.delete_forever(self)

@@ -14,19 +14,22 @@ from traitlets.config import Config
 
 from labpod_spawner import use_labpod
 from labpod_spawner.core.admission import admit
-from labpod_spawner.core.errors import Busy, Refused
+from labpod_spawner.core.errors import Busy, NoRoom, Refused
 from labpod_spawner.core.grant import Defaults, Limits
 from labpod_spawner.core.picker import pick
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.core.request import MODES, Request
-from labpod_spawner.engines.kube.failures import stuck
+from labpod_spawner.engines.kube.failures import stuck, unplaced
 from labpod_spawner.engines.kube.manifest import fit_pod, target_for
 from labpod_spawner.engines.kube.metrics import Usage
 from labpod_spawner.engines.kube.objects import quantity, read_container, read_node, read_pod
 from labpod_spawner.engines.kube.pod_placement import PodPlacement
+from labpod_spawner.engines.kube.volumes import with_sources
 from labpod_spawner.scheduling.allocations import AllocationSnapshot
 from labpod_spawner.scheduling.line import Planner
 from labpod_spawner.store.records import Account, GrantRecord, Ticket, Workspace
+from labpod_spawner.store.table import AllocationTable
+from labpod_spawner.store.volume_names import VolumeNames
 
 ANN = Account("ann", "ann")
 CARD = {"id": "GPU-a", "count": 3, "devmem": 24000, "devcore": 100, "type": "NVIDIA A10", "health": True}
@@ -266,3 +269,57 @@ def test_a_pod_is_judged_by_its_server_as_it_is_now_and_not_by_a_sidecar(status,
         }
     )
     assert (found.is_alive, found.location and found.location.port) == (is_alive, 81 if is_alive else None)
+
+
+def test_hami_is_asked_to_pack_shares_and_the_example_adds_no_privileged_container():
+    nodes = [node("a", 3, json.dumps([CARD]))]
+    record, pool = granted(nodes, gpu_mode="shared")
+    manifest = make_pod("pod", None, 8888, "image", "Never")
+    fit_pod(manifest, record, target_for(record.grant, pool, {"a": nodes[0]}), "hub")
+    assert manifest.metadata.annotations["hami.io/gpu-scheduler-policy"] == "binpack"
+    values = yaml.safe_load((Path(__file__).parents[3] / "examples/kubernetes/values.yaml").read_text())
+    assert values["singleuser"]["cloudMetadata"]["blockWithIptables"] is False
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "can_pass"),
+    [
+        ("Unschedulable", "0/1 nodes are available: 1 NodeUnfitPod.", True),
+        ("Unschedulable", "0/1 nodes are available: 1 2/2 CardTimeSlicingExhausted.", True),
+        ("Unschedulable", "0/1 nodes are available: 1 1/2 ExclusiveDeviceAllocateConflict.", True),
+        ("Unschedulable", "0/1 nodes are available: 1 2/2 CardComputeUnitsExhausted.", True),
+        ("SchedulerError", "binding rejected: node a has been locked within 5m0s", True),
+        ("Unschedulable", "0/1 nodes are available: 1 2/2 CardTypeMismatch.", False),
+    ],
+)
+def test_a_refusal_that_can_pass_keeps_a_waiters_place(reason, message, can_pass):
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    assert isinstance(unplaced({"status": {"conditions": [condition]}}), NoRoom) == can_pass
+
+
+def test_at_an_upgrade_everyone_keeps_the_volume_that_their_name_gives_them(tmp_path):
+    table = AllocationTable(tmp_path / "allocations.sqlite")
+    for key, name, then in ((1, "ann", None), (2, "ann", "ann"), (3, "bo", "robert"), (4, "cy", None)):
+        table.ensure_home(account := Account(str(key), name))
+        table.rename_user(account, then)
+    assert VolumeNames(table).all() == {"ann--2": "ann", "bo": "robert", "cy": "cy"}
+
+    def name_for(user):
+        return VolumeNames(table).of(table.ensure_home(Account(f"new {user}", user)), user)
+
+    table.rename_user(Account("3", "robert"), None)
+    assert [name_for(each) for each in ("bo", "cy", "robert", "di@x.edu")] == [
+        "bo--2",
+        "cy--2",
+        "robert--2",
+        "di@x.edu",
+    ]
+    table.database.close()
+
+
+def test_only_the_templates_that_choose_files_follow_the_home():
+    mounts = {
+        "nfs": {"name": "v-{username}", "mountPath": "/home/{username}", "sub_path": "{{a}}/{username}"}
+    }
+    filled = with_sources(mounts, lambda template: template.format(username="ann--2"))
+    assert filled == {"nfs": {**mounts["nfs"], "sub_path": "{{a}}/ann--2"}}
