@@ -21,6 +21,7 @@ COMMANDS = {
     "doctor": ".doctor.command",
     "status": ".status",
     "homes": ".homes",
+    "password": ".password",
     "selftest": ".selftest.command",
     "proxy": ".proxy",
 }

@@ -14,6 +14,10 @@ from ..core.typed import version_numbers
 # A device in a later folder takes the place of its namesake in an earlier one.
 SPEC_DIRS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 USUAL_SPEC = SPEC_DIRS[0] / "nvidia.yaml"
+# The toolkit's nvidia-cdi-refresh writes this at a boot and at a driver's upgrade, and at no other time.
+REMOVE_TOOLKITS_SPEC = f"rm -f {SPEC_DIRS[1] / USUAL_SPEC.name}"
+# The newest CDI version that Podman reads, up to each of its releases: `CurrentVersion` in its vendored specs-go.
+_NEWEST_READ = {(4, 6): (0, 5, 0), (5, 0): (0, 6, 0), (5, 1): (0, 7, 0), (5, 4): (0, 8, 0), (5, 8): (1, 0, 0)}
 # Toolkit 1.19 may write version 0.7.0 without this. As a variable it does not trouble older ones.
 _OLDER_FORMAT = "NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS=no-additional-gids-for-device-nodes"
 MAX_SPEC_BYTES = 8 * 2**20
@@ -31,11 +35,18 @@ class Spec:
     version: tuple[int, ...] = ()
     files: dict[str, frozenset[str]] | None = None
     problem: str | None = None
+    written_at: float = 0
+
+
+def write_command(path: Path) -> str:
+    """Returns the command, for root, that writes a spec which every Podman from 4.3 reads."""
+    return f"env {_OLDER_FORMAT} nvidia-ctk cdi generate --output={shlex.quote(str(path))}"
 
 
 def generate_command(path: Path = USUAL_SPEC) -> str:
-    """Returns the command that writes a spec which every Podman from 4.3 reads."""
-    return f"sudo env {_OLDER_FORMAT} nvidia-ctk cdi generate --output={shlex.quote(str(path))}"
+    """Returns the commands that write a spec again, and leave no older one to outrank it."""
+    outranked = path.parent == USUAL_SPEC.parent
+    return f"sudo {write_command(path)}" + f" && sudo {REMOVE_TOOLKITS_SPEC}" * outranked
 
 
 def surely_too_new(spec: Spec, podman_version: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -43,7 +54,7 @@ def surely_too_new(spec: Spec, podman_version: tuple[int, ...]) -> tuple[int, ..
 
     For a Podman whose limit we do not know, a real start is the test.
     """
-    for up_to, newest in (((4, 3), (0, 5, 0)), ((4, 8), (0, 6, 0))):
+    for up_to, newest in _NEWEST_READ.items():
         if podman_version[:2] <= up_to:
             return newest if spec.version > newest else None
     return None
@@ -67,7 +78,8 @@ def _read(path: Path) -> Spec:
         content = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
         common = set(_host_files(content))
         files = {str(each["name"]): frozenset({*common, *_host_files(each)}) for each in content["devices"]}
-        return Spec(path, content["kind"], version_numbers(str(content["cdiVersion"])), files)
+        version = version_numbers(str(content["cdiVersion"]))
+        return Spec(path, content["kind"], version, files, written_at=path.stat().st_mtime)
     except (OSError, ValueError, yaml.YAMLError) as error:
         return Spec(path, problem=str(error).splitlines()[0])
     except (KeyError, TypeError, AttributeError):

@@ -3,7 +3,7 @@
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -108,6 +108,16 @@ def is_persistent(uuid: str) -> bool | None:
         return bool(pynvml.nvmlDeviceGetPersistenceMode(pynvml.nvmlDeviceGetHandleByUUID(uuid)))
     except pynvml.NVMLError:
         return None
+
+
+def compute_capabilities(cards: Iterable[Card]) -> dict[str, tuple[int, int]]:
+    """Returns the compute capability of each model for which NVML gives one. Call it only after a read."""
+    found = {}
+    for card in cards:
+        with suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(card.uuid)
+            found[card.name] = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return found
 
 
 def error_code(error: Any) -> int:

@@ -23,6 +23,14 @@ MB = 2**20
 # If doctor is killed, its container ends by itself.
 LIFETIME_S = 180
 SSHD_MODULE = "/run/labpod/jupyter/labpod_server/sshd.py"
+# `torch.cuda.get_arch_list()` gives this too, but only where there is a GPU.
+ASK_PYTORCH = """
+import importlib.util, json
+if importlib.util.find_spec("torch"):
+    import torch
+    built_for = (torch.version.cuda and torch._C._cuda_getArchFlags() or "").split()
+    print(json.dumps({"version": torch.__version__, "cuda": torch.version.cuda, "built_for": built_for}))
+"""
 
 
 def server(command: str) -> dict[str, Any]:
@@ -39,6 +47,17 @@ def server(command: str) -> dict[str, Any]:
         "has_lab": shutil.which("jupyter-lab") is not None,
         "ssh_lacks": runpy.run_path(SSHD_MODULE)["lacks"](),
     }
+
+
+def pytorch() -> dict[str, Any] | None:
+    """Returns what the image's PyTorch was built for, or why it does not load, or None if there is none."""
+    done = subprocess.run([sys.executable, "-c", ASK_PYTORCH], capture_output=True, text=True)
+    if done.returncode:
+        return {"error": done.stderr.strip().rpartition("\n")[2]}
+    if not done.stdout.strip():
+        return None
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    return {**json.loads(done.stdout.splitlines()[-1]), "has_compiler": has_compiler}
 
 
 def hub_problem(url: str) -> str | None:
@@ -78,6 +97,7 @@ def main(port: str, command: str = "") -> None:
     found: dict[str, Any] = {"gpus": gpus(), "shm_mb": shutil.disk_usage("/dev/shm").total // MB}
     if command:
         found["server"] = server(command)
+        found["pytorch"] = pytorch()
         if url := os.environ.get("JUPYTERHUB_API_URL"):
             found["hub_problem"] = hub_problem(url)
     with suppress(OSError), open("/proc/self/attr/current") as label:

@@ -1,6 +1,8 @@
 """The checks that need no Podman. tests/stack/test_doctor.py has the rest."""
 
+import json
 import os
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,11 +10,15 @@ import pytest
 
 from labpod_spawner.cli.doctor import machine
 from labpod_spawner.cli.doctor.config import Unusable, check_proxy, check_settings, load
+from labpod_spawner.cli.doctor.pytorch import check_pytorch
 from labpod_spawner.cli.doctor.storage import check_mounts
 from labpod_spawner.core.capacity import fit
 from labpod_spawner.core.grant import Grant
+from labpod_spawner.core.policy import Policy
+from labpod_spawner.core.pool import Pool
 from labpod_spawner.engines.podman.client import PodmanInfo, PodmanRefused
 from labpod_spawner.engines.podman.failures import container_failed
+from labpod_spawner.gpu import cdi
 
 from ..hosts import host
 
@@ -130,3 +136,70 @@ def test_a_unit_that_does_not_wait_for_the_homes_disk_is_warned_of(tmp_path, mon
     assert [each.detail for each in found] == [
         "labpod-hub.service does not wait for /dev/shm, which holds /dev/shm/homes."
     ] * warned
+
+
+def cdi_findings(folders, podman="5.8"):
+    info = PodmanInfo((), None, "/", tuple(map(int, podman.split("."))))
+    return list(
+        machine.check_cdi(Pool(host("workstation"), Policy()), "a.b/gpu", cdi.read_specs(folders), info)
+    )
+
+
+def write_spec(folder, version="0.5.0", node="/dev/null"):
+    edits = {"deviceNodes": [{"path": node}]}
+    devices = [{"name": card.uuid, "containerEdits": edits} for card in host("workstation").cards]
+    folder.mkdir(exist_ok=True)
+    (folder / "gpu.json").write_text(
+        json.dumps({"cdiVersion": version, "kind": "a.b/gpu", "devices": devices})
+    )
+
+
+@pytest.mark.parametrize(
+    ("podman", "newest", "too_new"),
+    [
+        ("4.6.2", "0.5.0", "0.6.0"),
+        ("4.9.3", "0.6.0", "0.7.0"),
+        ("5.0.3", "0.6.0", "0.7.0"),
+        ("5.1.0", "0.7.0", "0.8.0"),
+        ("5.4.2", "0.8.0", "1.0.0"),
+        ("5.8.2", "1.0.0", "1.1.0"),
+    ],
+)
+def test_each_podman_reads_cdi_up_to_its_own_version(tmp_path, podman, newest, too_new):
+    for version, status in ((newest, "passed"), (too_new, "failed")):
+        write_spec(tmp_path, version)
+        assert [each.status for each in cdi_findings([tmp_path], podman)] == [status]
+
+
+@pytest.mark.parametrize(("node", "status"), [("/dev/null", "passed"), ("/dev/zero", "failed")])
+def test_an_older_spec_that_outranks_ours_must_agree_with_it(tmp_path, node, status):
+    ours, toolkits = tmp_path / "etc", tmp_path / "run"
+    write_spec(ours)
+    write_spec(toolkits, node=node)
+    os.utime(toolkits / "gpu.json", (1, 1))
+    (finding,) = cdi_findings([ours, toolkits])
+    assert (finding.status, f"rm {toolkits}" in (finding.fix or "")) == (status, status == "failed")
+
+
+@pytest.mark.parametrize(
+    ("capability", "changes", "driver", "told"),
+    [
+        ((8, 9), {}, "570.1", "passed"),
+        ((7, 0), {}, "570.1", "failed .* cannot compute on card .7.0.*cuda12-pytorch-2.6.0"),
+        ((12, 0), {}, "570.1", "failed .* cannot compute .*cuda12-latest"),
+        ((12, 0), {"built_for": ["compute_90"]}, "570.1", "passed"),
+        ((12, 0), {"built_for": ["compute_90a"]}, "570.1", "failed"),
+        ((8, 0), {"cuda": "13.0"}, "570.1", "failed .* needs driver 580, and this is 570.1"),
+        ((8, 0), {"has_compiler": False}, "570.1", "warning .* torch.compile fails"),
+        ((8, 0), {"cuda": None}, "570.1", "warning .* cannot use a GPU"),
+    ],
+)
+def test_pytorch_must_suit_the_cards_and_the_driver(capability, changes, driver, told):
+    found = {
+        "version": "2.11",
+        "cuda": "12.8",
+        "built_for": ["sm_75", "sm_80", "sm_90"],
+        "has_compiler": True,
+    }
+    (finding,) = check_pytorch("image", found | changes, {"card": capability}, driver)
+    assert re.match(told, f"{finding.status} {finding.detail} {finding.fix}")

@@ -77,5 +77,31 @@ def test_the_units_are_copied_and_wait_for_the_disks_of_the_hub_and_the_homes(in
 def test_the_unit_and_the_install_page_give_the_cdi_command_that_doctor_does(init, tmp_path):
     init("--admin", "nobody")
     command = cdi.generate_command()
-    assert command.removeprefix("sudo ") in (tmp_path / "labpod-cdi.service").read_text()
+    unit = (tmp_path / "labpod-cdi.service").read_text()
+    writes, removes = command.removeprefix("sudo ").split(" && sudo ")
+    assert (writes in unit, removes in unit, removes) == (True, True, "rm -f /var/run/cdi/nvidia.yaml")
     assert command in pages.blocks("install.md", "Without root")[0]
+
+
+def test_without_root_nobody_shares_a_password_unless_that_is_asked_for(init, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(48))
+    _, said = init("--admin", "Ann")
+    config = (tmp_path / "jupyterhub_config.py").read_text()
+    assert (re.search(r"log in as ann with the password (\w+)", said)[1] in config, "shared-" in config) == (
+        False,
+        False,
+    )
+    settings = load(tmp_path / "jupyterhub_config.py")
+    assert [finding.status for finding in check_settings(settings)] == ["passed"]
+    assert settings.spawner.cpu_limit == 24
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("passwords.*")} == {0o600}
+
+    assert main(["password", " Bo,", "zoë"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["bo", "zoë"]
+    for wrong, told in (
+        (["a b"], "it has a space"),
+        (["\u200b"], "cannot be"),
+        (["cy", "--dir=/"], "has no hub"),
+    ):
+        assert (main(["password", *wrong]), told in capsys.readouterr().err) == (1, True)

@@ -1,11 +1,14 @@
 """`labpod-spawner doctor`, each check against its real fault."""
 
 import json
+import os
+import subprocess
 from dataclasses import replace
 
 import pytest
 
-from .harness import doctor, statuses
+from ..conftest import real_packages
+from .harness import BIN, doctor, statuses
 
 ONLY_CPU = 'c.LabPod.gpu_modes = ["none"]\nc.LabPodSpawner.cmd = ["python3"]\n'
 
@@ -163,3 +166,28 @@ def test_a_cdi_spec_that_does_not_match(hub, new_machine, fault, told):
     assert statuses(checks, "failed") == {"cdi", "mode mig"}, checks
     assert told in said(checks, "cdi")
     assert "nvidia-ctk cdi generate" in said(checks, "cdi")
+
+
+def machine_with(make, tmp_path, name, capability):
+    card = {"name": name, "memory_mb": 32768, "count": 1, "compute_capability": capability}
+    (tmp_path / "host.json").write_text(json.dumps({"gpus": [card]}))
+    return make(tmp_path / "host.json")
+
+
+@pytest.mark.parametrize(("capability", "tag"), [("7.0", "cuda12-pytorch-2.6.0"), ("7.5", "cuda12-latest")])
+def test_init_takes_an_image_that_has_code_for_the_cards(simulate, tmp_path, capability, tag):
+    environment = {**os.environ, **machine_with(simulate, tmp_path, "Tesla", capability).environment}
+    subprocess.run(
+        [BIN / "labpod-spawner", "init", "--admin=nobody", "--dir", tmp_path], env=environment, check=True
+    )
+    assert f'pytorch-notebook:{tag}"' in (tmp_path / "jupyterhub_config.py").read_text()
+
+
+@pytest.mark.slow
+def test_the_real_pytorch_is_found_to_have_no_code_for_a_v100(new_machine, tmp_path):
+    checks = machine_with(new_machine, tmp_path, "Tesla V100", "7.0").doctor(f"""
+c.LabPodSpawner.data_mounts = {{{str(real_packages("cuda"))!r}: "/opt/cuda"}}
+c.Spawner.environment = {{"PYTHONPATH": "/opt/cuda"}}""")
+    assert "pytorch" in statuses(checks, "failed")
+    assert "cannot compute on Tesla V100 (7.0). It has code for sm_75" in said(checks, "pytorch")
+    assert "torch.compile fails" in said(checks, "pytorch")

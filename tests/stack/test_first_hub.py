@@ -58,6 +58,35 @@ c.Spawner.environment = {{"PYTHONPATH": "/opt/quick"}}
         yield machine
 
 
+def check_that_passwords_are_personal(hub, students_page, passwords):
+    page = students_page.context.browser.new_page(ignore_https_errors=True)
+
+    def opens(user, password):
+        page.context.clear_cookies()
+        page.goto(f"{hub.url}/hub/home")
+        page.fill("[name=username]", user)
+        page.fill("[name=password]", password)
+        with page.expect_response(lambda answer: answer.request.method == "POST") as posted:
+            page.click("[type=submit]")
+        page.wait_for_load_state()
+        return {302: True, 403: False}[posted.value.status]
+
+    hub.add_user("expected")
+    for user in ("student", "expected"):
+        assert not opens(user, passwords["friend"])
+    assert not opens("student", "long" * 100)
+    hub.api("PATCH", "users/" + hub.add_user("friend"), json={"name": "pal"})
+    assert [opens(user, passwords["friend"]) for user in ("friend", "pal")] == [False, True]
+    page.goto(f"{hub.url}/hub/auth/change-password")
+    page.fill("[name=password]", "one of my own")
+    page.click("[type=submit]")
+    expect(page.get_by_text("changed successfully")).to_be_visible()
+    assert opens("pal", "one of my own")
+    hub.api("DELETE", "users/pal")
+    assert not opens("pal", "one of my own")
+    page.context.close()
+
+
 def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
     folder, environment = tmp_path / "the hub", {**os.environ, **QUICKER, **machine.environment}
 
@@ -67,9 +96,9 @@ def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
         )
 
     folder.mkdir()
-    said = command("init", "--login", "password", "--admin", "Teacher")
+    said = command("init", "--login", "personal", "--admin", "Teacher")
     assert "8 Light users fit at once" in said
-    admins, everyones = re.findall(r"the password (\w+)", said)
+    passwords = {"teacher": re.search(r"the password (\w+)", said)[1]}
     unit = configparser.ConfigParser(interpolation=None)
     unit.read(folder / "labpod-hub.service")
 
@@ -91,8 +120,10 @@ def test_what_init_writes_gets_a_class_logged_in(machine, tmp_path, log_in):
         running.enter_context(hub)
         wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)
         assert statuses(doctor(folder / "jupyterhub_config.py", machine.environment), "skipped") == set()
-        hub.password_of = {"teacher": admins, "student": everyones}.get
+        passwords |= map(str.split, command("password", "Student", "friend").splitlines())
+        hub.password_of = passwords.get
         page = log_in(hub, "student", ignore_https_errors=True)
+        check_that_passwords_are_personal(hub, page, passwords)
         page.click("#start")
         page.click(START)
         wait_for_lab(page)
@@ -116,10 +147,8 @@ def test_a_hub_that_the_last_releases_init_wrote_still_starts(machine, tmp_path)
     environment = {**os.environ, **machine.environment, "PYTHONPATH": str(checkout.last_release(tmp_path))}
     init = [BIN / "labpod-spawner", "init", "--dir", folder, "--login", "password"]
     subprocess.run(init, env=environment, cwd=tmp_path, check=True)
-    assert not (folder / "labpod-proxy.service").exists()
     config = (folder / "jupyterhub_config.py").read_text() + machine.settings
     hub = PlainHub(folder, config, machine.podman, machine.environment, scheme="https")
-    hub.command = shlex.split(re.search("ExecStart=(.*)", (folder / "labpod-hub.service").read_text())[1])
     hub.certificate = str(folder / "hub.crt")
     with hub:
         wait_for(lambda: hub.request("GET", "/services/labpod/api/gpus").ok)

@@ -1,6 +1,7 @@
 """The checks that start nothing: the driver, Podman, cgroups, the CDI spec and SELinux."""
 
 import os
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -75,7 +76,9 @@ def _check_modes(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
             "persistence",
             "warning",
             f"Persistence mode is off for card {listed(asleep)}, so the first use after a rest can take 30 s.",
-            "Run `systemctl enable --now nvidia-persistenced`. Until a reboot, `nvidia-smi -pm 1` does it too.",
+            "Run `sudo nvidia-smi -pm 1`. The unit labpod-cdi does so at each boot. Without that unit, start "
+            "nvidia-persistenced at boot, and on Ubuntu take --no-persistence-mode out of it with "
+            "`sudo systemctl edit --full nvidia-persistenced`.",
         )
 
 
@@ -135,7 +138,7 @@ def check_cdi(pool: Pool, kind: str, specs: Sequence[cdi.Spec], engine: PodmanIn
 
 
 def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[Finding]:
-    """Reports specs that name a missing file, or the same devices as another spec in their folder."""
+    """Reports specs that name a missing file, clash with one in their folder, or outrank a newer one that differs."""
     for spec in usable:
         files, names = spec.files or {}, [name for name in found if found[name] is spec]
         if gone := sorted({file for name in names for file in files[name] if not os.path.exists(file)}):
@@ -147,6 +150,11 @@ def _stale(found: dict[str, cdi.Spec], usable: Sequence[cdi.Spec]) -> Iterator[F
             if is_beside and set(names) & set(twin.files or ()):
                 detail = f"{twin.path} and {spec.path} name the same devices, so Podman uses neither."
                 yield Finding("cdi", "failed", detail, "Remove the older one.")
+            elif twin.written_at > spec.written_at and any(
+                (twin.files or {}).get(name, files[name]) != files[name] for name in names
+            ):
+                detail = f"Podman uses {spec.path}, which is older than {twin.path} and differs from it."
+                yield Finding("cdi", "failed", detail, f"Run `sudo rm {shlex.quote(str(spec.path))}`.")
 
 
 def _why_missing(missing: Sequence[str], kind: str, specs: Sequence[cdi.Spec], engine: PodmanInfo) -> Finding:

@@ -18,11 +18,13 @@ from ...engines.podman.engine import PodmanEngine
 from ...engines.podman.failures import GuardFailed
 from ...engines.podman.host import PodmanHost
 from ...gpu import cdi
+from ...gpu.nvml import compute_capabilities, driver_version
 from ...scheduling import labels
 from ...scheduling.allocator import Allocator
 from ..errors import CommandError
 from .config import Settings
 from .finding import Finding, remark
+from .pytorch import check_pytorch
 from .trial_start import Trial, try_out
 
 OLDEST_HUB = 5
@@ -93,6 +95,9 @@ class Trials:
             yield _judge_image(image, launch.command[0], trial)
             if self._allocator.policy.ssh and "ssh_lacks" in trial.found["server"]:
                 yield _judge_ssh(image, trial.found["server"]["ssh_lacks"])
+            if with_gpus and trial.found["pytorch"] and (cards := self._allocator.current().as_it_is().cards):
+                models = compute_capabilities(cards)
+                yield from check_pytorch(image, trial.found["pytorch"], models, driver_version())
             if found := self._podman.image(image):
                 unused = found.unused_parts(launch.command, launch.capabilities)
                 yield from (remark("image", text) for text in unused)

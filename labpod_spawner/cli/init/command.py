@@ -21,19 +21,21 @@ from ...core.inventory import Inventory
 from ...core.policy import Policy
 from ...core.wording import listed, quoted
 from ...gpu import cdi
+from ...gpu.nvml import compute_capabilities
 from ...gpu.processes import host_memory_mb
 from ...gpu.reader import GpuReader
 from .. import flags
 from ..doctor.fit import how_many, memory_note
+from ..doctor.pytorch import GPU_IMAGE, OLD_BELOW, OLD_GPU_IMAGE
 from ..errors import CommandError
+from ..password import personal_name, user_name
 from ..programs import PROXY, find_program
 from . import texts
 from .certificate import self_signed
-from .proposal import propose
+from .proposal import propose, propose_cpus
 from .texts import CDI_UNIT, CERTIFICATE, CONFIG, HUB_UNIT, KEY, PROXY_SECRET, PROXY_UNIT, Choices
 
 SUMMARY = "Write a jupyterhub_config.py and systemd units that suit this machine. It overwrites nothing."
-GPU_IMAGE = "quay.io/jupyter/pytorch-notebook:cuda12-latest"
 CPU_IMAGE = "quay.io/jupyter/scipy-notebook:latest"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -45,15 +47,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--login",
         type=lambda text: typed.text(text).lower(),
-        choices=("accounts", "password"),
-        help="this machine's accounts, which needs root, or one password for a class (accounts if root)",
+        choices=("accounts", "personal", "password"),
+        help="this machine's accounts, which needs root; a personal password for each; or one password that "
+        "opens everyone's workspace (accounts if root, else personal)",
     )
     parser.add_argument(
         "--image", type=flags.image, metavar="NAME", help=f"the workspaces' image ({GPU_IMAGE})"
     )
     parser.add_argument("--port", type=flags.port, default=8000, help="for HTTPS (%(default)s)")
     parser.add_argument(
-        "--home-root", type=Path, metavar="DIR", help="keep the homes in this folder (in Podman's volumes)"
+        "--home-root",
+        type=Path,
+        metavar="DIR",
+        help="keep the homes in this folder (beside Podman's storage)",
     )
 
 
@@ -70,18 +76,19 @@ def run(options: argparse.Namespace) -> int:
         raise CommandError(
             f"{inventory.fault}. Make nvidia-smi work first, so that the settings suit the cards."
         )
-    proposed, image = propose(inventory), options.image or (GPU_IMAGE if inventory.cards else CPU_IMAGE)
+    proposed, image = propose(inventory), options.image or _image_for(inventory)
+    cpus = propose_cpus(len(os.sched_getaffinity(0)))
     if os.path.lexists(folder / CONFIG):
         raise CommandError(
             f"{folder / CONFIG} exists, so nothing was written. For that hub to use labpod-spawner, add this:\n\n"
-            f"from labpod_spawner import use_labpod\n\nuse_labpod(c)\n{texts.labpod_settings(proposed, image)}"
+            f"from labpod_spawner import use_labpod\n\nuse_labpod(c)\n{texts.labpod_settings(proposed, image, cpus)}"
         )
-    by_account = (options.login or ("accounts" if as_root else "password")) == "accounts"
-    if by_account and not as_root:
-        raise CommandError("Only root can check the machine's passwords. Use sudo, or --login password.")
-    passwords = None if by_account else (secrets.token_hex(6), secrets.token_hex(16))
-    admin = _admin(options.admin, by_account)
-    choices = Choices(folder, admin, options.port, image, passwords, proposed, home_root)
+    login = options.login or ("accounts" if as_root else "personal")
+    if login == "accounts" and not as_root:
+        raise CommandError("Only root can check the machine's passwords. Use sudo, or --login personal.")
+    passwords = (secrets.token_hex(6), secrets.token_hex(16)) if login == "password" else None
+    admin = _admin(options.admin, login)
+    choices = Choices(folder, admin, options.port, image, cpus, login, passwords, proposed, home_root)
 
     host, with_cdi = _host_name(), as_root and bool(inventory.cards)
     certificate, key = self_signed(host)
@@ -97,32 +104,51 @@ def run(options: argparse.Namespace) -> int:
     _write_all(folder, files)
     print(f"Wrote {listed(files)} in {folder}", *_capacity(inventory, choices), sep="\n")
     print("\nNext:", *_next_steps(choices, inventory, as_root=as_root), sep="\n  ")
-    print(f"\nThen open https://{host}:{choices.port} and log in as {choices.admin}", end=" ")
-    if passwords:
-        print(
-            f"with the password {passwords[1]}\nEveryone else takes any name, and the password {passwords[0]}"
-        )
-    else:
-        print("with that account's password.")
+    print(f"\nThen open https://{host}:{choices.port} and log in as {admin}", _how_to_log_in(choices))
     return 0
 
 
-def _admin(given: str | None, by_account: bool) -> str:
+def _image_for(inventory: Inventory) -> str:
+    """Returns a stock image whose PyTorch has code for the oldest card."""
+    if not inventory.cards:
+        return CPU_IMAGE
+    is_old = any(each < OLD_BELOW for each in compute_capabilities(inventory.cards).values())
+    return OLD_GPU_IMAGE if is_old else GPU_IMAGE
+
+
+def _how_to_log_in(choices: Choices) -> str:
+    """Ends the sentence that tells the admin how to log in. A personal password is made here."""
+    if choices.login == "accounts":
+        return "with that account's password."
+    if choices.passwords:
+        everyones, admins = choices.passwords
+        return f"with the password {admins}\nEveryone else takes any name, and the password {everyones}"
+    # This imports the Hub, which takes seconds that the other commands need not wait for.
+    from ...hub.passwords import give_passwords
+
+    password = give_passwords(choices.folder, [choices.admin])[choices.admin]
+    command = f"{_own_command()} password --dir {shlex.quote(str(choices.folder))} NAME..."
+    return f"with the password {password}\nTo let others in, give each a password of their own:\n  {command}"
+
+
+def _own_command() -> str:
+    return shlex.quote(str(Path(sys.executable).with_name("labpod-spawner")))
+
+
+def _admin(given: str | None, login: str) -> str:
     """Returns the first admin's name, or raises CommandError if it cannot be used."""
-    name = typed.text(given or "") or os.environ.get("SUDO_USER") or _account(os.geteuid()) or "root"
+    name = (given or "").strip() or os.environ.get("SUDO_USER") or _account(os.geteuid()) or "root"
     if name == "root" and not given:
-        if by_account:
+        if login == "accounts":
             raise CommandError("Say who the first admin is: --admin NAME, with an account on this machine.")
         name = "admin"
-    if "/" in name or not name.isprintable() or len(name) > 255:
-        raise CommandError(f"--admin {quoted(name)} cannot be a Hub user's name.")
-    name = name.lower()  # As the Hub does at each login.
-    if by_account:
+    name = personal_name(name) if login == "personal" else user_name(name)
+    if login == "accounts":
         try:
             pwd.getpwnam(name)
         except KeyError:
             raise CommandError(
-                f"This machine has no account {quoted(name)}. Make one with adduser, or use --login password."
+                f"This machine has no account {quoted(name)}. Make one with adduser, or use --login personal."
             ) from None
     return name
 
@@ -177,7 +203,7 @@ def _next_steps(choices: Choices, inventory: Inventory, *, as_root: bool) -> Ite
     """Yields the shell commands that the admin runs next."""
     sudo = "sudo " if as_root and "SUDO_USER" in os.environ else ""
     systemctl = f"{sudo}systemctl" if as_root else "systemctl --user"
-    command = sudo + shlex.quote(str(Path(sys.executable).with_name("labpod-spawner")))
+    command = sudo + _own_command()
     if not find_program(PROXY):
         yield f"sudo npm install -g {PROXY}"
     # Copies, since a link to a disk that is mounted late leads nowhere when systemd reads its units.

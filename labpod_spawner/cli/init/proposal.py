@@ -52,3 +52,8 @@ def propose(inventory: Inventory) -> list[Proposed]:
             Proposed("lease_only_when_waiting", True, "So too a lease, if you set max_lease."),
         ]
     return found
+
+
+def propose_cpus(cpus: int) -> int:
+    """Returns each workspace's CPU limit on a machine with this many: half, so that nobody takes them all."""
+    return max(1, cpus // 2)

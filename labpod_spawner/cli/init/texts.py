@@ -22,13 +22,15 @@ PODMAN_STORAGE = "/var/lib/containers/storage"
 class Choices:
     """The values that go into the files.
 
-    `passwords` are the users' and the admin's, or None for the machine's own accounts.
+    `passwords` are the users' and the admin's, where `login` is one password for all.
     """
 
     folder: Path
     admin: str
     port: int
     image: str
+    cpus: int
+    login: str
     passwords: tuple[str, str] | None
     proposed: Sequence[Proposed]
     home_root: Path | None = None
@@ -38,9 +40,13 @@ def _text(value: object) -> str:
     return json.dumps(str(value), ensure_ascii=False)
 
 
-def labpod_settings(proposed: Sequence[Proposed], image: str) -> str:
-    """Returns the lines of Python that set the proposed settings and the image."""
+def labpod_settings(proposed: Sequence[Proposed], image: str, cpus: int) -> str:
+    """Returns the lines of Python that set the proposed settings, the CPU limit and the image."""
     lines = [f"# {each.why}\n{setting_line(each.name, each.value)}" for each in proposed]
+    lines += [
+        "# The CPUs of one workspace or job, and so the size of its thread pools.",
+        f"c.Spawner.cpu_limit = {cpus}",
+    ]
     return "\n".join(
         [*lines, "# Any image with jupyterhub-singleuser.", f"c.LabPodSpawner.image = {_text(image)}"]
     )
@@ -49,7 +55,11 @@ def labpod_settings(proposed: Sequence[Proposed], image: str) -> str:
 def hub_config(choices: Choices) -> str:
     """Returns the text of jupyterhub_config.py."""
     login = "# Everyone with an account on this machine logs in with it."
-    if choices.passwords:
+    if choices.login == "personal":
+        login = """\
+# Each person has a password of their own. To let someone in: labpod-spawner password NAME
+c.JupyterHub.authenticator_class = "labpod-passwords\""""
+    elif choices.passwords:
         login = f"""\
 # One password for the class, under any name: anyone who knows it can open anyone's workspace.
 c.JupyterHub.authenticator_class = "shared-password"
@@ -74,7 +84,7 @@ c.JupyterHub.ssl_cert = {_text(choices.folder / CERTIFICATE)}
 c.JupyterHub.ssl_key = {_text(choices.folder / KEY)}
 c.JupyterHub.allow_named_servers = True
 
-{labpod_settings(choices.proposed, choices.image)}
+{labpod_settings(choices.proposed, choices.image, choices.cpus)}
 {homes}"""
 
 
@@ -140,7 +150,7 @@ def cdi_unit() -> str:
 # After a change with no reboot: systemctl restart {CDI_UNIT}
 [Unit]
 Description=Describe the NVIDIA cards and slices to Podman
-After=nvidia-persistenced.service nvidia-mig-manager.service
+After=nvidia-persistenced.service nvidia-mig-manager.service nvidia-cdi-refresh.service
 
 [Service]
 Type=oneshot
@@ -148,5 +158,9 @@ RemainAfterExit=yes
 # These make the device nodes, which a machine with no display lacks after a boot.
 ExecStartPre=/usr/bin/env nvidia-smi -L
 ExecStartPre=-/usr/bin/env nvidia-modprobe --unified-memory --create-nvidia-device-file=0
-ExecStart=/usr/bin/{cdi.generate_command().removeprefix("sudo ")}
+# Ubuntu's nvidia-persistenced leaves this off, and then the first use of a card after a rest can take 30 s.
+ExecStartPre=-/usr/bin/env nvidia-smi --persistence-mode=1
+ExecStart=/usr/bin/{cdi.write_command(cdi.USUAL_SPEC)}
+# The toolkit's own spec outranks ours, and is not written again after a change of the MIG layout.
+ExecStart=/usr/bin/env {cdi.REMOVE_TOOLKITS_SPEC}
 """

@@ -1,0 +1,81 @@
+"""A password for each person, on a hub that cannot use the machine's accounts.
+
+FirstUseAuthenticator checks and changes the passwords. By itself it would give a name to whoever typed it first,
+so here only `labpod-spawner password` makes one. NativeAuthenticator 1.3 cannot log anyone in to JupyterHub 6.
+"""
+
+import asyncio
+import dbm
+import secrets
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import bcrypt
+from firstuseauthenticator.firstuseauthenticator import FirstUseAuthenticator
+from jupyterhub import orm
+from sqlalchemy import event, inspect
+from traitlets import default
+
+FILE = "passwords.dbm"
+# All that bcrypt reads.
+MAX_PASSWORD_BYTES = 72
+
+# One at a time, since a dbm file has one writer. A check takes a quarter of a second, on purpose.
+_checking = ThreadPoolExecutor(1, "labpod-passwords")
+
+
+def give_passwords(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Gives each name a new random password in the Hub's folder, and returns them."""
+    passwords = {name: secrets.token_hex(8) for name in names}
+    hashes = {name: bcrypt.hashpw(each.encode(), bcrypt.gensalt()) for name, each in passwords.items()}
+    with dbm.open(str(folder / FILE), "c", 0o600) as stored:
+        for name, hashed in hashes.items():
+            stored[name] = hashed
+    return passwords
+
+
+class PersonalPasswordAuthenticator(FirstUseAuthenticator):
+    """Lets in those who were given a password. It follows a renamed user, and ends with a deleted one."""
+
+    @default("check_passwords_on_startup")
+    def _default_check_passwords_on_startup(self) -> bool:
+        """That check is for files from before FirstUseAuthenticator 1.0."""
+        return False
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)  # type: ignore[no-untyped-call]
+        event.listen(orm.User, "after_update", self._follow_rename)
+
+    async def authenticate(self, handler: Any, data: Any) -> str | None:
+        """Returns the user's name if the password is theirs."""
+        return await asyncio.wrap_future(_checking.submit(self._check, handler, data))
+
+    def _check(self, handler: Any, data: Any) -> str | None:
+        with dbm.open(self.dbm_path, "c", 0o600) as stored:
+            is_known = self.normalize_username(data["username"]).encode() in stored
+        if not is_known or len(data["password"].encode()) > MAX_PASSWORD_BYTES:
+            return None
+        name: str | None = asyncio.run(super().authenticate(handler, data))  # type: ignore[no-untyped-call]
+        return name
+
+    def reset_password(self, username: str, new_password: str) -> str:
+        """Changes a user's own password, and returns what to tell them."""
+        if len(new_password.encode()) > MAX_PASSWORD_BYTES:
+            return f"That password is too long. It may have {MAX_PASSWORD_BYTES} bytes at most."
+        return str(_checking.submit(super().reset_password, username, new_password).result())
+
+    def delete_user(self, user: Any) -> "asyncio.Future[None]":
+        """Removes the user's password. The Hub waits for what this returns."""
+        return asyncio.wrap_future(_checking.submit(super().delete_user, user))
+
+    def _follow_rename(self, mapper: Any, connection: Any, user: Any) -> None:
+        if user.name and (before := inspect(user).attrs.name.history.deleted):
+            _checking.submit(self._move, before[0], user.name)
+
+    def _move(self, old_name: str, new_name: str) -> None:
+        with dbm.open(self.dbm_path, "c", 0o600) as stored:
+            if hashed := stored.get(old_name):
+                stored[new_name] = hashed
+                del stored[old_name]
