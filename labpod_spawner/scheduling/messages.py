@@ -14,8 +14,11 @@ from ..store.records import GrantRecord, Job, Workspace
 MAX_OUTPUT_CHARS = 2000
 MAX_LINE_CHARS = 300
 OUR_LINE = "labpod: "
+OUR_NOTE = f"{OUR_LINE}note: "
+MAX_NOTES = 4
 OWNER_DELETED = "It was cancelled, because its owner was deleted."
 SIGKILL_EXIT = 137
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def stopped_while_starting(exit_code: int | None) -> str:
@@ -23,13 +26,15 @@ def stopped_while_starting(exit_code: int | None) -> str:
     return "stopped while starting" + (f", with exit code {exit_code}" if exit_code else "")
 
 
-def ended_with(record: GrantRecord, exit_code: int) -> str:
-    """Explains the exit code of a server that had been running."""
-    if exit_code == SIGKILL_EXIT:
+def ended_with(record: GrantRecord, exit_code: int, *, for_ram: bool = False) -> str:
+    """Explains the exit code of a server that had been running. `for_ram` is the kernel's word for a SIGKILL."""
+    if exit_code == SIGKILL_EXIT and for_ram:
         return (
-            f"It was killed, most likely for passing its {gb(record.limits.memory_mb)} memory limit. "
-            "Files in /dev/shm count towards that limit."
+            f"It was killed for lack of RAM: its limit is {gb(record.limits.memory_mb)}, and less when the machine "
+            "is full. Files in /dev/shm count towards that."
         )
+    if exit_code == SIGKILL_EXIT:
+        return "It was killed with SIGKILL, as by `kill -9`. The kernel reported no lack of RAM."
     if exit_code == 0:
         return "Its server shut down."
     return f"Its server ended with exit code {exit_code}."
@@ -60,8 +65,22 @@ def out_of_ram(record: GrantRecord) -> str:
 
 def own_last_words(output: bytes) -> str:
     """Returns the last line of a job's output as a sentence, if one of our programs wrote it."""
-    line = output.rstrip().rpartition(b"\n")[2].decode(errors="replace")
-    return f" Its log ends: {line[len(OUR_LINE) :][:MAX_LINE_CHARS]}" if line.startswith(OUR_LINE) else ""
+    lines = output.rstrip().decode(errors="replace").split("\n")
+    line = next((each for each in reversed(lines) if not each.startswith(OUR_NOTE)), "")
+    return f" Its log ends: {_shown(line.removeprefix(OUR_LINE))}" if line.startswith(OUR_LINE) else ""
+
+
+def with_runners_notes(remark: str | None, output: bytes) -> str:
+    """Returns a job's remark, with what its runner has noted in its output, such as a limit that it reached."""
+    lines = output.decode(errors="replace").split("\n")
+    notes = dict.fromkeys(_shown(each.removeprefix(OUR_NOTE)) for each in lines if each.startswith(OUR_NOTE))
+    new = [each for each in list(notes)[-MAX_NOTES:] if each not in (remark or "")]
+    return " ".join(filter(None, [remark, *new]))
+
+
+def _shown(line: str) -> str:
+    """Any program of a job can print such a line."""
+    return "".join(filter(str.isprintable, _ESCAPE.sub("", line)))[:MAX_LINE_CHARS]
 
 
 def job_message(job: Job) -> str | None:
@@ -125,4 +144,4 @@ def safe_to_show(output: str, environment: Mapping[str, str]) -> str:
     for name, value in environment.items():
         if value and re.search("TOKEN|SECRET|PASSWORD", name):
             output = output.replace(value, "[hidden]")
-    return re.sub(r"\x1b\[[0-9;]*m", "", output)[-MAX_OUTPUT_CHARS:]
+    return _ESCAPE.sub("", output)[-MAX_OUTPUT_CHARS:]

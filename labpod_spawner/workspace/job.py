@@ -1,10 +1,8 @@
-"""Runs a job's command, and copies its output to a file in the home."""
+"""Runs a job's command, copies its output to a file in the home, and stops it."""
 
 from __future__ import annotations
 
-import base64
-import ctypes
-import json
+import math
 import os
 import select
 import signal
@@ -12,21 +10,20 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any, BinaryIO
+from io import FileIO
+
+from . import job_command, processes
+from .shortages import Shortages
+from .stop import Stop
 
 LOG_FOLDER = "labpod-jobs"
 # A file of the host's, for the pages. The service never opens a path in a home.
 TAIL_PATH = "/run/labpod-output"
 TAIL_BYTES = 64 * 1024
-CANNOT_RUN = 126
-NO_COMMAND = 127
+# The service adds the rest of a line of ours that begins so to the job's message.
+NOTE = "note: "
 LOOK_EVERY_S = 0.1
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def encode(job: dict[str, Any]) -> str:
-    """Returns a job as one argument, in which no shell, entrypoint or kubelet finds anything to expand."""
-    return base64.b64encode(json.dumps(job).encode()).decode()
+STOPPED = 128 + signal.SIGTERM
 
 
 def log_path(job_id: object) -> str:
@@ -39,20 +36,35 @@ class Output:
 
     def __init__(self, job_id: object) -> None:
         self._tail = open(TAIL_PATH, "a+b", buffering=0) if os.path.exists(TAIL_PATH) else None  # noqa: SIM115
-        self._log: BinaryIO | None = None
-        path = os.path.join(os.path.expanduser("~"), log_path(job_id))
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            self._log = open(path, "ab", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            self.say(f"{path} cannot be written: {error.strerror}. Only the end of the output is kept.")
+        self._log: FileIO | None = None
+        self._path = os.path.join(os.path.expanduser("~"), log_path(job_id))
+        self._lost_bytes = 0
+        self._written_bytes = 0
+        self._is_mid_line = False
+        # How much had been written when each note last was.
+        self._notes: dict[str, int] = {}
+        self.write(b"")
 
     def say(self, sentence: str) -> None:
         """Writes a line of our own."""
-        self.write(f"labpod: {sentence}\n".encode(errors="replace"))
+        self.write(b"\n" * self._is_mid_line + f"labpod: {sentence}\n".encode(errors="replace"))
+
+    def note(self, sentence: str) -> None:
+        """Writes something that the job's message must say, once."""
+        if sentence not in self._notes:
+            self._notes[sentence] = self._written_bytes
+            self.say(NOTE + sentence)
+
+    def repeat_notes(self) -> None:
+        """Writes again each note that may have left the end of the output, which is all that the service has."""
+        for sentence, written_bytes in list(self._notes.items()):
+            if self._written_bytes - written_bytes > TAIL_BYTES // 2:
+                self.say(NOTE + sentence)
 
     def write(self, data: bytes) -> None:
         """Writes what it can. A full disk must not end the job."""
+        self._written_bytes += len(data)
+        self._is_mid_line = not data.endswith(b"\n") if data else self._is_mid_line
         with suppress(OSError):
             tail = self._tail or sys.stdout.buffer
             tail.write(data)
@@ -62,92 +74,89 @@ class Output:
                 kept = tail.read()
                 tail.truncate(0)
                 tail.write(kept)
+        self._write_log(data)
+
+    def _write_log(self, data: bytes) -> None:
+        """It tries again each time, so the log goes on once the home has room."""
         try:
-            if self._log:
-                self._log.write(data)
+            if self._log is None:
+                os.makedirs(os.path.dirname(self._path), exist_ok=True)
+                self._log = FileIO(self._path, "ab")
+            if self._lost_bytes:
+                gap = f"\nlabpod: {self._lost_bytes:,} bytes could not be written here.\n".encode()
+                while gap:
+                    gap = gap[self._log.write(gap) :]
+                self._lost_bytes = 0
+            while data:
+                data = data[self._log.write(data) :]
         except OSError as error:
-            self._log = None
-            self.say(f"the log in your home cannot be written any more: {error.strerror}.")
+            self._lost_bytes += len(data)
+            self.note(
+                f"Its log in your home is cut short: {error.strerror}. The job's page has the end of it."
+            )
 
 
-def descendants() -> set[int]:
-    """Returns the ids of all processes below this one."""
-    parents = {}
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            parents[int(name)] = int(stat.read().rpartition(b")")[2].split()[1])
-    found = {os.getpid()}
-    while more := {pid for pid, parent in parents.items() if parent in found} - found:
-        found |= more
-    return found - {os.getpid()}
+class Run:
+    """A job's command, from its start until it and all that it started have ended."""
 
+    def __init__(self, process: subprocess.Popen[bytes], output: Output) -> None:
+        assert process.stdout
+        self._process = process
+        self._pipes = [process.stdout.fileno()]
+        self._output = output
+        self._shortages = Shortages()
+        self._exit_code: int | None = None
 
-def terminate_all() -> None:
-    """Sends SIGTERM to every process of the job, the oldest first."""
-    for pid in sorted(descendants()):
-        with suppress(OSError):
-            os.kill(pid, signal.SIGTERM)
+    def wait(self, told_to_stop: list[int], grace_s: float) -> int:
+        """Returns its exit code. `grace_s` is for what the command leaves running."""
+        while self._exit_code is None and not told_to_stop:
+            self._copy_output(LOOK_EVERY_S if self._pipes else LOOK_EVERY_S / 5)
+        was_stopped = self._exit_code is None
+        # Whoever stops the container kills it after the grace time.
+        deadline = math.inf if was_stopped else time.monotonic() + grace_s
+        stop = Stop({os.getpid()}, self._print)
+        while time.monotonic() < deadline and stop.step():
+            next_step_at = time.monotonic() + stop.pause_s
+            while (left_s := next_step_at - time.monotonic()) > 0:
+                self._copy_output(left_s)
+        while self._copy_output(0) and time.monotonic() < deadline:
+            pass
+        for sentence in self._shortages.look(at_once=True):
+            self._output.note(sentence)
+        self._output.repeat_notes()
+        if not was_stopped:
+            return self._exit_code or 0
+        is_a_wrappers = stop.sent.get(self._process.pid) in (signal.SIGKILL, signal.SIGHUP)
+        return STOPPED if is_a_wrappers else self._exit_code or STOPPED
 
+    def _copy_output(self, wait_s: float) -> bool:
+        """Copies one piece, and returns whether there was one. It also notes what has ended or run short."""
+        data = b""
+        if select.select(self._pipes, [], [], wait_s)[0]:
+            self._print(data := os.read(self._pipes[0], 2**16))
+            self._pipes = self._pipes if data else []
+        if self._exit_code is None:
+            self._exit_code = processes.reap().get(self._process.pid)
+        else:
+            processes.reap()
+        for sentence in self._shortages.look():
+            self._output.note(sentence)
+        return bool(data)
 
-def start(job: dict[str, Any], output: Output) -> subprocess.Popen[bytes] | int:
-    """Starts the command. If it cannot, it says why and returns an exit code."""
-    folder = os.path.join(os.path.expanduser("~"), os.path.expanduser(job["cwd"] or "~"))
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **job["environment"]}
-    environment.update(PWD=folder, LABPOD_JOB_ID=str(job["id"]))
-    active = map(job["environment"].get, ("VIRTUAL_ENV", "CONDA_PREFIX"))
-    for needed in filter(None, [folder, *active]):
-        if not os.path.isdir(needed):
-            output.say(f"there is no folder {needed}. A job has only the image, your home and the mounts.")
-            return CANNOT_RUN
-    try:
-        return subprocess.Popen(
-            job["command"],
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            # An init that signals its whole group would give the command a second SIGTERM.
-            start_new_session=True,
-        )
-    except OSError as error:
-        output.say(f"{job['command'][0]} cannot be run: {error.strerror}.")
-        return NO_COMMAND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+    def _print(self, data: bytes) -> None:
+        self._output.write(data)
+        self._shortages.read(data)
 
 
 def main(encoded: str) -> int:
     """Runs the job, and returns its exit code. That is never 0 for a job that was told to stop."""
-    job = json.loads(base64.b64decode(encoded))
+    job = job_command.read(encoded)
     output = Output(job["id"])
     told_to_stop: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: told_to_stop.append(number))
-    # Orphans become our children, so that none is missed at a stop.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    process = start(job, output)
-    if isinstance(process, int):
-        return process
-    assert process.stdout
-    pipes = [process.stdout.fileno()]
-    exit_code, was_stopped, give_up_at = None, False, None
-    while True:
-        if select.select(pipes, [], [], LOOK_EVERY_S if pipes or give_up_at else LOOK_EVERY_S / 5)[0]:
-            data = os.read(pipes[0], 2**16)
-            output.write(data)
-            pipes = pipes if data else []
-        has_children = True
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == process.pid:
-                    status = ended[1]
-                    exit_code = (
-                        128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                    )
-        except ChildProcessError:
-            has_children = False
-        if not (has_children or pipes) or (give_up_at and time.monotonic() > give_up_at):
-            return exit_code or (128 + signal.SIGTERM if was_stopped else 0)
-        if give_up_at is None and (told_to_stop or (exit_code is not None and has_children)):
-            # Whoever stops the container kills it after the grace time.
-            was_stopped = exit_code is None
-            give_up_at = time.monotonic() + (float("inf") if was_stopped else job["grace_s"])
-            terminate_all()
+    processes.take_our_name()
+    processes.adopt_orphans()
+    # It has what runs notebooks, whichever environment the job has.
+    os.environ["LABPOD_PYTHON"] = sys.executable
+    process = job_command.start(job, output.say)
+    return process if isinstance(process, int) else Run(process, output).wait(told_to_stop, job["grace_s"])

@@ -64,6 +64,7 @@ def prepare(report: Report) -> None:
     report.write()
     if not os.access(folder, os.R_OK | os.X_OK):
         sys.exit(NO_HOME)
+    home.fill_if_new(folder)
     keep_installs_in_home(folder, safe_mode=report.safe_mode)
 
 
@@ -114,5 +115,8 @@ def main(command: list[str]) -> None:
     supervisor = Supervisor(program, with_notebook_args(command))
     if listener and socket_path:
         relay.start(listener, socket_path)
+    exit_code = supervisor.run(look_around, grace_s)
+    report.server_ran_out_of_ram = supervisor.server_ran_out_of_ram
+    report.write()
     # At once, since the relay's threads would delay a normal exit.
-    os._exit(supervisor.run(look_around, grace_s))
+    os._exit(exit_code)

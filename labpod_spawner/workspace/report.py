@@ -27,6 +27,7 @@ class Report:
         self.installed_outside_home = False
         self.job_began = False
         self.job_ran_out_of_ram = False
+        self.server_ran_out_of_ram = False
         self._written = ""
 
     def write(self) -> bool:
@@ -54,6 +55,7 @@ class Report:
             report.installed_outside_home = bool(found["installed_outside_home"])
             report.job_began = bool(found.get("job_began"))
             report.job_ran_out_of_ram = bool(found.get("job_ran_out_of_ram"))
+            report.server_ran_out_of_ram = bool(found.get("server_ran_out_of_ram"))
         except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
             return None
         return report

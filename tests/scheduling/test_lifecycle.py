@@ -178,7 +178,7 @@ def test_a_container_that_ends_frees_its_card_and_says_why(lab):
     del lab.machine.containers[removed.id]
     lab.service.reconciler.look()
     assert lab.holds_nothing()
-    assert "passing its 1 GB memory limit" in lab.status("ann").message
+    assert lab.status("ann").message.startswith("It was killed with SIGKILL")
     assert lab.status("bob").message == "Its container was removed."
 
 

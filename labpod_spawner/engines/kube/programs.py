@@ -17,12 +17,14 @@ from ...workspace.program_files import COMMAND, FOLDER, program_files, script
 
 VOLUME = "labpod-programs"
 RUNNER_PATH = f"{FOLDER}/run_job.py"
+STOP_PATH = f"{FOLDER}/stop_programs.py"
 JUPYTER_VOLUME = "labpod-jupyter"
 JUPYTER_PATH = "/run/labpod-jupyter"
 _ONLY_FOR_PODMAN = ("checkup", "home", "installs", "launch", "pip_hook", "relay", "supervisor")
 _PROGRAMS = {
     **{path: text for path, text in program_files().items() if Path(path).stem not in _ONLY_FOR_PODMAN},
     Path(RUNNER_PATH).name: script("job", "sys.argv[1]"),
+    Path(STOP_PATH).name: script("pod", "sys.argv[1:]"),
 }
 _JUPYTER_FILES = jupyter_files()
 
@@ -52,6 +54,18 @@ def mount_programs(pod: Any, *, is_job: bool) -> None:
             container.env.append(V1EnvVar(name, JUPYTER_PATH))
         elif given.value:
             given.value += f":{JUPYTER_PATH}"
+
+
+def add_stop_hook(pod: Any, port: int, lifecycle: dict[str, Any]) -> None:
+    """Has the kubelet stop a workspace's programs before its server. `lifecycle` has its hooks so far, as JSON.
+
+    A container has one such hook. Ours runs the admin's command, and gives way to a hook of another kind.
+    """
+    theirs = lifecycle.get("preStop") or {}
+    if theirs.keys() <= {"exec"}:
+        command = ["python3", "-I", STOP_PATH, str(port), *theirs.get("exec", {}).get("command", ())]
+        if STOP_PATH not in command[3:]:  # KubeSpawner may ask for the same pod twice.
+            pod.spec.containers[0].lifecycle = {**lifecycle, "preStop": {"exec": {"command": command}}}
 
 
 def _volume(name: str, paths: Iterable[str]) -> V1Volume:
