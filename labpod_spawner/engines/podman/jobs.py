@@ -1,4 +1,4 @@
-"""What only this machine knows of a job: whether its command began, and why it ended."""
+"""What only this machine knows of a job: whether its command began, and why it or a server ended."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ from ...core.wording import MB, mb
 from ...gpu.processes import restarted_since
 from ...guard.files import GuardFiles
 from ...scheduling.engine import Container
-from ...scheduling.messages import job_ended_with, out_of_ram
+from ...scheduling.messages import ended_with, job_ended_with, out_of_ram
 from ...store.records import GrantRecord
 from .host import PodmanHost
 
@@ -40,6 +40,12 @@ def outcome(host: PodmanHost, record: GrantRecord, container: Container | None) 
     if report and report.job_ran_out_of_ram:
         return container.exit_code, out_of_ram(record)
     return container.exit_code, job_ended_with(record, container.exit_code) + _refusal(host, record)
+
+
+def why_server_ended(host: PodmanHost, record: GrantRecord, exit_code: int) -> str:
+    """Explains the exit code of a workspace's server."""
+    report = host.report_of(record)
+    return ended_with(record, exit_code, for_ram=bool(report and report.server_ran_out_of_ram))
 
 
 def _refusal(host: PodmanHost, record: GrantRecord) -> str:
