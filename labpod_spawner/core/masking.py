@@ -6,6 +6,7 @@ inside one argument, as in that of `sh -c`.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 MASK = "***"
 # A shorter secret is hidden only where it is named. Elsewhere, the same text is most likely something else.
@@ -13,13 +14,27 @@ _MIN_REPEATED = 8
 
 _SECRET_WORD = re.compile(
     r".*(token|secret|passwd|password|passphrase|credential|(api|access|secret|private)key)"
-    r"|secrets|passwords|credentials|creds|pass|pw|pwd|pat|auth|authorization|cookie|webhook|dsn"
+    r"|key|secrets|passwords|credentials|creds|pass|pw|pwd|pat|auth|authorization|cookie|webhook|dsn"
 )
 # As in --token-file and --eos_token, which say where a secret is or have none.
 _HARMLESS_END = {"file", "path", "dir", "id", "ids", "name", "type", "mode", "len", "length", "size", "limit"}
 _HARMLESS_END |= {"count", "budget", "dim", "dropout", "rate", "ratio", "k", "level"}
-_HARMLESS_WORD = {"bos", "eos", "pad", "unk", "sep", "cls", "mask", "stop", "max", "min", "num", "per", "no"}
-_HARMLESS_WORD |= {"sort", "metric", "label", "text", "column", "public", "forward", "backward"}
+_HARMLESS_BEFORE = {
+    "bos",
+    "eos",
+    "pad",
+    "unk",
+    "sep",
+    "cls",
+    "mask",
+    "stop",
+    "max",
+    "min",
+    "num",
+    "per",
+    "no",
+}
+_HARMLESS_BEFORE |= {"sort", "metric", "label", "text", "column", "public", "forward", "backward"}
 
 _VALUE = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[^\s"';&|]+))"""
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,100})"
@@ -51,9 +66,12 @@ def is_secret_name(name: str) -> bool:
     """Tells whether a variable, flag or key of this name is likely to hold a secret."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     words = re.findall(r"[a-z]+", spaced)
-    if not words or words[-1] in _HARMLESS_END or not _HARMLESS_WORD.isdisjoint(words) or name == "PWD":
+    if not words or words[-1] in _HARMLESS_END or name == "PWD":
         return False
-    return "key" in words or any(map(_SECRET_WORD.fullmatch, words))
+    return any(
+        _SECRET_WORD.fullmatch(word) and before not in _HARMLESS_BEFORE
+        for before, word in pairwise(["", *words])
+    )
 
 
 def masked(command: Sequence[str], variables: Mapping[str, object]) -> list[str]:

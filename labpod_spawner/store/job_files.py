@@ -90,7 +90,8 @@ class JobFiles:
 
     def remove_private(self, job_id: int) -> None:
         """Deletes a job's private part."""
-        for path in self._private_paths(job_id).values():
+        # The last is what a write leaves on a full disk.
+        for path in (*self._private_paths(job_id).values(), self._folder / f"{job_id}.new"):
             path.unlink(missing_ok=True)
 
     def _private_paths(self, job_id: int) -> dict[str, Path]:

@@ -11,6 +11,7 @@ from ..core.errors import Refused
 from ..core.grant import Defaults, Grant, Limits
 from ..core.job import SERVER_PREFIX, JobRequest, JobState, job_id_of
 from ..core.request import Request, parse_request
+from .clock import sure_time
 
 GrantState = Literal["reserved", "starting", "running", "releasing", "released"]
 
@@ -181,7 +182,7 @@ class Job(BaseModel, frozen=True):
     @property
     def is_overdue(self) -> bool:
         """Whether its time has run out, and its end is not known yet."""
-        return self.ends_at is not None and time.time() > self.ends_at
+        return self.ends_at is not None and sure_time() > self.ends_at
 
     def but(self, **changes: Any) -> "Job":
         """Returns it with these fields changed."""

@@ -107,7 +107,7 @@ def check(command: Sequence[str], variables: Mapping[str, str], *, for_another_i
         raise Failure(f"There is no command {command[0]!r} here, or it is not executable.{_hint(command[0])}")
     program = program_of(command)
     found = shutil.which(program.name, path=path)
-    for script in filter(None, [found, program.interpreter is SHELL and program.script]):
+    for script in filter(None, [found, program.script if program.interpreter is SHELL else None]):
         line = first_line(script)
         if line.endswith(b"\r\n") and b"\0" not in line:
             raise Failure(f"{script} cannot be run: {windows_line_ends(script)}")

@@ -8,7 +8,7 @@ import os
 from datetime import timedelta
 from typing import Any
 
-from . import command_input, command_program, command_variables
+from . import command_input, command_program, command_variables, report
 from .command_client import Failure, call, own_workspace, require_unit, route, show, tell
 from .command_jobs import describe_job, follow
 
@@ -75,6 +75,11 @@ def _from_this_terminal(command: list[str], options: argparse.Namespace) -> tupl
     command_program.check(command, terminal, for_another_image=is_another)
     at_the_start = command_variables.at_the_start()
     environment, notes = command_variables.changes(terminal, at_the_start, for_another_image=is_another)
+    environment = {**command_variables.spelled_out(command, terminal), **environment}
+    if not is_another and (seen := report.Report.read(report.PATH)) and seen.installed_outside_home:
+        notes.append(
+            "You have installed packages outside your home. A job starts from the image, and lacks them."
+        )
     stdin = command_input.take(command_program.program_of(command), is_asked_for=options.stdin)
     # It can only be read by setting it.
     os.umask(umask := os.umask(0o077))

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from contextlib import suppress
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from .program_files import FOLDER
 
@@ -39,6 +39,7 @@ _SEARCH_PATHS = {
     "MANPATH",
 }
 _PATH_IN_A_VALUE = re.compile(r"""(?:^|[\s=:,;"']|-[IL])(/[^/\s:,;"'][^\s:,;"']*)""")
+_LIKE_A_KEY = re.compile(r"\w[\w.+/=-]{15,}", re.ASCII)
 _IN_EVERY_IMAGE = ("/tmp", "/var/tmp", "/bin/sh")
 
 
@@ -139,6 +140,16 @@ def changes(
         if libraries and own in libraries:
             sent["LD_LIBRARY_PATH"] = _around(libraries, own, lambda entry: True)
     return {as_sent(name): _value_as_sent(value) for name, value in sent.items()}, notes
+
+
+def spelled_out(command: Sequence[str], terminal: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables whose value may be a key that the shell has put in the command.
+
+    The service masks such a value by the variable's name, so it needs even those that the admin has set.
+    """
+    line = " ".join(command)
+    keys = {name: value for name, value in _the_users(terminal).items() if _LIKE_A_KEY.fullmatch(value)}
+    return {as_sent(name): value for name, value in keys.items() if value in line}
 
 
 def _value_as_sent(value: Any) -> Any:

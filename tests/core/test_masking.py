@@ -12,7 +12,7 @@ from labpod_spawner.core.policy import Policy
 # Each has an @ where its secret stands.
 NAMED = """
 env HF_TOKEN=@ python train.py
-env WANDB_API_KEY=@ AWS_SECRET_ACCESS_KEY=@ PGPASSWORD=@ DB_PASS=@ OPENAI_KEY=@ python train.py
+env WANDB_API_KEY=@ AWS_SECRET_ACCESS_KEY=@ PGPASSWORD=@ DB_PASS=@ OPENAI_KEY=@ LABEL_STUDIO_API_KEY=@ python train.py
 python train.py --hub_token @ --epochs 3
 python train.py --hub-token=@ --api-key @ -password @ --apiKey=@
 python train.py wandb.api_key=@ +hub.token=@

@@ -234,6 +234,15 @@ def test_a_job_gets_its_owners_changes_and_its_own_containers_defaults(tmp_path,
     assert "image: CFLAGS, CUDA_HOME." in notes
 
 
+def test_a_key_that_the_admin_has_set_is_masked_where_the_shell_puts_it():
+    command, terminal = ["login", "0123456789abcdef"], {"TEAM_KEY": "0123456789abcdef", "OTHER": "x" * 16}
+    sent = command_variables.spelled_out(command, terminal)
+    assert (list(sent), parse_job({"command": command, "environment": sent}, Policy()).name) == (
+        ["TEAM_KEY"],
+        "login ***",
+    )
+
+
 def test_the_command_the_runner_and_the_service_agree():
     assert command_input.MAX_INPUT_BYTES == job_private.MAX_INPUT_BYTES
     assert PRIVATE_FILES == (job_command.COMMAND_FILE, job_command.INPUT_FILE)
