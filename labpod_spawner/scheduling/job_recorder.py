@@ -7,7 +7,7 @@ from ..core.masking import masked
 from ..store.records import GrantRecord, Job, Workspace
 from .allocator import Allocator
 from .engine import Container
-from .messages import OWNER_DELETED, own_last_words
+from .messages import OWNER_DELETED, own_last_words, with_runners_notes
 
 # How jobs ended, by their grant's id, until the table has it. On a full disk, their containers must go first.
 # It is the whole process's, since another of its loops may be the one that tries again.
@@ -60,6 +60,8 @@ class JobRecorder:
             why = now.workspace.message or why  # Its start has said why it failed.
         output = self._jobs.files.output(job.id)
         why += full_slice_remark(record.grant, output) if exit_code else ""
+        if (remark := with_runners_notes(job.remark, output)) != (job.remark or ""):
+            self._jobs.remark(workspace, masked([remark], {})[0])
         self._jobs.end(workspace, exit_code, why + masked([own_last_words(output)], {})[0])
         del _UNSAVED_OUTCOMES[record.id]
 
