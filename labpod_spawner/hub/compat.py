@@ -7,7 +7,7 @@ Imports are inside the functions, since the service and the Podman engine must n
 import asyncio
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -82,6 +82,20 @@ def once_configured(hub: Any, complete: Callable[[Config], None]) -> None:
         hub.update_config(config)
 
     hub.update_config = complete_then_update
+
+
+def once_users_are_loaded(hub: Any, step: Callable[[], Awaitable[None]]) -> None:
+    """Awaits `step` when a Hub that is starting has its users, and has begun no service and answered no request.
+
+    https://github.com/jupyterhub/jupyterhub/blob/6.1.1/jupyterhub/app.py (`initialize`)
+    """
+    hubs_own = hub.init_blocked_users
+
+    async def init_blocked_users() -> None:
+        await hubs_own()
+        await step()
+
+    hub.init_blocked_users = init_blocked_users
 
 
 def is_serving(hub: Any) -> bool:

@@ -12,6 +12,7 @@ from tornado.web import HTTPError
 from ..core.errors import LabPodError, Refused, Unavailable
 from ..store.records import Job
 from . import accounts, compat
+from .blocking import refuse_if_blocked
 from .defaults import ServiceHandler, twin_of, twin_with_overrides
 from .runtime import Runtime
 
@@ -33,6 +34,7 @@ class CheckJobHandler(ServiceHandler):
     async def post(self, user_name: str) -> None:
         """Takes `server`, `user_options` and `cwd`, and answers with the owner's `account` and `defaults`."""
         user, body = self.user_for_service(user_name), self.get_json_body()
+        refuse_if_blocked(user)
         twin = await twin_with_overrides(user, body["server"], body["user_options"])
         try:
             await twin._runtime.renames_recorded()
@@ -57,6 +59,7 @@ class StartJobHandler(ServiceHandler):
     async def post(self, user_name: str, job_id: str) -> None:
         """Answers once the job runs, or its start has failed. A second request waits for the same start."""
         user, number = self.user_for_service(user_name), int(job_id)
+        refuse_if_blocked(user)
         if number not in self._under_way:
             self._under_way[number] = asyncio.create_task(self._launch(user, number))
             self._under_way[number].add_done_callback(lambda _: self._under_way.pop(number))

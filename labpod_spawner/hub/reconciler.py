@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from jupyterhub import orm
+from jupyterhub.utils import utcnow
+from sqlalchemy.exc import SQLAlchemyError
 from tornado.ioloop import PeriodicCallback
 
 from ..core.errors import Unavailable
 from ..core.grant import Defaults
 from ..store.records import Account, GrantRecord, Ticket
-from . import compat
+from . import blocking, compat
 from .accounts import account_of
 from .defaults import defaults_of
 from .links import SERVICE_NAME
@@ -24,6 +28,9 @@ LOOK_EVERY_S = 2
 SERVICE_POLL_S = 1
 # A function's answer may change with nothing that we can see.
 DEFAULTS_LAST_S = 60
+ACTIVITY_EVERY_S = 5
+# How long the Hub's start waits for a table or an engine that does not answer.
+FIRST_LOOK_WITHIN_S = 10
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +43,43 @@ class HubReconciler:
         self._runtime = cache(runtime)
         self._releasing: dict[str, asyncio.Task[None]] = {}
         self._asked_at: dict[object, float] = {}
+        self._without_ssh: set[str] = set()
+        self._active_at = -math.inf
 
     def start(self) -> None:
         """Begins to look, on the Hub's event loop."""
         PeriodicCallback(self._look, LOOK_EVERY_S * 1000).start()
+        compat.once_users_are_loaded(self._hub, self._first_look)
+
+    async def _first_look(self) -> None:
+        """Comes before the queue can start a blocked user's work, and before an idle culler's first round."""
+        with suppress(Unavailable, asyncio.TimeoutError):
+            await asyncio.wait_for(self._follow_users(), FIRST_LOOK_WITHIN_S)
+
+    async def _follow_users(self) -> None:
+        runtime = self._runtime()
+        await runtime.renames_recorded()
+        if blocked := set(self._hub.authenticator.blocked_users):
+            await runtime.run(blocking.end_ssh, runtime.table, blocked - self._without_ssh)
+            self._without_ssh = blocked
+            await runtime.run(blocking.end_work, runtime.table, blocked)
+        if time.monotonic() - self._active_at >= ACTIVITY_EVERY_S:
+            self._note_activity(*await runtime.run(runtime.table.snapshot))
+
+    def _note_activity(self, live: Sequence[GrantRecord], tickets: Sequence[Ticket]) -> None:
+        """Counts a job that runs, and anything that waits, as its owner's activity. A culler would delete them."""
+        self._active_at = time.monotonic()
+        busy = [each.workspace for each in live if each.workspace.job_id]
+        busy += [each.workspace for each in tickets if not each.paused]
+        if names := {each.account.name for each in busy}:
+            for user in self._hub.db.query(orm.User).filter(orm.User.name.in_(names)):
+                user.last_activity = utcnow(with_tz=False)
+            try:
+                self._hub.db.commit()
+            except SQLAlchemyError as error:
+                # The Hub has one session, which would refuse every request until this.
+                self._hub.db.rollback()
+                log.warning("Cannot note the activity of those who have jobs: %s", type(error).__name__)
 
     async def _look(self) -> None:
         if not compat.is_serving(self._hub):
@@ -47,8 +87,8 @@ class HubReconciler:
         compat.poll_service_every(self._hub, SERVICE_NAME, SERVICE_POLL_S)
         runtime = self._runtime()
         try:
+            await self._follow_users()
             await runtime.prepare(self._hub.hub.bind_url)
-            await runtime.renames_recorded()
             live, tickets = await runtime.run(runtime.table.snapshot)
             everyones: list[GrantRecord | Ticket] = [*live, *tickets]
             await self._follow_groups({each.workspace.account for each in everyones})

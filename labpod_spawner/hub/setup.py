@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from jupyterhub.app import JupyterHub
@@ -13,9 +14,13 @@ from traitlets import TraitError
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
-from . import accounts, compat, subdomains
+from ..store.spare_room import SpareRoom
+from ..workspace.server_extension.ssh_refusal import SSH_PATH
+from . import accounts, compat, forwarding, subdomains
 from .base import BaseSpawner, S, mend_the_hub
 from .links import ACCESS_SCOPE, SERVICE_NAME
+from .log_limit import LogLimit
+from .own_database import lend_to_each_write
 from .reconciler import HubReconciler
 from .runtime import Runtime
 from .service_settings import VARIABLE
@@ -23,11 +28,11 @@ from .settings import LabPod
 from .templates import TEMPLATES
 from .traits import check_names
 
-# To start a waiter, stop an idle workspace, tell the Hub which are busy, and check a reservation's group.
+# To start a waiter, stop an idle workspace, tell the Hub which are busy, and see who is in a group.
 SERVICE_ROLE = {
     "name": "labpod-service",
     "services": [SERVICE_NAME],
-    "scopes": ["servers", "read:users", "users:activity", "read:groups:name"],
+    "scopes": ["servers", "read:users", "users:activity", "read:groups"],
 }
 
 
@@ -60,7 +65,10 @@ def set_up(c: Config, engine_class: type[BaseSpawner]) -> None:
 
     def complete(config: Config) -> None:
         logging.getLogger("labpod_spawner").parent = hub.log
+        # Our routes that take no login: those that are passed on to the service, and the refusal of ssh.
+        logging.getLogger("tornado.access").addFilter(LogLimit(f"{forwarding.PATH}|/{SSH_PATH}"))
         spawner = _complete(config, engine_class)
+        lend_to_each_write(SpareRoom(Path(LabPod(config=config).state_dir)))
         HubReconciler(hub, lambda: Runtime.of(spawner)).start()
 
     compat.once_configured(hub, complete)
@@ -139,7 +147,7 @@ def _service(settings: LabPod, spawner: BaseSpawner, hub: Config) -> dict[str, A
         # After this the Hub gives up and exits. Its own 30 s is too little for a machine that is busy or just booting.
         "timeout": 300,
         # Each login gets only the part of these that its user has.
-        "oauth_client_allowed_scopes": ["servers", "admin-ui", "read:metrics"],
+        "oauth_client_allowed_scopes": ["admin:servers", "access:servers", "admin-ui", "read:metrics"],
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ..core.request import Request, parse_request
 from ..core.resize import parse_change
 from ..scheduling.messages import done_by
-from .base import Handler, covers_server, require_ok
+from .base import Handler, require_ok
 from .problems import Problem
 
 MAX_REASON = 500
@@ -16,8 +16,7 @@ class Actions(Handler):
 
     def require_change(self, user: str, server: str) -> None:
         """Raises Problem unless the caller may start that workspace."""
-        scopes = [scope for scope in self.current_user["scopes"] if "!group=" not in scope]
-        if f"start:servers!user={user}" in scopes or covers_server(scopes, "start:servers", user, server):
+        if self.rights.may_change(user, server):
             return
         if not self.may_read(user, server):
             raise Problem(404, "There is no such workspace, or it is not yours.")

@@ -3,14 +3,15 @@
 import logging
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import FileSystemLoader, PrefixLoader
 from jupyterhub.services.auth import HubOAuthCallbackHandler
+from tornado.httputil import HTTPServerRequest
 from tornado.web import Application, RequestHandler
 
 from ..hub import compat
-from ..hub.links import service_url
+from ..hub.links import MAX_JOB_BODY_BYTES, service_url
 from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
 from ..scheduling.reservation_keeper import ReservationKeeper
@@ -18,6 +19,7 @@ from . import api, buttons, calendar_routes, job_routes, pages, reports, ssh_rou
 from .change_feed import ChangeFeed
 from .insides import Insides
 from .jobs import JobService
+from .logins import Logins
 from .ssh import SshService
 from .workspaces import WorkspaceService
 
@@ -31,6 +33,10 @@ log = logging.getLogger(__name__)
 
 class LoginCallback(HubOAuthCallbackHandler):
     """The route to which the Hub sends a browser after its login."""
+
+    def initialize(self) -> None:
+        """Takes the same logins as every other route."""
+        self.hub_auth = self.settings["logins"]
 
     async def get(self) -> None:
         """Finishes the login, or starts it again if another page has overwritten its state cookie.
@@ -53,6 +59,17 @@ class Parts(NamedTuple):
     keeper: ReservationKeeper
     insides: Insides
     ssh: SshService
+    logins: Logins
+
+
+class _Application(Application):
+    def find_handler(self, request: HTTPServerRequest, **named: Any) -> Any:
+        """Lets a job's submission be larger than any other body. Tornado calls this before it reads one."""
+        if request.method == "POST" and request.path.startswith(
+            f"{service_url(self.settings['base_url'])}api/jobs/"
+        ):
+            request.connection.set_max_body_size(2 * MAX_JOB_BODY_BYTES)  # type: ignore[union-attr]
+        return super().find_handler(request, **named)
 
 
 def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Application:
@@ -64,7 +81,7 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
         FileSystemLoader(settings.template_paths),
         hub_templates,
     ]
-    return Application(
+    return _Application(
         [
             (prefix + "api/gpus/?", api.Gpus),
             (prefix + "api/workspaces/?", api.Workspaces),

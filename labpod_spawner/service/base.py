@@ -2,15 +2,14 @@
 
 import asyncio
 import json
+import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 from http import HTTPStatus
 from typing import Any, TypeVar, cast
 
-from jupyterhub.scopes import has_scope
 from jupyterhub.services.auth import HubOAuthenticated
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
@@ -24,22 +23,38 @@ from ..hub.service_settings import DEFAULTS_PATH
 from .change_feed import Subscriber
 from .hub_api import UNREACHABLE, Answer, HubApi
 from .insides import Insides
+from .logins import Login, Logins
 from .problems import HubDown, Problem
+from .rights import Rights
 from .ssh import SshService
 from .workspaces import WorkspaceService
 
 T = TypeVar("T")
 EVENT_STREAM = "text/event-stream"
-# Its login is checked only when a stream begins.
 STREAM_FOR_S = 240
+# As READS_FOR_S, for a stream. It is longer, since every open page asks the Hub this often.
+STREAM_LOGIN_S = 30
+
+log = logging.getLogger(__name__)
 
 
 class Handler(HubOAuthenticated, RequestHandler):
     """The base of every route. It checks the login, and finds the workspaces that the caller may see."""
 
+    login: Login
     _subscriber: Subscriber | None = None
     # This keeps clocks and the history current, and shows that the line is alive.
     redraw_every_s = 30
+
+    @property  # type: ignore[misc]
+    def hub_auth(self) -> Logins:
+        """The one that knows who a token stands for."""
+        return cast(Logins, self.settings["logins"])
+
+    @property
+    def rights(self) -> Rights:
+        """What the caller may see and do."""
+        return self.login.rights
 
     @property
     def service(self) -> WorkspaceService:
@@ -58,25 +73,18 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     @property
     def me(self) -> str | None:
-        """The caller's user name, or None for a service. A service may have a user's name, and is not that user."""
-        return self.current_user["name"] if self.current_user["kind"] == "user" else None
+        """The caller's user name, or None for a service."""
+        return self.rights.me
 
-    @cached_property
+    @property
     def only_workspace(self) -> tuple[str, str] | None:
-        """The user and server of the one workspace that the token was made for, or None for any other login.
-
-        Any program in that workspace can read such a token, and it may be a visitor's.
-        """
-        scopes, prefix = self.current_user["scopes"], "access:servers!server="
-        servers = [
-            scope.removeprefix(prefix).partition("/")[::2] for scope in scopes if scope.startswith(prefix)
-        ]
-        return servers[0] if servers and not any(map(_is_usable, scopes)) else None
+        """The user and server of the one workspace that the token was made for, or None for any other login."""
+        return self.rights.only_workspace
 
     @property
     def hub_as_caller(self) -> HubApi:
         """The Hub's API, with the caller's own token."""
-        return HubApi(self.hub_auth.api_url, self.hub_auth.get_token(self))
+        return HubApi(self.hub_auth.api_url, self.login.token)
 
     @property
     def hub_as_service(self) -> HubApi:
@@ -85,8 +93,8 @@ class Handler(HubOAuthenticated, RequestHandler):
 
     @property
     def is_admin(self) -> bool:
-        """Whether the caller may see the Hub's admin page."""
-        return "admin-ui" in self.current_user["scopes"]
+        """Whether the caller is an admin of everyone's servers."""
+        return self.rights.is_admin
 
     def check_xsrf_cookie(self) -> None:
         """Checks the XSRF cookie of a read.
@@ -116,22 +124,30 @@ class Handler(HubOAuthenticated, RequestHandler):
         """Checks the caller's login, and for a change also the XSRF cookie."""
         if self.request.method == "OPTIONS":
             return
-        known = await self.identify()
+        began_at, known = time.monotonic(), await self.identify()
         if known and not self.current_user:
             raise Problem(403, "This login or token lacks the scope access:services!service=labpod.")
         if not known:
             self.ask_for_login()
         elif self.request.method not in ("GET", "HEAD"):
             self.hub_auth.check_xsrf_cookie(self)
+            await self._confirm_login(began_at)
 
     async def identify(self) -> bool:
         """Tells whether the Hub knows the caller. Until this has run, `current_user` would ask the Hub and block."""
-        try:
-            return bool(await self.hub_auth.get_user(self, sync=False))
-        except (HTTPError, *UNREACHABLE) as error:
-            if isinstance(error, HTTPError) and error.status_code < 500:
-                raise
-            raise HubDown(error) from None
+        with _asking_the_hub():
+            if model := await self.hub_auth.get_user(self, sync=False):
+                self.login = model["login"]
+        return bool(model)
+
+    async def _confirm_login(self, since: float) -> None:
+        """Brings the caller's rights up to that time, or raises Problem if their login has ended."""
+        with _asking_the_hub():
+            login = await self.hub_auth.login_of(self.login.token, since)
+        is_same = login and login.model["name"] == self.login.model["name"]
+        if not (login and is_same and self.hub_auth.check_scopes(self.hub_scopes, login.model)):
+            raise Problem(403, "This login or token has just ended or changed. Try again.")
+        self.login = login
 
     def options(self, *names: str) -> None:
         """Answers the question that a browser asks, with no token, before it calls another host."""
@@ -143,6 +159,16 @@ class Handler(HubOAuthenticated, RequestHandler):
     def ask_for_login(self) -> None:
         """Answers a caller who is not logged in."""
         raise Problem(403, "Log in to the Hub, or send a Hub token in the Authorization header.")
+
+    def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        """Logs why a request failed. Tornado would add the query, which may hold a token."""
+        request = self.request
+        if isinstance(error, HTTPError):
+            log.warning(
+                "%d %s %.200s: %s", error.status_code, request.method, request.path, error.get_message()
+            )
+        else:
+            log.error("%s %.200s failed.", request.method, request.path, exc_info=error)
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         """Answers with a Problem's message, or with the status's usual name for any other error."""
@@ -194,6 +220,7 @@ class Handler(HubOAuthenticated, RequestHandler):
                 await subscriber.wait(self.redraw_every_s)
                 if self._subscriber is None or time.monotonic() > ends_at:
                     return
+                await self._confirm_login(time.monotonic() - STREAM_LOGIN_S)
                 drawn = await draw()
 
     def on_connection_close(self) -> None:
@@ -218,15 +245,8 @@ class Handler(HubOAuthenticated, RequestHandler):
         return await self.ask(self.service.workspaces, [user])
 
     def may_read(self, user: str, server: str) -> bool:
-        """Returns whether the caller may see that workspace. Scopes that cover a group do not count here."""
-        if self.only_workspace:
-            return (user, server) == self.only_workspace
-        if user == self.me or "read:servers" in self.current_user["scopes"]:
-            return True
-        if not self._sees_others:
-            return False
-        scopes = [scope for scope in self.current_user["scopes"] if _is_usable(scope)]
-        return covers_server(scopes, "read:servers", user, server)
+        """Returns whether the caller may see that workspace."""
+        return self.rights.may_read(user, server)
 
     def refuse_workspace_token(self) -> None:
         """Raises Problem if the caller has only a workspace's own token."""
@@ -234,9 +254,9 @@ class Handler(HubOAuthenticated, RequestHandler):
             raise Problem(403, "A workspace's own token can read only that workspace.")
 
     def require_admin(self) -> None:
-        """Raises Problem unless the caller is an admin who may start every server."""
-        if not (self.is_admin and "start:servers" in self.current_user["scopes"]):
-            raise Problem(403, "Only an admin may do this.")
+        """Raises Problem unless the caller is an admin."""
+        if not self.is_admin:
+            raise Problem(403, "Only an admin may do this. It needs the scope admin:servers, with no filter.")
 
     async def defaults_for(self, user: str, server: str, request: Request) -> Defaults:
         """Asks the Hub for the limits and the image that this start would get. Without a hook, it may not know."""
@@ -249,51 +269,40 @@ class Handler(HubOAuthenticated, RequestHandler):
         self.refuse_workspace_token()
         return await self.ask(self.service.pool)
 
-    @cached_property
-    def _sees_others(self) -> bool:
-        own_only = ("read:servers!user=" + (self.me or ""), "read:servers!server=" + (self.me or "") + "/")
-        return any(
-            _is_usable(scope) and scope != own_only[0] and not scope.startswith(own_only[1])
-            for scope in self.current_user["scopes"]
-        )
-
     def readable(self, workspaces: list[WorkspaceStatus]) -> list[WorkspaceStatus]:
         """Returns those of the workspaces that the caller may read."""
-        if not self._sees_others:
-            me = self.me
-            workspaces = [each for each in workspaces if each.user == me]
-        return [each for each in workspaces if not each.job_id and self.may_read(each.user, each.server)]
+        rights = self.rights
+        if not rights.sees_others:
+            workspaces = [each for each in workspaces if each.user in rights.names]
+        return [
+            self._as_shown(each)
+            for each in workspaces
+            if not each.job_id and rights.may_read(each.user, each.server)
+        ]
+
+    def _as_shown(self, workspace: WorkspaceStatus) -> WorkspaceStatus:
+        """Leaves out the news of its owner's jobs, unless the caller may read those."""
+        if not workspace.notices or self.rights.may_read_jobs(workspace.user):
+            return workspace
+        return replace(workspace, notices=tuple(each for each in workspace.notices if each.kind != "job"))
 
     async def visible_workspaces(self) -> list[WorkspaceStatus]:
         """Returns every workspace that the caller may read."""
-        return self.readable(await self.workspaces_of(None if self._sees_others else self.me or ""))
+        whose = self.only_workspace[0] if self.only_workspace else self.me or ""
+        return self.readable(await self.workspaces_of(None if self.rights.sees_others else whose))
 
     async def find_workspace(self, user: str, server: str) -> WorkspaceStatus:
         """Returns one workspace. Someone else's gets the same 404 as one that does not exist."""
-        allowed = self.may_read(user, server)
-        # The Hub knows of workspaces that were never started, and of scopes that cover a group.
-        in_hub = None if allowed else await self._ask_hub(user, server)
-        if allowed or in_hub:
+        if self.may_read(user, server):
             for workspace in await self.workspaces_of(user):
                 if workspace.server == server:
-                    return workspace
+                    return self._as_shown(workspace)
             if (user, server) == (self.me, ""):
                 return WorkspaceStatus(user, server)
-            if in_hub := in_hub or await self._ask_hub(user, server):
-                return _never_started(user, server, in_hub)
+            # The Hub knows of workspaces that were never started.
+            if (in_hub := await self.hub_as_caller.server("GET", user, server)).ok:
+                return _never_started(user, server, in_hub.model)
         raise Problem(404, "There is no such workspace, or it is not yours.")
-
-    async def _ask_hub(self, user: str, server: str) -> dict[str, Any] | None:
-        """The Hub's model of a server, read with the caller's own token."""
-        answer = await self.hub_as_caller.server("GET", user, server)
-        return answer.model if answer.ok else None
-
-
-def covers_server(scopes: list[str], wanted: str, user: str, server: str) -> bool:
-    """Returns whether the scopes give the `wanted` scope on one server."""
-    # A scope's filter cannot say where a name with one of these ends.
-    plain = not set(user + server) & set("/!=")
-    return bool(has_scope(f"{wanted}!server={user}/{server}" if plain else wanted, scopes))
 
 
 def require_ok(answer: Answer) -> dict[str, Any]:
@@ -303,9 +312,15 @@ def require_ok(answer: Answer) -> dict[str, Any]:
     return answer.model
 
 
-def _is_usable(scope: str) -> bool:
-    """Whether a scope reads servers. Only the Hub can tell who is in a group."""
-    return scope.partition("!")[0] == "read:servers" and "!group=" not in scope
+@contextmanager
+def _asking_the_hub() -> Iterator[None]:
+    """Turns a failure of JupyterHub's own calls to the Hub into HubDown."""
+    try:
+        yield
+    except (HTTPError, *UNREACHABLE) as error:
+        if isinstance(error, HTTPError) and error.status_code < 500:
+            raise
+        raise HubDown(error) from None
 
 
 def _never_started(user: str, server: str, in_hub: dict[str, Any]) -> WorkspaceStatus:

@@ -57,10 +57,16 @@ class HubApi:
 
     async def has_group(self, name: str) -> bool:
         """Tells whether the Hub has a group of this name."""
-        return (
-            name not in (".", "..")
-            and (await self._call("GET", f"{self.url}/groups/{workspace_path(name, '')}")).ok
-        )
+        return (await self._group(name)).ok
+
+    async def members(self, group: str) -> list[str]:
+        """Returns the names of a group's users. One that does not exist has none."""
+        return list((await self._group(group)).model.get("users", ()))
+
+    async def _group(self, name: str) -> Answer:
+        if name in (".", ".."):
+            return Answer(404, {})
+        return await self._call("GET", f"{self.url}/groups/{workspace_path(name, '')}")
 
     async def _call(self, method: str, url: str, body: object = None) -> Answer:
         headers = {"Authorization": f"token {self.token}"}

@@ -8,9 +8,10 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from ..core.grant import Defaults
-from ..core.job import KEPT_DAYS, SERVER_PREFIX, JobRequest, job_id_of, parse_job
+from ..core.job import KEPT_DAYS, MOST_ENDED, SERVER_PREFIX, JobRequest, job_id_of, parse_job
 from ..core.policy import Policy
 from ..core.wording import quoted
+from ..hub.links import MAX_JOB_BODY_BYTES
 from ..hub.service_settings import JOBS_PATH
 from ..store.records import Account
 from .actions import MAX_REASON, Actions
@@ -34,28 +35,17 @@ class JobActions(Actions):
         """The service through which routes see the jobs."""
         return cast(JobService, self.settings["jobs"])
 
-    def _has(self, scope: str, user: str) -> bool:
-        """Tells whether the caller is the user or an admin with this scope, or has one of the user's own tokens."""
-        if self.only_workspace:
-            return user == self.only_workspace[0]
-        # A job runs any command in its owner's home, which the right to start their servers does not give.
-        if user != self.me and not self.is_admin:
-            return False
-        return not {scope, f"{scope}!user={user}"}.isdisjoint(self.current_user["scopes"])
-
-    def require_jobs(self, user: str, *, change: bool = False) -> None:
-        """Raises Problem unless the caller may read this user's jobs, and with `change` also submit and cancel."""
-        if not (self._has("read:servers", user) or (user == self.me and not self.only_workspace)):
+    def require_jobs(self, user: str) -> None:
+        """Raises Problem unless the caller may read this user's jobs."""
+        if not self.rights.may_read_jobs(user):
             raise Problem(404, "There is no such user or job, or it is not yours.")
-        if change and not self._has("start:servers", user):
-            raise Problem(403, "This login or token lacks the scope start:servers.")
 
     async def visible_jobs(self) -> list[JobStatus]:
-        """Returns every job that the caller may read."""
-        if self.only_workspace:
-            return await self.ask(self.jobs.listed, self.only_workspace[0])
-        sees_all = self.is_admin and "read:servers" in self.current_user["scopes"]
-        return await self.ask(self.jobs.listed, None if sees_all else self.me or "")
+        """Returns every job that the caller may read, oldest first."""
+        if (users := self.rights.whose_jobs()) is None:
+            return await self.ask(self.jobs.listed, None)
+        found = await self.ask(lambda: [each for user in users for each in self.jobs.listed(user)])
+        return sorted(found, key=lambda each: each.job.id)
 
     async def find_job(self, user: str, job_id: str) -> JobStatus:
         """Returns one job. Someone else's gets the same 404 as one that does not exist."""
@@ -65,12 +55,17 @@ class JobActions(Actions):
             return found
         raise Problem(
             404,
-            f"There is no job {quoted(job_id)} of {user}'s. One that has ended is kept for {KEPT_DAYS} days.",
+            f"There is no job {quoted(job_id)} of {user}'s. One that has ended is kept for {KEPT_DAYS} days, "
+            f"if it is among its owner's latest {MOST_ENDED:,}.",
         )
 
     async def submit(self, user: str, body: Mapping[str, Any], server: str) -> JobStatus:
         """Queues a job with the surroundings of one of the user's workspaces."""
-        self.require_jobs(user, change=True)
+        self.require_jobs(user)
+        if not self.rights.may_run_jobs(user):
+            raise Problem(
+                403, "To run a job, a login or token needs the scopes access:servers and start:servers."
+            )
         # The longest time goes by the owner's groups, which come with the Hub's answer.
         draft = await self.ask(parse_job, body, _ANY_LENGTH, server)
         image = await self.ask(self.service.chosen_image, user, server)
@@ -91,7 +86,7 @@ class JobActions(Actions):
 
     async def cancel(self, found: JobStatus, reason: str) -> None:
         """Cancels a job. If it is someone else's, its owner is told by whom and why."""
-        self.require_jobs(found.user, change=True)
+        self.require_change(found.user, found.job.server)
         why = self.told(found.user, "cancelled", reason)
         own = f"It was cancelled by its owner, {found.user}."
         await self.ask(lambda: self.jobs.cancel(found.job.id, why or own, by_owner=why is None))
@@ -115,6 +110,8 @@ class UsersJobs(JobActions):
 
     async def post(self, user: str) -> None:
         """Submits a job, and answers with it."""
+        if len(self.request.body) > MAX_JOB_BODY_BYTES:
+            raise Problem(413, f"A job's request may have {MAX_JOB_BODY_BYTES:,} bytes.")
         body = self.json_body('{"command": ["python", "train.py"]}')
         server = self.only_workspace[1] if self.only_workspace else ""
         self.finish(job_model(await self.submit(user, body, server)))
@@ -207,7 +204,8 @@ class JobButton(ButtonRoute, JobActions):
         with self.saying_refusals():
             found = await self.find_job(user, job_id)
             if again:
-                found = await self.submit(user, found.job.request.to_body(), found.job.request.server)
+                body = await self.ask(self.jobs.body_of, found.job)
+                found = await self.submit(user, body, found.job.request.server)
                 self.say(f"It was sent again, as job {found.job.id}.")
             elif found.job.ended_at:
                 self.say(f"Job {found.job.id} had ended already, so nothing was changed.")

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from jupyterhub.services.auth import HubOAuth
-
 from ..hub.links import MAX_BODY_BYTES
+from ..hub.log_limit import LogLimit
 from ..hub.service_settings import ServiceSettings
 from ..scheduling.allocator import Allocator
 from ..scheduling.dispatcher import Dispatcher
@@ -28,13 +27,21 @@ from .command_runner import HubCommandRunner
 from .hub_api import HubApi
 from .insides import Insides
 from .jobs import JobService
+from .logins import Logins
 from .loops import Loop, start_loops
 from .ssh import SshService
 from .workspaces import WorkspaceService
 
 DISPATCH_EVERY_S = 0.4
-# How long a revoked token, or a right that was taken away, may still work.
-LOGIN_CACHE_S = 10
+FILL_SPARE_EVERY_S = 10
+# The loggers that a request can make write.
+REQUESTS_LOGGERS = (
+    "tornado.general",
+    "tornado.application",
+    "labpod_spawner.service.app",
+    "labpod_spawner.service.base",
+    "labpod_spawner.store.ssh_logins",
+)
 # More than one plan of a long queue makes. At Python's own figure, the collector would run dozens of times in each.
 COLLECT_AFTER_OBJECTS = 20_000
 E = TypeVar("E", bound=Engine)  # type: ignore[type-arg]
@@ -51,6 +58,8 @@ def run(
     logging.getLogger("alembic").setLevel(logging.WARNING)
     # Over plain HTTP, JupyterHub's login code warns of this on every request of every open page.
     logging.getLogger("tornado.application").addFilter(lambda record: "Skipping XSRF" not in str(record.msg))
+    for name in REQUESTS_LOGGERS:
+        logging.getLogger(name).addFilter(LogLimit())
     # Each change is a transaction, so there is nothing to tidy when the Hub says stop.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     settings = ServiceSettings.from_environment()
@@ -68,7 +77,7 @@ async def _serve(
     settings: ServiceSettings, allocator: Allocator, sampler: Sampler, engine_loops: Iterable[Loop]
 ) -> None:
     hub_pid = os.getppid()
-    auth = HubOAuth.instance(cache_max_age=LOGIN_CACHE_S)
+    auth = Logins(allocator.table.owners_by_name)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     idleness = Idleness(allocator)
     dispatcher = Dispatcher(allocator)
@@ -77,7 +86,7 @@ async def _serve(
     runner = HubCommandRunner(hub, settings.notice_webhook, dispatcher, insides)
     service = WorkspaceService(allocator, sampler, idleness, runner.send)
     keeper = ReservationKeeper(allocator, sampler)
-    parts = Parts(service, JobService(allocator, service), keeper, insides, SshService(allocator))
+    parts = Parts(service, JobService(allocator, service), keeper, insides, SshService(allocator), auth)
     app = make_app(parts, settings, os.environ["JUPYTERHUB_BASE_URL"])
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
@@ -92,6 +101,7 @@ async def _serve(
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
             Loop("reservations", lambda: runner.send(keeper.look()), KEEP_EVERY_S),
             Loop("jobs", lambda: time.sleep(job_monitor.look(runner.send)), 0),
+            Loop("spare room", allocator.table.database.spare.fill, FILL_SPARE_EVERY_S),
             *engine_loops,
         ]
     )

@@ -36,14 +36,17 @@ class Usage(Page):
     is_live = False
 
     async def days(self, *, daily: bool) -> tuple[int, list[DayUse]]:
-        """Returns the number of days asked for, and the GPU time in them: everyone's for an admin, else one's own."""
+        """Returns the number of days asked for, and the GPU time in them of those whom the caller may see."""
         self.refuse_workspace_token()
         try:
             count = min(typed.whole_number(self.get_argument("days", "30")), RETENTION_DAYS)
         except ValueError as allowed:
             raise Problem(400, f"days must be {allowed}.") from None
-        since_day, whose = day_of(time.time() - (count - 1) * 86400), None if self.is_admin else self.me or ""
-        return count, await self.ask(self.service.usage.since, since_day, whose, daily)
+        since_day, users = day_of(time.time() - (count - 1) * 86400), self.rights.whose_usage()
+        since = partial(self.service.usage.since, since_day, daily=daily)
+        if users is None:
+            return count, await self.ask(since)
+        return count, await self.ask(lambda: sorted(day for user in users for day in since(user)))
 
     async def content(self) -> dict[str, Any]:
         """Returns the totals for the page's charts."""
@@ -91,7 +94,7 @@ class Metrics(Handler):
 
     async def get(self) -> None:
         """Answers with the current figures. The caller must be an admin, or have the scope read:metrics."""
-        if not (self.is_admin or "read:metrics" in self.current_user["scopes"]):
+        if not self.rights.may_read_metrics:
             raise Problem(403, "This login or token lacks the scope read:metrics.")
         registry = _gauges(await self.pool(), await self.ask(self.service.workspaces))
         self.set_header("Content-Type", CONTENT_TYPE_LATEST)

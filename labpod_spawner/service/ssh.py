@@ -10,7 +10,8 @@ from ..core.errors import Refused
 from ..core.ssh_keys import fingerprint, parse_public_key
 from ..core.wording import moment
 from ..scheduling.allocator import Allocator
-from ..store.ssh_logins import SshLogin, SshLogins, UsersLogins
+from ..store.records import Owner
+from ..store.ssh_logins import SshLogin, UsersLogins, still_theirs
 
 MOST_LOGINS = 10
 TURNED_OFF = "Your admin has turned ssh off on this hub."
@@ -33,14 +34,26 @@ class SshService:
         self.is_on = allocator.policy.ssh
         self._lasts_s = allocator.policy.ssh_token_lifetime
         self._table = allocator.table
-        self._logins = SshLogins(allocator.state_dir)
-
-    def _home(self, user: str) -> str | None:
-        owner = self._table.owner_named(user)
-        return owner.home if owner else None
+        self._logins = allocator.table.ssh_logins
 
     def _stored(self, user: str) -> UsersLogins:
-        return self._logins.of(home) if (home := self._home(user)) else UsersLogins()
+        if (owner := self._table.owner_named(user)) is None:
+            return UsersLogins()
+        stored = self._logins.of(owner.home)
+        if stored.format == 1:
+            with self._logins.changing(owner.home) as stored:
+                self._keep_only_own(stored, owner)
+        self._keep_only_own(stored, owner)
+        return stored
+
+    def _keep_only_own(self, stored: UsersLogins, owner: Owner) -> None:
+        """Makes a home's file that of its owner of today, without the logins of anyone who had the home before."""
+        if stored.format == 1:
+            with self._table.database.reading() as connection:
+                stored.logins = still_theirs(connection, owner, stored.logins, self._lasts_s)
+        elif stored.account != owner.account.key:
+            stored.logins = []
+        stored.format, stored.account = 2, owner.account.key
 
     def logins_of(self, user: str, server: str) -> list[SshLogin]:
         """Returns a workspace's logins that have not expired."""
@@ -49,7 +62,7 @@ class SshService:
 
     def add(self, user: str, server: str, pasted: str) -> NewLogin:
         """Makes a login for a pasted public key. It takes the place of that key's earlier one."""
-        if not (self.is_on and (home := self._home(user))):
+        if not (self.is_on and (owner := self._table.owner_named(user))):
             raise Refused(TURNED_OFF)
         key, token = parse_public_key(pasted), secrets.token_hex(24)
         login = SshLogin(
@@ -61,21 +74,21 @@ class SshService:
             fingerprint=fingerprint(key.line),
             expires_at=time.time() + self._lasts_s,
         )
-        with self._logins.changing(home) as stored:
+        with self._logins.changing(owner.home) as stored:
+            self._keep_only_own(stored, owner)
             others = [each for each in stored.logins if (each.server, each.public_key) != (server, key.line)]
             if sum(each.server == server and each.expires_at > time.time() for each in others) >= MOST_LOGINS:
                 raise Refused(f"A workspace may have {MOST_LOGINS} keys. Revoke one first.")
             stored.logins = [*others, login]
             stored.host_key = stored.host_key or _new_host_key()
-        return NewLogin(token, self._lasts_s, home, _host_fingerprint(stored.host_key))
+        return NewLogin(token, self._lasts_s, owner.home, _host_fingerprint(stored.host_key))
 
     def revoke(self, user: str, server: str, login_id: str) -> None:
         """Ends a login, or raises Refused if there is none."""
-        home = self._home(user)
-        if not (home and login_id in {each.id for each in self.logins_of(user, server)}):
+        owner = self._table.owner_named(user)
+        if not (owner and login_id in {each.id for each in self.logins_of(user, server)}):
             raise Refused("That key had been revoked already, or has expired.")
-        with self._logins.changing(home) as stored:
-            stored.logins = [each for each in stored.logins if each.id != login_id]
+        self._logins.end(owner.home, lambda login: login.id == login_id)
 
     def keys_for(self, user: str, server: str, token: str) -> dict[str, str]:
         """Returns the keys with which sshd serves this token's holder, or raises Refused."""

@@ -20,8 +20,7 @@ class SshLoginCheck(Handler):
         """Does nothing, since no cookie counts here."""
 
     async def prepare(self) -> None:
-        """Asks for no login. Without a good ssh token, every caller gets the same refusal."""
-        await self.identify()
+        """Asks for no login. Without a good ssh token, every caller gets the same refusal, and the Hub no call."""
 
     async def post(self, user: str, server: str) -> None:
         """Answers the workspace itself with its keys, and anyone else with why they did not reach it."""
@@ -32,7 +31,7 @@ class SshLoginCheck(Handler):
             if problem.status_code != 400:
                 raise
             raise Problem(403, problem.message, is_refused=True) from None
-        if self.current_user and self.only_workspace == (user, server):
+        if await self.identify() and self.current_user and self.only_workspace == (user, server):
             self.finish(keys)
             return
         found = [each for each in await self.workspaces_of(user) if each.server == server]

@@ -20,12 +20,16 @@ from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from ..core.errors import Unavailable
+from .spare_room import SpareRoom
 
 _READING = object()
 BUSY_TIMEOUT_S = 10
+# Callers choose some of the keys, such as a job's id, and a quiet hub has no commit to clear them.
+MOST_REMEMBERED = 10_000
 T = TypeVar("T")
 
 _DAMAGE = ("malformed", "not a database")
+_FILE_IS_SOUND = ("locked", "is full", "No space")
 _FIXES = {
     "locked": "Another program is writing to it: find that with `fuser`, and end it.",
     "full": "Free some space on its disk.",
@@ -54,6 +58,8 @@ class Database:
 
     def __init__(self, path: Path, on_open: Callable[[Connection], None]) -> None:
         self.path = path
+        self.spare = SpareRoom(path.parent)
+        self._disk_is_full = False
         self._on_open = on_open
         self._engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, hide_parameters=True
@@ -77,15 +83,31 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Gives the one transaction that may write. Raises TableError if the file cannot be used."""
+        """Gives the one transaction that may write. Raises TableError if the file cannot be used.
+
+        It works on a full disk, with spare room. So a change that begins new work must call `require_room`.
+        """
         if not self._one_writer.acquire(timeout=BUSY_TIMEOUT_S):
             raise TableError(f"{self.path} stayed locked for {BUSY_TIMEOUT_S} s.")
         try:
-            # IMMEDIATE takes the write lock before the first read, so what was read still holds at commit.
-            with self._opened(), self._transaction("BEGIN IMMEDIATE") as connection:
-                yield connection
+            with self._opened(), self.spare.lent() as self._disk_is_full:
+                if self._disk_is_full:
+                    self._reuse_the_log()
+                # IMMEDIATE takes the write lock before the first read, so what was read still holds at commit.
+                with self._transaction("BEGIN IMMEDIATE") as connection:
+                    yield connection
         finally:
             self._one_writer.release()
+
+    def require_room(self) -> None:
+        """Raises TableError if the transaction that is writing has only spare room."""
+        if self._disk_is_full:
+            raise TableError(f"The disk of {self.path} is full, so nothing new is begun.")
+
+    def _reuse_the_log(self) -> None:
+        """Has the next commit overwrite the write-ahead log, which would otherwise grow by megabytes first."""
+        with suppress(DBAPIError), self._engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
 
     def remembered(self, key: Hashable, read: Callable[[Connection], T]) -> T:
         """Returns what `read` gives, from a cache that lasts until the next commit. Nobody may change it.
@@ -96,7 +118,7 @@ class Database:
             with self._remembering:
                 self._lookout = self._lookout or self._connect()
                 ((version,),) = self._lookout.execute("PRAGMA data_version")
-                if version != self._remembered[0]:
+                if version != self._remembered[0] or len(self._remembered[1]) > MOST_REMEMBERED:
                     self._remembered_before, self._remembered = self._remembered[1], (version, {})
                 known: dict[Hashable, T] = self._remembered[1]
                 if key in known:
@@ -128,7 +150,7 @@ class Database:
             yield
         except (DBAPIError, sqlite3.Error, OSError) as error:
             said = str(getattr(error, "orig", error))
-            if "locked" not in said:
+            if not any(sign in said for sign in _FILE_IS_SOUND):
                 self._checked = None
             raise TableError(f"{self.path}: {said}.") from error
 
@@ -167,7 +189,7 @@ class Database:
         if self._checked and self._checked == self._stamp():
             return
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._opening, self.path.with_suffix(".lock").open("a") as every_process:
+        with self._opening, self.spare.lent(), self.path.with_suffix(".lock").open("a") as every_process:
             fcntl.flock(every_process, fcntl.LOCK_EX)
             before, stamp = self._checked, self._stamp()
             if stamp and stamp == before:

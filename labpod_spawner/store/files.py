@@ -1,6 +1,9 @@
-"""Writes the files that stand in for a lost table."""
+"""Writes and locks the files beside the table."""
 
+import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -15,5 +18,16 @@ def write_durably(path: Path, content: bytes) -> None:
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def locked_folder(path: Path, how: int) -> Iterator[None]:
+    """Holds a `flock` on a folder, against other threads as well as other processes. It takes no room on the disk."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, how)
+        yield
     finally:
         os.close(folder)

@@ -1,16 +1,23 @@
 """Each user's ssh host key and logins, in `ssh/HOME.json`. A token is stored only as its hash."""
 
+import fcntl
 import logging
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
+from sqlalchemy import Connection, func, select
 
-from .files import write_durably
+from ..core.errors import Unavailable
+from ..core.job import job_id_of
+from .clock import sure_time
+from .files import locked_folder, write_durably
+from .records import Owner
+from .schema import grants, owners, workspaces
+from .spare_room import SpareRoom
 
 # For this long, a client whose token has expired is told so.
 REMEMBER_EXPIRED_S = 30 * 86400
@@ -31,22 +38,26 @@ class SshLogin(BaseModel, frozen=True):
 
 
 class UsersLogins(BaseModel):
-    """One user's file. `host_key` is the private key, as OpenSSH writes it."""
+    """One home's file. `host_key` is the private key, as OpenSSH writes it.
 
-    format: Literal[1] = 1
+    The logins count only while the home is that of the `account` with this key. Format 1 had no account.
+    """
+
+    format: Literal[1, 2] = 2
+    account: str = ""
     host_key: str = ""
     logins: list[SshLogin] = []
 
 
 class SshLogins:
-    """Reads and changes the files. Only the service writes them. Every call blocks."""
+    """Reads and changes the files. Every call blocks."""
 
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "ssh"
-        self._writing = threading.Lock()
+        self._spare = SpareRoom(state_dir)
 
     def of(self, home: str) -> UsersLogins:
-        """Returns what is stored for the owner of a home."""
+        """Returns what is stored for a home."""
         path = self._folder / f"{home}.json"
         try:
             return UsersLogins.model_validate_json(path.read_bytes())
@@ -58,10 +69,55 @@ class SshLogins:
 
     @contextmanager
     def changing(self, home: str) -> Iterator[UsersLogins]:
-        """Yields the same, and stores it as the `with` block leaves it."""
-        with self._writing:
-            stored = self.of(home)
-            yield stored
-            stored.logins = [it for it in stored.logins if it.expires_at > time.time() - REMEMBER_EXPIRED_S]
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            write_durably(self._folder / f"{home}.json", stored.model_dump_json().encode())
+        """Yields the same, and stores it as the `with` block leaves it. Raises Unavailable if it cannot."""
+        try:
+            with self._spare.lent():
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                with locked_folder(self._folder, fcntl.LOCK_EX):
+                    stored = self.of(home)
+                    yield stored
+                    oldest = sure_time() - REMEMBER_EXPIRED_S
+                    stored.logins = [it for it in stored.logins if it.expires_at > oldest]
+                    write_durably(self._folder / f"{home}.json", stored.model_dump_json().encode())
+        except OSError as error:
+            raise Unavailable("The ssh keys cannot be changed. Please tell your admin.", str(error)) from None
+
+    def end(self, home: str, which: Callable[[SshLogin], bool] = lambda login: True) -> None:
+        """Ends some of a home's logins, or all. The host key stays, so that no laptop takes the home for another."""
+        if any(map(which, self.of(home).logins)):
+            with self.changing(home) as stored:
+                stored.logins = [each for each in stored.logins if not which(each)]
+
+
+def still_theirs(
+    connection: Connection, owner: Owner, logins: list[SshLogin], lifetime_s: float
+) -> list[SshLogin]:
+    """Returns those logins of a format 1 file that were made for a server that this owner still has.
+
+    Such a file outlived its user and their servers. But a login is made while its server runs, and the table has when
+    each one ran.
+    """
+    ran = (
+        select(workspaces.c.server, func.min(grants.c.reserved_at), func.max(grants.c.released_at))
+        .select_from(workspaces.join(owners).outerjoin(grants))
+        .where(owners.c.home == owner.home)
+        .group_by(workspaces.c.server)
+    )
+    times = {
+        server: (first, last) for server, first, last in connection.execute(ran) if not job_id_of(server)
+    }
+    # A user who was given this home has left their own behind, and brought their servers' past along.
+    left_behind = select(owners.c.id).where(
+        owners.c.account == owner.account.key, owners.c.home != owner.home
+    )
+    given_after = (connection.scalar(left_behind) and None in times and times[None][1]) or 0
+
+    def is_theirs(login: SshLogin) -> bool:
+        if login.server not in times:
+            return False
+        # A deleted server has the name None, and any other named one may have been renamed from this name.
+        had_a_namesake = None in times or (login.server and times.keys() - {"", login.server})
+        made_at = login.expires_at - lifetime_s
+        return not had_a_namesake or made_at >= max(times[login.server][0] or time.time(), given_after)
+
+    return list(filter(is_theirs, logins))

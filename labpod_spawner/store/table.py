@@ -39,6 +39,7 @@ from .rows import (
     update_workspace,
 )
 from .schema import grants, owners, workspaces
+from .ssh_logins import SshLogins
 from .tickets import Tickets, find_ticket, has_ticket, read_tickets
 from .usage import UsageLog
 
@@ -57,6 +58,7 @@ class AllocationTable:
         self.tickets, self.usage = Tickets(self.database), UsageLog(self.database)
         self.jobs = Jobs(self.database, self.tickets, self._save_owner)
         self.reservations = Reservations(self.database)
+        self.ssh_logins = SshLogins(path.parent)
         self._owners_file = path.with_name("owners.json")
         self._in_containers = in_containers
 
@@ -76,7 +78,7 @@ class AllocationTable:
         except Unavailable:
             if is_new:
                 raise
-        else:
+        if is_new:
             connection.exec_driver_sql("PRAGMA user_version = 1")  # It has been compared with the containers.
 
     # Workspaces
@@ -114,6 +116,8 @@ class AllocationTable:
             return saved
 
     def _save_owner(self, connection: Connection, account: Account) -> int:
+        """Every start and every new job begins here."""
+        self.database.require_room()
         owner_id = owner_with(connection, account=account.key, name=account.name, deleted=False)
         if owner_id is None:
             owner_id = ensure_owner(connection, account)
@@ -121,16 +125,22 @@ class AllocationTable:
         update_owner(connection, owner_id, groups=account.groups)
         return owner_id
 
+    def owners_by_name(self) -> dict[str, Owner]:
+        """Returns what was last saved of each user who has a row."""
+
+        def read(connection: Connection) -> dict[str, Owner]:
+            return {
+                row.name: Owner(
+                    Account(row.account, row.name, tuple(row.groups or ())), row.home, row.served_at
+                )
+                for row in connection.execute(select(owners).filter_by(deleted=False))
+            }
+
+        return self.database.remembered("owners", read)
+
     def owner_named(self, user: str) -> Owner | None:
         """Returns what was last saved of a user, or None if they have no row."""
-        row = self.database.remembered(
-            ("owner", user), lambda it: it.execute(select(owners).filter_by(name=user, deleted=False)).first()
-        )
-        return (
-            Owner(Account(row.account, user, tuple(row.groups or ())), row.home, row.served_at)
-            if row
-            else None
-        )
+        return self.owners_by_name().get(user)
 
     def home_of(self, account: Account) -> str:
         """Returns the name of a user's home, or the usual one if they have none yet."""
@@ -155,7 +165,10 @@ class AllocationTable:
             update_workspace(connection, workspace.id, title=title)
 
     def rename_server(self, account: Account, server: str, new_name: str | None) -> None:
-        """Renames one of a user's servers. A new name of None deletes it."""
+        """Renames one of a user's servers. A new name of None deletes it. Either way its ssh logins end."""
+        # First, since the Hub deletes the server even if the rest fails.
+        if owner := self.owner_named(account.name):
+            self.ssh_logins.end(owner.home, lambda login: login.server in (server, new_name))
         with self.database.writing() as connection:
             if new_name is not None and (stale := find_workspace(connection, account, new_name)):
                 update_workspace(connection, stale.id, server=None)
@@ -170,6 +183,9 @@ class AllocationTable:
             if (owner_id := find_owner(connection, account)) is None:
                 return
             if new_name is None:
+                self.ssh_logins.end(
+                    connection.execute(select(owners.c.home).filter_by(id=owner_id)).scalar_one()
+                )
                 retire_owner(connection, owner_id)
                 self.tickets.recover(connection)  # It drops the copies of their tickets.
             else:
@@ -188,6 +204,8 @@ class AllocationTable:
         """
         with self.database.writing() as connection:
             left = give_home(connection, home, user)
+            for each in filter(None, (home, left)):
+                self.ssh_logins.end(each)
             save_owners(connection, self._owners_file)
             return left
 

@@ -41,6 +41,11 @@ PACKAGE = Path(labpod_spawner.__file__).parent
             "pre_spawn_start(.*run_auth_state_hook(.*apply_group_overrides(.*_run_apply_user_options(.*run_pre_spawn_hook(",
         ),
         ("has_answered", RequestHandler.finish, "self._finished = True"),
+        (
+            "once_users_are_loaded",
+            JupyterHub.initialize,
+            "self.init_users().*await self.init_blocked_users().*self.init_spawners()",
+        ),
         ("is_serving", JupyterHub.start, "self.http_server = "),
         ("poll_service_every", JupyterHub.init_tornado_settings, "['services'] = self._service_map"),
         (

@@ -1,11 +1,14 @@
 """Who gets a workspace's ssh keys."""
 
+import json
+
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from labpod_spawner.core.errors import Refused
 from labpod_spawner.service.ssh import MOST_LOGINS, SshService
+from labpod_spawner.store.ssh_logins import SshLogins
 
 from .lab import CPU
 
@@ -66,3 +69,94 @@ def test_the_number_of_keys_is_limited(lab):
         lab.ssh.add("ann", "", new_key())
     with pytest.raises(Refused, match="may have 10 keys"):
         lab.ssh.add("ann", "", new_key())
+
+
+def opens(lab, user, server, token):
+    try:
+        return bool(lab.ssh.keys_for(user, server, token))
+    except Refused:
+        return False
+
+
+def delete_user(lab, user):
+    for server in ("", "thesis"):
+        lab.hub.lifecycle.stop(lab.account(user), server)
+    lab.servers.discard(user)
+    lab.table.rename_user(lab.accounts.pop(user), None)
+
+
+@pytest.mark.parametrize("heir", ["bob", "ann", "newcomer"])
+def test_a_key_does_not_go_with_a_home_that_is_given_away(lab, heir):
+    old = lab.ssh.add("ann", "", key := new_key())
+    delete_user(lab, "ann")
+    lab.stop("bob")
+    lab.table.give_home("ann", heir)
+    lab.start(heir, CPU)
+    assert not opens(lab, heir, "", old.token)
+    assert lab.ssh.logins_of(heir, "") == []
+    new = lab.ssh.add(heir, "", key)
+    assert opens(lab, heir, "", new.token)
+    assert new.host_fingerprint == old.host_fingerprint
+
+
+def test_a_key_follows_a_renamed_user_and_not_a_namesake_after_the_hubs_database_was_wiped(lab):
+    tokens = {user: lab.ssh.add(user, "", new_key()).token for user in ("ann", "bob")}
+    lab.table.rename_user(lab.account("ann"), "beth")
+    assert opens(lab, "beth", "", tokens["ann"])
+    lab.table.save_request(type(lab.account("bob"))("another", "bob"), "", {})
+    assert lab.table.owner_named("bob").home == "bob"
+    assert not opens(lab, "bob", "", tokens["bob"])
+
+
+@pytest.mark.parametrize("new_name", [None, "paper"])
+def test_a_key_ends_with_its_server_and_the_others_stay(lab, new_name):
+    lab.start("ann", CPU, server="thesis")
+    tokens = {server: lab.ssh.add("ann", server, new_key()).token for server in ("", "thesis")}
+    lab.hub.lifecycle.stop(lab.account("ann"), "thesis")
+    lab.table.rename_server(lab.account("ann"), "thesis", new_name)
+    lab.start("ann", CPU, server="thesis")
+    assert [opens(lab, "ann", server, tokens["thesis"]) for server in ("thesis", "paper")] == [False, False]
+    assert opens(lab, "ann", "", tokens[""])
+
+
+@pytest.fixture
+def last_release(lab, monkeypatch):
+    """Adds keys as the last release did: in format 1, and with nothing to end them."""
+    monkeypatch.setattr(SshLogins, "end", lambda *_: None)
+
+    def add(user, server):
+        lab.clock.now += 10
+        path = lab.folder / f"ssh/{lab.table.owner_named(user).home}.json"
+        earlier = json.loads(path.read_text())["logins"] if path.exists() else []
+        token = lab.ssh.add(user, server, new_key()).token
+        stored = json.loads(path.read_text())
+        logins = [*earlier, stored["logins"][-1]]
+        path.write_text(json.dumps({"format": 1, "host_key": stored["host_key"], "logins": logins}))
+        lab.clock.now += 10
+        return token
+
+    return add
+
+
+@pytest.mark.parametrize("new_name", [None, "paper"])
+def test_a_key_of_the_last_release_stays_unless_its_server_was_replaced(lab, last_release, new_name):
+    lab.start("ann", CPU, server="thesis")
+    default, stale, bobs = last_release("ann", ""), last_release("ann", "thesis"), last_release("bob", "")
+    lab.hub.lifecycle.stop(lab.account("ann"), "thesis")
+    lab.table.rename_server(lab.account("ann"), "thesis", new_name)
+    lab.start("ann", CPU, server="thesis")
+    fresh = last_release("ann", "thesis")
+    assert [opens(lab, "ann", "thesis", token) for token in (stale, fresh)] == [False, True]
+    assert opens(lab, "ann", "", default)
+    assert opens(lab, "bob", "", bobs)
+
+
+@pytest.mark.parametrize("heir", ["bob", "newcomer"])
+def test_a_key_of_the_last_release_ends_if_that_release_gave_its_home_away(lab, last_release, heir):
+    stale = last_release("ann", "")
+    delete_user(lab, "ann")
+    lab.stop("bob")
+    lab.table.give_home("ann", heir)
+    lab.start(heir, CPU)
+    fresh = last_release(heir, "")
+    assert [opens(lab, heir, "", token) for token in (stale, fresh)] == [False, True]

@@ -7,7 +7,6 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from jupyterhub.httpclient import JupyterHubHTTPClient
-from jupyterhub.services.auth import HubOAuth
 from tornado.httpserver import HTTPServer
 from tornado.testing import bind_unused_port
 
@@ -15,9 +14,10 @@ from labpod_spawner.core.grant import Defaults
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.hub.service_settings import ServiceSettings
 from labpod_spawner.service.app import Parts, make_app
+from labpod_spawner.service.logins import Logins
 
-# Only the Hub can tell whether this login may read bob's workspace.
-LOGIN = {"kind": "user", "name": "ann", "groups": [], "scopes": ["access:services"]}
+# Only the Hub can tell who is in the group.
+LOGIN = {"kind": "user", "name": "ann", "groups": [], "scopes": ["access:services", "read:servers!group=lab"]}
 
 
 async def dying_hub(request):
@@ -31,9 +31,9 @@ async def call(folder, method, path, token):
     settings = ServiceSettings(policy=Policy(), defaults=Defaults("lab", 1000), state_dir=folder)
     async with RawTestServer(dying_hub) as hub:
         api_url = str(hub.make_url("/hub/api"))
-        HubOAuth.instance(api_url=api_url, api_token="ours", access_scopes={"access:services"})
+        logins = Logins(dict, api_url=api_url, api_token="ours", access_scopes={"access:services"})
         listening, port = bind_unused_port()
-        service = HTTPServer(make_app(Parts(None, None, None, None, None), settings, "/"))
+        service = HTTPServer(make_app(Parts(None, None, None, None, None, logins), settings, "/"))
         service.add_socket(listening)
         url, headers = f"http://127.0.0.1:{port}/services/labpod/{path}", {"Authorization": f"token {token}"}
         try:
@@ -41,7 +41,6 @@ async def call(folder, method, path, token):
                 return answer.status, answer.content_type, await answer.text()
         finally:
             service.stop()
-            HubOAuth.clear_instance()
             await JupyterHubHTTPClient.loop_instance().close()
 
 
@@ -51,7 +50,7 @@ async def call(folder, method, path, token):
         ("GET", "api/workspaces/bob", "known", "application/json"),
         ("GET", "workspaces/bob", "known", "text/html"),
         ("GET", "api/gpus", "unchecked", "application/json"),
-        ("POST", "api/ssh-login/ann", "unchecked", "application/json"),
+        ("POST", "api/keep/ann", "unchecked", "application/json"),
         ("GET", "jobs", "unchecked", "text/html"),
     ],
 )

@@ -1,0 +1,78 @@
+"""Room that is set aside on the state disk, so that a full disk cannot keep anyone from stopping work or ending access.
+
+It is lent for one write and taken back afterwards, or whatever filled the disk would get it. It is many small files,
+since a disk can also run out of inodes.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from .files import locked_folder
+
+PIECE_BYTES = 128 * 1024
+PIECES = 48
+PIECES_LENT = 4
+# More than one loan frees, so that a disk does not look well because another process has borrowed.
+FULL_UNDER_BYTES = 6 * PIECE_BYTES
+FULL_UNDER_INODES = 16
+
+
+class SpareRoom:
+    """The files in `state_dir/spare`. Any thread of any process may use them. Every call blocks, and none raises."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._folder = state_dir / "spare"
+        self._pieces = [self._folder / str(number) for number in range(PIECES)]
+
+    def disk_is_full(self) -> bool:
+        """Tells whether the disk has too little room for anything new."""
+        with suppress(OSError):
+            disk = os.statvfs(self._state_dir)
+            # Only root may use the last blocks of an ext4 disk, and btrfs counts no inodes.
+            free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
+            lacks_inodes = disk.f_files and disk.f_favail < FULL_UNDER_INODES
+            return bool(free_blocks * disk.f_frsize < FULL_UNDER_BYTES or lacks_inodes)
+        return False
+
+    @contextmanager
+    def lent(self) -> Iterator[bool]:
+        """Makes room for one write if the disk is full, and yields whether it is."""
+        is_full = False
+        try:
+            with ExitStack() as loan:
+                with suppress(OSError):
+                    loan.enter_context(locked_folder(self._folder, fcntl.LOCK_SH))
+                if is_full := self.disk_is_full():
+                    self._free_some()
+                yield is_full
+        finally:
+            if is_full:
+                self.fill()
+
+    def _free_some(self) -> None:
+        for piece in [each for each in self._pieces if each.exists()][-PIECES_LENT:]:
+            with suppress(OSError):
+                piece.unlink()
+
+    def fill(self) -> None:
+        """Sets aside all that is missing, as far as the disk has room, unless someone is borrowing."""
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with locked_folder(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                for piece in self._pieces:
+                    # A power cut can leave one empty.
+                    if not piece.exists() or piece.stat().st_size < PIECE_BYTES:
+                        _make(piece)
+
+
+def _make(piece: Path) -> None:
+    try:
+        # Random, since a disk that compresses would keep no room for zeros.
+        piece.write_bytes(os.urandom(PIECE_BYTES))
+    except OSError:
+        piece.unlink(missing_ok=True)
+        raise
