@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from podman import PodmanClient
 from podman.domain.containers import Container as ClientContainer
@@ -141,6 +141,11 @@ class Podman:
         entrypoint, command = (tuple(config.get(key) or ()) for key in ("Entrypoint", "Cmd"))
         return Image(name, config.get("User") or "", entrypoint, command, _variables(config.get("Env")))
 
+    def image_id(self, name: str) -> str:
+        """Returns the id of the image that has this name now."""
+        with self._asking():
+            return str(self._client.images.get(name).attrs["Id"])
+
     def has_plain_volume(self, name: str) -> bool:
         """Returns whether the volume exists and is only a folder, with no plugin or disk behind it."""
         with self._asking(), suppress(NotFound):
@@ -260,6 +265,14 @@ class Podman:
             raise PodmanRefused(
                 f"Podman would cut it off from its GPU unless the Hub, as root, can read its rules: {error}"
             ) from error
+
+    def copy_out(self, container_id: str, folder: str, file: IO[bytes]) -> None:
+        """Writes a tar archive of what a container's folder holds, or nothing if it has no such folder."""
+        with self._asking(), suppress(NotFound):
+            path, query = f"/containers/{container_id}/archive", {"path": f"{folder}/."}
+            response = self._client.api.get(path, params=query, stream=True)
+            response.raise_for_status()
+            file.writelines(response.iter_content(MB))
 
     def kill_inside(self, container_id: str, inner_pid: int) -> None:
         """Kills one of a container's processes, by the pid that it has in there."""
