@@ -145,7 +145,18 @@ def test_a_server_that_ends_by_itself_says_so_and_one_that_is_stopped_says_nothi
     wait_for(lambda: hub.is_stopped(ended, "tiny") and hub.holds_nothing())
     told = {user: hub.workspace(user, "tiny")["message"] for user in users}
     assert (told[ended], told[stopped]) == ("Its server shut down.", None)
-    assert "passing its 512 MB memory limit" in told[greedy]
+    assert "for lack of RAM: its limit is 512 MB" in told[greedy]
+
+
+def test_a_workspaces_program_saves_with_its_worker_before_the_server_is_signalled(hub):
+    user = hub.add_tiny_user()
+    hub.start(user)
+    hub.run(user, "sh", "-c", "(python3 /opt/programs/keeps_a_worker.py && touch next) >/dev/null 2>&1 &")
+    wait_for(lambda: "model.running" in hub.request("GET", f"/user/{user}/list").text)
+    hub.stop(user)
+    hub.start(user)
+    files = hub.request("GET", f"/user/{user}/list").text.split()
+    assert files == ["got-sigterm", "model.running", "model.saved"]
 
 
 def test_a_hook_may_replace_the_annotations_and_a_subclass_tidies_up_after_a_server_that_ends(hub):

@@ -109,7 +109,12 @@ def why_it_ended(record: GrantRecord, container: Container | None) -> str:
         return str(said)
     if not (container and pod) or pod["metadata"].get("deletionTimestamp"):
         return DELETED
-    return ended_with(record, 1 if container.exit_code is None else container.exit_code)
+    exit_code = 1 if container.exit_code is None else container.exit_code
+    return ended_with(record, exit_code, for_ram=_ran_out_of_ram(pod))
+
+
+def _ran_out_of_ram(pod: Any) -> bool:
+    return bool(server_status(pod).get("state", {}).get("terminated", {}).get("reason") == "OOMKilled")
 
 
 def why_job_ended(record: GrantRecord, container: Container | None) -> str | None:
@@ -117,7 +122,7 @@ def why_job_ended(record: GrantRecord, container: Container | None) -> str | Non
     pod = container.details if container else None
     if pod is None or pod["metadata"].get("deletionTimestamp"):
         return f"{DELETED} It was not run again."
-    if server_status(pod).get("state", {}).get("terminated", {}).get("reason") == "OOMKilled":
+    if _ran_out_of_ram(pod):
         return out_of_ram(record)
     said = pod.get("status", {}).get("message")
     return f"Kubernetes ended it. It said: {said}" if said else None

@@ -22,14 +22,14 @@ from ...hub.base import BaseSpawner
 from ...hub.compat import KubeSpawnerInternals
 from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
-from ...scheduling.engine import SYSTEMS_GRACE_S
+from ...scheduling.engine import OWNERS_GRACE_S, SYSTEMS_GRACE_S
 from ...scheduling.labels import GRANT, labels_for
 from ...store.records import GrantRecord, Job
 from .api import UNREACHABLE
 from .engine import GONE_WITHIN_S, KubeEngine, PodLaunch
 from .jobs import check_shareable, claims_in, lasting_folders, make_job_pod
 from .manifest import Target, fit_pod
-from .programs import RUNNER_PATH, annotations_for, mount_programs
+from .programs import RUNNER_PATH, add_stop_hook, annotations_for, mount_programs
 from .volumes import SETTINGS, KubeRuntime, with_sources
 
 # When the Hub's own timeout ends a start, it tells the user nothing.
@@ -91,7 +91,7 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         return {
             "cluster": cluster,
             "prometheus_url": self.prometheus_url,
-            "stop_grace_s": self._longest_grace_s(),
+            "stop_grace_s": self._grace_s(by_owner=False),
         }
 
     def _make_runtime(self) -> KubeRuntime:
@@ -102,15 +102,13 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         # The nodes' RAM comes with their inventory.
         return Defaults(self.image, 0, self.mem_limit and self.mem_limit // MB, self.cpu_limit)
 
-    def _longest_grace_s(self) -> int:
-        """Returns a job's time to save its work, for which KubeSpawner's default is too short."""
-        is_default = self.delete_grace_period == KubeSpawner.delete_grace_period.default_value
-        return SYSTEMS_GRACE_S if is_default else int(self.delete_grace_period)
-
     def _grace_s(self, *, by_owner: bool, now: bool = False) -> int:
-        if self._job:
-            return self._longest_grace_s()
-        return 0 if now else int(self.delete_grace_period)
+        if now and not self._job:
+            return 0
+        if self.delete_grace_period != KubeSpawner.delete_grace_period.default_value:
+            return int(self.delete_grace_period)
+        # KubeSpawner's own 1 s is too short to save any work.
+        return OWNERS_GRACE_S if by_owner and not self._job else SYSTEMS_GRACE_S
 
     def _spec(self) -> PodLaunch:
         loop = asyncio.get_running_loop()
@@ -165,6 +163,12 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
             ours |= annotations_for(is_job=bool(self._job))
             if argument := self._job_argument():
                 make_job_pod(pod, ["python3", "-I", RUNNER_PATH, argument], self._grace_s(by_owner=False))
+            else:
+                hooks = self.api.api_client.sanitize_for_serialization(pod.spec.containers[0].lifecycle)
+                add_stop_hook(pod, self.port, hooks or {})
+                # For an eviction, or `kubectl delete`.
+                if not pod.spec.termination_grace_period_seconds:
+                    pod.spec.termination_grace_period_seconds = self._grace_s(by_owner=False)
             pod.metadata.annotations = {**(pod.metadata.annotations or {}), **ours}
 
     def _become_job(self, job: Job) -> None:
