@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import requests
 
+from tests.stack.home_folders import home_folder
+
 USER = "sweeper"
 AT_ONCE = 2
 REQUESTS = [{"gpu_mode": "whole"}, {"size": "medium"}, {"size": "light"}]
@@ -46,7 +48,7 @@ class Sweeper(threading.Thread):
     def outcome(self):
         """Waits for every job, and returns the counts and the failures."""
         jobs = [self.hub.ended_job(USER, each) for each in sorted(self.sent)]
-        file = self.hub.podman.folder / f"storage/volumes/labpod-home-{USER}/_data/runs"
+        file = home_folder(self.hub, USER) / "runs"
         runs = Counter(file.read_text().split())
         failed = [job for job in jobs if job["state"] != "succeeded"]
         lost = [job for job in jobs if job["state"] == "succeeded" and not runs[job["id"]]]

@@ -2,46 +2,68 @@
 
 import argparse
 import json
+import os
+from pathlib import Path
 
 from ..core import typed
+from ..core.earlier_homes import earlier_homes
 from ..core.resources import HomeUse
-from ..core.wording import gb, quoted
+from ..core.wording import gb, quoted, suggestion
 from ..engines.podman.disks import measured
 from ..engines.podman.engine import PodmanEngine
+from ..engines.podman.home_returns import INSIDE_AS, HomeReturn, return_home
 from ..engines.podman.host import PodmanHost
+from ..store.owners import HomeInUse
 from ..store.table import AllocationTable
 from . import flags
 from .errors import CommandError
-from .status import printable, settings_in
+from .status import engine_for, printable, settings_in
 
 SUMMARY = "List the homes with their owners and sizes, or give a deleted user's home to a user."
+RESTART_FOR_IT = (
+    "Your admin has given your earlier home back. You get it at your first start after all your workspaces and jobs "
+    f"have stopped. What you have made since will be in its folder {INSIDE_AS}."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the flags of `homes`."""
     flags.add_state_dir(parser)
-    parser.add_argument(
+    giving = parser.add_mutually_exclusive_group()
+    giving.add_argument(
         "--give",
         nargs=2,
         metavar=("HOME", "USER"),
         help="make that detached home the user's, in place of their own",
     )
+    giving.add_argument(
+        "--give-back",
+        metavar="USER",
+        help="give a user the home that they had before they were deleted, as soon as nothing of theirs runs",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Prints the homes, or gives one away."""
+    """Prints the homes, or gives one away. On Kubernetes there is no `host`, so homes have no folder or size."""
     settings = settings_in(options.state_dir)
-    if settings.cluster:
-        raise CommandError("On Kubernetes, homes are volume claims. List them with `kubectl get pvc`.")
-    engine = PodmanEngine(settings)
-    host = engine.host
+    engine = engine_for(settings)
+    host = engine.host if isinstance(engine, PodmanEngine) else None
     table = settings.allocator(engine).table
-    if options.give:
-        said = _give(host, table, *options.give)
+    if options.give or options.give_back is not None:
+        if settings.host_users and not settings.home_root:
+            raise CommandError(
+                "With c.LabPodSpawner.host_users and no home_root, each home is its Unix account's."
+            )
+        if options.give:
+            said = _give(host, table, _text(options.give[0]), _user(table, options.give[1]), may_wait=False)
+        else:
+            user = _user(table, options.give_back)
+            said = _give(host, table, _earlier_home(host, table, user), user, may_wait=True)
         print(json.dumps({"ok": True, "message": said}) if options.json else printable(said))
         return 0
-    homes = sorted((measured(host, home) for home in table.homes()), key=lambda home: -(home.used_mb or 0))
+    homes = [measured(host, home) if host else home for home in table.homes()]
+    homes.sort(key=lambda home: -(home.used_mb or 0))
     if options.json:
         print(json.dumps({"homes": [_model(host, home) for home in homes]}, indent=2))
         return 0
@@ -54,8 +76,8 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _model(host: PodmanHost, home: HomeUse) -> dict[str, object]:
-    folder = host.home_places.folder(home.name, home.user)
+def _model(host: PodmanHost | None, home: HomeUse) -> dict[str, object]:
+    folder = host and host.home_places.folder(home.name, home.user)
     return {
         "home": home.name,
         "user": None if home.is_detached else home.user,
@@ -66,21 +88,61 @@ def _model(host: PodmanHost, home: HomeUse) -> dict[str, object]:
     }
 
 
-def _give(host: PodmanHost, table: AllocationTable, home: str, user: str) -> str:
-    if host.settings.host_users and not host.settings.home_root:
-        raise CommandError(
-            "With c.LabPodSpawner.host_users and no home_root, each home is its Unix account's."
-        )
+def _text(word: str) -> str:
     try:
-        home, user = typed.text(home), typed.text(user)
+        return typed.text(word)
     except ValueError as allowed:
         raise CommandError(f"HOME and USER must each be {allowed}.") from None
+
+
+def _user(table: AllocationTable, word: str) -> str:
+    user = _text(word)
     if not user or "/" in user:
         raise CommandError(f"{quoted(user)} cannot be a Hub user's name.")
-    known = {each.user for each in table.homes()}
-    user = user if user in known else user.lower()  # As the Hub does at each login.
-    left = table.give_home(home, user)
-    said = f"{user} gets the home {home} at their next start."
-    if left:
-        return f"{said} Their home until now, {left}, is kept and belongs to nobody."
-    return f"{said} Nobody of that name has a home now, so check the spelling. Until they start, you can give it again."
+    # The Hub makes a name lower case at each login.
+    return user if user in {each.user for each in table.homes()} else user.lower()
+
+
+def _is_gone(folder: Path | None) -> bool:
+    try:
+        os.stat(folder or "")
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _earlier_home(host: PodmanHost | None, table: AllocationTable, user: str) -> str:
+    earlier = earlier_homes(table.homes())
+    for home in earlier.get(user, ()):
+        if not (host and _is_gone(host.home_places.folder(home, user))):
+            return home
+    hint = suggestion(user, earlier.keys() - {user})
+    raise CommandError(
+        f"No earlier home of {quoted(user)} is kept.{hint} `labpod-spawner homes` lists them all."
+    )
+
+
+def _give(host: PodmanHost | None, table: AllocationTable, home: str, user: str, *, may_wait: bool) -> str:
+    said, owner = f"{user} gets the home {home} at their next start.", table.owner_named(user)
+    if not (host and owner) or _is_gone(host.home_places.folder(home, user)):
+        if left := table.give_home(home, user):
+            return f"{said} Their home until now, {left}, is kept and belongs to nobody."
+        if may_wait:
+            return said
+        return (
+            f"{said} Nobody of that name has a home now, so check the spelling. "
+            "Until they start, you can give it again."
+        )
+    try:
+        inside = return_home(host, table, HomeReturn(home=home, interim=owner.home), may_wait=may_wait)
+    except HomeInUse:
+        if not may_wait:
+            raise
+        for workspace, _ in table.overview(user):
+            table.tell(workspace, RESTART_FOR_IT, waiting=workspace.waiting)
+        return (
+            f"{user} has work that runs or waits, and gets the home {home} once that has stopped. They have been "
+            f"told. Their home until then, {owner.home}, will be kept in it as ~/{INSIDE_AS}."
+        )
+    kept = f"is kept in it as ~/{inside}" if inside else "was empty"
+    return f"{said} Their home until now, {owner.home}, {kept}."

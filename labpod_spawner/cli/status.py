@@ -41,7 +41,8 @@ def printable(line: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in line)
 
 
-def _engine_for(settings: ServiceSettings) -> Engine[Any]:
+def engine_for(settings: ServiceSettings) -> Engine[Any]:
+    """Returns the engine that a hub with these settings runs on."""
     if settings.cluster:
         from ..engines.kube.engine import KubeEngine
 
@@ -54,7 +55,7 @@ def _engine_for(settings: ServiceSettings) -> Engine[Any]:
 def run(options: argparse.Namespace) -> int:
     """Prints the cards and the queue."""
     settings = settings_in(options.state_dir)
-    allocator = settings.allocator(_engine_for(settings))
+    allocator = settings.allocator(engine_for(settings))
     service = WorkspaceService(allocator, Sampler(allocator), Idleness(allocator))
     pool = service.pool()
     workspaces = service.workspaces()

@@ -17,6 +17,12 @@ from .schema import grants, owners, tickets, workspaces
 MAX_PLAIN_NAME = 40
 # An owner's key until the Hub first starts them, and gives their real one.
 GIVEN_BY_NAME = "given:"
+# No Hub user's name has a slash, and that of doctor's trials has.
+IS_PERSON = ~owners.c.name.contains("/")
+
+
+class HomeInUse(Refused):
+    """A home cannot change hands now, since a workspace or job that runs or waits would lose it."""
 
 
 def owner_with(connection: Connection, **columns: Any) -> int | None:
@@ -67,7 +73,7 @@ def retire_owner(connection: Connection, owner_id: int) -> None:
 
 def give_home(connection: Connection, home: str, user: str) -> str | None:
     """Makes a detached home the user's. Returns the home that they had until now, which is then detached."""
-    rows = connection.execute(select(owners)).all()
+    rows = connection.execute(select(owners).where(IS_PERSON)).all()
     wanted = next((row for row in rows if row.home == home), None)
     current = next((row for row in rows if row.name == user and not row.deleted), None)
     if wanted is None:
@@ -82,8 +88,8 @@ def give_home(connection: Connection, home: str, user: str) -> str | None:
         running = select(grants.c.id).where(grants.c.workspace_id.in_(theirs), grants.c.released_at.is_(None))
         waiting = select(tickets.c.id).join(workspaces).where(workspaces.c.server.is_not(None))
         if connection.scalar(running) or connection.scalar(waiting.where(workspaces.c.owner_id == row.id)):
-            raise Refused(
-                f"{row.name} has a workspace that runs or waits. Stop it, or take it out of the queue."
+            raise HomeInUse(
+                f"{row.name} has a workspace that runs or waits, or a job. Stop it, or take it out of the queue."
             )
     retire_owner(connection, wanted.id)
     if current:

@@ -8,8 +8,9 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, selec
 from sqlalchemy.dialects.sqlite import insert
 
 from ..core.usage import RETENTION_DAYS, DayUse, Seconds, day_of
+from .clock import sure_time
 from .database import Database
-from .owners import owner_with
+from .owners import IS_PERSON, owner_with
 from .records import Workspace
 from .schema import grants, owners, usage
 
@@ -48,7 +49,7 @@ class UsageLog:
                 noting = update(grants).filter_by(id=bindparam("grant")).values(active_at=bindparam("at"))
                 connection.execute(noting, [{"grant": name, "at": at} for name, at in active_at.items()])
             if self._pruned_on != today:
-                self._pruned_on, oldest = today, now - RETENTION_DAYS * 86400
+                self._pruned_on, oldest = today, sure_time() - RETENTION_DAYS * 86400
                 connection.execute(delete(usage).where(usage.c.day < day_of(oldest)))
                 connection.execute(delete(grants).where(grants.c.released_at < oldest))
 
@@ -72,11 +73,12 @@ class UsageLog:
                     if daily
                     else self._totals(connection, day)
                 )
-                people = connection.execute(select(*owners.c["id", "name", "deleted"])).all()
+                people = connection.execute(select(*owners.c["id", "name", "deleted"]).where(IS_PERSON)).all()
                 names = {key: f"{name}/deleted" if deleted else name for key, name, deleted in people}
         return sorted(
             DayUse(first_day, names[owner_id], groups, seconds)
             for (owner_id, groups, _), (first_day, seconds) in sums.items()
+            if owner_id in names
         )
 
     def _totals(self, connection: Connection, day: str) -> _Sums:

@@ -17,9 +17,9 @@ from .jupyter_files import VARIABLES
 
 # A small tmpfs, which has room when no disk does.
 SCRATCH = "/run/labpod-scratch"
-# Only for a new home, the image is mounted here too, since the home hides the image's own files at its path.
-IMAGE_PATH = "/run/labpod-image"
-SKELETON = "/etc/skel"
+# Only a new home has this folder, with archives of the image's own home and of its /etc/skel.
+FIRST_FILES_PATH = "/run/labpod-first-files"
+FIRST_FILES = ("home.tar", "skel.tar")
 FULL_BELOW_BYTES = 2**20
 MOST_SETTINGS_BYTES = 2**20
 MOST_NAMED = 4
@@ -39,27 +39,29 @@ def unlock(home: str) -> None:
 
 def fill_if_new(home: str) -> None:
     """Gives a new home the files that the image has at that path, and then those of /etc/skel."""
-    if os.path.isdir(IMAGE_PATH):
-        for source in (IMAGE_PATH + home, SKELETON):
-            copy_missing(source, home, _mount_points())
+    if os.path.isdir(FIRST_FILES_PATH):
+        for name in FIRST_FILES:
+            unpack_missing(f"{FIRST_FILES_PATH}/{name}", home, _mount_points())
 
 
-def copy_missing(source: str, target: str, mounted: set[str]) -> None:
-    """Copies what `source` has and `target` lacks, as far as it can. It enters none of the `mounted` folders."""
-    names = []
-    with suppress(OSError):
-        names = os.listdir(source)
-    for name in names:
-        original, copy = os.path.join(source, name), os.path.join(target, name)
-        with suppress(OSError):
-            mode = os.lstat(original).st_mode
-            if stat.S_ISDIR(mode):
-                if not os.path.lexists(copy):
-                    os.mkdir(copy, stat.S_IMODE(mode) | stat.S_IRWXU)
-                if not (os.path.islink(copy) or copy in mounted):
-                    copy_missing(original, copy, mounted)
-            elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not os.path.lexists(copy):
-                shutil.copy2(original, copy, follow_symlinks=False)
+def unpack_missing(path: str, home: str, mounted: set[str]) -> None:
+    """Unpacks what the home lacks, as far as it can. Nothing goes through a link, or into a `mounted` folder."""
+    import tarfile  # Most starts need not wait for it.
+
+    home = os.path.realpath(home)
+    inner_mounts = tuple(f"{each}/" for each in mounted if each.startswith(f"{home}/"))
+    with suppress(OSError, tarfile.TarError), tarfile.open(path) as archive:
+        # Newer Pythons would leave out a link to /data.
+        archive.extraction_filter = lambda member, _: member
+        for member in archive:
+            member.name = os.path.normpath(member.name.lstrip("/"))
+            target = os.path.join(home, member.name)
+            is_elsewhere = os.path.realpath(target) != target or target.startswith(inner_mounts)
+            if not (is_elsewhere or os.path.lexists(target) or member.isdev()):
+                member.mode |= stat.S_IRWXU if member.isdir() else stat.S_IRUSR | stat.S_IWUSR
+                member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
+                with suppress(OSError, tarfile.TarError):
+                    archive.extract(member, home)
 
 
 def is_foreign(home: str) -> bool:

@@ -110,13 +110,13 @@ def make_empty_debian(system, root):
         (root / "usr/local/bin/python3").symlink_to("/opt/python3.10/bin/python3")
 
 
-def install_driver(root):
+def install_driver(root, system):
     """The simulator stands where the driver and step 1's toolkit would."""
     folder, devices = root / "opt/nvidia", read_host(Path("workstation"))
     shutil.rmtree(folder, ignore_errors=True)
     machine = SimulatedMachine(folder)
     machine.set_devices(devices)
-    spec = machine.write_cdi_spec(devices, folder).read_text()
+    spec = machine.write_cdi_spec(devices, folder, rootless=system is ROOTLESS).read_text()
     (folder / "spec.json").write_text(spec.replace(str(root), "").replace(machine.cdi_kind, "nvidia.com/gpu"))
     (folder / "state").rename(folder / "state-at-boot")
     (folder / "state").symlink_to("/run/nvidia-state")
@@ -142,7 +142,7 @@ def cached(name, recipe, make):
 def make_disks(system, store):
     step = pages.blocks("install.md", "A new hub")[0]
     root = cached(system.name, (system, SYSTEM, FILES, step), lambda root: make_empty_debian(system, root))
-    install_driver(root)
+    install_driver(root, system)
     clone = root / CLONE.lstrip("/")
     shutil.rmtree(clone, ignore_errors=True)
     checkout.copy_to(clone)

@@ -22,6 +22,7 @@ from .machine import PATIENCE_S, Guest, eventually
 FOLDER = "/srv/labpod"
 DOCTOR = f"sudo /opt/labpod/bin/labpod-spawner doctor -f {FOLDER}/jupyterhub_config.py"
 VOLUMES = "/var/lib/containers/storage/volumes"
+HOMES = "/var/lib/containers/labpod-storage/_homes"
 WAIT = {"timeout": 1000 * PATIENCE_S}
 TAKE_VRAM = """
 import ctypes
@@ -119,7 +120,8 @@ def test_limits_hold_and_are_explained(lab):
 def test_a_quota_stops_only_whoever_reached_it(lab):
     assert "passed  quota: Each home is limited to 100 MB" in lab.shell(DOCTOR)
     hog, neighbour = lab.add_user("tiny-hog"), lab.add_user("tiny-neighbour")
-    # Files from before the quota count too. If the link were followed, the neighbour's would as well.
+    # Files from before the quota count too, here in a volume that is moved at the start.
+    # If the link were followed, the neighbour's would as well.
     old = f"{VOLUMES}/labpod-home-{hog}/_data"
     lab.shell(f"sudo podman volume create labpod-home-{hog} && sudo mkdir {old}/data")
     lab.shell(
@@ -201,7 +203,8 @@ def test_a_backup_restores_on_an_empty_machine_and_an_uninstall_leaves_the_homes
         == ""
     )
     assert lab.attempt("pgrep -f 'jupyterhu[b]|configurable-http-prox[y]'").stdout == ""
-    assert lab.shell(f"sudo cat {VOLUMES}/labpod-home-{user}/_data/thesis") == "mine"
+    lab.shell("sudo podman system prune --volumes --force && sudo podman system reset --force")
+    assert lab.shell(f"sudo cat {HOMES}/{user}/_data/thesis") == "mine"
     lab.shut_down()
 
     with Guest(LAB, tmp_path) as new:

@@ -88,6 +88,26 @@ def test_deleting_a_user_stops_their_named_server_and_the_home_can_be_given_back
     assert files_after_start(hub, user) == [f"by-{user}"]
 
 
+def test_whoever_comes_back_is_told_of_their_files_and_gets_them_beside_their_new_ones(hub, log_in):
+    user = user_with_file(hub)
+    assert "No earlier home" in homes(hub, "--give-back", user)
+    hub.api("DELETE", f"users/{user}")
+    hub.start(hub.add_user(user))
+    hub.run(user, "touch", "since")
+    command = hub.notice(user, "earlier_home").partition("run: labpod-spawner homes ")[2]
+    page = log_in(hub, user)
+    expect(page.locator("#labpod-workspaces")).to_contain_text(f"Its files are kept, as the home {user}.")
+
+    assert "once that has stopped" in homes(hub, *command.split())
+    expect(page.locator("#labpod-workspaces")).to_contain_text("Your admin has given your earlier home back")
+    hub.run(user, "touch", "until-the-end")
+    hub.stop(user)
+    hub.start(user)
+    hub.run(user, "rm", f"by-{user}", "made-meanwhile/since", "made-meanwhile/until-the-end")
+    assert hub.figures(user)["notices"] == []
+    assert "No earlier home" in homes(hub, "--give-back", user)
+
+
 def test_a_home_that_was_given_to_a_misspelt_name_can_be_given_again(hub):
     user = user_with_file(hub)
     hub.api("DELETE", f"users/{user}")

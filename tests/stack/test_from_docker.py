@@ -142,7 +142,7 @@ def test_a_root_image_starts_with_its_arguments_and_a_kernel_reaches_the_hub_pas
         "import os, requests; open('.hidden', 'w').close()\n"
         "print(os.getuid(), requests.get(os.environ['JUPYTERHUB_API_URL']).ok, os.environ['no_proxy'])"
     )
-    assert said == "0 True .example.edu,localhost,127.0.0.1,::1"
+    assert said == "1000 True .example.edu,localhost,127.0.0.1,::1"
     assert hub.request("GET", f"/user/{user}/api/contents/.hidden").ok
     assert (
         "own.sh, is not run. If it starts a server for JupyterHub, set c.Spawner.cmd = ['own.sh']" in hub.log

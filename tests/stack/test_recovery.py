@@ -23,6 +23,7 @@ from labpod_spawner.simulator.hostfile import read_host
 
 from .gate import Gate
 from .harness import PATIENCE_S, PROGRAMS, TINY_SERVER, Demo, wait_for
+from .home_folders import home_folder
 from .registry import Registry
 
 WHOLE, SHARE, CPU = {"gpu_mode": "whole"}, {"gpu_mode": "shared"}, {"gpu_mode": "none"}
@@ -256,7 +257,7 @@ def test_a_container_that_dies_frees_its_card_and_says_why(hub):
     wait_for(hub.holds_nothing)
     assert hub.workspace(killed)["message"] == "Its server ended with exit code 129."
     assert "outside the Hub" in hub.workspace(removed)["message"]
-    assert "passing its 512 MB memory limit" in hub.workspace(greedy)["message"]
+    assert "for lack of RAM: its limit is 512 MB" in hub.workspace(greedy)["message"]
 
 
 def test_a_container_that_dies_while_the_hub_is_down_is_freed_once_it_is_back(hub):
@@ -324,8 +325,7 @@ def test_a_new_home_that_a_power_cut_kept_from_the_disk_is_made_again(hub, lost)
     user = hub.add_user()
     hub.start(user, CPU)
     hub.stop(user)
-    found = hub.podman.run("volume", "inspect", "--format={{.Mountpoint}}", f"labpod-home-{user}")
-    folder = Path(found.strip())
+    folder = home_folder(hub, user)
     shutil.rmtree(folder.parent)
     if lost == "owner":
         folder.mkdir(parents=True)
@@ -425,8 +425,7 @@ def test_a_home_follows_a_rename_and_is_never_handed_on_even_if_the_table_is_los
     for name, files in {"new-name": ["by-renamed"], "renamed": [], "deleted": []}.items():
         hub.start(name)
         assert [file for file in files_of(hub, name) if file.startswith("by-")] == files
-    volume = hub.podman.run("volume", "inspect", "--format={{.Mountpoint}}", "labpod-home-deleted")
-    assert Path(volume, "by-deleted").exists()
+    assert (home_folder(hub, "deleted") / "by-deleted").exists()
 
 
 def test_awkward_names_get_distinct_containers_and_homes(hub):

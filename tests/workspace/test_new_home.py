@@ -1,6 +1,7 @@
 """What a new home gets from its image, and which of a home's files a failed start may blame."""
 
 import os
+import shutil
 
 import pytest
 
@@ -23,7 +24,8 @@ def test_only_what_is_missing_is_copied_and_nothing_into_a_mount(tmp_path):
     write(target, {".bashrc": "mine", "team/theirs": ""})
     (target / "linked").symlink_to("team")
 
-    home.copy_missing(str(image), str(target), {str(target / "team")})
+    archive = shutil.make_archive(str(tmp_path / "image"), "tar", image)
+    home.unpack_missing(archive, str(target), {str(target), str(target / "team")})
     assert sorted(os.listdir(target)) == [".bashrc", "bin", "data", "linked", "team"]
     assert ((target / ".bashrc").read_text(), os.listdir(target / "team")) == ("mine", ["theirs"])
     assert [(target / name).stat().st_mode & 0o700 for name in ("bin", "bin/run")] == [0o700, 0o700]

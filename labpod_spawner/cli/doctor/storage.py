@@ -10,6 +10,7 @@ from pathlib import Path
 from ...core.wording import gb
 from ...engines.podman.disks import low_disks
 from ...engines.podman.host import PodmanHost
+from ...engines.podman.own_homes import HOMES
 from ...engines.podman.quotas import why_no_quota
 from ...engines.podman.spec import LaunchSettings
 from ..init.texts import HUB_UNIT
@@ -19,6 +20,7 @@ from .finding import Finding, remark
 def check_storage(host: PodmanHost, launch: LaunchSettings) -> Iterator[Finding]:
     """Checks that the disks have room, and that the quotas which are set can be applied."""
     yield from (remark("disk", warning) for warning in low_disks(host))
+    yield from (remark("homes", warning) for warning in host.volumes.check())
     if launch.home_quota_mb:
         if problem := why_no_quota(host.home_places.root):
             yield Finding("quota", "failed", "c.LabPodSpawner.home_quota cannot be applied.", problem)
@@ -43,7 +45,9 @@ def check_mounts(folders: Sequence[Path], config: Path) -> Iterator[Finding]:
     awaited = [Path(path) for path in shlex.split(unit.get("RequiresMountsFor", ""))]
     for folder in folders:
         mount = next(each for each in (folder, *folder.parents) if os.path.ismount(each))
-        if not any(path.is_relative_to(mount) for path in awaited):
+        # The homes' folder may be a second mount of Podman's disk, which the Hub itself makes.
+        is_ours = (mount / HOMES).exists() and mount.name.startswith("labpod-")
+        if not (is_ours or any(path.is_relative_to(mount) for path in awaited)):
             yield Finding(
                 "mounts",
                 "warning",

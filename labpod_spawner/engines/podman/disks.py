@@ -13,6 +13,7 @@ from ...core.resources import Disk, HomeUse
 from ...core.wording import MB, gb
 from ...scheduling.sampler import Sampler
 from ...store.table import AllocationTable
+from .home_returns import finish_returns
 from .homes import measure_mb
 from .host import PodmanHost
 from .quotas import quota_use
@@ -32,9 +33,10 @@ MEASURE_NEW_FOR_S = 0.05
 
 
 def check_disks(host: PodmanHost, sampler: Sampler) -> None:
-    """Hands the sampler the room on the homes' disk, and the warnings."""
+    """Keeps the homes out of Podman's reach, and hands the sampler the room on their disk, and the warnings."""
     sampler.warn("disks", low_disks(host))
     with suppress(Unavailable):
+        sampler.warn("volumes", host.volumes.look())
         sampler.update(homes_disk=_disk_of(host.home_places.root))
 
 
@@ -42,7 +44,7 @@ def low_disks(host: PodmanHost) -> list[str]:
     """Returns a warning for each of our disks that is nearly full."""
     folders = {"the allocation table": host.settings.state_dir}
     with suppress(Unavailable):
-        folders["Podman's images and volumes"] = Path(host.info.storage_dir)
+        folders["Podman's images"] = Path(host.info.storage_dir)
         folders["the homes"] = host.home_places.root
     low: dict[int, str] = {}
     for what, folder in folders.items():
@@ -67,7 +69,7 @@ def measured(host: PodmanHost, home: HomeUse) -> HomeUse:
     folder = host.home_places.folder(home.name, home.user)
     if folder is None:
         return home
-    if quota := quota_use(folder):
+    if quota := quota_use(folder, host.home_places.quota_key(folder)):
         return replace(home, used_mb=quota.used_mb, limit_mb=quota.limit_mb)
     return replace(home, used_mb=measure_mb(folder, rootless=bool(host.info.rootless_network)), limit_mb=None)
 
@@ -85,11 +87,18 @@ class HomeMonitor:
         self._listed: object = None
 
     def look(self) -> None:
-        """Measures the homes that are due, for a short time."""
+        """Gives back the homes that wait for that, and measures those that are due, for a short time."""
+        finish_returns(self._host, self._table)
         self._changed |= {record.workspace.home for record in self._table.live()}
         homes = dict(self._sampler.latest.homes)
         if (listed := self._table.homes()) is not self._listed:
             known = [homes.get(home.name, home) for home in listed]
+            # A home that changes hands may have been emptied into another.
+            self._changed |= {
+                home.name
+                for home, its in zip(listed, known, strict=True)
+                if home.is_detached != its.is_detached
+            }
             homes = {
                 home.name: replace(home, used_mb=its.used_mb, limit_mb=its.limit_mb)
                 for home, its in zip(listed, known, strict=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ...core.errors import Cancelled, StartFailed
+from ...core.errors import Cancelled, StartFailed, Unavailable
 from ...core.inventory import Inventory
 from ...core.pool import Pool
 from ...core.status import GpuUse, device_use
@@ -21,7 +21,6 @@ from ...gpu.reader import GpuReader
 from ...hub.service_settings import ServiceSettings
 from ...scheduling.engine import Container, Engine, Start
 from ...scheduling.labels import GRANT, HUB
-from ...scheduling.messages import ended_with
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, GrantRecord
 from . import devices, failures, jobs
@@ -29,7 +28,7 @@ from .boot import Boot
 from .boot_slots import BootSlots
 from .client import PodmanRefused
 from .host import PodmanHost
-from .host_setup import limit_home, prepare_host
+from .host_setup import limit_home, prepare_host, settled_home
 from .images import Image
 from .probe import server_answers
 from .share_control import PodmanShareControl
@@ -112,17 +111,16 @@ class PodmanEngine(Engine[LaunchSettings]):
         self, record: GrantRecord, start: Start[LaunchSettings], confirm: Callable[[], None]
     ) -> ContainerLocation:
         limits, launch = record.limits, start.spec
-        setup = prepare_host(
-            self.host, record, launch, self.contexts.by_model().get(record.grant.model or "")
-        )
+        context_mb = self.contexts.by_model().get(record.grant.model or "")
         try:
-            start.report(
-                40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
-            )
-            if not (launch.network or setup.rootless_network):
-                self.podman.create_network(own_network(record.id), {HUB: setup.hub, GRANT: record.id})
-            container_id = self.podman.create(container_spec(record, launch, setup))
-            # Only now does a new home's volume exist.
+            with settled_home(self.host, record, launch) as as_volume:
+                setup = prepare_host(self.host, record, start, context_mb, as_volume=as_volume)
+                start.report(
+                    40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
+                )
+                if not (launch.network or setup.rootless_network):
+                    self.podman.create_network(own_network(record.id), {HUB: setup.hub, GRANT: record.id})
+                container_id = self.podman.create(container_spec(record, launch, setup))
             limit_home(self.host, record, launch)
             confirm()
             start.report(55, "Starting the container")
@@ -186,7 +184,7 @@ class PodmanEngine(Engine[LaunchSettings]):
             return "Its container was removed outside the Hub."
         if container.exit_code is None:
             return "Its container stopped, most likely because the machine restarted."
-        return ended_with(record, container.exit_code)
+        return jobs.why_server_ended(self.host, record, container.exit_code)
 
     def job_outcome(self, record: GrantRecord, container: Container | None) -> tuple[int | None, str]:
         return jobs.outcome(self.host, record, container)
@@ -214,6 +212,9 @@ class PodmanEngine(Engine[LaunchSettings]):
         if container and self.podman.inspect(container.id):
             raise PodmanRefused(f"Container {container.id[:12]} is still there after its removal.")
         self.remove_parts(record.id)
+        # A volume that nothing has is what a prune deletes. If this fails, the service moves it.
+        with suppress(Unavailable, OSError):
+            self.host.volumes.move_if_free(record.workspace.home)
 
     def grants_with_parts(self) -> set[str]:
         files = [path for folder in (self.host.guard_dir, self.host.report_dir) for path in folder.glob("*")]

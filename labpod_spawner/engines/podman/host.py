@@ -11,6 +11,8 @@ from ...store.records import GrantRecord
 from ...workspace.report import Report
 from .client import Podman, PodmanInfo
 from .homes import HomePlaces, chown_command
+from .own_homes import OwnHomes
+from .volumes import VolumeMover
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,17 @@ class PodmanHost:
     @cached_property
     def home_places(self) -> HomePlaces:
         """Where the homes are."""
-        return HomePlaces(self.settings.home_root, self.settings.host_users, Path(self.info.volume_dir))
+        own = OwnHomes(Path(self.info.storage_dir), Path(self.info.volume_dir))
+        return HomePlaces(
+            self.settings.home_root, self.settings.host_users, own, bool(self.info.rootless_network)
+        )
+
+    @cached_property
+    def volumes(self) -> VolumeMover:
+        """What takes the homes out of Podman's volumes."""
+        return VolumeMover(
+            self.podman, self.home_places, self.settings.state_dir / "homes.lock", self.warn_once
+        )
 
     def warn_once(self, text: str) -> None:
         """Logs a warning, unless this process has already."""

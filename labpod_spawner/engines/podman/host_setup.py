@@ -1,49 +1,67 @@
 """Makes the files and folders on this machine that a container mounts, and limits the home's size."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import Outage
 from ...core.paths import USERNAME, for_user
 from ...guard.files import create_files
+from ...scheduling.engine import Start
 from ...store.job_files import JobFiles
 from ...store.records import GrantRecord
 from . import quotas
 from .failures import GuardFailed
-from .homes import HomePlaces, make_folder, prepare_home, volume_name
+from .home_owner import with_user
+from .homes import HomePlaces, prepare_home
 from .host import PodmanHost
+from .image_homes import first_files
 from .images import unused_variables
-from .spec import HostSetup, LaunchSettings
+from .own_homes import volume_name
+from .spec import HostSetup, LaunchSettings, name_for
 from .timezone import local_zone
 
 
+@contextmanager
+def settled_home(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) -> Iterator[bool]:
+    """Yields whether the home is still a volume. Its container must be created inside the block."""
+    if not (launch.home_lasts and _places(host, launch).are_own):
+        yield False
+        return
+    if problem := host.volumes.protect():
+        host.warn_once(problem)
+    with host.volumes.settled(record.workspace.home) as is_volume:
+        yield is_volume
+
+
 def prepare_host(
-    host: PodmanHost, record: GrantRecord, launch: LaunchSettings, context_mb: int | None
+    host: PodmanHost,
+    record: GrantRecord,
+    start: Start[LaunchSettings],
+    context_mb: int | None,
+    *,
+    as_volume: bool,
 ) -> HostSetup:
     """Makes the home and the grant's files, and returns what the container's spec needs of this machine."""
-    name = record.workspace.home
-    image = launch.image
-    rootless = bool(host.info.rootless_network)
+    name, launch = record.workspace.home, start.spec
     unused = unused_variables(launch.environment, launch.capabilities)
-    for remark in (*unused, *image.unused_parts(launch.command, launch.capabilities)):
+    for remark in (*unused, *launch.image.unused_parts(launch.command, launch.capabilities)):
         host.warn_once(remark)
     teams = [for_user(source, name) for source in launch.team_mounts]
-    home = prepare_home(record.workspace, _places(host, launch), teams, rootless)
-    in_volume, volume = launch.home_lasts and not home.folder, volume_name(name)
-    if in_volume and host.podman.has_plain_volume(volume):
-        # After a power cut, Podman may know a new volume whose folder or owner never reached the disk.
-        with suppress(OSError):
-            home = replace(home, is_new=make_folder(host.home_places.volume_dir / volume / "_data"))
-    if image.runs_as_root and not (home.user or launch.capabilities):
-        # Without capabilities, root can neither run docker-stacks' start script nor write another user's files.
-        has_start_script = any("start" in each for each in image.entrypoint)
-        stays_root = "--allow-root" in launch.command and not has_start_script
-        if image.notebook_user and not stays_root:
-            home = replace(home, user=image.notebook_user)
-        elif in_volume and host.podman.make_roots_volume(volume):
-            home = replace(home, is_new=True)
+    places = _places(host, launch)
+    home = prepare_home(record.workspace, places, teams, as_volume=as_volume or not launch.home_lasts)
+    files = places.folder(name, record.workspace.account.name)
+    home = with_user(
+        home,
+        files if files and os.path.exists(files) else None,
+        launch,
+        lambda: host.podman.image(start.defaults.image),
+        rootless=places.rootless,
+    )
+    if as_volume and launch.image.runs_as_root and not (home.user or launch.capabilities):
+        home = replace(home, changes_owner=host.podman.make_roots_volume(volume_name(name)))
     for source in launch.data_mounts:
         if USERNAME in source:
             # As Docker does. If this fails, Podman names the missing folder.
@@ -58,6 +76,8 @@ def prepare_host(
         rootless_network=host.info.rootless_network,
         report_file=_make_report_file(host, record),
         output_file=_make_output_file(host, record),
+        private_files=_private_files(host, record),
+        first_files=_first_files(host, record, launch) if home.is_new else None,
         timezone=local_zone(),
         can_limit_layer=host.info.can_limit_layers,
     )
@@ -72,7 +92,7 @@ def limit_home(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) ->
     problem = quotas.why_no_quota(places.root) if launch.home_quota_mb else None
     try:
         if not problem:
-            quotas.set_quota(folder, launch.home_quota_mb)
+            quotas.set_quota(folder, places.quota_key(folder), launch.home_quota_mb)
     except OSError as error:
         problem = f"Setting it on {folder} failed: {error}. It needs Linux 5.14 or newer."
     if problem and launch.home_quota_mb:
@@ -105,6 +125,19 @@ def _make_output_file(host: PodmanHost, record: GrantRecord) -> Path | None:
     except OSError as error:
         raise Outage("The Hub cannot write its own files. Please tell your admin.", str(error)) from error
     return path
+
+
+def _first_files(host: PodmanHost, record: GrantRecord, launch: LaunchSettings) -> Path:
+    cache, home_path = (
+        host.settings.state_dir / "first-files",
+        for_user(launch.home_path, record.workspace.home),
+    )
+    return first_files(host.podman, cache, record.limits.image, home_path, name_for(record))
+
+
+def _private_files(host: PodmanHost, record: GrantRecord) -> dict[str, Path]:
+    job_id = record.workspace.job_id
+    return {} if job_id is None else JobFiles(host.settings.state_dir).for_container(job_id)
 
 
 def _make_guard_files(host: PodmanHost, record: GrantRecord, context_mb: int | None) -> Path | None:

@@ -59,9 +59,9 @@ def why_no_quota(folder: Path) -> str | None:
     return None
 
 
-def set_quota(folder: Path, limit_mb: int | None) -> None:
+def set_quota(folder: Path, key: Path, limit_mb: int | None) -> None:
     """Sets the limit, or lifts ours. The first time, it goes through all that the folder holds."""
-    project = _project_for(folder)
+    project = _project_for(key)
     with _opened(folder) as top:
         if _project_of(top) != project:
             if limit_mb is None:
@@ -73,21 +73,29 @@ def set_quota(folder: Path, limit_mb: int | None) -> None:
         _control(top, _SET_QUOTA, project, (limit_mb or 0) * 1024)
 
 
-def quota_use(folder: Path) -> QuotaUse | None:
+def adopt(folder: Path, home: Path, key: Path) -> None:
+    """Has a folder count towards a home's quota, if that has one. Only then can it be renamed into the home."""
+    with suppress(OSError), _opened(home) as inside, _opened(folder) as top:
+        if _project_of(inside) == _project_for(key) and os.fstat(inside).st_dev == os.fstat(top).st_dev:
+            _join(top, _project_for(key))
+            _join_all_below(top, _project_for(key))
+
+
+def quota_use(folder: Path, key: Path) -> QuotaUse | None:
     """Returns the folder's use and limit, or None if it has no quota of ours."""
     with suppress(OSError), _opened(folder) as top:
-        if _project_of(top) == _project_for(folder):
-            limit_kb, _, used_bytes, _ = _control(top, _GET_QUOTA, _project_for(folder))
+        if _project_of(top) == _project_for(key):
+            limit_kb, _, used_bytes, _ = _control(top, _GET_QUOTA, _project_for(key))
             return QuotaUse(used_bytes // 2**20, limit_kb // 1024) if limit_kb else None
     return None
 
 
-def _project_for(folder: Path) -> int:
-    """Returns the folder's project number, which is a hash of its path.
+def _project_for(key: Path) -> int:
+    """Returns a home's project number, which is a hash of the path that is its key.
 
     So it needs no file of numbers, and it lies far above those that admins choose.
     """
-    return 2**30 + int.from_bytes(hashlib.sha256(bytes(folder)).digest()[:4], "big") % 2**30
+    return 2**30 + int.from_bytes(hashlib.sha256(bytes(key)).digest()[:4], "big") % 2**30
 
 
 @contextmanager

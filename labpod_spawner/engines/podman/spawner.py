@@ -23,6 +23,7 @@ from ...hub.traits import Setting, optional, or_function
 from ...store.records import GrantRecord
 from . import docker_settings
 from .client import default_url
+from .home_returns import finish_returns
 from .images import unused_variables
 from .runtime import PodmanRuntime
 from .spec import LAYER_QUOTA_MB, LaunchSettings
@@ -59,7 +60,7 @@ class LabPodSpawner(BaseSpawner):
         optional(traits.path_for_users),
         None,
         help="If set, homes are folders in this one, such as '/srv/homes', or are '/srv/{username}/home'. "
-        "If not, they are Podman volumes.",
+        "If not, they are in a folder beside Podman's storage.",
     )
     home_quota = Setting(
         optional(traits.quota_bytes),
@@ -261,6 +262,8 @@ class LabPodSpawner(BaseSpawner):
         return f"http://127.0.0.1:{record.location.port}" if record.location else None
 
     async def _start_workspace(self, request: Request) -> str:
+        # Whoever restarts to get their earlier home may be quicker than the service.
+        await self._runtime.run(finish_returns, self._runtime.host, self._runtime.table)
         url = await super()._start_workspace(request)
         # The Hub now asks the server too. If it has died since it answered us, nobody should wait minutes.
         self._boot_timeout_s = self.http_timeout

@@ -13,12 +13,14 @@ from ...scheduling.engine import OWNERS_GRACE_S, SYSTEMS_GRACE_S
 from ...scheduling.labels import labels_for
 from ...store.records import GrantRecord
 from ...workspace import COMMAND_PATH, report
-from ...workspace.home import SCRATCH
+from ...workspace.home import FIRST_FILES_PATH, SCRATCH
 from ...workspace.job import TAIL_PATH
+from ...workspace.job_command import PRIVATE_FOLDER
 from ...workspace.launch import JOB_FLAG
-from .homes import Home, volume_name
+from .homes import Home
 from .images import Image
 from .kit import COMMAND
+from .own_homes import volume_name
 
 CPU_PERIOD_US = 100_000
 KIT_PATH = "/run/labpod"
@@ -73,7 +75,9 @@ class HostSetup:
     rootless_network: str | None = None
     report_file: Path | None = None
     output_file: Path | None = None
+    first_files: Path | None = None
     timezone: str | None = None
+    private_files: Mapping[str, Path] = field(default_factory=dict)
     can_limit_layer: bool = False
 
 
@@ -103,7 +107,10 @@ def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup
         _tmpfs(SCRATCH, size=f"{SCRATCH_MB}m"),
         *binds(launch.data_mounts, read_only=True),
         *binds(launch.team_mounts, read_only=False),
+        *(bind(source, f"{PRIVATE_FOLDER}/{name}") for name, source in setup.private_files.items()),
     ]
+    if setup.first_files:
+        mounts.append(bind(setup.first_files, FIRST_FILES_PATH))
     if setup.report_file:
         mounts.append(bind(setup.report_file, report.PATH, read_only=False))
     if setup.output_file:
@@ -117,13 +124,12 @@ def container_spec(record: GrantRecord, launch: LaunchSettings, setup: HostSetup
             bind(setup.guard_dir / "ld.so.preload", "/etc/ld.so.preload"),
         ]
     volumes = {}
-    # Podman's chown gives a new home to the container's user. It walks the whole tree, so only then.
     if not launch.home_lasts:
         mounts.append(_tmpfs(home_path))
     elif setup.home.folder:
-        mounts.append(bind(setup.home.folder, home_path, read_only=False, chown=setup.home.is_new))
+        mounts.append(bind(setup.home.folder, home_path, read_only=False, chown=setup.home.changes_owner))
     else:
-        modes = {"mode": "rw", "extended_mode": ["U"] * setup.home.is_new}
+        modes = {"mode": "rw", "extended_mode": ["U"] * setup.home.changes_owner}
         volumes[volume_name(home)] = {"bind": home_path, **modes}
     limits_layer = setup.can_limit_layer and launch.layer_quota_mb
     return {

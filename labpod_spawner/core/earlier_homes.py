@@ -1,0 +1,63 @@
+"""Finds the home that someone had before their account was deleted, and tells them of it."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from .resources import HomeUse, Notice
+
+# The new account may be another person's, who need not hear of it for ever.
+TOLD_FOR_DAYS = 30
+
+
+def earlier_homes(homes: Iterable[HomeUse]) -> dict[str, list[str]]:
+    """Returns, by user, the homes that accounts of their name had before theirs, the latest first.
+
+    `homes` are in the order in which they were made. So one that a user left for an earlier one is not among them.
+    """
+    found: dict[str, list[str]] = {}
+    settled = set()
+    for home in homes:
+        if not home.is_detached:
+            settled.add(home.user)
+        elif home.user not in settled:
+            found.setdefault(home.user, []).insert(0, home.name)
+    return found
+
+
+class EarlierHomeNotices:
+    """Tells a new account where the files of its name are. It goes through a list of homes once."""
+
+    def __init__(self) -> None:
+        self._known: tuple[object, dict[str, list[str]]] = None, {}
+
+    def of(
+        self,
+        user: str,
+        account_key: str,
+        homes: Iterable[HomeUse],
+        measured: Mapping[str, HomeUse],
+        now: float,
+    ) -> tuple[Notice, ...]:
+        """Returns the user's notice, if they have one. A home that was measured and not found is gone."""
+        if (known := self._known)[0] is not homes:
+            known = self._known = homes, earlier_homes(homes)
+        earlier = known[1].get(user, ())
+        kept = [name for name in earlier if name not in measured or measured[name].used_mb is not None]
+        if not kept or _age_days(account_key, now) > TOLD_FOR_DAYS:
+            return ()
+        text = (
+            f"This is a new home, because an earlier account named {user} was deleted. Its files are kept, as the "
+            f"home {kept[0]}. If they are yours, ask your admin to run: "
+            f"labpod-spawner homes --give-back {shlex.quote(user)}"
+        )
+        return (Notice("earlier_home", text),)
+
+
+def _age_days(account_key: str, now: float) -> float:
+    """Reads it from the key, which ends in the time when the Hub made the account."""
+    with suppress(ValueError):
+        made = datetime.fromisoformat(account_key.partition(":")[2])
+        return (now - made.replace(tzinfo=timezone.utc).timestamp()) / 86400
+    return 0
