@@ -90,16 +90,18 @@ class OwnHomes:
 
     def _link(self) -> None:
         volumes, outside = self.volume_dir, self.outside
-        with suppress(OSError):
-            outside.rmdir()  # An empty one is the mount point from before a reboot.
         if volumes.is_symlink():
-            if not os.path.lexists(
+            if volumes.readlink() == outside:
+                outside.mkdir(mode=0o700, exist_ok=True)
+            elif not os.path.lexists(
                 outside
-            ):  # The admin's own link would go in a reset, and with it the way there.
+            ):  # A reset takes the admin's own link, and with it the way there.
                 outside.symlink_to(volumes.resolve())
             if not volumes.samefile(outside):
                 raise OSError(f"{volumes} is a link, and does not lead to {outside}")
         else:
+            with suppress(OSError):
+                outside.rmdir()  # An empty one is the mount point from before a reboot.
             if not os.path.lexists(outside):
                 volumes.mkdir(mode=0o700, exist_ok=True)
                 volumes.rename(outside)

@@ -37,10 +37,14 @@ class VolumeMover:
     def look(self) -> list[str]:
         """Moves every volume that is free, and returns a warning for each way in which a home can still be lost.
 
-        It lists the volumes once. One that comes later may be still being filled, and waits for its owner's start.
+        It lists the volumes at first, and after a reset. One that comes later may still be filling, and waits for
+        its owner's start.
         """
+        was_protected = self._own.is_protected
         left = self._find_volumes() if self._left is None else self._left
         problem = self._protect_if_used(left)
+        if self._own.is_protected and not was_protected:
+            left = self._find_volumes()
         self._left = [home for home in left if self._is_at_risk(home)]
         return _warnings(problem, self._left)
 
