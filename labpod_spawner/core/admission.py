@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .errors import Busy, WrongValue
 from .grant import Defaults, Grant, Limits, check_choices
+from .memory import limit_mb
 from .picker import Pick, pick
 from .pool import Pool, part_of
 from .request import MIN_CPUS, MIN_MEMORY_GB, Request
@@ -24,6 +25,11 @@ def limits_for(request: Request, grant: Grant, pool: Pool, defaults: Defaults) -
         defaults = replace(defaults, host_memory_mb=pool.inventory.host_memory_mb)
     uncapped = _on_its_node(defaults, grant, pool).limits(request, grant)
     limits = _within_own_caps(request, uncapped, pool)
+    if ram := pool.inventory.ram:
+        by_admin = bool(defaults.memory_mb)
+        fitting_mb = limit_mb(request, limits.memory_mb, ram, pool.jobs_memory_mb, by_admin=by_admin)
+        if fitting_mb < limits.memory_mb:
+            limits = replace(limits, memory_mb=fitting_mb - fitting_mb % 2)
     if (overcommit := pool.policy.memory_overcommit) and defaults.host_memory_mb:
         most_mb = part_of(defaults.host_memory_mb, overcommit)
         asked = f"It needs {gb(limits.memory_mb)} of RAM"

@@ -6,12 +6,14 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from .errors import Refused
+from .memory import LacksRam
 from .queue import Turn, Waiter
 from .schedule import MOST_PLANNED, Schedule, Slot
 from .timeline import Booking
 
 NO_END = "Someone who holds or is due a GPU that it needs has no time limit."
 OWN_NO_END = "It waits for a workspace of your own to stop."
+NO_RAM = "It needs RAM that workspaces use, and they may keep it."
 NOT_NOW = "A GPU that it needs is out of service, or in use outside the Hub."
 
 
@@ -97,6 +99,8 @@ class Estimates:
             estimate = Estimate(slot.booking.start)
         else:
             estimate = self._judge(slot, position, is_own=turn.obstacle.own_limit)
+        if slot.booking is None and isinstance(turn.obstacle, LacksRam):
+            estimate = Estimate(None, NO_RAM)
         # Nobody's lease is ended for their own ticket.
         if turn.obstacle.own_limit and waiter.user in self._with_gpu_workspace:
             estimate = Estimate(None, OWN_NO_END)

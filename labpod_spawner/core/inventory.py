@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from .memory import Ram
+
 # An exclusive card takes the contexts of one process, and a prohibited one takes none.
 ComputeMode = Literal["default", "exclusive", "prohibited"]
 
@@ -122,6 +124,8 @@ class Inventory:
     fault: str | None = None
     # In a cluster, the RAM of all nodes with cards.
     host_memory_mb: int | None = None
+    # On one machine. A cluster's RAM is for its own scheduler to give out.
+    ram: Ram | None = None
 
     @cached_property
     def card_count(self) -> int:

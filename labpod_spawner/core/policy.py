@@ -45,6 +45,7 @@ class Policy:
     images: tuple[str, ...] = ()
     mig_profiles: tuple[str, ...] | None = None
     memory_overcommit: float | None = None
+    total_memory_gb: float | None = None
     # In seconds.
     idle_gpu_timeout: float | None = None
     idle_gpu_warning: float = 900

@@ -93,6 +93,8 @@ class Pool:
         self.all_limits: Sequence[Limits] = ()
         self.my_limits: Sequence[Limits] = ()
         self.my_cpu_jobs = 0
+        # If the pool is for a job: the most that the other jobs' RAM limits come to while it runs.
+        self.jobs_memory_mb: int | None = None
         self.reserved_for: dict[str, str] = {}
         # If set, a new share goes by this VRAM on each card, and not by all that is there. See `packing_order`.
         self.older_shares_mb: Mapping[str, int] | None = None

@@ -13,6 +13,7 @@ from .admission import admit
 from .errors import Busy, Refused
 from .grant import Defaults, Grant, Limits
 from .inventory import Card
+from .memory import LacksRam
 from .picker import pick
 from .policy import Policy
 from .pool import Pool, UserGrant, by_model
@@ -88,11 +89,15 @@ def earmark(waiter: Waiter, pool: Pool, grant: Grant, limits: Limits, busy: Busy
     """
     request = waiter.request
     model = pool.find_model(request.gpu_model)
-    with suppress(Busy):  # If the devices are there, it is RAM that it waits for, and anyone's would do.
-        everything = frozenset(device.uuid for _, device in pool.inventory.devices())
-        return Turn(
-            busy, UserGrant(waiter.user, pick(request, pool).grant, limits, for_ticket=True), everything
-        )
+    if (
+        isinstance(busy, LacksRam) and busy.for_workspaces
+    ):  # Nothing that it kept would bring its turn nearer.
+        return Turn(busy)
+    with suppress(Busy):  # If the devices are there, it is RAM that it waits for.
+        kept = UserGrant(waiter.user, pick(request, pool).grant, limits, True, waiter.is_job)
+        # Under `memory_overcommit`, the end of anyone's lease would do.
+        devices = () if isinstance(busy, LacksRam) else pool.inventory.devices()
+        return Turn(busy, kept, frozenset(device.uuid for _, device in devices))
     any_card = frozenset(card.uuid for card in pool.whole_cards(model) if card.healthy)
     if grant.mode == "mig":  # A slice goes to one workspace, so the first ticket gets the next free one.
         light = request.size == "light"

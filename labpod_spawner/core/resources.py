@@ -93,6 +93,20 @@ def memory_notice(limit_mb: int, at: float) -> Notice:
     )
 
 
+def shortage_notice(what: str, part_mb: int, at: float, *, is_job: bool = False) -> Notice:
+    """Returns the notice of `what` was done at this time, because the whole machine was short of RAM."""
+    over = "This job was furthest over its part" if is_job else "Your workspaces were furthest over your part"
+    return Notice(
+        "memory",
+        f"The machine ran short of RAM at {moment(at)}, so {what}. {over}, which was {gb(part_mb)} with /dev/shm. "
+        + (
+            "Run it again, or use less."
+            if is_job
+            else "Use less, or send the work as a job, which waits for its RAM."
+        ),
+    )
+
+
 def processes_notice(limit: int | None, at: float) -> Notice:
     """Returns the notice that the workspace reached its limit of processes at this time."""
     return Notice(

@@ -17,7 +17,7 @@ from .placement import fits
 from .pool import Pool, UserGrant
 from .queue import Waiter
 from .reservation import DAY_S
-from .timeline import NO_LIMITS, Booking, Timeline, first_after, room_beside
+from .timeline import NO_LIMITS, Booking, Timeline, first_after, jobs_memory_mb, room_beside
 
 # Only this many blocked tickets can be passed in a gap. Those behind them earmark, which costs far less to work out.
 MOST_PLANNED = 32
@@ -81,6 +81,8 @@ class Schedule:
     def _pool(self, waiter: Waiter, start: float, there: list[Booking], kept: Sequence[Occurrence]) -> Pool:
         bookings = [*there, *(booking for each in kept for booking in each.bookings)]
         pool = room_beside(bookings, start, self.inventory, waiter.policy, waiter.user)
+        if waiter.is_job and self.inventory.ram:
+            pool.jobs_memory_mb = jobs_memory_mb(there, start)
         if waiter.joined_at is not None:
             pool.older_shares_mb = older_mb = Counter[str]()
             for held in (each.held for each in there if not each.held.for_ticket):

@@ -112,6 +112,12 @@ def room_beside(
     return pool
 
 
+def jobs_memory_mb(bookings: Sequence[Booking], start: float) -> int:
+    """Returns the most that the RAM limits of the jobs among these bookings come to, from `start` on."""
+    jobs = [each for each in bookings if each.held.is_job]
+    return sum(each.limits.memory_mb for each in _at_the_peak(jobs, start, with_gpus=False))
+
+
 def _at_the_peak(bookings: Sequence[Booking], start: float, *, with_gpus: bool) -> list[UserGrant]:
     """Returns what is held at the moment with the most RAM. `with_gpus`, the part of the machine counts before that."""
     changes = [(max(start, each.start), 1, each.held) for each in bookings]

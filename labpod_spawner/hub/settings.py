@@ -133,6 +133,12 @@ class LabPod(Configurable):
         None,
         help="If set, all workspaces' memory limits may add up to this many times the host's RAM, such as 1.5.",
     )
+    total_memory_gb = Setting(
+        optional(lambda value: typed.gigabytes(value, 2 * MIN_MEMORY_GB)),
+        None,
+        help="The RAM that all workspaces and jobs may use together, such as 200. Unset, it is the machine's, less "
+        "2 GB and 5% for the Hub and the system. Podman only.",
+    )
     idle_gpu_timeout = Setting(
         _time_or_off, None, help="Stop a GPU workspace that has been idle for this many seconds, or '2h'."
     )

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from ..core.errors import Refused
 from ..core.grant import Defaults
+from ..core.memory import Ram, budget_mb
 from ..core.policy import Policy
 from ..core.reservation import Reservation
 from ..store.promises import Promised, PromiseFile
 from ..store.records import GrantRecord, Ticket
 from ..store.table import AllocationTable
+from ..store.workspace_ram import WorkspaceRam
 from .allocations import AllocationSnapshot
 from .engine import SYSTEMS_GRACE_S, Container, Engine
 from .form_offers import FormOffers
@@ -26,11 +28,12 @@ ANY_AGE = math.inf
 
 
 class Surroundings(NamedTuple):
-    """The devices as their engine read them, the reservations, and what the tickets were promised."""
+    """The devices as their engine read them, the reservations, what the tickets were promised, and the RAM."""
 
     devices: Any
     reservations: Sequence[Reservation]
     promised: Promised
+    ram: Ram | None
 
 
 class Allocator:
@@ -53,6 +56,9 @@ class Allocator:
         self.defaults = defaults
         self.table = AllocationTable(state_dir / "allocations.sqlite", self._grants_in_containers)
         self.promises = PromiseFile(state_dir / "promises.jsonl")
+        self.workspace_ram = WorkspaceRam(state_dir)
+        # It is 0 in a cluster.
+        self.ram_budget_mb = budget_mb(defaults.host_memory_mb, policy.total_memory_gb)
         self._planner = Planner(policy, defaults, grace_s)
         self._last: tuple[object, AllocationSnapshot] | None = None
         self._form: FormOffers | None = None
@@ -80,17 +86,21 @@ class Allocator:
     def surroundings(self, live: Sequence[GrantRecord], max_age_s: float) -> Surroundings:
         """Reads what `combine` needs besides the rows. It may take long."""
         devices = self.engine.read_devices(live, max_age_s)
-        return Surroundings(devices, self.table.reservations.all(), self.promises.read())
+        ram = Ram(self.ram_budget_mb, self.workspace_ram.read()) if self.ram_budget_mb else None
+        return Surroundings(devices, self.table.reservations.all(), self.promises.read(), ram)
 
     def combine(
         self, surroundings: Surroundings, live: Sequence[GrantRecord], tickets: Sequence[Ticket]
     ) -> AllocationSnapshot:
         """Returns the allocations for these rows. It waits for nothing, so it may run inside a transaction."""
-        devices, reservations, promised = surroundings
+        devices, reservations, promised, ram = surroundings
         now = self._planner.clock(live, tickets, reservations)
-        return AllocationSnapshot(
-            self._planner, *self.engine.place(devices, live), tickets, reservations, now, promised
-        )
+        inventory, placed = self.engine.place(devices, live)
+        if ram:
+            # What workspaces use decides only for jobs. While none waits, the plan and the form outlast its changes.
+            is_needed = any(each.workspace.job_id for each in tickets)
+            inventory = replace(inventory, ram=ram if is_needed else Ram(ram.budget_mb))
+        return AllocationSnapshot(self._planner, inventory, placed, tickets, reservations, now, promised)
 
     def unless_usual(self, defaults: Defaults) -> Defaults | None:
         """Returns what to store with a ticket. With None, the ticket follows the hub's settings as they change."""

@@ -235,5 +235,6 @@ class Planner:
 
 
 def _without_use(inventory: Inventory) -> object:
-    """Returns the inventory without what workspaces use, which changes all the time and decides nothing."""
-    return inventory.fault, inventory.host_memory_mb, [card.without_use for card in inventory.cards]
+    """Returns the inventory without the use of its cards, which changes all the time and decides nothing."""
+    cards = [card.without_use for card in inventory.cards]
+    return inventory.fault, inventory.host_memory_mb, inventory.ram, cards

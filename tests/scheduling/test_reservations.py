@@ -357,10 +357,10 @@ def test_maintenance_by_index_stays_on_that_card(lab):
 
 
 def test_ram_that_is_only_planned_keeps_nobody_from_a_cpu_workspace(make_lab):
-    lab = make_lab(memory_overcommit=1, max_memory_gb=64)
+    lab = make_lab(memory_overcommit=0.5, max_memory_gb=64)
     lab.submit("ann", whole(3))
     lab.tick()
-    lab.submit("bob", {**whole(), "memory_gb": 63.5})
+    lab.submit("bob", {**whole(), "memory_gb": 31.5})
     assert lab.start("cy", CPU)
 
 

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from labpod_spawner.core.wording import MOMENT
 from labpod_spawner.engines.podman.spec import LOG_MB
+from labpod_spawner.workspace.supervisor import PROGRAMS_SCORE_STEP
 
 from .harness import Demo, wait_for
 from .test_browser import wait_for_lab
@@ -75,7 +76,8 @@ def test_out_of_ram_the_workers_die_the_server_lives_and_the_limit_is_named_in_l
     kernel = hub.kernel(user)
     said = kernel.run("import os, time; print(os.environ['OMP_NUM_THREADS'], time.strftime('%z'))")
     assert said == "1 +0900"
-    wait_for(lambda: kernel.run("print(open('/proc/self/oom_score_adj').read())") == "1000")
+    scores = "print(int(open('/proc/self/oom_score_adj').read()) - int(open('/proc/1/oom_score_adj').read()))"
+    wait_for(lambda: kernel.run(scores) == str(PROGRAMS_SCORE_STEP))
     # The server is the largest single process, which the kernel would otherwise choose.
     kernel.start(WORKERS)
 

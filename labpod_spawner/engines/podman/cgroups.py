@@ -41,11 +41,23 @@ class Cgroup:
 
     def memory_used_mb(self) -> int | None:
         """Returns what programs and /dev/shm take. The cache of files is left out, since it gives way."""
-        if "memory" in self.folders:
-            used_bytes = self._number("memory", "memory.stat", "total_rss|total_shmem")
-        else:
-            used_bytes = self._number("", "memory.stat", "anon|shmem")
-        return None if used_bytes is None else used_bytes // 2**20
+        found = self.memory_mb()
+        return found[0] if found else None
+
+    def memory_mb(self) -> tuple[int, int] | None:
+        """Returns `memory_used_mb`, and how much of it is in /dev/shm or another tmpfs."""
+        is_v1 = "memory" in self.folders
+        stat = self._text("memory" if is_v1 else "", "memory.stat")
+        own, shared = (
+            _sum(stat, key) for key in (("total_rss", "total_shmem") if is_v1 else ("anon", "shmem"))
+        )
+        return None if own is None or shared is None else ((own + shared) // 2**20, shared // 2**20)
+
+    def pids(self) -> list[int]:
+        """Returns the host's ids of its processes."""
+        return list(
+            map(int, self._text("memory" if "memory" in self.folders else "", "cgroup.procs").split())
+        )
 
     def memory_kills(self) -> int | None:
         """Returns how many processes were ended for lack of RAM."""
@@ -63,8 +75,14 @@ class Cgroup:
 
     def _number(self, controller: str, name: str, keys: str = "") -> int | None:
         """Returns the file's one number, or the sum of those with these keys."""
+        return _sum(self._text(controller, name), keys)
+
+    def _text(self, controller: str, name: str) -> str:
         with suppress(KeyError, OSError):
-            text = (self.folders[controller] / name).read_text()
-            if found := re.findall(rf"^(?:{keys}) ?(\d+)$", text, re.M):
-                return sum(map(int, found))
-        return None
+            return (self.folders[controller] / name).read_text()
+        return ""
+
+
+def _sum(text: str, keys: str) -> int | None:
+    found = re.findall(rf"^(?:{keys}) ?(\d+)$", text, re.M)
+    return sum(map(int, found)) if found else None

@@ -1,8 +1,7 @@
 """Follows each running workspace's RAM, CPU and report, for the pages and for notices."""
 
-import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...core import resources
 from ...core.resources import Notice, ResourceUse
@@ -11,6 +10,7 @@ from ...store.records import GrantRecord
 from ...store.table import AllocationTable
 from .cgroups import Cgroup
 from .host import PodmanHost
+from .memory_watcher import MemoryWatcher
 
 MEASURE_EVERY_S = 3
 # With more workspaces than this, it slows down in proportion.
@@ -18,15 +18,12 @@ FEW_WORKSPACES = 16
 # A finer figure would have every open page drawn again at each look.
 MEMORY_STEP_MB = 10
 
-log = logging.getLogger(__name__)
-
 
 @dataclass
 class _Followed:
     cgroup: Cgroup
-    memory_kills: int = 0
     refused_forks: int = 0
-    events: dict[str, Notice] = field(default_factory=dict)
+    processes_notice: Notice | None = None
     cpu_s: float | None = None
     read_at: float = 0
 
@@ -38,11 +35,20 @@ class _Followed:
             return None
         return abs(self.cpu_s - before_s) / (self.read_at - before_at)
 
+    def note_refused_forks(self) -> None:
+        """The notice stays for as long as the workspace runs, since its owner may be away for the night."""
+        if (refused := self.cgroup.refused_forks() or 0) > self.refused_forks:
+            self.refused_forks = refused
+            self.processes_notice = resources.processes_notice(self.cgroup.pids_limit(), time.time())
+
 
 class ResourceMonitor:
     """Reads each container's cgroup and report, and hands the figures to the sampler."""
 
-    def __init__(self, host: PodmanHost, table: AllocationTable, sampler: Sampler) -> None:
+    def __init__(
+        self, host: PodmanHost, table: AllocationTable, sampler: Sampler, ram: MemoryWatcher
+    ) -> None:
+        self._ram = ram
         self._host = host
         self._table = table
         self._sampler = sampler
@@ -67,8 +73,8 @@ class ResourceMonitor:
 
     def _measure(self, record: GrantRecord) -> ResourceUse:
         followed = self._followed[record.id]
-        self._note_events(record, followed)
-        notices = list(followed.events.values())
+        followed.note_refused_forks()
+        notices = list(filter(None, [self._ram.notice_for(record.id), followed.processes_notice]))
         if report := self._host.report_of(record):
             notices += [resources.SAFE_MODE] * report.safe_mode
             notices += [resources.FOREIGN_HOME] * report.home_is_foreign
@@ -80,14 +86,3 @@ class ResourceMonitor:
             bool(report and report.home_is_full),
             tuple(notices),
         )
-
-    def _note_events(self, record: GrantRecord, followed: _Followed) -> None:
-        """Each stays for as long as the workspace runs, since its owner may be away for the night."""
-        if (kills := followed.cgroup.memory_kills() or 0) > followed.memory_kills:
-            followed.memory_kills = kills
-            followed.events["memory"] = resources.memory_notice(record.limits.memory_mb, time.time())
-            log.info("A process of %r was ended for lack of RAM.", record.workspace.account.name)
-        if (refused := followed.cgroup.refused_forks() or 0) > followed.refused_forks:
-            followed.refused_forks = refused
-            limit = followed.cgroup.pids_limit()
-            followed.events["processes"] = resources.processes_notice(limit, time.time())
