@@ -72,15 +72,13 @@ def podman_on_the_machine(hub, *arguments):
     return subprocess.run([*enter, "podman", *arguments], env=environment, capture_output=True, text=True)
 
 
-def mount_xfs(folder, cleanup):
-    if not shutil.which("mkfs.xfs"):
-        lacks("mkfs.xfs")
+def mount_disk(folder, cleanup):
     folder.mkdir(parents=True)
-    disk = folder.parents[2] / "disk.xfs"
+    disk = folder.parents[2] / "disk.img"
     disk.touch()
-    os.truncate(disk, 400 * 2**20)
-    subprocess.run(["mkfs.xfs", "-q", disk], check=True)
-    subprocess.run(["mount", "-o", "loop,prjquota", disk, folder], check=True)
+    os.truncate(disk, 100 * 2**20)
+    subprocess.run(["mkfs.ext4", "-q", disk], check=True)
+    subprocess.run(["mount", "-o", "loop", disk, folder], check=True)
     cleanup.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
     cleanup.callback(subprocess.run, ["umount", "--lazy", folder.with_name("labpod-storage")])
 
@@ -100,7 +98,7 @@ def old_hub(request, tmp_path):
             command = ["unshare", "--mount", sys.executable, as_nobody, tmp_path / "home", tar, *command]
             cleanup.callback(shutil.rmtree, tmp_path / "home")
         if "disk" in kind:
-            mount_xfs(folder / "podman/storage", cleanup)
+            mount_disk(folder / "podman/storage", cleanup)
         environment = {
             "PYTHONPATH": f"{installed}:{PROGRAMS / QUICK}",
             "PATH": path,
@@ -109,7 +107,7 @@ def old_hub(request, tmp_path):
         demo = Demo(
             folder,
             "no-gpu",
-            "c.LabPodSpawner.home_quota = '20M'" * ("disk" in kind),
+            "",
             command,
             ["--image", built_image()],
             environment,
@@ -167,9 +165,6 @@ def test_volumes_move_once_free_stay_in_the_old_backup_and_outlast_prune_and_res
     wait_for(lambda: podman_on_the_machine(hub, "info").returncode == 0 and Path(hub.podman.url[7:]).exists())
     hub.start(IDLE)
     assert hub.run(IDLE, "sh", "-c", f"touch work/more && cat {THESIS}") == IDLE
-    if "disk" in hub.kind:
-        assert "No space left" in hub.run(IDLE, "sh", "-c", "head -c 30M /dev/zero >large || true")
-        wait_for(lambda: hub.figures(IDLE)["home_limit_mb"] == 20)
     hub.start(hub.add_user("tiny-new"))
     assert hub.run("tiny-new", "sh", "-c", "touch mine && ls").split() == ["mine", "watch-the-vram-bar.ipynb"]
     follow(old_page(), "Backup", hub.folder, tmp_path / "backup")

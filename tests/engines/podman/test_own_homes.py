@@ -153,6 +153,17 @@ def test_a_hub_starts_afresh_once_the_admin_has_removed_all_homes(tmp_path, remo
     assert (machine.start_service().look(), machine.own.is_protected) == ([], True)
 
 
+def test_a_quota_goes_by_the_volumes_path_before_and_after_the_move(tmp_path):
+    machine = Machine(tmp_path)
+    machine.podman.add("labpod-home-ann", "mine")
+    places, service, keys = HomePlaces(None, False, machine.own), machine.start_service(), []
+    for step in (service.protect, service.look, machine.reset, service.look):
+        keys.append(places.quota_key(places.folder("ann", "ann")))
+        step()
+    assert keys == [tmp_path / "storage/volumes/labpod-home-ann/_data"] * 4
+    assert places.quota_key(Path("/srv/homes/ann")) == Path("/srv/homes/ann")
+
+
 def test_a_hub_with_a_home_root_and_no_volumes_leaves_podmans_folders_alone(tmp_path):
     machine = Machine(tmp_path)
     places = HomePlaces(tmp_path / "homes", False, machine.own)
