@@ -19,7 +19,9 @@ from urllib.parse import urlsplit
 from jupyterhub.utils import random_port
 from pydantic import TypeAdapter
 
+from ...engines.podman.memory_groups import remove_groups
 from ...gpu.reader import GpuReader
+from ...scheduling.labels import hub_id
 from ...simulator.hostfile import Device, read_host
 from ...simulator.machine import SimulatedMachine
 from .. import flags
@@ -74,6 +76,7 @@ def run(options: argparse.Namespace) -> int:
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         _claim_folder(folder, cleanup)
         podman, image = _podman_with_image(folder, options.image)
+        cleanup.callback(remove_groups, hub_id(folder / "labpod-state"))
         cleanup.callback(podman.shut_down)
         environment = {**os.environ, "PATH": search_path()}
         plan = Plan(

@@ -30,6 +30,7 @@ from .client import PodmanRefused
 from .host import PodmanHost
 from .host_setup import limit_home, prepare_host, settled_home
 from .images import Image
+from .memory_groups import memory_arguments
 from .probe import server_answers
 from .share_control import PodmanShareControl
 from .spec import LaunchSettings, container_spec, name_for, own_network
@@ -120,7 +121,8 @@ class PodmanEngine(Engine[LaunchSettings]):
                 )
                 if not (launch.network or setup.rootless_network):
                     self.podman.create_network(own_network(record.id), {HUB: setup.hub, GRANT: record.id})
-                container_id = self.podman.create(container_spec(record, launch, setup))
+                spec = {**container_spec(record, launch, setup), **memory_arguments(self.host, record)}
+                container_id = self.podman.create(spec)
             limit_home(self.host, record, launch)
             confirm()
             start.report(55, "Starting the container")

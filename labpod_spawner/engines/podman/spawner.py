@@ -113,7 +113,8 @@ class LabPodSpawner(BaseSpawner):
         or_function(_LIMITS["mem_limit"]),
         None,
         help="Each workspace's RAM, such as '32G', or a function of the spawner. /dev/shm is half of it. "
-        "Unset, it is the workspace's part of all the cards times 80% of the host's RAM, and at least 8 GB.",
+        "Unset, it is the workspace's part of all the cards times 80% of the host's RAM, and at least 8 GB. "
+        "A job's is cut to what is left.",
     )
     cpu_limit = Setting(
         or_function(_LIMITS["cpu_limit"]),
