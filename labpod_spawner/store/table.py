@@ -16,6 +16,7 @@ from ..core.resources import HomeUse
 from .database import Database
 from .jobs import Jobs
 from .owners import (
+    IS_PERSON,
     ensure_owner,
     find_owner,
     give_home,
@@ -91,7 +92,7 @@ class AllocationTable:
         """Returns one user's workspaces or everyone's, each with its live grant if it has one. Jobs are left out."""
 
         def read(connection: Connection) -> list[tuple[Workspace, GrantRecord | None]]:
-            whose = [] if user is None else [owners.c.name == user, ~owners.c.deleted]
+            whose = [IS_PERSON] if user is None else [owners.c.name == user, ~owners.c.deleted]
             query = WORKSPACES.where(func.instr(workspaces.c.server, SERVER_PREFIX) != 1, *whose)
             held = {record.workspace.id: record for record in read_records(connection, LIVE, *whose)}
             rows = connection.execute(query.order_by(owners.c.name, workspaces.c.server))
@@ -193,8 +194,8 @@ class AllocationTable:
             save_owners(connection, self._owners_file)
 
     def homes(self) -> list[HomeUse]:
-        """Returns every home, with no figures. No Hub user's name has a slash, so doctor's trials are left out."""
-        query = select(owners.c.home, owners.c.name, owners.c.deleted).where(~owners.c.name.contains("/"))
+        """Returns every home, the oldest first, with no figures."""
+        query = select(owners.c.home, owners.c.name, owners.c.deleted).where(IS_PERSON).order_by(owners.c.id)
         return self.database.remembered("homes", lambda it: [HomeUse(*row) for row in it.execute(query)])
 
     def give_home(self, home: str, user: str) -> str | None:
