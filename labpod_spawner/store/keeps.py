@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from .clock import sure_time
 from .files import write_durably
+from .spare_room import SpareRoom
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Keeps:
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "keeps.json"
         self._writing = threading.Lock()
+        self._spare = SpareRoom(state_dir)
 
     @cached_property
     def all(self) -> dict[str, float]:
@@ -44,7 +46,7 @@ class Keeps:
 
     def keep(self, grant_id: str, until: float) -> None:
         """Replaces a grant's time, and forgets those that have passed."""
-        with self._writing:
+        with self._writing, self._spare.lent():
             kept = {name: at for name, at in self.all.items() if at > sure_time()} | {grant_id: until}
             write_durably(self._path, _File(until=kept).model_dump_json().encode())
             self.all = kept
