@@ -9,7 +9,9 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +23,7 @@ from traitlets.utils.importstring import import_item
 
 # For a program's own last steps, such as an upload of its figures. Jupyter would kill it after 5 s.
 SHUT_DOWN_S = 120
+LOOK_EVERY_S = 0.05
 LINES_KEPT = 20
 MAX_LINE_BYTES = 1000
 
@@ -117,13 +120,14 @@ class Kernel:
         """Interrupts the cell that runs."""
         self._manager.interrupt_kernel()
 
-    def shut_down(self) -> None:
-        """Ends the kernel, if it still runs."""
-        if self.process.poll() is None:
-            self._manager.request_shutdown()
-            try:
-                self.process.wait(SHUT_DOWN_S)
-            except subprocess.TimeoutExpired:
+    def shut_down(self, meanwhile: Callable[[], None]) -> None:
+        """Ends the kernel if it still runs, and keeps calling a function until it has ended."""
+        self._manager.request_shutdown()
+        give_up_at = time.monotonic() + SHUT_DOWN_S
+        while self.process.poll() is None:
+            meanwhile()
+            time.sleep(LOOK_EVERY_S)
+            if time.monotonic() > give_up_at:
                 self.process.kill()
         self.client.stop_channels()
         self._manager.cleanup_resources()

@@ -25,8 +25,9 @@ from nbclient.exceptions import CellExecutionComplete
 from . import processes
 from .notebook_kernel import Kernel, NoKernel
 from .notebook_results import Log, Results, join_last_stream
+from .stop import Stop
 
-LOOK_EVERY_S = 0.2
+LOOK_EVERY_S = 0.1
 # A kernel says twice that a cell has ended, and one of the two may be dropped when it prints very fast.
 LOST_MESSAGE_S = 10
 # What tqdm puts beside its bar where that is a widget, such as "45/100 [00:10<00:12, 4.5it/s]".
@@ -73,7 +74,8 @@ class _Run:
         # The index of each cell that has begun, by the id of its request.
         self._begun: dict[str, int] = {}
         self._signal: int | None = None
-        self._has_passed_signal_on = False
+        self._stop: Stop | None = None
+        self._next_step_at = 0.0
         self._save_error: OSError | None = None
         self._is_saved = True
         for cell in document.cells:
@@ -85,6 +87,7 @@ class _Run:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._note_signal)
+        processes.take_our_name()  # So that a stop leaves the kernel to us.
         name = self._document.metadata.get("kernelspec", {}).get("name") or "python3"
         try:
             self._kernel = Kernel(name, folder)
@@ -99,7 +102,7 @@ class _Run:
         finally:
             if self._begun:
                 self._save()
-            self._kernel.shut_down()
+            self._kernel.shut_down(self._go_on_stopping)
         if self._save_error:
             why = f"the results cannot be written to {self.results.path}: {self._save_error.strerror}."
             return End(end.exit_code or 1, f"{end.why} Also, {why}" if end.why else why)
@@ -138,9 +141,7 @@ class _Run:
                 return End(128 + self._signal, f"it was stopped before {place}.")
             reply = self._run_cell(index)
             if end := self._end_after(cell, reply, place):
-                cell.outputs.append(
-                    nbformat.v4.new_output("stream", name="stderr", text=f"labpod: {end.why}\n")
-                )
+                _add_text(cell, "stderr", f"labpod: {end.why}\n")
                 return end
             self._log.say(f"{place.capitalize()} has run.")
             self._save()
@@ -197,14 +198,27 @@ class _Run:
         return None
 
     def _pass_signal_on(self) -> None:
-        """Passes our signal on to the cell that runs, once."""
-        if self._signal and not self._has_passed_signal_on:
-            self._has_passed_signal_on = True
+        """Interrupts the cell after Ctrl-C, and after another signal stops the kernel and what it runs."""
+        if not self._signal:
+            return
+        if not self._stop:
             self._save()  # A cell that does not end in time is killed, and we with it.
+            self._stop = Stop({os.getpid()}, self._take_held_output)
             if self._signal == signal.SIGINT:
                 self._kernel.interrupt()
-            else:
-                self._kernel.process.terminate()
+        self._go_on_stopping()
+
+    def _go_on_stopping(self) -> None:
+        if self._stop and self._signal != signal.SIGINT and time.monotonic() >= self._next_step_at:
+            self._stop.step()
+            self._next_step_at = time.monotonic() + self._stop.pause_s
+
+    def _take_held_output(self, data: bytes) -> None:
+        """Takes what a program prints while it saves, as in `!python train.py`. Its kernel is held meanwhile."""
+        text = data.decode(errors="replace")
+        self._log.write(text)
+        _add_text(self._document.cells[max(self._begun.values())], "stdout", text)
+        self._is_saved = False
 
     def _end_after(self, cell: Any, reply: dict[str, Any] | None, place: str) -> End | None:
         """Returns how the run ends with this cell, or None if it goes on."""
@@ -242,6 +256,11 @@ def _next(channel: Any, timeout_s: float) -> Any:
     """Returns the channel's next message, or None if none comes in that time."""
     with suppress(Empty):
         return channel.get_msg(timeout=timeout_s)
+
+
+def _add_text(cell: Any, stream: str, text: str) -> None:
+    cell.outputs.append(nbformat.v4.new_output("stream", name=stream, text=text))
+    join_last_stream(cell.outputs)
 
 
 def _has_tag(cell: Any, tag: str) -> bool:
