@@ -49,7 +49,7 @@ class _ActiveEnvironmentFirst(KernelSpecManager):  # type: ignore[misc]
 
 def _servers_finder() -> Any:
     """Returns what finds kernels by the server's settings, where nb_conda_kernels and its like put themselves."""
-    app = JupyterApp(name="jupyter-server")
+    app = JupyterApp(config_file_name="jupyter_server_config")
     app.load_config_file()
     sections = (app.config.ServerApp, app.config.JupyterApp)
     chosen = next(

@@ -30,6 +30,8 @@ from .stop import Stop
 LOOK_EVERY_S = 0.1
 # A kernel says twice that a cell has ended, and one of the two may be dropped when it prints very fast.
 LOST_MESSAGE_S = 10
+# The service counts a job's time from when it sees its container run.
+LIMIT_KNOWN_TO_S = 5
 # What tqdm puts beside its bar where that is a widget, such as "45/100 [00:10<00:12, 4.5it/s]".
 _BAR_FIGURES = re.compile(r"\[\d+:\d\d.*\]$")
 
@@ -73,7 +75,7 @@ class _Run:
         self._kernel: Kernel
         # The index of each cell that has begun, by the id of its request.
         self._begun: dict[str, int] = {}
-        self._signal: int | None = None
+        self._signal, self._signalled_at = 0, 0.0
         self._stop: Stop | None = None
         self._next_step_at = 0.0
         self._save_error: OSError | None = None
@@ -109,7 +111,13 @@ class _Run:
         return end
 
     def _note_signal(self, number: int, frame: object) -> None:
-        self._signal = self._signal or number
+        if not self._signal:
+            self._signal, self._signalled_at = number, time.time()
+
+    def _stopped(self, when: str) -> End:
+        """Returns the end of a run that got a signal. A container is not told why, but its time limit is known."""
+        is_overdue = self._signalled_at > float(os.environ.get("LABPOD_JOB_ENDS_AT", "inf")) - LIMIT_KNOWN_TO_S
+        return End(128 + self._signal, f"it was stopped {when}{', at its time limit' * is_overdue}.")
 
     def _wait_for_kernel(self) -> End | None:
         """Waits until the kernel answers on both channels, or returns why it will not."""
@@ -118,7 +126,7 @@ class _Run:
             if self._signal:
                 self._kernel.process.kill()
                 self._kernel.process.wait()
-                return End(128 + self._signal, "it was stopped before its first cell.")
+                return self._stopped("before its first cell")
             client.kernel_info()
             if (about := _next(client.shell_channel, 1)) and _next(client.iopub_channel, LOOK_EVERY_S):
                 self._document.metadata["language_info"] = about["content"]["language_info"]
@@ -138,7 +146,7 @@ class _Run:
                 continue
             place = f"cell {index + 1} of {len(cells)}"
             if self._signal:
-                return End(128 + self._signal, f"it was stopped before {place}.")
+                return self._stopped(f"before {place}")
             reply = self._run_cell(index)
             if end := self._end_after(cell, reply, place):
                 _add_text(cell, "stderr", f"labpod: {end.why}\n")
@@ -188,7 +196,7 @@ class _Run:
         elif message["msg_type"] == "comm_msg":
             value = content["data"].get("state", {}).get("value")
             if isinstance(value, str) and _BAR_FIGURES.search(value):
-                self._log.write("\r" + html.unescape(value), "stderr")
+                self._log.write("\r" + " ".join(html.unescape(value).split()), "stderr")
         elif output and output.output_type == "error":
             if output.ename != "SystemExit":
                 self._log.say("\n".join(output.traceback), "stderr")
@@ -223,7 +231,7 @@ class _Run:
     def _end_after(self, cell: Any, reply: dict[str, Any] | None, place: str) -> End | None:
         """Returns how the run ends with this cell, or None if it goes on."""
         if self._signal:
-            return End(128 + self._signal, f"it was stopped in {place}.")
+            return self._stopped(f"in {place}")
         if reply is None:
             self._log.say(self._kernel.last_words(), "stderr")
             return _death(self._kernel.process.returncode, place)
