@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.admission import admit
+from ..core.earlier_homes import EarlierHomeNotices
 from ..core.errors import Busy, Refused, Unavailable
 from ..core.grant import Defaults, check_choices
 from ..core.job import job_id_of
@@ -60,6 +61,7 @@ class WorkspaceService:
         self.allocations = allocator.current
         self.reservations = allocator.table.reservations.all
         self._promises = Promises()
+        self._earlier_homes = EarlierHomeNotices()
         self._resizer = Resizer(allocator)
         self._board: tuple[list[WorkspaceStatus], Board] | None = None
         self._listing = threading.Lock()
@@ -278,6 +280,7 @@ class WorkspaceService:
         places = self._places(tickets.values(), allocations, now) if tickets else {}
         maintenance = known.maintenance() if known else ()
         snapshot = self._sampler.current() if on_gpus else self._sampler.latest
+        homes = self._table.homes()
         found = []
         for workspace, record in overview:
             status = (
@@ -297,6 +300,8 @@ class WorkspaceService:
             home = snapshot.homes.get(workspace.home)
             on_disk = disk_notices(home, snapshot.homes_disk, status.resources.home_is_full)
             notices = status.notices + status.resources.notices + on_disk + (maintenance if record else ())
+            account = workspace.account
+            notices += self._earlier_homes.of(account.name, account.key, homes, snapshot.homes, now)
             if record and (news := self._table.jobs.news().get(workspace.home)):
                 notices += (jobs_notice(news),)
             found.append(replace(status, home=home, notices=notices, grow_to_mb=self._grow_to_mb(status)))
