@@ -116,7 +116,9 @@ class _Run:
 
     def _stopped(self, when: str) -> End:
         """Returns the end of a run that got a signal. A container is not told why, but its time limit is known."""
-        is_overdue = self._signalled_at > float(os.environ.get("LABPOD_JOB_ENDS_AT", "inf")) - LIMIT_KNOWN_TO_S
+        is_overdue = (
+            self._signalled_at > float(os.environ.get("LABPOD_JOB_ENDS_AT", "inf")) - LIMIT_KNOWN_TO_S
+        )
         return End(128 + self._signal, f"it was stopped {when}{', at its time limit' * is_overdue}.")
 
     def _wait_for_kernel(self) -> End | None:
