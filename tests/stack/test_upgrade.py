@@ -1,4 +1,4 @@
-"""An upgrade from the last release, with workspaces running and people waiting."""
+"""An upgrade from the last release, with workspaces and jobs running and people waiting."""
 
 import signal
 
@@ -19,14 +19,20 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         tmp_path / "demo", config=config, flags=["--image", built_image()], environment=environment
     ) as hub:
         sharer, holder, waiter = hub.add_user(), hub.add_tiny_user(), hub.add_tiny_user()
-        assert "home_used_mb" not in hub.start(
-            sharer, {"gpu_mode": "shared", "gpu_memory_mb": 1536}
-        ) | hub.figures(sharer)
+        hub.start(sharer, {"gpu_mode": "shared", "gpu_memory_mb": 1536})
         kernel = hub.kernel(sharer)
         kernel.run_on_gpu("gpu.allocate(500)")
         hub.start(holder, {"gpu_mode": "whole", "gpu_count": 2})
         hub.request("GET", f"/user/{holder}/write=thesis")
         hub.join_queue(waiter, {"gpu_mode": "whole"})
+        sender, until_told = hub.add_tiny_user(), "echo begun; until [ -e go ]; do sleep 0.2; done; echo done"
+        running = hub.submit(sender, "sh", "-c", until_told)
+        wait_for(lambda: hub.job_log(sender, running))
+        prints = "env", "HF_TOKEN=hf_abcdefgh12345678", "sh", "-c", "echo $HF_TOKEN $CUDA_HOME"
+        waiting = hub.submit(
+            sender, *prints, options={"gpu_mode": "whole"}, environment={"CUDA_HOME": "/cuda"}
+        )
+        assert "hf_abcdefgh" in str(hub.job(sender, waiting))
         before = wait_for(lambda: (found := hub.workspace(sharer))["vram_used_mb"] == 700 and found)
 
         # Now the checkout's own package is the one that is found.
@@ -36,9 +42,16 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "OUT_OF_MEMORY"
         wait_for(lambda: hub.figures(sharer)["memory_used_mb"] and hub.figures(sharer)["home_used_mb"])
         assert hub.request("GET", f"/services/labpod/workspaces/{sharer}").ok
+        assert "hf_abcdefgh" not in str(hub.service("jobs"))
+        assert [hub.job(sender, each)["state"] for each in (running, waiting)] == ["running", "queued"]
+        (tmp_path / sender / "go").touch()
+        assert hub.ended_job(sender, running)["state"] == "succeeded"
+        assert hub.job_log(sender, running) == "begun\ndone\n"
         hub.stop(holder)
         wait_for(lambda: hub.workspace(waiter)["state"] == "running")
         hub.stop(waiter)
+        assert hub.ended_job(sender, waiting)["state"] == "succeeded"
+        assert (tmp_path / sender / f"labpod-jobs/{waiting}.log").read_text() == "hf_abcdefgh12345678 /cuda\n"
         assert hub.resize(sharer, gpu_memory_mb=4096).ok
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "SUCCESS"
         assert len(hub.start(holder)["devices"]) == 2

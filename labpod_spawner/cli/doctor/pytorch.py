@@ -1,7 +1,7 @@
 """The check that an image's PyTorch can compute on this machine's cards. No I/O."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...core.typed import version_numbers
@@ -12,9 +12,14 @@ NAME = "pytorch"
 GPU_IMAGE = "quay.io/jupyter/pytorch-notebook:cuda12-latest"
 # The last of those with CUDA 12.4, which has code for cards from 5.0 to 9.0. The newer ones begin at 7.5.
 OLD_GPU_IMAGE = "quay.io/jupyter/pytorch-notebook:cuda12-pytorch-2.6.0"
-OLD_BELOW = (7, 5)
 # By CUDA's major version: https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html
 OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
+
+
+def stock_image_for(capabilities: Collection[tuple[int, int]]) -> str:
+    """Returns the stock image for cards of these compute capabilities. If none suits them all, the newest card wins."""
+    is_old = any(each < (7, 5) for each in capabilities) and max(capabilities) <= (9, 0)
+    return OLD_GPU_IMAGE if is_old else GPU_IMAGE
 
 
 def has_code_for(built_for: Sequence[str], capability: tuple[int, int]) -> bool:
@@ -50,11 +55,13 @@ def check_pytorch(
         name: each for name, each in models.items() if not has_code_for(found["built_for"], each)
     }:
         cards = listed(f"{name} ({major}.{minor})" for name, (major, minor) in left_out.items())
-        fits = OLD_GPU_IMAGE if min(left_out.values()) < OLD_BELOW else GPU_IMAGE
+        fix = (
+            f"Use a build for them, as in {stock_image_for(left_out.values())}, or put them in exclude_gpus."
+        )
         detail = f"{has}, which cannot compute on {cards}. It has code for {listed(found['built_for'])}."
-        problems.append(Finding(NAME, "failed", detail, f"Use a build for those cards, as in {fits}."))
+        problems.append(Finding(NAME, "failed", detail, fix))
     oldest = OLDEST_DRIVER.get(version_numbers(found["cuda"])[0], 0)
-    if driver and version_numbers(driver)[0] < oldest:
+    if () < version_numbers(driver or "") < (oldest,):
         detail = f"{has}, for CUDA {found['cuda']}. That needs driver {oldest}, and this is {driver}."
         problems.append(
             Finding(NAME, "failed", detail, "Upgrade the driver, or use a build for an older CUDA.")

@@ -26,7 +26,7 @@ from ...gpu.processes import host_memory_mb
 from ...gpu.reader import GpuReader
 from .. import flags
 from ..doctor.fit import how_many, memory_note
-from ..doctor.pytorch import GPU_IMAGE, OLD_BELOW, OLD_GPU_IMAGE
+from ..doctor.pytorch import GPU_IMAGE, stock_image_for
 from ..errors import CommandError
 from ..password import personal_name, user_name
 from ..programs import PROXY, find_program
@@ -109,11 +109,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _image_for(inventory: Inventory) -> str:
-    """Returns a stock image whose PyTorch has code for the oldest card."""
-    if not inventory.cards:
-        return CPU_IMAGE
-    is_old = any(each < OLD_BELOW for each in compute_capabilities(inventory.cards).values())
-    return OLD_GPU_IMAGE if is_old else GPU_IMAGE
+    """Returns a stock image whose PyTorch has code for the cards."""
+    return stock_image_for(compute_capabilities(inventory.cards).values()) if inventory.cards else CPU_IMAGE
 
 
 def _how_to_log_in(choices: Choices) -> str:
