@@ -75,12 +75,17 @@ class Laptop:
                 process.terminate()
 
     @contextmanager
+    def terminal(self, *flags, command=()):
+        """An ssh in a terminal."""
+        ours, its = pty.openpty()
+        with self.connected(*flags, command=command, stdin=its, stdout=its, stderr=its) as process:
+            os.close(its)
+            yield Terminal(ours, process)
+
+    @contextmanager
     def shell(self, *flags):
         """A login shell, in a terminal."""
-        ours, its = pty.openpty()
-        with self.connected(*flags, stdin=its, stdout=its, stderr=its) as process:
-            os.close(its)
-            terminal = Terminal(ours, process)
+        with self.terminal(*flags) as terminal:
             terminal.type("echo ready $((1 + 1))")
             terminal.shows("ready 2")
             yield terminal

@@ -8,13 +8,13 @@ import socket
 import tempfile
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 from jupyter_server_proxy.rawsocket import RawSocketHandler
 
-from . import sshd
+from . import session, sshd
 from .signs import Signs
 from .ssh_refusal import ask_service, refuse
+from .this_workspace import service_url
 
 LOOK_EVERY_S = 2
 # An open connection ends this long after its token was revoked or has expired.
@@ -44,12 +44,8 @@ class SshSocket(RawSocketHandler):  # type: ignore[misc]
         self.finish("This address is for ssh. The workspace's page says how to connect.")
 
     async def _ask(self) -> tuple[int, dict[str, Any]]:
-        names = (os.environ.get(name, "") for name in ("JUPYTERHUB_USER", "JUPYTERHUB_SERVER_NAME"))
-        path = "/".join(quote(name, safe="") for name in names)
-        url = f"{os.environ['JUPYTERHUB_API_URL']}/labpod/ssh-login/{path}"
-        return await ask_service(
-            url, self.request.headers.get("Authorization", ""), os.environ["JUPYTERHUB_API_TOKEN"]
-        )
+        token = self.request.headers.get("Authorization", "")
+        return await ask_service(service_url("ssh-login"), token, os.environ["JUPYTERHUB_API_TOKEN"])
 
     async def open(self) -> None:
         """Starts an sshd for the client, or tells it why not. Its first message waits until this returns."""
@@ -58,7 +54,8 @@ class SshSocket(RawSocketHandler):  # type: ignore[misc]
             refuse(self, answer["message"])
             return
         folder = tempfile.TemporaryDirectory(prefix="labpod-ssh-")
-        command = sshd.prepare(folder.name, answer["host_key"], answer["public_key"])
+        script = session.script(folder.name, sshd.sftp_server())
+        command = sshd.prepare(folder.name, answer["host_key"], answer["public_key"], script)
         with socket.socket(socket.AF_UNIX) as listener:
             self.unix_socket = f"\0{os.path.basename(folder.name)}"
             listener.bind(self.unix_socket)
@@ -80,7 +77,7 @@ class SshSocket(RawSocketHandler):  # type: ignore[misc]
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(process.wait(), LOOK_EVERY_S)
                 with suppress(OSError):
-                    self._signs.note_use(os.stat(f"{folder.name}/{sshd.BEGAN}").st_mtime)
+                    self._signs.note_use(os.stat(f"{folder.name}/{session.BEGAN}").st_mtime)
                 if loop.time() - asked_at > ASK_AGAIN_S:
                     asked_at = loop.time()
                     if (await self._ask())[1].get("is_refused"):
