@@ -1,7 +1,8 @@
 """Our extension of the Jupyter server, which loads it as `labpod_server`.
 
-It tells the service what only the inside of a workspace knows, and lets ssh in. It runs on the image's own Python, 3.8
-or newer, and uses only the standard library, Tornado and, where the image has it, jupyter-server-proxy.
+It tells the service what only the inside of a workspace knows, lets ssh in, and carries web apps. It runs on
+the image's own Python, 3.8 or newer. It uses only the standard library, Tornado and, where the image has it,
+jupyter-server-proxy with its aiohttp.
 """
 
 from __future__ import annotations

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any
 
 from tornado.httputil import HTTPHeaders, HTTPServerRequest
@@ -38,6 +40,22 @@ def has_proxy(server: Any) -> bool:
     return bool(server.jpserver_extensions.get(PROXY))
 
 
+def opens_a_page(request: HTTPServerRequest) -> bool:
+    """Returns whether a browser asks in order to show the answer, and not for a script or to save it."""
+    is_shown = request.headers.get("Sec-Fetch-Dest", "document") in ("document", "frame", "iframe")
+    return request.method == "GET" and "text/html" in request.headers.get("Accept", "") and is_shown
+
+
+def is_a_page(status: int, headers: Mapping[str, str]) -> bool:
+    """Returns whether an answer is a whole page that we can read, and no download."""
+    return (
+        status != HTTPStatus.PARTIAL_CONTENT
+        and headers.get("Content-Type", "").startswith("text/html")
+        and headers.get("Content-Encoding", "identity") == "identity"
+        and "attachment" not in headers.get("Content-Disposition", "")
+    )
+
+
 class InputScript(RequestHandler):
     """The script, and the route to which it reports."""
 
@@ -64,7 +82,7 @@ class ScriptAdder(OutputTransform):
 
     def __init__(self, request: HTTPServerRequest, web_app: Any) -> None:
         self._tag = b""
-        if "text/html" not in request.headers.get("Accept", "") or request.method != "GET":
+        if not opens_a_page(request):
             return
         handler = web_app.find_handler(request).handler_class
         if any(each.__module__.startswith(PROXY) for each in handler.__mro__):
@@ -78,9 +96,7 @@ class ScriptAdder(OutputTransform):
         self, status_code: int, headers: HTTPHeaders, chunk: bytes, finishing: bool
     ) -> tuple[int, HTTPHeaders, bytes]:
         """Puts the script at the end of a whole page."""
-        is_page = headers.get("Content-Type", "").startswith("text/html") and status_code == 200
-        is_plain = headers.get("Content-Encoding", "identity") == "identity"
-        if self._tag and finishing and is_page and is_plain and "Content-Disposition" not in headers:
+        if self._tag and finishing and status_code == HTTPStatus.OK and is_a_page(status_code, headers):
             chunk += self._tag
             headers["Content-Length"] = str(len(chunk))
             headers["Cache-Control"] = "no-cache"

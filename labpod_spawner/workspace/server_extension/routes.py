@@ -11,7 +11,7 @@ from typing import Any
 
 from tornado.web import HTTPError, RequestHandler
 
-from . import apps, ports, sshd, terminals
+from . import app_pages, apps, ports, shutdown, sshd, terminals
 from .signs import Signs
 from .ssh_refusal import SSH_PATH, SshRefusal
 
@@ -102,6 +102,7 @@ def add_routes(server: Any) -> None:
         ("labpod/warnings", Warnings, shared),
         ("labpod/inside", Inside, shared),
         (apps.INPUT_PATH, apps.InputScript, {"signs": signs}),
+        (app_pages.SCRIPT_PATH, app_pages.PrefixScript, {}),
     ]
     if lacking := sshd.lacks():
         why = f"This workspace's image needs {' and '.join(lacking)} for ssh. Please tell your admin."
@@ -112,3 +113,23 @@ def add_routes(server: Any) -> None:
         routes.append((SSH_PATH, SshSocket, {"signs": signs}))
     web_app.add_handlers(".*", [(re.escape(base_url + path), *rest) for path, *rest in routes])
     web_app.add_transform(lambda request: apps.ScriptAdder(request, web_app))
+    shutdown.count_our_signs(server, signs)
+    # An admin's own rewriting of answers needs each one whole.
+    is_rewritten = "non_service_rewrite_response" in server.config.get("ServerProxy", {})
+    if apps.has_proxy(server) and sshd.has_recent_proxy() and not is_rewritten:
+        _carry_apps(web_app, signs)
+
+
+def _carry_apps(web_app: Any, signs: Signs) -> None:
+    """Takes over jupyter-server-proxy's two routes to a port of this workspace."""
+    from .app_proxy import AppProxy
+
+    base = re.escape(web_app.settings["base_url"])
+    routes = [
+        (rf"{base}{path}/([0-9]+)(/.*|)", AppProxy, {"signs": signs, "absolute_url": is_absolute})
+        for path, is_absolute in (("proxy", False), ("proxy/absolute", True))
+    ]
+    web_app.add_handlers(".*", routes)
+    # Tornado has put them just before its last rule, and the first that matches wins.
+    rules = web_app.default_router.rules
+    rules.insert(0, rules.pop(-2))
