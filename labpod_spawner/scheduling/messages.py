@@ -34,7 +34,7 @@ def ended_with(record: GrantRecord, exit_code: int, *, for_ram: bool = False) ->
             "is full. Files in /dev/shm count towards that."
         )
     if exit_code == SIGKILL_EXIT:
-        return "It was killed with SIGKILL, as by `kill -9`. The kernel reported no lack of RAM."
+        return "It was killed with SIGKILL, and no lack of RAM was reported."
     if exit_code == 0:
         return "Its server shut down."
     return f"Its server ended with exit code {exit_code}."

@@ -123,6 +123,9 @@ class Run:
             pass
         for sentence in self._shortages.look(at_once=True):
             self._output.note(sentence)
+        # A job that has failed by itself is told so by its engine.
+        if (was_stopped or not self._exit_code) and processes.any_was_killed_for_ram():
+            self._output.note("One of its processes was killed for lack of RAM.")
         self._output.repeat_notes()
         if not was_stopped:
             return self._exit_code or 0

@@ -14,6 +14,7 @@ SHELLS = {"bash", "sh", "dash", "ash", "zsh", "fish", "ksh", "mksh", "csh", "tcs
 WRAPPERS = {
     *("timeout", "make", "gmake", "ninja", "parallel", "tini", "dumb-init", "catatonit", "uvx", "npx"),
     *("sshd", "sshd-session", "deepspeed", "deepspeed.launcher.launch"),
+    *("accelerate", "accelerate-launch", "accelerate.commands.launch", "accelerate.commands.accelerate_cli"),
 }
 # The same, when their command is `run`.
 RUNNERS = {"conda", "mamba", "micromamba", "uv", "pixi", "poetry", "pdm", "hatch", "npm"}

@@ -26,5 +26,12 @@ def test_every_module_in_a_pod_has_what_it_imports_and_a_quarter_of_the_room_is_
     for item in pod.spec.volumes[0].downward_api.items:
         (tmp_path / item["path"]).parent.mkdir(exist_ok=True)
         (tmp_path / item["path"]).write_text(annotations[item["fieldRef"]["fieldPath"].split("'")[1]])
-    modules = ", ".join(f"workspace.{each.stem}" for each in tmp_path.glob("workspace/[a-z]*.py"))
-    subprocess.run([sys.executable, "-S", "-c", f"import {modules}"], cwd=tmp_path, check=True)
+    modules = {each.stem: each.read_text() for each in tmp_path.glob("workspace/*.py")}
+    imports = re.findall(r"^\s*from \.(\w*) import ([\w, ]*)", "".join(modules.values()), re.M)
+    named = {
+        name.split()[0] for module, names in imports for name in ([module] if module else names.split(", "))
+    }
+    assert named - modules.keys() == set()
+    # Those that run notebooks also need Jupyter's packages.
+    imported = "import workspace.command, workspace.job, workspace.pod"
+    subprocess.run([sys.executable, "-S", "-c", imported], cwd=tmp_path, check=True)
