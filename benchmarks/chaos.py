@@ -27,6 +27,7 @@ from podman.errors import APIError
 from labpod_spawner.cli.errors import CommandError
 from labpod_spawner.simulator.hostfile import read_host
 from tests.stack.harness import TINY_SERVER, Demo, Hub, wait_for
+from tests.stack.home_folders import home_folder
 
 from . import chaos_jobs, chaos_waiters
 
@@ -212,9 +213,8 @@ class Chaos:
         self.resting.wait()
 
     def lost_files(self):
-        homes = self.hub.podman.folder / "storage/volumes"
         return sum(
-            not (homes / f"labpod-home-{user}/_data/{name}").exists()
+            not (home_folder(self.hub, user) / name).exists()
             for user, names in self.files.items()
             for name in names
         )
