@@ -57,6 +57,24 @@ def test_only_live_grants_keep_it_off_a_card(tmp_path):
     assert command._granted_cards(folder) == {CARDS[0].uuid}
 
 
+def test_it_leaves_a_card_alone_once_a_workspace_has_got_it(simulate, tmp_path):
+    machine, table = simulate(), AllocationTable(tmp_path / "allocations.sqlite")
+    grant_card(table, "bob", CARDS[1])
+    flags = "--state-dir", tmp_path, "--only", "SIGKILL"
+    # It waits here, between its choice of a card and its first check.
+    code = """
+import sys
+from labpod_spawner.cli.main import main
+from labpod_spawner.cli.selftest import command
+command._check_the_guard_can_load = lambda: input("chosen\\n")
+main(["selftest", *sys.argv[1:]])
+"""
+    process = machine.popen("-c", code, *flags)
+    assert process.stdout.readline() == "chosen\n"
+    grant_card(table, "ann", CARDS[0])
+    assert "after SIGKILL: a workspace has started on the card" in process.communicate("\n")[0]
+
+
 @pytest.mark.parametrize("content", [b"", b"This is no database. " * 100])
 def test_a_table_that_cannot_be_read_is_reported_and_left_alone(tmp_path, capsys, content):
     (tmp_path / "allocations.sqlite").write_bytes(content)

@@ -15,14 +15,14 @@ from labpod_spawner.cli.selftest.memory_probe import STEP_MB
 from labpod_spawner.guard.build import HERE as GUARD
 
 from .. import checkout
-from ..conftest import Simulated
+from ..conftest import Simulated, real_packages
 from ..native import compile_guard
 from .as_nobody import NOBODY
 from .harness import PROGRAMS, wait_for
 from .test_cap import hold
 from .test_install import run
 
-NEED_A_CARD = ("PyTorch", "JAX", "driver: ")
+NEED_A_CARD = ("PyTorch", "JAX", "TensorFlow", "driver: ")
 # A guard with one fault each: the file, the right text, and the wrong one.
 FAULTY_GUARDS = {
     "refuses nothing": ("ledger.c", "if (!bytes || try_take(bytes)) return true;", "if (own) return true;"),
@@ -47,6 +47,12 @@ FAULTY_GUARDS = {
         "ledger.c",
         "slot != own && lock_slot(descriptor, slot)",
         "slot != own && getpgid(slot->pid) < 0",
+    ),
+    "takes the call to a stub": (
+        "hook_contexts.c",
+        "UNEXPORTED_HOOK(cuInit, unsigned flags) {",
+        '__attribute__((visibility("default"))) int cuInit(void) { return CUDA_NOT_FOUND; }\n'
+        "UNEXPORTED_HOOK(cuInit, unsigned flags) {",
     ),
     "queues only 10 ms": ("pace.c", "{{100 * MS, 500 * MS},", "{{10 * MS, 10 * MS},"),
     "is slow": ("pace.c", "    if (now >= turn->contended_until_ns && ", "    sleep_ns(MS / 100);\n    if ("),
@@ -167,6 +173,39 @@ def test_a_check_fails_when_what_it_checks_is_broken(simulate, faulty_guard, fau
     what = faulty_guard(fault) if fault in FAULTY_GUARDS else fault
     machine = simulate("workstation")
     assert measured(machine, PROGRAMS / "broken_selftest.py", what, "--only", only) == {"failed"}
+
+
+@pytest.mark.slow
+def test_tensorflows_check_fails_if_the_guard_hides_the_driver(simulate, faulty_guard):
+    """The simulator stops TensorFlow before it lists a GPU, so with a sound guard the check proves nothing."""
+    machine, only = simulate("workstation"), ("--only", "TensorFlow: finds")
+    path = f"{real_packages('tensorflow')}:{checkout.REPO}"
+
+    def check(*command):
+        (found,) = report_of(machine.popen(*command, *only, PYTHONPATH=path))["checks"]
+        return found["status"], found["detail"]
+
+    status, detail = check("-m", "labpod_spawner", "selftest", "--json")
+    assert status == "skipped"
+    assert "CUDA_ERROR_NOT_SUPPORTED" in detail
+    status, detail = check(PROGRAMS / "broken_selftest.py", faulty_guard("takes the call to a stub"))
+    assert status == "failed"
+    assert detail.startswith("it finds no GPU in a share")
+
+
+@pytest.mark.slow
+def test_the_tensorflow_probe_fills_memory_and_outlives_a_refusal():
+    """On the CPU, where the third block is one that no machine has room for."""
+    code = f"""
+import sys; sys.path.insert(0, {str(real_packages("tensorflow"))!r})
+import tensorflow as tf
+from labpod_spawner.cli.selftest import framework_probe
+framework_probe.tensorflow_allocator.__defaults__ = ("CPU",)
+sizes, fill, held = iter([1, 1, 2**30, 1]), tf.fill, []
+tf.fill = lambda shape, value: fill([shape[0] * next(sizes)], value)
+print(framework_probe.fill("tensorflow", held, 1024), held[-1].numpy().nbytes >> 20)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'held_mb': 128} 64\n"
 
 
 def test_the_training_probe_learns_and_gives_the_same_loss_twice():

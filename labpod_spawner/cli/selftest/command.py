@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from ...core.inventory import Card
@@ -25,7 +26,7 @@ from .card_memory import CardMemory
 from .driver_reports import DriverReports
 from .framework_checks import FrameworkChecks
 from .probe import ProbeFailed
-from .results import Check, Result, run_check
+from .results import Check, Result, Skipped, run_check
 from .rig import Rig
 from .share_checks import ShareChecks
 
@@ -65,7 +66,12 @@ def run(options: argparse.Namespace) -> int:
         memory = CardMemory(rig, gpus)
     except ProbeFailed as error:
         raise CommandError(f"{error}. Check that nvidia-smi works.") from None
-    checks = _chosen(rig, memory, [each.uuid for each in (card, *others)], options.only)
+
+    def still_free() -> list[str]:
+        granted = _granted_cards(options.state_dir)
+        return [each.uuid for each in (card, *others) if each.uuid not in granted]
+
+    checks = _chosen(rig, memory, still_free, options.only)
     say: Callable[[str], None] = (lambda line: None) if options.json else lambda line: print(line, flush=True)
     say(f"{card.name}, {card.uuid}, driver {driver}")
     results = {}
@@ -93,11 +99,20 @@ def run(options: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
-def _chosen(rig: Rig, memory: CardMemory, free_cards: list[str], only: str) -> dict[str, Check]:
+def _chosen(rig: Rig, memory: CardMemory, free_cards: Callable[[], list[str]], only: str) -> dict[str, Check]:
     """Returns the checks with `only` in their name. Parking comes last, as it could leave the driver stuck."""
     caps = CapChecks(rig, memory)
     groups = caps, ShareChecks(rig), FrameworkChecks(rig, caps, free_cards), DriverReports(rig, memory)
-    every = {name: check for group in groups for name, check in group.all()}
+
+    def unless_granted(check: Check) -> Result:
+        """The card is not reserved, and a check would take memory and time from a workspace that has got it since."""
+        if rig.card not in free_cards():
+            raise Skipped("a workspace has started on the card. Run it again when one is free")
+        return check()
+
+    every: dict[str, Check] = {
+        name: partial(unless_granted, check) for group in groups for name, check in group.all()
+    }
     chosen = {name: check for name, check in every.items() if only.strip().lower() in name.lower()}
     if not chosen:
         raise CommandError(f"--only {quoted(only)} is in no check's name. They are: {'; '.join(every)}.")

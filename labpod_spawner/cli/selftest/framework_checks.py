@@ -1,10 +1,11 @@
-"""The checks through PyTorch and JAX. They need a real card: the CUDA runtime refuses the simulator."""
+"""The checks through PyTorch, JAX and TensorFlow. They need a real card: the CUDA runtime refuses the simulator."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
+from ...core.grant import SHARE_ENVIRONMENT
 from .cap_checks import CapChecks
 from .probe import FRAMEWORK_PROBE
 from .results import Check, Result, Skipped, verdict
@@ -27,11 +28,11 @@ JAX_SETTINGS = {
 class FrameworkChecks:
     """Checks that real frameworks give right results in a share, and meet its cap as they would a full card."""
 
-    def __init__(self, rig: Rig, caps: CapChecks, free_cards: Sequence[str]) -> None:
+    def __init__(self, rig: Rig, caps: CapChecks, free_cards: Callable[[], Sequence[str]]) -> None:
         self._rig = rig
         self._caps = caps
         self._free_cards = free_cards
-        self._has = cache(self._finds_the_gpu)
+        self._seen_unguarded = cache(partial(self._look, guarded=False))
 
     def all(self) -> Iterator[tuple[str, Check]]:
         """Yields each check's name and the function that runs it."""
@@ -43,15 +44,24 @@ class FrameworkChecks:
         yield "PyTorch: CUDA graphs", self._torch_graph
         yield "PyTorch: NCCL on two cards", self._nccl
         yield "JAX cap", partial(self._cap, "jax", **JAX_SETTINGS)
+        yield "TensorFlow: finds the GPU", partial(self._finds_the_gpu, "tensorflow")
+        yield "TensorFlow cap", partial(self._cap, "tensorflow", **SHARE_ENVIRONMENT)
 
-    def _finds_the_gpu(self, framework: str) -> bool:
-        with self._rig.shares(100, guarded=False) as shares:
-            probe = shares.start(0, FRAMEWORK_PROBE, "has", framework, XLA_PYTHON_CLIENT_PREALLOCATE="false")
-            return bool(probe.hear())
+    def _look(self, framework: str, *, guarded: bool) -> Any:
+        with self._rig.shares(100, guarded=guarded) as shares:
+            return shares.start(0, FRAMEWORK_PROBE, "look", framework, **SHARE_ENVIRONMENT).hear()
 
     def _need(self, framework: str) -> None:
-        if not self._has(framework):
-            raise Skipped(f"{framework} is not installed, or finds no GPU even without the guard")
+        seen = self._seen_unguarded(framework)
+        if not seen or isinstance(seen, str):
+            raise Skipped(f"{framework} {_found(seen)} even without the guard")
+
+    def _finds_the_gpu(self, framework: str) -> Result:
+        """Checks that the guard changes nothing. A framework that finds no GPU would use the CPU in silence."""
+        bare, guarded = self._seen_unguarded(framework), self._look(framework, guarded=True)
+        if guarded == bare:
+            self._need(framework)
+        return verdict(guarded == bare, f"it {_found(guarded)} in a share, and {_found(bare)} with no guard")
 
     def _cap(self, framework: str, **environment: str) -> Result:
         self._need(framework)
@@ -79,7 +89,7 @@ class FrameworkChecks:
 
     def _nccl(self) -> Result:
         self._need("torch")
-        if len(self._free_cards) < 2:
+        if len(cards := self._free_cards()) < 2:
             raise Skipped("it needs two free cards")
         torchrun = (
             "torch.distributed.run",
@@ -89,9 +99,13 @@ class FrameworkChecks:
             FRAMEWORK_PROBE,
         )
         with self._rig.shares(100, guarded=False) as shares:
-            probe = shares.start(0, *torchrun, "ranks", CUDA_VISIBLE_DEVICES=",".join(self._free_cards[:2]))
+            probe = shares.start(0, *torchrun, "ranks", CUDA_VISIBLE_DEVICES=",".join(cards[:2]))
             right = bool(probe.hear() and probe.hear())
         return verdict(right, f"two ranks got the {'right' if right else 'wrong'} sum")
+
+
+def _found(seen: int | str) -> str:
+    return f'stops at "{seen}"' if isinstance(seen, str) else f"finds {'the' if seen else 'no'} GPU"
 
 
 def judge_training(guarded: dict[str, Any], bare: dict[str, Any]) -> Result:

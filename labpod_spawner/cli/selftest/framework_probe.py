@@ -1,7 +1,7 @@
-"""Uses the GPU through PyTorch or JAX. Each answer is one line of JSON.
+"""Uses the GPU through a FRAMEWORK: torch, jax or tensorflow. Each answer is one line of JSON.
 
-has torch|jax             whether it is installed and finds a GPU
-fill torch|jax MOST_MB    allocates until refused, or until it has MOST_MB
+look FRAMEWORK            how many GPUs it finds, or the error that it stops at
+fill FRAMEWORK MOST_MB    allocates until refused, or until it has MOST_MB
 grow MB                   holds a tensor of that size. Then it tries to add as many MB as each line says
 graph                     captures a CUDA graph, replays it, and says if the result is right
 train PAST_CAP_MB         trains a small model, and half way asks for too much memory
@@ -22,37 +22,58 @@ TRAINING_STEPS = 400
 WARM_UP_STEPS = 50
 
 
-def has(name: str) -> bool:
-    """Returns whether the framework is installed and finds a GPU."""
+def look(name: str) -> int | str:
+    """Returns how many GPUs the framework finds, or the error that it stops at."""
     try:
         framework = import_module(name)
-        return bool(framework.cuda.is_available() if name == "torch" else framework.devices("gpu"))
-    except (ImportError, RuntimeError):
-        return False
+        if name == "torch":
+            return int(framework.cuda.is_available())
+        return len(
+            framework.devices("gpu") if name == "jax" else framework.config.list_physical_devices("GPU")
+        )
+    except (ImportError, RuntimeError) as error:
+        return str(error).strip().partition("\n")[0][:200]
 
 
-def allocator(name: str) -> Callable[[], object]:
+def allocator(name: str, most_mb: int) -> Callable[[], object]:
     """Returns a function that takes STEP_MB of GPU memory through the framework."""
     framework = import_module(name)
     if name == "torch":
         return lambda: framework.ones(STEP_MB * MB, dtype=framework.uint8, device="cuda")
-    return lambda: import_module("jax.numpy").ones(STEP_MB * MB, dtype="uint8").block_until_ready()
+    if name == "jax":
+        return lambda: import_module("jax.numpy").ones(STEP_MB * MB, dtype="uint8").block_until_ready()
+    return tensorflow_allocator(framework, most_mb)
+
+
+def tensorflow_allocator(tf: Any, most_mb: int, kind: str = "GPU") -> Callable[[], object]:
+    """Returns `allocator`'s function for TensorFlow, which by itself would stop before it reaches the guard."""
+    limit = tf.config.LogicalDeviceConfiguration(memory_limit=2 * most_mb if kind == "GPU" else None)
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices(kind)[0], [limit])
+    tf.config.set_soft_device_placement(False)
+
+    def take() -> object:
+        with tf.device(f"/{kind}:0"):
+            return tf.fill([STEP_MB * MB // 4], 1.0)
+
+    return take
 
 
 def is_out_of_memory(name: str, error: Exception) -> bool:
     """Returns whether this is the error that a program is told to expect from a full card."""
-    if name == "torch":
-        return isinstance(error, import_module(name).cuda.OutOfMemoryError)
-    return "out of memory" in str(error).lower()
+    if name == "jax":
+        return "out of memory" in str(error).lower()
+    framework = import_module(name)
+    expected = framework.cuda.OutOfMemoryError if name == "torch" else framework.errors.ResourceExhaustedError
+    return isinstance(error, expected)
 
 
 def fill(name: str, held: list[object], most_mb: int) -> dict[str, int]:
     """Adds blocks to `held` until it is refused or has `most_mb`. After a refusal it frees one and takes it again."""
-    take = allocator(name)
+    take = allocator(name, most_mb)
     try:
         while len(held) * STEP_MB < most_mb:
             held.append(take())
-    except (RuntimeError, ValueError) as error:
+    except Exception as error:
         if not is_out_of_memory(name, error):
             raise
         held.pop()
@@ -139,8 +160,8 @@ def main(action: str, *arguments: str) -> None:
         return
     held: list[object] = []
     result: object
-    if action == "has":
-        result = has(arguments[0])
+    if action == "look":
+        result = look(arguments[0])
     elif action == "fill":
         result = fill(arguments[0], held, int(arguments[1]))
     elif action == "train":
