@@ -22,7 +22,7 @@ from ..core.status import QueuePlace
 from ..scheduling.engine import Start
 from ..scheduling.messages import done_by
 from ..store.records import Account, GrantRecord, Job
-from ..workspace.job_command import encode
+from ..workspace.job_command import PRIVATE_FOLDER, encode
 from . import accounts, admin_panel, compat, forwarding, interruptions, ssh_refusal
 from .defaults import DefaultsHandler
 from .form import FormFacts
@@ -219,12 +219,10 @@ class BaseSpawner(OptionsMixin):
         self._job = job
 
     def _job_argument(self) -> str | None:
-        """Returns the job as the program that runs it in the container takes it."""
+        """Returns the job as its runner takes it. Admins can read that, so the engine mounts the private part."""
         if self._job is None:
             return None
-        private = self._runtime.table.jobs.files.private(self._job.id)
-        kept = {**vars(private), "stdin": None, "cwd": self._job.request.cwd}
-        kept["environment"] = {name: it for name, it in kept["environment"].items() if isinstance(it, str)}
+        kept = {"cwd": self._job.request.cwd, "private": PRIVATE_FOLDER}
         return encode({**kept, "id": self._job.id, "grace_s": self._grace_s(by_owner=True)})
 
     async def _start_workspace(self, request: Request) -> str:
