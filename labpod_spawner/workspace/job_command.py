@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import time
 from contextlib import suppress
 from typing import Any, Callable, Mapping
 
@@ -49,6 +50,8 @@ def environment_of(job: dict[str, Any], own: Mapping[str, str]) -> dict[str, str
             environment[name] = ":".join(filter(None, (entry or own.get(name) for entry in value)))
         else:
             environment[name] = value
+    if limit_s := job.get("time_limit_s"):
+        environment["LABPOD_JOB_ENDS_AT"] = str(int(time.time() + limit_s))
     return {**environment, "LABPOD_JOB_ID": str(job["id"])}
 
 
