@@ -70,9 +70,12 @@ class Pressure:
     @cached_property
     def loser(self) -> str | None:
         """Who must give something up now, if anyone."""
-        if self.used_mb > self.budget_mb:
-            return max(self.loads, key=self.over_mb)
-        return next((key for key in self.loads if self._blocks_with_files(key)), None)
+        is_full = self.used_mb > self.budget_mb
+        return max(
+            self.loads if is_full else filter(self._blocks_with_files, self.loads),
+            key=self.over_mb,
+            default=None,
+        )
 
     def _blocks_with_files(self, key: str) -> bool:
         """Tells whether its files keep someone from their part. The kernel could not take those back in a hurry."""

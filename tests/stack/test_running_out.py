@@ -16,6 +16,7 @@ from labpod_spawner.engines.podman.spec import LOG_MB
 from labpod_spawner.workspace.supervisor import PROGRAMS_SCORE_STEP
 
 from .harness import Demo, wait_for
+from .home_folders import home_folder
 from .test_browser import wait_for_lab
 
 # A stop that waited out the patient's time would fail its test, which gives up sooner.
@@ -50,8 +51,7 @@ def hub(stack):
 
 
 def in_home(hub, user, pattern):
-    home = Path(hub.podman.run("volume", "inspect", "--format={{.Mountpoint}}", f"labpod-home-{user}"))
-    return sorted(path.stem for path in home.glob(pattern))
+    return sorted(path.stem for path in home_folder(hub, user).glob(pattern))
 
 
 def type_in_terminal(hub, user, line):
@@ -171,3 +171,19 @@ def test_killing_every_python_by_name_spares_the_workspace(hub):
     hub.start(user)
     names = hub.run(user, "sh", "-c", "cat /proc/[0-9]*/comm").split()
     assert ("labpod" in names, [name for name in names if "python" in name]) == (True, [])
+
+
+def test_a_job_is_told_of_its_process_limit_a_full_dev_shm_a_cut_log_and_a_process_killed_for_ram(hub):
+    hub.start(user := hub.add_tiny_user())
+    threads = (
+        "import threading, time\nwhile 1: threading.Thread(target=time.sleep, args=[99], daemon=True).start()"
+    )
+    limited = hub.ended_job(user, hub.submit(user, "python3", "-c", threads))
+    assert "exit code 1. It reached its limit of 200 processes and threads" in limited["message"]
+    # The folder of logs is as full as /dev/shm then.
+    hub.run(user, "sh", "-c", "rm -r labpod-jobs && ln -s /dev/shm labpod-jobs")
+    script = "cat /dev/zero >/dev/shm/data; seq 99999; python3 -c 'b\"x\" * 2**30'; echo done"
+    filled = hub.ended_job(user, hub.submit(user, "sh", "-c", script))
+    assert filled["state"] == "succeeded"
+    for told in ("filled /dev/shm, which holds 512 MB", "cut short: No space left", "killed for lack of RAM"):
+        assert filled["message"].count(told) == 1, filled["message"]

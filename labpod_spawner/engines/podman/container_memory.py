@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -102,12 +103,19 @@ class ContainerMemory:
         ]
 
     def rank_programs(self, score: int) -> None:
-        """Sets its programs' score for the kernel's OOM killer. That takes root, or their own user."""
-        if (scores := dict.fromkeys(self._pids(), score)) != self._scores:
-            self._scores = scores
-            for program in self.programs():
-                with suppress(OSError):
-                    Path(f"/proc/{program.pid}/oom_score_adj").write_text(str(score))
+        """Sets its programs' score for the kernel's OOM killer."""
+        if (scores := dict.fromkeys(self._pids(), score)) == self._scores:
+            return
+        self._scores = scores
+        files = [f"/proc/{each.pid}/oom_score_adj" for each in self.programs()]
+        if os.geteuid() == 0:
+            for file in files:
+                with suppress(OSError):  # It has just ended.
+                    Path(file).write_text(str(score))
+        elif files:
+            # They run as one of our subordinate users, whose files we may write only from Podman's user namespace.
+            inside = ["nsenter", "--user", "--preserve-credentials", f"--target={self.location.pid}"]
+            subprocess.run([*inside, "tee", *files], input=str(score), text=True, capture_output=True)
 
     def shm_files_mb(self) -> int:
         """Returns the size of the files in its /dev/shm."""

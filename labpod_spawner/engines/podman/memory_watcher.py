@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ...core.errors import Unavailable
@@ -50,6 +50,8 @@ class _Watched:
     is_squeezed: bool = False
     is_ranked_first: bool | None = None
     notice: Notice | None = None
+    # No later notice may hide that files were deleted.
+    deletion: Notice | None = None
 
 
 class MemoryWatcher:
@@ -67,7 +69,9 @@ class MemoryWatcher:
     def notice_for(self, grant_id: str) -> Notice | None:
         """Returns the last thing that a grant lost for lack of RAM. It stays, since its owner may be away."""
         watched = self._watched.get(grant_id)
-        return watched.notice if watched else None
+        if watched and watched.notice and watched.deletion:
+            return replace(watched.notice, text=f"{watched.notice.text} {watched.deletion.text}")
+        return watched and (watched.notice or watched.deletion)
 
     def look(self) -> float:
         """Sees to every container once, and returns the seconds until the next look."""
@@ -156,13 +160,17 @@ class MemoryWatcher:
             return loser.notice.text
 
         programs = [(program, each) for each in containers for program in each.memory.programs()]
-        # Where the files alone are too much, no program's end would do.
-        if not load.is_job and (load.shared_mb > part_mb or not programs):
+        programs_mb = sum(program.size_kb for program, _ in programs) // 1024
+        # The files go first only where the end of every program would not do.
+        if not load.is_job and (
+            load.shared_mb > part_mb or programs_mb < pressure.used_mb - pressure.budget_mb
+        ):
             files_mb, fullest = max(
                 ((it.memory.shm_files_mb(), it) for it in containers), key=lambda it: it[0]
             )
             if files_mb and fullest.memory.empty_shm():
                 tell(fullest, f"{gb(files_mb)} of files in /dev/shm were deleted")
+                fullest.notice, fullest.deletion = None, fullest.notice
                 return True
         if programs:
             program, owner = max(programs, key=lambda pair: pair[0])
