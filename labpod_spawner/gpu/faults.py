@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from ..store.spare_room import SpareRoom
+
 DRAINED = "Drained"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -16,9 +18,10 @@ class Faults:
     def record(self, card: str, what: str) -> Path:
         """Takes a card out of service, and returns its file. A drain outlasts any fault, so it is left as it is."""
         path = self._folder / card
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if self.reasons().get(card) != DRAINED:
-            path.write_text(f"{what}\n{'' if what == DRAINED else _BOOT_ID.read_text()}")
+        with SpareRoom(self._folder.parent).lent():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            if self.reasons().get(card) != DRAINED:
+                path.write_text(f"{what}\n{'' if what == DRAINED else _BOOT_ID.read_text()}")
         return path
 
     def clear(self, card: str) -> None:

@@ -18,6 +18,8 @@ PIECES_LENT = 4
 # More than one loan frees, so that a disk does not look well because another process has borrowed.
 FULL_UNDER_BYTES = 6 * PIECE_BYTES
 FULL_UNDER_INODES = 16
+# Root may use the last blocks of an ext4 disk, but for these: see reserved_clusters in the kernel's ext4 guide.
+EXT4_OWN_BLOCKS = 4096
 
 
 class SpareRoom:
@@ -28,29 +30,31 @@ class SpareRoom:
         self._folder = state_dir / "spare"
         self._pieces = [self._folder / str(number) for number in range(PIECES)]
 
-    def disk_is_full(self) -> bool:
-        """Tells whether the disk has too little room for anything new."""
+    def _room(self) -> tuple[bool, bool]:
+        """Tells whether the disk is full for most users, and whether it is for this process too."""
         with suppress(OSError):
             disk = os.statvfs(self._state_dir)
-            # Only root may use the last blocks of an ext4 disk, and btrfs counts no inodes.
-            free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
-            lacks_inodes = disk.f_files and disk.f_favail < FULL_UNDER_INODES
-            return bool(free_blocks * disk.f_frsize < FULL_UNDER_BYTES or lacks_inodes)
-        return False
+            if disk.f_files and disk.f_favail < FULL_UNDER_INODES:  # btrfs counts none.
+                return True, True
+            if disk.f_bavail * disk.f_frsize < FULL_UNDER_BYTES:
+                for_root = (disk.f_bfree - EXT4_OWN_BLOCKS) * disk.f_frsize
+                return True, os.geteuid() != 0 or for_root < FULL_UNDER_BYTES
+        return False, False
 
     @contextmanager
     def lent(self) -> Iterator[bool]:
         """Makes room for one write if the disk is full, and yields whether it is."""
-        is_full = False
+        is_tight = False
         try:
             with ExitStack() as loan:
                 with suppress(OSError):
                     loan.enter_context(locked_folder(self._folder, fcntl.LOCK_SH))
-                if is_full := self.disk_is_full():
+                is_tight, is_full = self._room()
+                if is_tight:
                     self._free_some()
                 yield is_full
         finally:
-            if is_full:
+            if is_tight:
                 self.fill()
 
     def _free_some(self) -> None:

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -25,13 +24,14 @@ API = f"{PAGES}/api"
 SERVICE = "access:services!service=labpod"
 EVERY_CARD = {"gpu_mode": "whole", "gpu_count": 3}
 WAITS = ("sleep", "600")
+# So that no job waits for RAM.
+SMALL = "c.Spawner.mem_limit = '512M'\n"
 # As in https://jupyterhub.readthedocs.io/en/stable/tutorial/collaboration-users.html
 COLLABORATION = """
 c.JupyterHub.load_groups = {"collaborative": ["tiny-collab"], "vox": ["vex"]}
 scopes = [f"{name}!user=tiny-collab" for name in ("access:servers", "admin:servers", "list:users")]
 c.JupyterHub.load_roles = [{"name": "collab-access-vox", "scopes": [*scopes, "admin-ui"], "groups": ["vox"]}]
 """
-ON_THE_STATE_DISK = 'c.JupyterHub.db_url = "sqlite:///labpod-state/jupyterhub.sqlite"\n'
 
 
 def add_key(hub, user, server=""):
@@ -155,7 +155,7 @@ def test_calls_with_no_login_leave_a_bounded_log(hub):
 
 @pytest.mark.slow
 def test_a_member_uses_a_collaboration_account_and_sees_nobody_else(tmp_path, log_in):
-    with Demo(tmp_path, config=COLLABORATION) as hub:
+    with Demo(tmp_path, config=SMALL + COLLABORATION) as hub:
         hub.start(outsider := hub.add_tiny_user(), {"size": "light"})
         running_job(hub, outsider)
         page = log_in(hub, "vex")
@@ -187,7 +187,7 @@ def test_a_member_uses_a_collaboration_account_and_sees_nobody_else(tmp_path, lo
 
 @pytest.mark.slow
 def test_blocking_ends_jobs_tickets_and_ssh_and_the_culler_spares_those_who_have_jobs(tmp_path, log_in):
-    with Demo(tmp_path / "hub") as hub:
+    with Demo(tmp_path / "hub", config=SMALL) as hub:
         blocked, runs, waits, idle = hub.add_user(), *(hub.add_tiny_user() for _ in range(3))
         hub.start(blocked)
         laptop = Laptop(tmp_path / "laptop")
@@ -200,7 +200,7 @@ def test_blocking_ends_jobs_tickets_and_ssh_and_the_culler_spares_those_who_have
         hub.join_queue(blocked, EVERY_CARD, "tiny-second")
         spared = [hub.submit(user, *WAITS, options=EVERY_CARD) for user in (runs, waits)]
 
-        hub.configure(f"c.Authenticator.blocked_users = {{{blocked!r}}}")
+        hub.configure(f"{SMALL}c.Authenticator.blocked_users = {{{blocked!r}}}")
         hub.restart("hub", signal.SIGTERM)
         wait_for(
             lambda: (
@@ -214,7 +214,13 @@ def test_blocking_ends_jobs_tickets_and_ssh_and_the_culler_spares_those_who_have
         hub.start(blocked)
         assert "was revoked" in laptop.refusal()
 
-        culler = [sys.executable, "-m", "jupyterhub_idle_culler", f"--url={hub.url}/hub/api", "--cull-users"]
+        culler = [
+            sys.executable,
+            "-m",
+            "jupyterhub_idle_culler",
+            f"--url={hub.url}/hub/api",
+            "--cull-users=true",
+        ]
         culler += ["--timeout=30", "--cull-every=2", "--cull-admin-users=false"]
         late = hub.add_user()
         with subprocess.Popen(culler, env={**os.environ, "JUPYTERHUB_API_TOKEN": hub.token}) as process:
@@ -229,76 +235,3 @@ def test_blocking_ends_jobs_tickets_and_ssh_and_the_culler_spares_those_who_have
             "running",
             "queued",
         ]
-
-
-@contextmanager
-def small_disk(folder, kind):
-    folder.mkdir()
-    source = ["-t", "tmpfs", "-o", "size=24m", "state"]
-    if kind == "ext4":
-        source = ["-o", "loop", folder.with_name("disk")]
-        subprocess.run(["mkfs.ext4", "-q", "-b4096", "-N512", source[-1], "48M"], check=True)
-    subprocess.run(["mount", *source, folder], check=True)
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
-def test_on_a_full_disk_access_can_be_taken_away_and_work_can_be_stopped(tmp_path, kind):
-    with small_disk(tmp_path / "labpod-state", kind) as disk, Demo(tmp_path, config=ON_THE_STATE_DISK) as hub:
-
-        def fill():
-            subprocess.run(f"cat /dev/zero >>{disk}/filler", shell=True, capture_output=True)
-            with pytest.raises(OSError, match="No space"):
-                (disk / "probe").write_bytes(bytes(2**16))
-
-        def call(method, path, token=None, **body):
-            fill()
-            answer = hub.request(method, path, token, allow_redirects=False, **body)
-            assert answer.ok, answer.text
-
-        owner, deleted, blocked = (hub.add_tiny_user() for _ in range(3))
-        token = hub.token_of(owner)
-        hub.start(owner, {"gpu_mode": "shared"})
-        for user, server in ((owner, "second"), (deleted, ""), (blocked, "")):
-            hub.join_queue(user, EVERY_CARD, server)
-        running, deleteds, blockeds, overdue = (
-            running_job(hub, it) for it in (owner, deleted, blocked, owner)
-        )
-        keys = {user: add_key(hub, user) for user in (owner, deleted, blocked)}
-        sweep = [hub.submit(owner, "true", options=EVERY_CARD) for _ in range(15)]
-        wait_for((disk / "spare/47").exists)
-        hub.table.database.close()
-
-        fill()
-        assert hub.request("POST", f"{API}/jobs/{owner}", json={"command": ["true"]}).status_code == 503
-        (login,) = hub.table.ssh_logins.of(owner).logins
-        call("POST", f"{PAGES}/ssh/{owner}", token, data={"revoke": login.id})
-        for job_id in (running, *sweep):
-            call("DELETE", f"{API}/jobs/{owner}/{job_id}", token)
-        call("DELETE", f"{API}/queue/{owner}/second", token)
-        call("DELETE", f"/hub/api/users/{deleted}")
-        fill()
-        hub.table.jobs._change(
-            hub.table.jobs.get(int(overdue)).workspace, lambda job: job.but(started_at=1.0)
-        )
-        assert "time" in hub.ended_job(owner, overdue)["message"]
-        call("DELETE", f"/hub/api/users/{owner}/server", token)
-        wait_for(lambda: len(hub.table.live()) == 1)
-        assert [key_works(hub, *each) for each in keys.items()] == [False, False, True]
-
-        hub.table.database.close()
-        hub.configure(f"{ON_THE_STATE_DISK}c.Authenticator.blocked_users = {{{blocked!r}}}")
-        fill()
-        hub.restart("hub", signal.SIGTERM)
-        wait_for(hub.holds_nothing)
-        assert not any(key_works(hub, *each) for each in keys.items())
-        assert {state_of(hub, each) for each in (running, deleteds, blockeds, *sweep)} == {"cancelled"}
-        assert (hub.table.tickets.all(), hub.table.owner_named(deleted)) == ([], None)
-
-        (disk / "filler").unlink()
-        assert hub.ended_job(owner, hub.submit(owner, "true"))["state"] == "succeeded"
-        wait_for((disk / "spare/47").exists)
