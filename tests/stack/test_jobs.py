@@ -1,23 +1,31 @@
 """Jobs on the real stack: from a terminal, a notebook, the pages and REST, and through restarts."""
 
+import base64
 import json
 import os
 import shlex
 import signal
+import sys
 import time
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from ..conftest import lacks
+from . import job_story
 from .harness import BORROWED, Demo, wait_for
 from .test_browser import wait_for_lab
 from .test_queue import Webhook, whole
+from .test_running_out import type_in_terminal
 
+CONDA = Path(sys.prefix, "conda")
 CONFIG = """
 c.LabPod.notice_webhook = "http://127.0.0.1:{port}/"
 c.LabPod.max_job_time = "2h"
 c.LabPod.max_memory_gb = 100
 c.LabPodSpawner.home_root = "{folder}/homes"
+c.Spawner.mem_limit = "2G"
 c.LabPodSpawner.stop_grace = 20
 c.JupyterHub.load_groups = {{"vision": {{"users": ["tiny-member"]}}, "unix": {{"users": ["tiny-unix"]}}}}
 c.LabPod.group_policies = {{"vision": {{"max_job_time": "3h"}}}}
@@ -33,6 +41,8 @@ pwd.getpwnam = lambda name, real=pwd.getpwnam: account if name == account.pw_nam
 def with_a_mount(spawner):
     choose_server(spawner)
     spawner.data_mounts = {{**spawner.data_mounts, "/usr/share/misc": "/hooked"}}
+    if spawner.user.name == "conda-user":
+        spawner.data_mounts = {{**spawner.data_mounts, "{conda}": "{conda}"}}
 c.Spawner.pre_spawn_hook = with_a_mount
 class Own(c.JupyterHub.spawner_class):
     async def start(self):
@@ -49,7 +59,7 @@ GATED = "echo ran >>~/runs-$LABPOD_JOB_ID; echo begun; until [ -e ~/go ]; do sle
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     webhook, folder = Webhook(), tmp_path_factory.mktemp("jobs")
-    with Demo(folder, config=CONFIG.format(port=webhook.server_port, folder=folder)) as demo:
+    with Demo(folder, config=CONFIG.format(port=webhook.server_port, folder=folder, conda=CONDA)) as demo:
         demo.webhook = webhook
         yield demo
 
@@ -105,7 +115,7 @@ def test_a_job_has_its_owners_surroundings_and_its_arguments_as_they_were(hub):
         user,
         "vision",
         "yes",
-        None,
+        "1",
     ]
     assert not [name for name in variables if "TOKEN" in name]
     assert (home(hub, user) / job["log"]).read_text() == hub.job_log(user, job["id"]) == printed + "\n"
@@ -119,6 +129,84 @@ def test_a_job_has_its_owners_surroundings_and_its_arguments_as_they_were(hub):
     assert json.loads(shell(hub, user, "labpod jobs --json")[1]) == hub.service(f"jobs/{user}")
     assert shell(hub, user, f"labpod logs {job['id']}") == (0, printed)
     assert json.loads(shell(hub, user, "labpod status --json")[1])["gpu_mode"] == "none"
+
+
+def test_a_job_gets_variables_input_and_secrets_that_nobody_sees_and_gets_them_again(hub, log_in):
+    hub.start(user := hub.add_tiny_user())
+    job_id = job_story.send(hub, user)
+    container = json.dumps(hub.inspect(user, f"job/{job_id}"))
+    argument = base64.b64decode(json.loads(container)["Config"]["Cmd"][-1]).decode()
+    (home(hub, user) / "go").touch()
+    wait_for(lambda: "job" in hub.webhook.kinds_for(user))
+    assert job_story.leaks(hub, user, job_id, container, argument, json.dumps(hub.webhook.notices)) == []
+
+    page = log_in(hub, user)
+    page.goto(f"services/labpod/jobs/{user}/{job_id}")
+    expect(page.locator("#labpod-facts")).to_contain_text("HF_TOKEN=***")
+    page.get_by_role("button", name="Run again").click()
+    expect(page.locator("#labpod-output")).to_have_text(job_story.PRINTED)
+    expect(page.locator("#labpod-heading")).to_contain_text(f"Job {int(job_id) + 1}")
+
+
+def test_a_job_has_the_conda_environment_or_venv_of_a_real_terminal_and_the_python_of_a_kernel(hub):
+    if not CONDA.exists():
+        lacks("conda, from conda-forge")
+    hub.start(user := hub.add_user("conda-user"))
+    folder = home(hub, user)
+    script = f"""
+        both() {{ env -0 >$1.terminal; labpod run --wait -- env -0 >$1.job; }}
+        . {CONDA}/etc/profile.d/conda.sh
+        conda create -qy --offline -n mine
+        conda env config vars set -n mine STORED=yes
+        mkdir -p .conda/envs/mine/etc/conda/activate.d
+        echo 'export GDAL_DATA=$CONDA_PREFIX/share' >.conda/envs/mine/etc/conda/activate.d/gdal.sh
+        conda activate mine
+        python3 -m venv --without-pip env
+        both conda
+        . env/bin/activate
+        unset PLAIN
+        export CUDA_VISIBLE_DEVICES= CUDA_HOME=/opt/python SEED=7
+        both venv
+        labpod run --image localhost/changed --wait -- env -0 >other.job 2>other.said
+        touch done
+    """
+    hub.derive_image("localhost/changed", hub.details["image"], "")
+    hub.run(user, "sh", "-c", 'printf %s "$0" >typed', script)
+    type_in_terminal(hub, user, ". ./typed")
+    wait_for((folder / "done").exists, 400)
+
+    def variables(name):
+        return dict(each.split("=", 1) for each in (folder / name).read_text().split("\0")[:-1])
+
+    for name in ("conda", "venv"):
+        terminal, job = variables(f"{name}.terminal"), variables(f"{name}.job")
+        assert (job["STORED"], job["GDAL_DATA"]) == ("yes", "/home/jovyan/.conda/envs/mine/share")
+        different = {each for each, _ in terminal.items() ^ job.items()}
+        assert {each for each in different if not each.startswith(("JUPYTER", "JPY", "LABPOD"))} <= {
+            *("TERM", "COLUMNS", "LINES", "PYXTERM_DIMENSIONS", "PS1", "SHLVL", "OLDPWD", "_", "HOSTNAME"),
+            *("PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES"),
+        }
+        assert {"JUPYTERHUB_API_TOKEN", "COLUMNS"} <= terminal.keys() - job.keys()
+    assert (job["VIRTUAL_ENV"], {"PLAIN", "CUDA_VISIBLE_DEVICES"} & job.keys()) == ("/home/jovyan/env", set())
+    other = variables("other.job")
+    assert (other["SEED"], other["STORED"], {"CUDA_HOME", "VIRTUAL_ENV"} & other.keys()) == (
+        "7",
+        "yes",
+        set(),
+    )
+    assert (other["PATH"].count("/opt/python/bin"), "jovyan/env/" in other["PATH"]) == (1, False)
+    assert "image: CUDA_HOME, VIRTUAL_ENV" in (folder / "other.said").read_text()
+
+    # As `python -m ipykernel install` would, in a venv that borrows the image's ipykernel.
+    spec = {"argv": ["/home/jovyan/env/bin/python", "-m", "ipykernel_launcher", "-f", "{connection_file}"]}
+    install = """
+        python3 -m venv --without-pip --system-site-packages env && mkdir -p $1 && printf %s "$0" >$1/kernel.json
+        echo 'import os, sys; print(sys.prefix, os.getenv("MPLBACKEND"), os.getenv("SEED"))' >x.py
+    """
+    spec.update(display_name="env", language="python")
+    hub.run(user, "sh", "-c", install, json.dumps(spec), ".local/share/jupyter/kernels/python3")
+    cell = "%env SEED=8\n!labpod run --wait -- python x.py 2>/dev/null"
+    assert hub.kernel(user).run(cell).splitlines()[-1] == "/home/jovyan/env None 8"
 
 
 def test_under_host_users_a_job_runs_as_the_account_and_in_its_home(hub):
