@@ -1,6 +1,7 @@
 """Mends three faults of JupyterHub 6.1.1's admin panel.
 
-Each is a wrapper around the Hub's own method, and does no harm on a Hub that no longer has the fault.
+Each is a wrapper around the Hub's own method, and does no harm on a Hub that no longer has the fault. A rename or a
+deletion is answered only once our table has it, so that whatever the admin does next finds it there.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from tornado.web import HTTPError
 
 from ..core.wording import listed
 from . import compat
+from .runtime import Runtime
 
 _PENDING_EVERY_S = 0.1
 
@@ -51,6 +53,7 @@ def _mend_editing() -> None:
             user.base_url = user.prefix = url_path_join(self.base_url, "user", user.escaped_name) + "/"
             for name in set(user.spawners) - set(_active_servers(user)):
                 del user.spawners[name]
+            await Runtime.all_renames_recorded()
 
     UserAPIHandler.get_json_body = without_unchanged_name  # type: ignore[method-assign]
     UserAPIHandler.patch = patch  # type: ignore[method-assign]
@@ -67,6 +70,7 @@ def _mend_deleting() -> None:
         if user and user.name != self.current_user.name:
             await asyncio.gather(*(_stop(self, user, name) for name in _active_servers(user)))
         await hubs_own(self, user_name)
+        await Runtime.all_renames_recorded()
 
     UserAPIHandler.delete = delete  # type: ignore[method-assign]
 

@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -53,8 +52,12 @@ class HubReconciler:
 
     async def _first_look(self) -> None:
         """Comes before the queue can start a blocked user's work, and before an idle culler's first round."""
-        with suppress(Unavailable, asyncio.TimeoutError):
+        try:
             await asyncio.wait_for(self._follow_users(), FIRST_LOOK_WITHIN_S)
+        except Exception as error:  # The Hub must start all the same, and each later look does this again.
+            log.warning(
+                "Cannot see to blocked users and activity yet: %s", getattr(error, "detail", repr(error))
+            )
 
     async def _follow_users(self) -> None:
         runtime = self._runtime()

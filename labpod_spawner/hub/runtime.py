@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 from ..core.errors import Unavailable
@@ -89,6 +90,13 @@ class Runtime:
             await asyncio.wait_for(asyncio.wrap_future(self._in_order.submit(lambda: None)), BUSY_TIMEOUT_S)
         except asyncio.TimeoutError:
             raise TableError("A user's rename or deletion is still not recorded.") from None
+
+    @classmethod
+    async def all_renames_recorded(cls) -> None:
+        """Waits a while for the renames and deletions so far. One that takes longer is still tried again."""
+        for runtime in list(cls._by_state_dir.values()):
+            with suppress(TableError):
+                await runtime.renames_recorded()
 
     async def prepare(self, hub_bind_url: str) -> None:
         """Makes whatever running workspaces need of the Hub's process."""

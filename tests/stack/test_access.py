@@ -84,7 +84,6 @@ def test_a_deleted_users_token_reads_nothing_of_a_namesake_and_no_key_outlives_i
 
     assert hub.service("jobs", token=token) == {"jobs": []}
     hub.api("DELETE", f"users/{user}")
-    wait_for(lambda: hub.table.owner_named(user) is None)
     hub.table.give_home(user, hub.add_user(user))
     hub.submit(user, "true")
     assert hub.request("GET", f"{API}/jobs", token).status_code == 403
