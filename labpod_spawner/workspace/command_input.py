@@ -41,12 +41,26 @@ def take(program: Program, *, is_asked_for: bool) -> bytes:
 
 
 def is_waiting() -> bool:
-    """Tells whether a file or a pipe has input that nobody has read. Keys that were typed ahead do not count."""
+    """Tells whether a file or a pipe has input that nobody has read, or soon will. Keys that were typed ahead do not count."""
     mode = _mode()
     if stat.S_ISREG(mode):
         return 0 < os.lseek(0, 0, os.SEEK_CUR) < os.fstat(0).st_size
+    if not _is_pipe(mode):
+        return False
     with suppress(OSError):
-        return _is_pipe(mode) and struct.unpack("i", fcntl.ioctl(0, termios.FIONREAD, bytes(4))) != (0,)
+        if struct.unpack("i", fcntl.ioctl(0, termios.FIONREAD, bytes(4))) != (0,):
+            return True
+    return _follows_in_a_pipeline()
+
+
+def _follows_in_a_pipeline() -> bool:
+    """Tells whether the caller has started a program that writes to our input, and has not written yet."""
+    caller = os.getppid()
+    with suppress(OSError), open(f"/proc/{caller}/task/{caller}/children") as children:
+        for pid in children.read().split():
+            with suppress(OSError):
+                if int(pid) != os.getpid() and os.path.samestat(os.stat(f"/proc/{pid}/fd/1"), os.fstat(0)):
+                    return True
     return False
 
 

@@ -133,6 +133,8 @@ def test_input_that_is_meant_for_the_caller_is_left_to_it(terminal):
     assert terminal.type("{ labpod run cat >/dev/null; cat; } <list") == (0, "1\n2\n")
     assert terminal.type("mkfifo silent; labpod run -- python x.py <>silent >/dev/null") == (0, "")
     assert terminal.type("labpod run true <&- >/dev/null; labpod run true 0>>list >/dev/null") == (0, "")
+    slow_writer = "until [ -s said ]; do sleep 0.05; done | labpod run cat >said"
+    assert terminal.type(slow_writer) == (0, f"labpod: {command_input.NOT_SENT}\n")
     assert terminal.type("cat list | labpod run --stdin -- sort -r >/dev/null") == (0, "")
     assert terminal.job_output() == "2\n1\n"
 

@@ -1,0 +1,1 @@
+{"format":1,"command":["python","--token","abc"],"environment":{"SEED":"7","GONE":null,"PATH":["/a",null]},"umask":23,"program_shown":"python"}
