@@ -22,6 +22,7 @@ from .harness import BIN, PROGRAMS, QUICK, Demo, wait_for
 from .home_folders import home_folder
 from .test_engines import PODMAN_5, OverSocket, image_tar  # noqa: F401
 
+IMAGE = "localhost/changed"
 USERS = IDLE, GONE, BUSY = "tiny-idle", "tiny-gone", "tiny-busy"
 # The pattern that keeps the Hub's jobs out of its backup would match this folder too.
 THESIS = "work/jobs/thesis"
@@ -60,7 +61,11 @@ def volumes(hub):
 
 
 def podman_on_the_machine(hub, *arguments):
-    """As its admin would type it. There is no reset over the socket."""
+    """There is no reset over the socket."""
+    return as_its_admin(hub, "podman", *arguments)
+
+
+def as_its_admin(hub, *command):
     demo = psutil.Process(hub.process.pid)
     settings = {"CONTAINERS_CONF": "containers.conf", "CONTAINERS_STORAGE_CONF": "storage.conf"}
     environment = demo.environ() | {
@@ -69,7 +74,7 @@ def podman_on_the_machine(hub, *arguments):
     enter = ["nsenter", f"--target={demo.pid}", "--mount"]
     if demo.uids().real:
         enter += [f"--setuid={NOBODY}", f"--setgid={NOBODY}"]
-    return subprocess.run([*enter, "podman", *arguments], env=environment, capture_output=True, text=True)
+    return subprocess.run([*enter, *command], env=environment, capture_output=True, text=True)
 
 
 def mount_disk(folder, cleanup):
@@ -169,7 +174,45 @@ def test_volumes_move_once_free_stay_in_the_old_backup_and_outlast_prune_and_res
     assert hub.run("tiny-new", "sh", "-c", "touch mine && ls").split() == ["mine", "watch-the-vram-bar.ipynb"]
     follow(old_page(), "Backup", hub.folder, tmp_path / "backup")
     assert theses_in(tmp_path / "backup") == sorted(USERS)
-    assert "Podman volumes" not in hub.request("GET", "/services/labpod/").text
+    wait_for(lambda: "Podman volumes" not in hub.request("GET", "/services/labpod/").text)
+
+
+@slow
+@pytest.mark.parametrize("old_hub", ["own disk"], indirect=True)
+def test_homes_on_a_disk_of_podmans_own_are_protected_again_after_a_reboot(old_hub):
+    hub = old_hub
+    with_theses(hub)
+    hub.stop(BUSY)
+    hub.upgrade()
+    hub.restart("hub", signal.SIGTERM)
+    wait_for(lambda: volumes(hub) == [])
+    hub.close()
+    for mount in ("storage/volumes/_homes", "labpod-storage"):
+        subprocess.run(["umount", hub.folder / "podman" / mount], check=True)
+    hub.launch()
+    hub.start(IDLE)
+    assert hub.run(IDLE, "sh", "-c", f"touch work/more && cat {THESIS}") == IDLE
+    podman_on_the_machine(hub, "system", "reset", "--force")
+    assert all((home_folder(hub, user) / THESIS).exists() for user in USERS)
+
+
+@slow
+@pytest.mark.parametrize("old_hub", ["rootless"], indirect=True)
+def test_without_root_a_home_is_given_back_and_a_root_image_writes_it_as_its_owner(old_hub):
+    hub = old_hub
+    with_theses(hub)
+    hub.upgrade()
+    hub.restart("hub", signal.SIGTERM)
+    hub.podman.run("commit", "--change=USER root", hub.container(BUSY), IMAGE)
+    hub.start(hub.add_user(GONE), {"image": IMAGE})
+    hub.run(GONE, "touch", "since")
+    hub.stop(GONE)
+    given = as_its_admin(
+        hub, BIN / "labpod-spawner", "homes", "--state-dir", hub.folder / "labpod-state", "--give-back", GONE
+    )
+    assert "~/made-meanwhile" in given.stdout, given.stderr
+    hub.start(GONE, {"image": IMAGE})
+    assert hub.run(GONE, "sh", "-c", f"rm made-meanwhile/since {THESIS} && id -u") == "1000"
 
 
 @slow
