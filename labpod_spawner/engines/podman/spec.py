@@ -184,7 +184,8 @@ def bind(source: Path | str, target: str, *, read_only: bool = True, chown: bool
 
 
 def _tmpfs(target: str, **options: str) -> dict[str, Any]:
-    return {"type": "tmpfs", "source": "tmpfs", "target": target, "mode": "1777", **options}
+    # The runtime ignores the mode if the image has that folder, as one that was committed from a workspace does.
+    return {"type": "tmpfs", "source": "tmpfs", "target": target, "mode": "1777", "chown": True, **options}
 
 
 def _environment(record: GrantRecord, launch: LaunchSettings, setup: HostSetup) -> dict[str, str]:
