@@ -75,9 +75,9 @@ class Logins(HubOAuth):
         """Begins a browser's login, and forgets the oldest of too many. That one's browser begins again."""
         if len(next_url or "") > LONGEST_NEXT_URL:
             next_url = None
-        self._begun.append(super().generate_state(next_url, **extra_state))
+        self._begun.append(super().generate_state(next_url, **extra_state))  # type: ignore[no-untyped-call]
         if len(self._begun) > MOST_BEGUN:
-            self.clear_oauth_state(self._begun.popleft())  # type: ignore[no-untyped-call]
+            self.clear_oauth_state(self._begun.popleft())
         return self._begun[-1]
 
 
