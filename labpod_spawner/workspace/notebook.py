@@ -43,7 +43,10 @@ def main(file: str, *flags: str) -> None:
         sys.exit(NO_RUNNER)
     as_json = "--json" in flags
     log = Log(sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer)
-    end, results = run_notebook(file, log, in_place="--in-place" in flags)
+    try:
+        end, results = run_notebook(file, log, in_place="--in-place" in flags)
+    except BrokenPipeError:
+        os._exit(141)
     if as_json:
         about = {"notebook": results and os.path.abspath(results), "message": end.why or None}
         print(json.dumps({key: value for key, value in about.items() if value}, indent=2))

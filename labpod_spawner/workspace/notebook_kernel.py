@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import zmq
@@ -107,9 +108,10 @@ class Kernel:
             self._last_lines.append(line)
 
     @property
-    def program(self) -> str:
-        """The path of the program that it runs, such as a venv's Python."""
-        return str(self.process.args[0])  # type: ignore[index]
+    def command(self) -> str:
+        """How it was started, up to its connection file. That shows which Python it has."""
+        words = self._manager.format_kernel_cmd()
+        return " ".join(takewhile(lambda word: word != "-f" and not word.endswith(".json"), words))
 
     def last_words(self) -> str:
         """Returns the end of what a kernel that has died printed outside its cells."""

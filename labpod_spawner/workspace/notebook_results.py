@@ -11,6 +11,7 @@ import re
 import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 import nbformat
@@ -104,7 +105,7 @@ class Results:
         if self._changed_at() in (None, self._ours_at):
             return False
         with suppress(ValueError, AttributeError, nbformat.ValidationError):
-            found = nbformat.read(self.path, as_version=4)
+            found = nbformat.reads(Path(self.path).read_text(encoding="utf-8-sig"), as_version=4)
             return [cell.source for cell in found.cells] != [cell.source for cell in self._document.cells]
         return True
 

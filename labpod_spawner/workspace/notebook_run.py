@@ -47,7 +47,8 @@ def run_notebook(file: str, log: Log, *, in_place: bool) -> tuple[End, str | Non
     """Runs a notebook, and returns how that ended and where its results are, if it has any."""
     run = None
     try:
-        document = nbformat.read(file, as_version=4)
+        with open(file, encoding="utf-8-sig") as text:
+            document = nbformat.read(text, as_version=4)
         run = _Run(document, Results(file, document, in_place=in_place), log)
     except OSError as error:
         end = End(1, f"{file} cannot be read: {error.strerror}.")
@@ -99,8 +100,11 @@ class _Run:
         try:
             if end := self._wait_for_kernel():
                 return end
-            self._log.say(f"The kernel is {name}: {self._kernel.program}")
+            self._log.say(f"The kernel is {name}: {self._kernel.command}")
             end = self._run_cells()
+        except BrokenPipeError:  # Nobody reads the log any more, as after `| head`.
+            self._kernel.process.terminate()
+            raise
         finally:
             if self._begun:
                 self._save()
@@ -136,7 +140,7 @@ class _Run:
         last_words = self._kernel.last_words().strip()
         self._log.say(last_words, "stderr")
         last_line = last_words.rpartition("\n")[2]
-        return End(1, f"its kernel, {self._kernel.program}, ended as it started. {last_line}".rstrip())
+        return End(1, f"its kernel ended as it started. {last_line}".rstrip())
 
     def _run_cells(self) -> End:
         self._save()

@@ -4,6 +4,23 @@ import json
 
 from playwright.sync_api import expect
 
+# A venv as `pip install ipykernel` leaves it: with a kernel of its own, and nothing that could run a notebook.
+MAKE_VENV = """
+import glob, os, shutil, sys, sysconfig, venv
+venv.create("env")
+(own,) = glob.glob("env/lib/*/site-packages")
+for path in glob.glob(sysconfig.get_path("purelib") + "/*"):
+    if not os.path.basename(path).startswith("nb"):
+        os.symlink(path, f"{own}/{os.path.basename(path)}")
+shutil.copytree(f"{sys.prefix}/share/jupyter/kernels", "env/share/jupyter/kernels")
+"""
+
+
+def add_venv_kernel(hub, user):
+    """Its name is "mine"."""
+    hub.python(user, MAKE_VENV)
+    hub.run(user, "env/bin/python", "-m", "ipykernel", "install", "--user", "--name=mine")
+
 
 def write_notebook(hub, user, path, *sources, kernel="python3"):
     cells = [

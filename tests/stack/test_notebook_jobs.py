@@ -7,18 +7,8 @@ import pytest
 
 from ..conftest import real_packages
 from .harness import BORROWED, wait_for
-from .notebooks import cells_of, printed_in, write_notebook
+from .notebooks import MAKE_VENV, add_venv_kernel, cells_of, printed_in, write_notebook
 
-# A venv as `pip install ipykernel` leaves it: with a kernel of its own, and nothing that could run a notebook.
-MAKE_VENV = """
-import glob, os, shutil, sys, sysconfig, venv
-venv.create("env")
-(own,) = glob.glob("env/lib/*/site-packages")
-for path in glob.glob(sysconfig.get_path("purelib") + "/*"):
-    if not os.path.basename(path).startswith("nb"):
-        os.symlink(path, f"{own}/{os.path.basename(path)}")
-shutil.copytree(f"{sys.prefix}/share/jupyter/kernels", "env/share/jupyter/kernels")
-"""
 PREFIX = "import sys; print('prefix', sys.prefix)"
 VENV = "prefix /home/jovyan/env\n"
 SAVES_AT_A_STOP = """
@@ -68,8 +58,7 @@ def run_cells(hub, user, *sources, name="a", kernel="python3", **how):
 
 
 def test_a_venvs_notebook_is_followed_in_the_log_saves_at_a_stop_and_may_end_by_exit(hub, user):
-    hub.python(user, MAKE_VENV)
-    hub.run(user, "env/bin/python", "-m", "ipykernel", "install", "--user", "--name=mine")
+    add_venv_kernel(hub, user)
     stopped = run_cells(hub, user, PREFIX, SAVES_AT_A_STOP, "print('never')", kernel="mine")
     exits = run_cells(
         hub, user, PREFIX, "sys.exit(0)", "1 / 0", name="b", kernel="mine", before=". env/bin/activate"

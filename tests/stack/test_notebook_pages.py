@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from ..conftest import real_packages
 from .harness import Demo, wait_for
-from .notebooks import cells_of, printed_in, run_on_a_gpu, type_in_first_cell, write_notebook
+from .notebooks import add_venv_kernel, cells_of, printed_in, run_on_a_gpu, type_in_first_cell, write_notebook
 from .test_queue import whole
 
 # PyTorch's own words. Its CUDA builds do not run on the simulated driver.
@@ -15,8 +15,8 @@ FULL_SLICE = (
 )
 
 
-def open_notebook(hub, log_in, user, source, path="study.ipynb", app="lab/tree"):
-    write_notebook(hub, user, path, source)
+def open_notebook(hub, log_in, user, source, path="study.ipynb", app="lab/tree", kernel="python3"):
+    write_notebook(hub, user, path, source, kernel=kernel)
     page = log_in(hub, user)
     page.goto(f"user/{user}/{app}/{path}")
     expect(page.locator(".jp-Notebook .cm-content").first).to_have_text(source)
@@ -38,7 +38,8 @@ def source_of(hub, user):
 
 def test_run_again_and_switch_lose_neither_results_nor_unsaved_edits(hub, log_in):
     user, holder = waiting_on_cpu(hub)
-    lab = open_notebook(hub, log_in, user, "print('first')")
+    add_venv_kernel(hub, user)
+    lab = open_notebook(hub, log_in, user, "import sys; print(sys.prefix)", kernel="mine")
     run_on_a_gpu(lab, "30")
     expect(lab.locator(".Toastify")).to_contain_text("Give the time limit a unit, such as 30 min")
     run_on_a_gpu(lab, "0-00:30:00")
@@ -52,7 +53,7 @@ def test_run_again_and_switch_lose_neither_results_nor_unsaved_edits(hub, log_in
     page.get_by_role("button", name="Run again").click()
     expect(page.locator("#labpod-said")).to_contain_text("It was sent again")
     again = hub.ended_job(user, hub.service(f"jobs/{user}")["jobs"][-1]["id"])
-    assert printed_in(hub, user, hub.run(user, "sh", "-c", "ls study.gpu-*")) == ["first\n"]
+    assert printed_in(hub, user, hub.run(user, "sh", "-c", "ls study.gpu-*")) == ["/home/jovyan/env\n"]
     assert printed_in(hub, user, f"study.job-{again['id']}.ipynb") == ["second\n"]
 
     hub.stop(holder)
