@@ -41,7 +41,7 @@ def take(program: Program, *, is_asked_for: bool) -> bytes:
 
 
 def is_waiting() -> bool:
-    """Tells whether a file or a pipe has input that nobody has read, or soon will. Keys that were typed ahead do not count."""
+    """Tells whether a file or a pipe has unread input, or soon will. Keys that were typed ahead do not count."""
     mode = _mode()
     if stat.S_ISREG(mode):
         return 0 < os.lseek(0, 0, os.SEEK_CUR) < os.fstat(0).st_size

@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from ..conftest import lacks
 from . import job_story
 from .harness import BORROWED, Demo, wait_for
+from .notebooks import write_notebook
 from .test_browser import wait_for_lab
 from .test_queue import Webhook, whole
 from .test_running_out import type_in_terminal
@@ -401,20 +402,9 @@ def test_a_sweep_and_a_notebook_run_with_the_browser_closed_and_another_user_has
     hub.start(hog, whole(3))
     hub.start(user)
     sources = ["import glob; print('card', glob.glob('/dev/nvidia[0-9]*'))", "1 / 0", "print('never')"]
-    cells = [
-        {
-            "cell_type": "code",
-            "id": f"c{at}",
-            "source": it,
-            "metadata": {},
-            "outputs": [],
-            "execution_count": None,
-        }
-        for at, it in enumerate(sources)
-    ]
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    text = json.dumps({"cells": cells, "metadata": kernel, "nbformat": 4, "nbformat_minor": 5})
-    hub.run(user, "sh", "-c", f"mkdir 'a b' && printf %s {shlex.quote(text)} >'a b/study.ipynb'")
+    hub.run(user, "mkdir", "a b")
+    write_notebook(hub, user, "a b/study.ipynb", *sources)
+    text = (home(hub, user) / "a b/study.ipynb").read_text()
     sweep = (
         'for n in 1 2 3 4 5 6 7 8 9 10; do labpod run --gpus 3 -- sh -c "echo $n >result-$n" || exit; done'
     )
