@@ -10,6 +10,8 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 import torch.distributed as ranks
@@ -57,6 +59,18 @@ def wait_for_signal(step, has_come):
     time.sleep(0.5)
 
 
+def let_other_ranks_end_first():
+    """They end as failures, which torchrun would answer by ending the first. A new group needs its store."""
+    pids = [torch.tensor(0) for _ in range(ranks.get_world_size())]
+    ranks.all_gather(pids, torch.tensor(os.getpid()), ranks.new_group())
+    if ranks.get_rank() == 0:
+        for pid in pids[1:]:
+            with suppress(OSError):
+                while ") Z " not in Path(f"/proc/{int(pid)}/stat").read_text():
+                    time.sleep(0.05)
+        time.sleep(2)
+
+
 def main():
     options, signals = read_options(), []
     signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
@@ -84,10 +98,8 @@ def main():
             wait_for_signal(step, lambda: signals)
         if signals:
             if is_shared:
-                # As a sharded save does. It needs torchrun's store.
-                ranks.barrier(ranks.new_group())
+                let_other_ranks_end_first()
             if is_first:
-                time.sleep(is_shared)  # The other ranks end first, and as failures.
                 torch.save({"model": model.state_dict(), "step": step}, options.checkpoint)
                 print(f"saved after step {step}", flush=True)
             sys.exit(128 + signal.SIGTERM)

@@ -35,3 +35,16 @@ def test_every_module_in_a_pod_has_what_it_imports_and_a_quarter_of_the_room_is_
     # Those that run notebooks also need Jupyter's packages.
     imported = "import workspace.command, workspace.job, workspace.pod"
     subprocess.run([sys.executable, "-S", "-c", imported], cwd=tmp_path, check=True)
+
+
+def test_the_stop_hook_runs_the_admins_command_once_and_keeps_their_other_hooks():
+    container = V1Container(name="notebook")
+    pod = SimpleNamespace(spec=SimpleNamespace(containers=[container]))
+    container.lifecycle = {"postStart": {"sleep": {"seconds": 1}}, "preStop": {"exec": {"command": ["sync"]}}}
+    for _ in range(2):
+        programs.add_stop_hook(pod, 8888, container.lifecycle)
+    ours = {"exec": {"command": ["python3", "-I", programs.STOP_PATH, "8888", "sync"]}}
+    assert container.lifecycle == {"postStart": {"sleep": {"seconds": 1}}, "preStop": ours}
+    container.lifecycle = theirs = {"preStop": {"httpGet": {"port": 80}}}
+    programs.add_stop_hook(pod, 8888, theirs)
+    assert container.lifecycle == theirs
