@@ -142,6 +142,10 @@ def test_volumes_move_once_free_stay_in_the_old_backup_and_outlast_prune_and_res
     hub, as_volume = old_hub, old_hub.folder / "podman/storage/volumes/labpod-home-{}/_data"
     with_theses(hub)
     before = {user: Path(str(as_volume).format(user), THESIS).stat() for user in USERS}
+    job = hub.submit(
+        BUSY, "sh", "-c", "touch running; until test -e enough; do sleep 0.2; done; touch result"
+    )
+    wait_for(Path(str(as_volume).format(BUSY), "running").exists)
     hub.upgrade()
     hub.restart("hub", signal.SIGTERM)
 
@@ -151,12 +155,15 @@ def test_volumes_move_once_free_stay_in_the_old_backup_and_outlast_prune_and_res
     hub.run(BUSY, "touch", "from-the-first")
     hub.stop(BUSY)
     hub.run(BUSY, "rm", "from-the-first", server="second")
+    hub.stop(BUSY, "second")
     assert not home_folder(hub, BUSY).exists()
     follow(old_page(), "Backup", hub.folder, tmp_path / "backup")
     assert theses_in(tmp_path / "backup") == sorted(USERS)
 
-    hub.stop(BUSY, "second")
-    assert volumes(hub) == []
+    Path(str(as_volume).format(BUSY), "enough").touch()
+    assert hub.ended_job(BUSY, job)["state"] == "succeeded"
+    wait_for(lambda: volumes(hub) == [])
+    assert (home_folder(hub, BUSY) / "result").exists()
     assert podman_on_the_machine(hub, "system", "prune", "--volumes", "--force").returncode == 0
     reset = podman_on_the_machine(hub, "system", "reset", "--force")
     # Podman can never remove a mount point.

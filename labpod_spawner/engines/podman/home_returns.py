@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from ...core.errors import Refused
-from ...store.files import write_durably
+from ...store.files import locked_folder, write_durably
 from ...store.owners import HomeInUse
 from ...store.table import AllocationTable
 from .homes import is_empty, put_inside
@@ -43,8 +43,7 @@ def return_home(
     """
     _folder(host).mkdir(mode=0o700, exist_ok=True)
     path = _folder(host) / f"{wanted.interim}.json"
-    with (_folder(host) / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked_folder(_folder(host), fcntl.LOCK_EX):
         write_durably(path, wanted.model_dump_json().encode())
         try:
             return _finish(host, table, path)
@@ -58,8 +57,7 @@ def finish_returns(host: PodmanHost, table: AllocationTable) -> None:
     """Does each return that waits, if its user's work has ended."""
     for path in _folder(host).glob("*.json"):
         try:
-            with (_folder(host) / "lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with locked_folder(_folder(host), fcntl.LOCK_EX | fcntl.LOCK_NB):
                 _finish(host, table, path)
         except (BlockingIOError, FileNotFoundError, HomeInUse):
             pass  # Someone else is at it, or it must wait.
