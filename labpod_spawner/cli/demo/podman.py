@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -18,6 +19,8 @@ from ..errors import CommandError
 SYSTEM_CDI_DIR = Path("/run/cdi")
 # Older versions ignore cdi_spec_dirs.
 OWN_CDI_DIR_SINCE = (5, 8)
+# No Linux has more.
+MOST_PIDS = 2**22
 
 
 class PrivatePodman:
@@ -94,10 +97,13 @@ class PrivatePodman:
         return subprocess.run(command, env=self.environment, stdin=stdin, capture_output=True, text=True)
 
     def _engine_settings(self) -> dict[str, dict[str, Any]]:
+        # This counts a uid's processes in all containers together, so each one's pids_limit must bind first.
+        most = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        processes = min(most, MOST_PIDS) if most > 0 else MOST_PIDS
         return {
             "containers": {
                 # Podman's own defaults are above the hard limits of a restricted host.
-                "default_ulimits": ["nofile=4096:4096", "nproc=4096:4096"],
+                "default_ulimits": ["nofile=4096:4096", f"nproc={processes}:{processes}"],
                 "log_driver": "k8s-file",
             },
             "engine": {
