@@ -1,5 +1,6 @@
 """On a real apiserver, scheduler and kubelet, with the example's RBAC. GPUs are only declared. There is no HAMi."""
 
+import base64
 import json
 import os
 import subprocess
@@ -19,7 +20,7 @@ from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, NODE_IP
 from labpod_spawner.core.calendar import STOP_MARGIN_S
 
 from ..engines.contract import EngineContract
-from . import cases, harness
+from . import cases, harness, job_story
 from .cases import whole
 from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN
@@ -327,6 +328,19 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     )
     refused = "it.request('GET', '/pods'); assert it.getresponse().status == 401"
     assert hub.inside(sys.executable, "-c", f"{without_certificate}; {refused}").wait() == 0
+
+
+def test_a_jobs_variables_and_input_are_in_a_secret_that_its_pod_owns(hub):
+    hub.start(user := hub.add_tiny_user())
+    job_id = job_story.send(hub, user)
+    pod, secrets = hub.pod(user, f"job/{job_id}"), f"namespaces/{NAMESPACE}/secrets"
+    (secret,) = hub.kube("GET", secrets)["items"]
+    assert secret["metadata"]["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]
+    argument = base64.b64decode(pod["spec"]["containers"][0]["args"][-1]).decode()
+    assert job_story.leaks(hub, user, job_id, json.dumps(pod), argument) == []
+    hub.run(user, "touch", "go")
+    assert hub.ended_job(user, job_id)["state"] == "succeeded"
+    wait_for(lambda: hub.kube("GET", secrets)["items"] == [])
 
 
 def test_a_waiter_is_told_when_and_outsiders_make_way_for_members(hub):
