@@ -17,6 +17,7 @@ from ...engines.podman.client import Podman
 from ...engines.podman.engine import PodmanEngine
 from ...engines.podman.failures import GuardFailed
 from ...engines.podman.host import PodmanHost
+from ...engines.podman.memory_groups import remove_groups
 from ...gpu import cdi
 from ...gpu.nvml import compute_capabilities, driver_version
 from ...scheduling import labels
@@ -60,7 +61,11 @@ def opened(settings: Settings) -> Iterator[tuple[Allocator, PodmanHost]]:
         if not kit.hub_listens(engine.host.kit_dir):
             engine.host.kit_dir = Path(scratch, "kit")
             kit.write_kit(engine.host.kit_dir)
-        yield shared.allocator(engine), engine.host
+        try:
+            yield shared.allocator(engine), engine.host
+        finally:
+            if folder != state_dir:  # No service will tidy after this one.
+                remove_groups(engine.host.hub)
 
 
 class Trials:
