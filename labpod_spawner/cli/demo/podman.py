@@ -19,8 +19,6 @@ from ..errors import CommandError
 SYSTEM_CDI_DIR = Path("/run/cdi")
 # Older versions ignore cdi_spec_dirs.
 OWN_CDI_DIR_SINCE = (5, 8)
-# No Linux has more.
-MOST_PIDS = 2**22
 
 
 class PrivatePodman:
@@ -99,7 +97,9 @@ class PrivatePodman:
     def _engine_settings(self) -> dict[str, dict[str, Any]]:
         # This counts a uid's processes in all containers together, so each one's pids_limit must bind first.
         most = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-        processes = min(most, MOST_PIDS) if most > 0 else MOST_PIDS
+        # Podman lowers its own limit to this, and may then be unable to give a container more.
+        pid_max = int(Path("/proc/sys/kernel/pid_max").read_text())
+        processes = min(most, pid_max) if most > 0 else pid_max
         return {
             "containers": {
                 # Podman's own defaults are above the hard limits of a restricted host.
