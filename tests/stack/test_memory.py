@@ -87,6 +87,7 @@ def test_the_user_who_is_over_their_part_loses_however_fast_anyone_grows(hub):
     # The other way round: the RAM is taken already, and its rightful user wants it all at once.
     for user, server in ((modest, ""), (greedy, "second")):
         hub.stop(user, server)
+    wait_for(lambda: ceiling_mb(group) > 1536)
     workers = hold(hub, greedy, 22, 50)
     hub.start(modest)
     score = "import time; time.sleep(0.5); print(open('/proc/self/oom_score_adj').read())"

@@ -42,18 +42,18 @@ def hub(tmp_path_factory, image_tar):  # noqa: F811
 
 @pytest.mark.slow
 def test_whoever_is_furthest_over_is_ranked_first_and_loses_workers_or_files(hub):
-    modest, greedy = started(hub), started(hub)
-    hub.python(greedy, "open('/dev/shm/data', 'wb').write(bytes(200 * 2**20))")
-    workers = hold(hub, greedy, 9, 100)
+    greedy = started(hub, "", "second")
+    for server, size_mb in (("", 200), ("second", 700)):
+        hub.python(greedy, f"open('/dev/shm/data', 'wb').write(bytes({size_mb} * 2**20))", server)
+    workers = hold(hub, greedy, 3, 100)
+    modest = started(hub)
+    wait_for(lambda: "700 MB of files in /dev/shm were deleted" in notices(hub, greedy, "second"))
+
+    more = hold(hub, greedy, 6, 100)
     score = "import time; time.sleep(2); print(open('/proc/self/oom_score_adj').read())"
     wait_for(lambda: hub.python(greedy, score) == "1000")
-    assert living(workers) == 9
-
+    assert living(workers) + living(more) == 9
     model = hold(hub, modest, 1, 650)
     assert "The machine ran short of RAM" in hub.notice(greedy, "memory")
-    wait_for(lambda: living(workers) < 9)
-
-    hub.start(greedy, server="second")
-    hub.python(greedy, "open('/dev/shm/data', 'wb').write(bytes(700 * 2**20))", "second")
-    wait_for(lambda: "700 MB of files in /dev/shm were deleted" in notices(hub, greedy, "second"))
+    wait_for(lambda: living(workers) + living(more) < 9)
     assert (living(model), notices(hub, modest), len(hub.table.live())) == (1, "", 3)
