@@ -17,6 +17,7 @@ const older = new XMLHttpRequest();
 older.open("POST", location.origin + "/echo");
 older.onload = () => say(older.responseText);
 older.send("xhr");
+document.head.appendChild(document.createElement("script")).src = "/later.js";
 new WebSocket(`ws://${location.host}/line`).onmessage = (event) => say(event.data);
 new EventSource("/events").onmessage = (event) => say(event.data);
 """
@@ -93,6 +94,7 @@ class Upload(Checked):
 
 async def main():
     routes = [("/", Text, {"text": PAGE}), ("/app.js", Text, {"text": SCRIPT, "kind": "text/javascript"})]
+    routes.append(("/later.js", Text, {"text": "say('script')", "kind": "text/javascript"}))
     routes += [(f"/{each.__name__.lower()}.*", each) for each in (Echo, Moved, Line, Events, Crash, Upload)]
     for port in (7000, 7001):
         Application(routes, log_function=id).listen(port, "127.0.0.1", max_body_size=2**32)

@@ -16,7 +16,7 @@ from .harness import Demo, Hub, wait_for
 LARGE_MB = 200
 # The browser itself takes any name below localhost for loopback. To an app it is a stranger's, as a lab's hub is.
 HUB_NAME = "hub.localhost"
-USERS_PAGE = Path(__file__).parents[2] / "docs/ssh.md"
+MANUAL = Path(__file__).parents[2] / "docs/ssh.md"
 MLFLOW_RUN = """
 import mlflow
 mlflow.set_tracking_uri("http://localhost:5000")
@@ -82,14 +82,9 @@ def test_an_app_at_the_root_works_below_the_prefix_and_large_files_pass_both_way
 
     for port in (7000, 7001):
         page = opened(hub, user, port)
-        expect(page.locator("li")).to_have_count(5)
-        assert sorted(page.locator("li").all_inner_texts()) == [
-            "event",
-            "fetch",
-            "request",
-            "websocket",
-            "xhr",
-        ]
+        expect(page.locator("li")).to_have_count(6)
+        ways = {"event", "fetch", "request", "script", "websocket", "xhr"}
+        assert set(page.locator("li").all_inner_texts()) == ways
         page.get_by_text("Next").click()
         expect(page.locator("body")).to_have_text("/echo?arrived")
         assert page.url == f"{hub.url}/user/{user}/proxy/{port}/echo?arrived"
@@ -192,7 +187,7 @@ def test_dash_draws_and_answers(run_app):
 
 @pytest.mark.slow
 def test_dash_with_several_pages_works_by_the_recipe(run_app):
-    page = run_app(re.search(r"^DASH_.*", USERS_PAGE.read_text(), re.M)[0], 8050, DASH_PAGES)
+    page = run_app(re.search(r"^DASH_.*", MANUAL.read_text(), re.M)[0], 8050, DASH_PAGES)
     page.get_by_text("To the results").click()
     expect(page.get_by_text("All is well")).to_be_visible()
     page.reload()
@@ -205,12 +200,13 @@ def test_dasks_dashboard_shows_live_figures(run_app):
     # Bokeh draws nothing until its websocket has brought the figures.
     expect(page.locator("canvas").first).to_be_visible()
     page.get_by_role("link", name="Workers").first.click()
-    expect(page.get_by_text("Total (1)")).to_be_visible()
+    expect(page.get_by_text("Total (1)").first).to_be_visible()
 
 
 @pytest.mark.slow
-def test_gradio_answers_and_gives_its_file(run_app):
-    page = run_app("python3 app.py", 7860, GRADIO)
+@pytest.mark.parametrize("told", ["", 'GRADIO_ROOT_PATH="${JUPYTERHUB_SERVICE_PREFIX}proxy/7860"'])
+def test_gradio_answers_and_gives_its_file(run_app, told):
+    page = run_app(f"{told} python3 app.py", 7860, GRADIO)
     page.get_by_label("name").fill("Ann")
     page.get_by_role("button", name="Submit").click()
     expect(page.get_by_label("output 0")).to_have_value("Hello Ann")

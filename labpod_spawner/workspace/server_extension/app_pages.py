@@ -40,11 +40,22 @@ _SCRIPT = """\
       construct: (kind, values, made) => Reflect.construct(kind, withMoved(values, 0), made),
     });
   }
-  const set = Element.prototype.setAttribute;
-  Element.prototype.setAttribute = function (name, value) {
-    const isAddress = ["src", "href", "action"].includes(name) && String(value).startsWith("/");
-    return set.call(this, name, isAddress ? moved(value) : value);
+  const inTag = (value) => (["/", location.origin].some((it) => String(value).startsWith(it)) ? moved(value) : value);
+  const kinds = {
+    src: [HTMLScriptElement, HTMLImageElement, HTMLIFrameElement, HTMLMediaElement, HTMLSourceElement],
+    href: [HTMLAnchorElement, HTMLLinkElement],
+    action: [HTMLFormElement],
   };
+  const setAttribute = Element.prototype.setAttribute;
+  Element.prototype.setAttribute = function (name, value) {
+    return setAttribute.call(this, name, Object.keys(kinds).includes(name) ? inTag(value) : value);
+  };
+  for (const name of Object.keys(kinds)) {
+    for (const { prototype } of kinds[name]) {
+      const { set } = Object.getOwnPropertyDescriptor(prototype, name);
+      Object.defineProperty(prototype, name, { set(value) { set.call(this, inTag(value)); } });
+    }
+  }
 })();
 """
 # A comment, or a tag with what it holds if that is no HTML. Each may be cut short, so no search goes over a page twice.
