@@ -71,7 +71,7 @@ class MemoryWatcher:
         watched = self._watched.get(grant_id)
         if watched and watched.notice and watched.deletion:
             return replace(watched.notice, text=f"{watched.notice.text} {watched.deletion.text}")
-        return watched and (watched.notice or watched.deletion)
+        return (watched.notice or watched.deletion) if watched else None
 
     def look(self) -> float:
         """Sees to every container once, and returns the seconds until the next look."""
