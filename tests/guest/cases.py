@@ -30,10 +30,10 @@ def follow(guest, block, folder):
 
 
 def assert_healthy(said):
-    """Every command has succeeded, and `doctor` has passed each of its checks. The stock image has no sshd."""
+    """Every command has succeeded, and `doctor` has passed each of its checks. The image has no sshd and no CUDA."""
     assert "EXIT CODE" not in said, said
     remarks = [line for line in said.splitlines() if line.startswith(("failed", "warning"))]
-    assert [line for line in remarks if not line.startswith("warning ssh:")] == [], said
+    assert [line.partition(":")[0] for line in remarks] == ["warning ssh", "warning pytorch"], said
     for check in ("cgroups", "cdi", "image", "hub", "mode whole", "mode shared", "guard"):
         assert f"passed  {check}:" in said, said
 
@@ -51,6 +51,10 @@ def check_limits(guest):
         inside(guest, user, "cd /sys/fs/cgroup && cat memory.max cpu.max pids.max; date +%Z")
     )
     assert limits.splitlines() == [str(512 * 2**20), "50000 100000", "100", "JST"]
+
+    # The cgroups of the whole hub, and of this user's workspaces.
+    above = "find /sys/fs/cgroup -path '*-labpod_*.slice/memory.max' -exec cat {} +"
+    eventually(lambda: sum(map(str.isdecimal, guest.shell(above).split())) >= 2)
 
     greedy = guest.attempt(inside(guest, user, "python3 -c \"b'x' * 2**30\""))
     assert greedy.returncode == 137

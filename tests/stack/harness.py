@@ -23,7 +23,9 @@ from labpod_spawner.cli.demo.podman import PrivatePodman
 from labpod_spawner.cli.demo.supervised import Supervised
 from labpod_spawner.cli.errors import CommandError
 from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
+from labpod_spawner.engines.podman.memory_groups import remove_groups
 from labpod_spawner.gpu.processes import read_proc
+from labpod_spawner.scheduling.labels import hub_id
 from labpod_spawner.simulator.machine import SimulatedMachine
 from labpod_spawner.store.database import TableError
 from labpod_spawner.store.table import AllocationTable
@@ -343,6 +345,7 @@ c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
 
     def __exit__(self, *error):
         self._process.stop()
+        remove_groups(hub_id(self.folder / "labpod-state"))
 
 
 class Kernel:

@@ -76,7 +76,7 @@ class LabPodSpawner(BaseSpawner):
     stop_grace = Setting(
         optional(traits.grace_seconds),
         None,
-        help="From SIGTERM to SIGKILL at a stop, for every process, such as '2 min'. Unset, it is 10 s when the "
+        help="From SIGTERM to SIGKILL at a stop, such as '2 min'. Unset, it is 10 s when the "
         "owner stops it, and otherwise 60 s.",
     )
     data_mounts = Setting(
