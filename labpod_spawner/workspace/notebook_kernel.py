@@ -80,14 +80,14 @@ class Kernel:
     def __init__(self, name: str, folder: str) -> None:
         self._manager: Any = KernelManager(kernel_name=name, kernel_spec_manager=_finder_of(name))
         # IPython sends all that its process prints as output too, so the log would have it twice.
-        is_ipython = any("ipykernel" in word for word in self._manager.kernel_spec.argv)
+        self._is_ipython = any("ipykernel" in word for word in self._manager.kernel_spec.argv)
         more = {
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
             "extra_arguments": ["--HistoryManager.hist_file=:memory:"],
         }
         try:
-            self._manager.start_kernel(cwd=folder, **(more if is_ipython else {}))
+            self._manager.start_kernel(cwd=folder, **(more if self._is_ipython else {}))
         except OSError as error:
             self._manager.cleanup_resources()
             raise NoKernel(
@@ -124,7 +124,11 @@ class Kernel:
 
     def shut_down(self, meanwhile: Callable[[], None]) -> None:
         """Ends the kernel if it still runs, and keeps calling a function until it has ended."""
-        self._manager.request_shutdown()
+        if self._is_ipython:
+            # After Jupyter's own request, ipykernel 7 often hangs: its control thread flushes output that has closed.
+            self.client.execute("get_ipython().exit_now = True", silent=True)
+        else:
+            self._manager.request_shutdown()
         give_up_at = time.monotonic() + SHUT_DOWN_S
         while self.process.poll() is None:
             meanwhile()
