@@ -47,7 +47,7 @@ c.JupyterHub.load_groups = {{"vision": {{"users": ["ann"]}}}}
 
 @contextmanager
 def agent_with(laptop, keys):
-    """The agent offers its keys in this order, and before any file."""
+    """The agent offers its keys in this order."""
     laptop.environment["SSH_AUTH_SOCK"] = path = str(laptop.folder / "agent")
     with subprocess.Popen(["ssh-agent", "-D", "-a", path], stdout=subprocess.DEVNULL) as agent:
         try:
@@ -70,13 +70,15 @@ def test_copies_work_with_a_full_agent_and_any_bashrc_and_the_team_can_write_the
     assert laptop.run("ssh", *laptop.flags, "-o", extra, "labpod", "echo in") == "in"
 
     others = [Laptop(tmp_path / str(number)).key for number in range(40)]
+    # A key that the config names would be offered first, so ours is now only in the agent.
+    aside = laptop.key.rename(tmp_path / "aside")
+    laptop.key.with_suffix(".pub").unlink()
     for count in (7, 40):
-        with agent_with(laptop, [*others[:count], laptop.key]):
+        with agent_with(laptop, [*others[:count], aside]):
             assert laptop.ssh("echo in") == "in"
     with agent_with(laptop, others):
-        laptop.key.rename(aside := tmp_path / "aside")
         assert "Permission denied (publickey)" in laptop.refusal()
-        aside.rename(laptop.key)
+    aside.rename(laptop.key)
 
     def does(*command, **options):
         done = laptop.attempt(*command, **options)
