@@ -56,7 +56,7 @@ def kube_rig(cluster, monkeypatch):
             volume_mounts=[{"name": "programs", "mountPath": "/opt/programs"}],
         )
         fit_pod(pod, record, target, ours.hub)
-        ours.api._call("create_namespaced_pod", (), namespace=ours.cluster.namespace, body=pod)
+        ours.api.call("create_namespaced_pod", (), namespace=ours.cluster.namespace, body=pod)
 
         def address():
             found = ours.find(record)

@@ -24,7 +24,7 @@ _TOOLS = """
     awk base64 basename bash cat chgrp chmod chown clear cmp comm cp cut date dd df diff dirname du echo env expr
     false find flock free getent git git-receive-pack git-upload-pack grep groups gzip head hostname id kill less
     ln locale ls make md5sum mkdir mkfifo mktemp mv nice nohup nproc od paste pgrep pkill printenv printf ps pwd
-    readlink realpath rm rmdir rsync sed seq setsid sh sha256sum shuf sleep sort split stat stty sync tail tar tee
+    readlink realpath rm rmdir rsync scp sed seq setsid sh sha256sum shuf sleep sort split stat stty sync tail tar tee
     test timeout touch tr true truncate tty uname uniq wc which whoami xargs yes
 """
 # scripts/install.sh unpacks OpenSSH's server here. To install it would open port 22 on this machine.
