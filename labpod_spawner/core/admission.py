@@ -27,7 +27,10 @@ def limits_for(request: Request, grant: Grant, pool: Pool, defaults: Defaults) -
     limits = _within_own_caps(request, uncapped, pool)
     if ram := pool.inventory.ram:
         by_admin = bool(defaults.memory_mb)
-        fitting_mb = limit_mb(request, limits.memory_mb, ram, pool.jobs_memory_mb, by_admin=by_admin)
+        cards_part = grant.machine_part if grant.mode == "whole" else 1
+        fitting_mb = limit_mb(
+            request, limits.memory_mb, ram, pool.jobs_memory_mb, by_admin=by_admin, cards_part=cards_part
+        )
         if fitting_mb < limits.memory_mb:
             limits = replace(limits, memory_mb=fitting_mb - fitting_mb % 2)
     if (overcommit := pool.policy.memory_overcommit) and defaults.host_memory_mb:

@@ -55,10 +55,13 @@ def counted_mb(used_mb: int, before_mb: int, budget: int) -> int:
     return math.ceil(max(used_mb, budget * WORKSPACES_PART) / step_mb) * step_mb
 
 
-def limit_mb(request: Request, wanted_mb: int, ram: Ram, jobs_mb: int | None, *, by_admin: bool) -> int:
+def limit_mb(
+    request: Request, wanted_mb: int, ram: Ram, jobs_mb: int | None, *, by_admin: bool, cards_part: float = 1
+) -> int:
     """Returns the RAM limit for a request that would like `wanted_mb`, or raises as `admit` does.
 
-    `jobs_mb` is the sum of the other jobs' limits, and None if the request is a workspace's.
+    `jobs_mb` is the sum of the other jobs' limits, and None if the request is a workspace's. `cards_part` is how many
+    of the machine's cards it has whole, as a fraction.
     """
     if request.memory_gb and wanted_mb > ram.most_mb:
         problem = f"The most that fits on this machine is {math.floor(ram.most_mb / 102.4) / 10:g} GB."
@@ -72,6 +75,8 @@ def limit_mb(request: Request, wanted_mb: int, ram: Ram, jobs_mb: int | None, *,
         # Workspaces may stay for weeks, so a default never waits for them while a program could run at all.
         usual_mb = wanted_mb if by_admin else math.floor(wanted_mb * LEAST_OF_DEFAULT)
         least_mb = min(wanted_mb, max(int(MIN_MEMORY_GB * 1024), min(usual_mb, alone_mb)))
+        # The first jobs must not take the RAM that the other cards need.
+        wanted_mb = min(wanted_mb, max(least_mb, math.floor(alone_mb * cards_part)))
     if left_mb < least_mb:
         for_workspaces = alone_mb < least_mb
         others = "Workspaces use" if for_workspaces else "Other jobs and workspaces have"

@@ -10,6 +10,8 @@ from functools import cached_property
 
 # What a user with a workspace is sure of, even beside jobs that were promised everything.
 LEAST_PART_MB = 512
+# With more of the budget in use than this, one fast load could take the rest.
+TIGHT_FROM = 0.75
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,16 @@ class Pressure:
         """What all loads use together."""
         return sum(each.used_mb for each in self.loads.values())
 
+    @property
+    def is_tight(self) -> bool:
+        """Whether the machine is nearly full."""
+        return self.used_mb > TIGHT_FROM * self.budget_mb
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the budget is passed. Until then no program is ended."""
+        return self.used_mb > self.budget_mb
+
     @cached_property
     def parts_mb(self) -> dict[str, int]:
         """Everyone's part. A user's goes by their largest limit, so that more workspaces give no more."""
@@ -70,9 +82,8 @@ class Pressure:
     @cached_property
     def loser(self) -> str | None:
         """Who must give something up now, if anyone."""
-        is_full = self.used_mb > self.budget_mb
         return max(
-            self.loads if is_full else filter(self._blocks_with_files, self.loads),
+            self.loads if self.is_full else filter(self._blocks_with_files, self.loads),
             key=self.over_mb,
             default=None,
         )
@@ -80,7 +91,7 @@ class Pressure:
     def _blocks_with_files(self, key: str) -> bool:
         """Tells whether its files keep someone from their part. The kernel could not take those back in a hurry."""
         load = self.loads[key]
-        if load.shared_mb <= self.parts_mb[key]:
+        if not self.is_tight or load.shared_mb <= self.parts_mb[key]:
             return False
         free_mb = self.budget_mb - self.used_mb + load.used_mb - load.shared_mb
         others = ((other, each) for other, each in self.loads.items() if other != key)

@@ -37,6 +37,13 @@ def test_a_workspaces_default_is_cut_only_to_the_machine():
     assert limit_mb(Request(), 8 * GB, Ram(4 * GB), None, by_admin=False) == 3840
 
 
+def test_beside_idle_notebooks_every_card_still_gets_its_job():
+    ram, limits = Ram(budget_mb(64 * GB, None), 31 * GB), []
+    for _ in range(4):
+        limits.append(limit_mb(Request(), 13107, ram, sum(limits), by_admin=False, cards_part=0.25))
+    assert limits == [(ram.budget_mb - 31 * GB) // 4] * 4
+
+
 def test_use_that_wobbles_changes_the_planners_figure_once():
     figures = [0]
     for used_mb in [20 * GB - 100, 20 * GB + 100] * 10:
@@ -58,6 +65,7 @@ def test_use_that_wobbles_changes_the_planners_figure_once():
         ({"job": job(14, 15), **{f"student {at}": user(0.25) for at in range(10)}}, "job"),
         ({"files": user(12, 11.5, [8, 8, 8]), "idle": user(0.2)}, "files"),
         ({"workers": user(12, 4, [8, 8, 8]), "idle": user(0.2)}, None),
+        ({"job": job(0.5, 14), "few files": user(2, 1.6), "idle": user(0.2)}, None),
         ({"files alone": user(12, 11.5, [8, 8, 8])}, None),
     ],
 )

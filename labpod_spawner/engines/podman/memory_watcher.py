@@ -28,7 +28,6 @@ from .memory_groups import MOST_SCORE, hub_group, user_group
 
 CALM_EVERY_S = 1
 TIGHT_EVERY_S = 0.2
-TIGHT_FROM = 0.75
 # On a large hub, where a look takes more CPU time than this, it slows down in proportion.
 USUAL_LOOK_S = 0.01
 MOST_SLOWED = 5
@@ -81,8 +80,7 @@ class MemoryWatcher:
         self._tell_the_kernel(holders, pressure)
         self._take_back(holders, pressure)
         self._tell_the_planner(pressure)
-        is_tight = pressure.loser or pressure.used_mb > TIGHT_FROM * pressure.budget_mb
-        every_s = TIGHT_EVERY_S if is_tight else CALM_EVERY_S
+        every_s = TIGHT_EVERY_S if pressure.is_tight else CALM_EVERY_S
         return every_s * min(MOST_SLOWED, max(1, (time.thread_time() - began_s) / USUAL_LOOK_S))
 
     def _follow(self, live: Sequence[GrantRecord]) -> dict[str, list[_Watched]]:
@@ -172,6 +170,8 @@ class MemoryWatcher:
                 tell(fullest, f"{gb(files_mb)} of files in /dev/shm were deleted")
                 fullest.notice, fullest.deletion = None, fullest.notice
                 return True
+        if not pressure.is_full:
+            return False
         if programs:
             program, owner = max(programs, key=lambda pair: pair[0])
             tell(owner, f"{quoted(program.name)} was ended")
