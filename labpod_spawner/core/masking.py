@@ -13,7 +13,7 @@ MASK = "***"
 _MIN_REPEATED = 8
 
 _SECRET_WORD = re.compile(
-    r".*(token|secret|passwd|password|passphrase|credential|(api|access|secret|private)key)"
+    r".*(token|secret|passwd|password|passphrase|credential|(api|access|secret|private|wandb)keys?)"
     r"|key|secrets|passwords|credentials|creds|pass|pw|pwd|pat|auth|authorization|cookie|webhook|dsn"
 )
 # As in --token-file and --eos_token, which say where a secret is or have none.
@@ -36,11 +36,11 @@ _HARMLESS_BEFORE = {
 }
 _HARMLESS_BEFORE |= {"sort", "metric", "label", "text", "column", "public", "forward", "backward"}
 
-_VALUE = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[^\s"';&|]+))"""
+_VALUE = r"""(?:\\?"(?P<double>[^"]*?)\\?"|'(?P<single>[^']*)'|(?P<bare>[^\s"';&|]+))"""
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,100})"
 _BEFORE_A_VALUE = (
-    re.compile(rf"""{_NAME}(?:["']?\s?=\s?|["']?:\s+|["']:)(?:(?:Bearer|Basic|[Tt]oken) )?"""),
-    re.compile(r"(?<![\w.-])(?P<name>--?\w[\w.-]{0,100})[ \t]+(?!--)"),
+    re.compile(rf"""{_NAME}(?:["']?\s?=\s?|["']?:\s+|["']:|:(?=\w))(?:(?:Bearer|Basic|[Tt]oken) )?"""),
+    re.compile(r"(?<![\w.-])(?P<name>--?\w[\w.-]{0,100})(?:[ \t]|\\\n)+(?![ \t]|\\\n|--)"),
 )
 _VALUE_PATTERN = re.compile(_VALUE)
 _FLAG = re.compile(r"--?\w[\w.-]{0,100}")
@@ -51,11 +51,11 @@ _SHAPES = re.compile(
         | xox[a-z]-[\w-]{10,} | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{35} | wandb_v1_\w{20,}
         | eyJ[\w-]{10,500}\.[\w-]{10,}\.[\w-]* )
     | (?<=Bearer\ )[\w.~+/=-]{8,}
-    | (?<=hooks\.slack\.com/services/)[\w/]+
-    | (?<=wandb[ \0]login[ \0])[\w-]{20,}""",
+    | (?<=hooks\.slack\.com/services/)[\w/]+""",
     re.VERBOSE,
 )
 _LOGINS = (
+    re.compile(r"wandb[ \0]login(?:[ \0]--[^\s\0]{1,200}){0,5}[ \0](\w[\w-]{19,})"),
     re.compile(r"://[^\s\0/:@]{0,200}:([^\s\0/]{1,500})@"),
     re.compile(r"://([\w-]{20,200})@"),
     re.compile(r"[ \0](?:-u|--user)[ \0=]['\"]?[\w.@-]{1,200}:([^\s\0'\"]+)"),
@@ -64,7 +64,9 @@ _LOGINS = (
 
 def is_secret_name(name: str) -> bool:
     """Tells whether a variable, flag or key of this name is likely to hold a secret."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    # Alone, "keys" and "tokens" mostly mean something else.
+    single = re.sub(r"(?i)((?:api|access|auth|hf|hub)[_-](?:key|token))s", r"\1", name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", single).lower()
     words = re.findall(r"[a-z]+", spaced)
     if not words or words[-1] in _HARMLESS_END or name == "PWD":
         return False

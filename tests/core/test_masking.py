@@ -21,7 +21,8 @@ bash -lc 'export HF_TOKEN="@" && python train.py --api-key=@'
 python -c 'login(token="@", add=True)'
 python train.py --config '{"lr": 1, "api_key": "@"}'
 curl -H 'Authorization: Bearer @' -H 'X-Api-Key: @' 'http://host/a?access_token=@&page=2'
-curl -u ann:@ http://host/
+curl -u ann:@ -H X-Api-Key:@ http://host/
+env API_KEYS=@ HF_TOKENS=@ python train.py --wandbkey @
 """.strip().splitlines()
 HARMLESS = """
 python hf_train.py --max_tokens 512 --max-new-tokens=9 --tokenizer bert --eos_token END --num_passes 2
@@ -41,6 +42,13 @@ def test_a_named_secret_is_masked_and_nothing_else(line, secret):
 @pytest.mark.parametrize("line", HARMLESS)
 def test_what_only_sounds_like_a_secret_stays(line):
     assert masked(shlex.split(line), {"PWD": "/home/ann/data", "SEED": "train.py"}) == shlex.split(line)
+
+
+@pytest.mark.parametrize(
+    "script", ["train --token \\\n  @", 'train --password=\\"@\\"', "wandb login --relogin @"]
+)
+def test_a_secret_in_a_script_is_masked_however_it_is_set_off(script):
+    assert masked(["sh", "-c", script.replace("@", "a1" * 20)], {})[2] == script.replace("@", "***")
 
 
 def test_a_secret_is_known_by_its_shape_its_place_or_its_variable():
