@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import bcrypt
-from firstuseauthenticator.firstuseauthenticator import FirstUseAuthenticator
+from firstuseauthenticator.firstuseauthenticator import FirstUseAuthenticator, ResetPasswordHandler
 from jupyterhub import orm
 from sqlalchemy import event, inspect
+from tornado import web
 from traitlets import default
 
 FILE = "passwords.dbm"
@@ -34,6 +35,22 @@ def give_passwords(folder: Path, names: Iterable[str]) -> dict[str, str]:
         for name, hashed in hashes.items():
             stored[name] = hashed
     return passwords
+
+
+class ChangePasswordHandler(ResetPasswordHandler):
+    """The page on which people change their own password."""
+
+    @web.authenticated
+    async def post(self) -> None:
+        """Changes it on the passwords' thread, and shows the outcome."""
+        password = self.get_body_argument("password", strip=False)
+        said = f"That password is too long. It may have {MAX_PASSWORD_BYTES} bytes at most."
+        if len(password.encode()) <= MAX_PASSWORD_BYTES:
+            changing = _checking.submit(self.authenticator.reset_password, self.current_user.name, password)
+            said = await asyncio.wrap_future(changing)
+        self._register_template_path()
+        alert = "success" if "success" in said else "danger"
+        self.finish(await self.render_template("reset.html", result=True, alert=alert, result_message=said))
 
 
 class PersonalPasswordAuthenticator(FirstUseAuthenticator):
@@ -60,11 +77,10 @@ class PersonalPasswordAuthenticator(FirstUseAuthenticator):
         name: str | None = asyncio.run(super().authenticate(handler, data))  # type: ignore[no-untyped-call]
         return name
 
-    def reset_password(self, username: str, new_password: str) -> str:
-        """Changes a user's own password, and returns what to tell them."""
-        if len(new_password.encode()) > MAX_PASSWORD_BYTES:
-            return f"That password is too long. It may have {MAX_PASSWORD_BYTES} bytes at most."
-        return str(_checking.submit(super().reset_password, username, new_password).result())
+    def get_handlers(self, app: Any) -> list[tuple[str, type]]:
+        """Returns FirstUseAuthenticator's pages, with ours in place of the one that would hold up the Hub."""
+        pages = super().get_handlers(app)  # type: ignore[no-untyped-call]
+        return [(path, ChangePasswordHandler if it is ResetPasswordHandler else it) for path, it in pages]
 
     def delete_user(self, user: Any) -> "asyncio.Future[None]":
         """Removes the user's password. The Hub waits for what this returns."""
