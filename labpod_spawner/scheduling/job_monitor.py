@@ -60,8 +60,8 @@ class JobMonitor:
 
     def look(self, send: Callable[[list[HubCommand]], object]) -> float:
         """Sees to each job that needs it, and gives the notices to `send`. Returns the seconds until the next look."""
-        if time.time() > self._forget_at:
-            self._forget_at = time.time() + FORGET_EVERY_S
+        if time.monotonic() > self._forget_at:
+            self._forget_at = time.monotonic() + FORGET_EVERY_S
             self._jobs.forget_old()
         held = {record.workspace.id: record for record in self._table.live()}
         watched = self._jobs.to_watch()

@@ -13,6 +13,7 @@ class DoubtingClock:
     def __init__(self) -> None:
         self._ahead_s = time.time() - time.monotonic()
         self._jumped_at: float | None = None
+        self.watched_since = time.monotonic()
 
     def now(self) -> float:
         """Returns a Unix time that has surely been reached."""
@@ -31,3 +32,11 @@ _clock = DoubtingClock()
 def sure_time() -> float:
     """Returns the time by this process's one DoubtingClock."""
     return _clock.now()
+
+
+def too_old_before(kept_s: float) -> float:
+    """Returns the time before which a record that is kept for so long can be deleted.
+
+    At first nothing can be: a machine may boot with a wrong clock, and set it right soon after.
+    """
+    return sure_time() - kept_s if time.monotonic() - _clock.watched_since >= DOUBT_S else 0

@@ -14,7 +14,7 @@ from ..core.errors import Refused
 from ..core.grant import Defaults
 from ..core.job import KEPT_DAYS, MOST_ENDED, MOST_ENDED_BYTES, SERVER_PREFIX, JobRequest, JobState
 from ..core.masking import masked
-from .clock import sure_time
+from .clock import too_old_before
 from .database import Database, TableError
 from .job_files import PRIVATE_IS_GONE, JobFiles
 from .owners import owner_with
@@ -212,7 +212,7 @@ class Jobs:
 
     def forget_old(self) -> None:
         """Deletes the jobs that ended long ago, and the private part of any that nobody can run again."""
-        is_old = jobs.c.ended_at < sure_time() - KEPT_DAYS * 86400
+        is_old = jobs.c.ended_at < too_old_before(KEPT_DAYS * 86400)
         is_over = select(jobs.c.id).join(workspaces).where(jobs.c.ended_at.is_not(None), is_old | ~_HAS_OWNER)
         with self._database.writing() as connection:
             self._forget(connection, is_old)

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, selec
 from sqlalchemy.dialects.sqlite import insert
 
 from ..core.usage import RETENTION_DAYS, DayUse, Seconds, day_of
-from .clock import sure_time
+from .clock import too_old_before
 from .database import Database
 from .owners import IS_PERSON, owner_with
 from .records import Workspace
@@ -49,7 +49,7 @@ class UsageLog:
                 noting = update(grants).filter_by(id=bindparam("grant")).values(active_at=bindparam("at"))
                 connection.execute(noting, [{"grant": name, "at": at} for name, at in active_at.items()])
             if self._pruned_on != today:
-                self._pruned_on, oldest = today, sure_time() - RETENTION_DAYS * 86400
+                self._pruned_on, oldest = today, too_old_before(RETENTION_DAYS * 86400)
                 connection.execute(delete(usage).where(usage.c.day < day_of(oldest)))
                 connection.execute(delete(grants).where(grants.c.released_at < oldest))
 

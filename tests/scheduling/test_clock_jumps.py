@@ -1,6 +1,6 @@
 """The machine's clock jumps ahead, as with a bad time server, and perhaps comes back."""
 
-from labpod_spawner.store.clock import DOUBT_S
+from labpod_spawner.store.clock import DOUBT_S, DoubtingClock
 
 from .lab import whole
 
@@ -56,3 +56,15 @@ def test_only_so_many_past_reservations_are_kept(lab, monkeypatch):
     lab.clock.wrong_by_s = -10 * DAY_S
     kept = lab.table.reservations.all()
     assert (len(kept), kept[-1].id) == (3, last.id)
+
+
+def test_a_machine_that_boots_with_its_clock_ahead_forgets_no_job(lab, monkeypatch):
+    ended = lab.submit("ann", whole())
+    lab.tick()
+    lab.end_job(ended)
+    lab.submit("ann", whole())
+    lab.wait(120)
+    lab.clock.wrong_by_s = 800 * DAY_S
+    monkeypatch.setattr("labpod_spawner.store.clock._clock", DoubtingClock())
+    lab.table.jobs.forget_old()
+    assert lab.job(ended).state == "succeeded"
