@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from ..core import typed
 from ..core.earlier_homes import earlier_homes
@@ -13,6 +14,7 @@ from ..engines.podman.disks import measured
 from ..engines.podman.engine import PodmanEngine
 from ..engines.podman.home_returns import INSIDE_AS, HomeReturn, return_home
 from ..engines.podman.host import PodmanHost
+from ..scheduling.engine import Engine
 from ..store.owners import HomeInUse
 from ..store.table import AllocationTable
 from . import flags
@@ -56,10 +58,10 @@ def run(options: argparse.Namespace) -> int:
                 "With c.LabPodSpawner.host_users and no home_root, each home is its Unix account's."
             )
         if options.give:
-            said = _give(host, table, _text(options.give[0]), _user(table, options.give[1]), may_wait=False)
+            said = _give(table, _text(options.give[0]), _user(table, options.give[1]))
         else:
             user = _user(table, options.give_back)
-            said = _give(host, table, _earlier_home(host, table, user), user, may_wait=True)
+            said = _give_back(host, table, _earlier_home(engine, host, table, user), user)
         print(json.dumps({"ok": True, "message": said}) if options.json else printable(said))
         return 0
     homes = [measured(host, home) if host else home for home in table.homes()]
@@ -111,9 +113,9 @@ def _is_gone(folder: Path | None) -> bool:
     return False
 
 
-def _earlier_home(host: PodmanHost | None, table: AllocationTable, user: str) -> str:
+def _earlier_home(engine: Engine[Any], host: PodmanHost | None, table: AllocationTable, user: str) -> str:
     earlier = earlier_homes(table.homes())
-    for home in earlier.get(user, ()):
+    for home in filter(engine.keeps_home, earlier.get(user, ())):
         if not (host and _is_gone(host.home_places.folder(home, user))):
             return home
     hint = suggestion(user, earlier.keys() - {user})
@@ -122,22 +124,21 @@ def _earlier_home(host: PodmanHost | None, table: AllocationTable, user: str) ->
     )
 
 
-def _give(host: PodmanHost | None, table: AllocationTable, home: str, user: str, *, may_wait: bool) -> str:
-    said, owner = f"{user} gets the home {home} at their next start.", table.owner_named(user)
-    if not (host and owner) or _is_gone(host.home_places.folder(home, user)):
-        if left := table.give_home(home, user):
-            return f"{said} Their home until now, {left}, is kept and belongs to nobody."
-        if may_wait:
-            return said
-        return (
-            f"{said} Nobody of that name has a home now, so check the spelling. "
-            "Until they start, you can give it again."
-        )
+def _give(table: AllocationTable, home: str, user: str) -> str:
+    """Gives the home, and moves no file."""
+    said = f"{user} gets the home {home} at their next start."
+    if left := table.give_home(home, user):
+        return f"{said} Their home until now, {left}, is kept and belongs to nobody."
+    return f"{said} Nobody of that name has a home now, so check the spelling. Until they start, you can give it again."
+
+
+def _give_back(host: PodmanHost | None, table: AllocationTable, home: str, user: str) -> str:
+    """Gives the home, with the files of the user's present one inside it where that can be done."""
+    if not (host and (owner := table.owner_named(user))):
+        return _give(table, home, user)
     try:
-        inside = return_home(host, table, HomeReturn(home=home, interim=owner.home), may_wait=may_wait)
+        inside = return_home(host, table, HomeReturn(home=home, interim=owner.home))
     except HomeInUse:
-        if not may_wait:
-            raise
         for workspace, _ in table.overview(user):
             table.tell(workspace, RESTART_FOR_IT, waiting=workspace.waiting)
         return (
@@ -145,4 +146,4 @@ def _give(host: PodmanHost | None, table: AllocationTable, home: str, user: str,
             f"told. Their home until then, {owner.home}, will be kept in it as ~/{INSIDE_AS}."
         )
     kept = f"is kept in it as ~/{inside}" if inside else "was empty"
-    return f"{said} Their home until now, {owner.home}, {kept}."
+    return f"{user} gets the home {home} at their next start. Their home until now, {owner.home}, {kept}."

@@ -1,7 +1,7 @@
 """Finds the home that someone had before their account was deleted, and tells them of it."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 
@@ -21,7 +21,7 @@ def earlier_homes(homes: Iterable[HomeUse]) -> dict[str, list[str]]:
     for home in homes:
         if not home.is_detached:
             settled.add(home.user)
-        elif home.user not in settled:
+        elif home.user not in settled and not home.was_left:
             found.setdefault(home.user, []).insert(0, home.name)
     return found
 
@@ -29,7 +29,8 @@ def earlier_homes(homes: Iterable[HomeUse]) -> dict[str, list[str]]:
 class EarlierHomeNotices:
     """Tells a new account where the files of its name are. It goes through a list of homes once."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_kept: Callable[[str], bool]) -> None:
+        self._is_kept = is_kept
         self._known: tuple[object, dict[str, list[str]]] = None, {}
 
     def of(
@@ -45,7 +46,7 @@ class EarlierHomeNotices:
             known = self._known = homes, earlier_homes(homes)
         earlier = known[1].get(user, ())
         kept = [name for name in earlier if name not in measured or measured[name].used_mb is not None]
-        if not kept or _age_days(account_key, now) > TOLD_FOR_DAYS:
+        if not kept or _age_days(account_key, now) > TOLD_FOR_DAYS or not self._is_kept(kept[0]):
             return ()
         text = (
             f"This is a new home, because an earlier account named {user} was deleted. Its files are kept, as the "

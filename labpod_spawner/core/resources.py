@@ -49,13 +49,17 @@ class ResourceUse:
 
 @dataclass(frozen=True)
 class HomeUse:
-    """A home and its size. `user` is its owner, or the last one if it `is_detached`. `limit_mb` is its quota."""
+    """A home and its size. `user` is its owner, or the last one if it `is_detached`. `limit_mb` is its quota.
+
+    One that `was_left` is detached because its user was given another.
+    """
 
     name: str
     user: str
     is_detached: bool = False
     used_mb: int | None = None
     limit_mb: int | None = None
+    was_left: bool = False
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class ClusterSettings(BaseModel, frozen=True):
     connection: dict[str, Any]
     tolerations: list[dict[str, Any]] = []
     delete_stopped_pods: bool = True
+    delete_pvc: bool = False
     start_timeout_s: float = 900
     scheduling_timeout_s: float = 30
 

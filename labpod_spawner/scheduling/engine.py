@@ -100,6 +100,10 @@ class Engine(ABC, Generic[Spec]):
     def out_of_service(self) -> Mapping[str, str]:
         """Says why each card that is out of service is."""
 
+    def keeps_home(self, home: str) -> bool:
+        """Tells whether this home's files were kept when its user was deleted."""
+        return True
+
     @abstractmethod
     def drain(self, card: str, drained: bool) -> None:
         """Takes a card out of service or puts it back, or raises Refused with how to do that."""

@@ -61,7 +61,7 @@ class WorkspaceService:
         self.allocations = allocator.current
         self.reservations = allocator.table.reservations.all
         self._promises = Promises()
-        self._earlier_homes = EarlierHomeNotices()
+        self._earlier_homes = EarlierHomeNotices(allocator.engine.keeps_home)
         self._resizer = Resizer(allocator)
         self._board: tuple[list[WorkspaceStatus], Board] | None = None
         self._listing = threading.Lock()

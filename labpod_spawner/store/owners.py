@@ -17,6 +17,8 @@ from .schema import grants, owners, tickets, workspaces
 MAX_PLAIN_NAME = 40
 # An owner's key until the Hub first starts them, and gives their real one.
 GIVEN_BY_NAME = "given:"
+# Before the key of a home whose user has been given another.
+LEFT = "left:"
 # No Hub user's name has a slash, and that of doctor's trials has.
 IS_PERSON = ~owners.c.name.contains("/")
 
@@ -93,7 +95,7 @@ def give_home(connection: Connection, home: str, user: str) -> str | None:
             )
     retire_owner(connection, wanted.id)
     if current:
-        update_owner(connection, current.id, deleted=True)
+        update_owner(connection, current.id, account=LEFT + current.account, deleted=True)
         saved = workspaces.c.owner_id == current.id, workspaces.c.server.is_not(None)
         connection.execute(update(workspaces).where(*saved).values(owner_id=wanted.id))
     account = current.account if current else f"{GIVEN_BY_NAME}{uuid.uuid4()}"

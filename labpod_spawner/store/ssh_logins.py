@@ -15,6 +15,7 @@ from ..core.errors import Unavailable
 from ..core.job import job_id_of
 from .clock import sure_time
 from .files import locked_folder, write_durably
+from .owners import LEFT
 from .records import Owner
 from .schema import grants, owners, workspaces
 from .spare_room import SpareRoom
@@ -108,7 +109,7 @@ def still_theirs(
     }
     # A user who was given this home has left their own behind, and brought their servers' past along.
     left_behind = select(owners.c.id).where(
-        owners.c.account == owner.account.key, owners.c.home != owner.home
+        owners.c.account.in_((owner.account.key, LEFT + owner.account.key)), owners.c.home != owner.home
     )
     given_after = (connection.scalar(left_behind) and None in times and times[None][1]) or 0
 

@@ -17,6 +17,7 @@ from .database import Database
 from .jobs import Jobs
 from .owners import (
     IS_PERSON,
+    LEFT,
     ensure_owner,
     find_owner,
     give_home,
@@ -195,8 +196,14 @@ class AllocationTable:
 
     def homes(self) -> list[HomeUse]:
         """Returns every home, the oldest first, with no figures."""
-        query = select(owners.c.home, owners.c.name, owners.c.deleted).where(IS_PERSON).order_by(owners.c.id)
-        return self.database.remembered("homes", lambda it: [HomeUse(*row) for row in it.execute(query)])
+
+        def read(connection: Connection) -> list[HomeUse]:
+            rows = connection.execute(select(owners).where(IS_PERSON).order_by(owners.c.id))
+            return [
+                HomeUse(it.home, it.name, it.deleted, was_left=it.account.startswith(LEFT)) for it in rows
+            ]
+
+        return self.database.remembered("homes", read)
 
     def give_home(self, home: str, user: str) -> str | None:
         """Gives a detached home to a user, and returns the home that they had until now.

@@ -15,12 +15,13 @@ def test_only_homes_from_before_the_present_one_are_earlier():
         HomeUse("bo--2", "bo", True),
         HomeUse("ann--3", "ann"),
         HomeUse("cy", "cy", True),
+        HomeUse("cy--2", "cy", True, was_left=True),
     ]
     assert earlier_homes(homes) == {"ann": ["ann--2", "ann"], "cy": ["cy"]}
 
 
 def test_the_notice_names_a_home_that_is_still_there_and_ends_after_a_month():
-    notices = EarlierHomeNotices()
+    notices = EarlierHomeNotices(lambda home: True)
     measured = {"gone": HomeUse("gone", "a n", True), "kept": HomeUse("kept", "a n", True, 0)}
 
     def told(names, days):

@@ -12,7 +12,7 @@ from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE
 from . import cases
 from .cases import whole
 from .cluster import KUBERNETES, WITHOUT_KUBELET
-from .harness import wait_for
+from .harness import BIN, wait_for
 from .test_reservations import book
 
 COMMAND = WITHOUT_KUBELET
@@ -224,10 +224,13 @@ def test_a_claim_outlives_its_user_follows_a_rename_and_passes_to_no_namesake(hu
     hub.api("DELETE", "users/keeper")
     namesakes = files_of(hub.add_user("keeper"))
     assert not {"claim-keeper", "keeper"} & set(namesakes)
+    assert "kept, as the home keeper." in hub.notice("keeper", "earlier_home")
     hub.api("PATCH", "users/keeper", json={"name": "keeper-renamed"})
     hub.restart("hub")
     assert files_of("keeper-renamed") == namesakes
-    hub.table.give_home("keeper", "keeper-renamed")
+    command = [BIN / "labpod-spawner", "homes", "--state-dir", hub.folder / "labpod-state"]
+    give = "--give", "keeper", "keeper-renamed"
+    subprocess.run([*command, *give], env={"KUBECONFIG": hub.details["kubeconfig"]}, check=True)
     assert files_of("keeper-renamed") == ("claim-keeper", "keeper")
 
     # This one's claim is from before our spawner.

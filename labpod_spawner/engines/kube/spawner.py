@@ -85,6 +85,7 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
             connection={**connection, "verify_ssl": self.k8s_api_verify_ssl},
             tolerations=self.listed_tolerations(),
             delete_stopped_pods=self.delete_stopped_pods,
+            delete_pvc=self.delete_pvc,
             start_timeout_s=self.start_timeout,
             scheduling_timeout_s=self.scheduling_timeout,
         )

@@ -34,23 +34,16 @@ def _folder(host: PodmanHost) -> Path:
     return host.settings.state_dir / "returns"
 
 
-def return_home(
-    host: PodmanHost, table: AllocationTable, wanted: HomeReturn, *, may_wait: bool
-) -> str | None:
+def return_home(host: PodmanHost, table: AllocationTable, wanted: HomeReturn) -> str | None:
     """Does it now, and returns the folder in the home that has the interim one's files, if it had any.
 
-    Raises Refused if it cannot be done. After HomeInUse, one that `may_wait` is done once the user's work has ended.
+    Raises Refused if it cannot be done. After HomeInUse, it is done once the user's work has ended.
     """
     _folder(host).mkdir(mode=0o700, exist_ok=True)
     path = _folder(host) / f"{wanted.interim}.json"
     with locked_folder(_folder(host), fcntl.LOCK_EX):
         write_durably(path, wanted.model_dump_json().encode())
-        try:
-            return _finish(host, table, path)
-        except HomeInUse:
-            if not may_wait:
-                path.unlink()
-            raise
+        return _finish(host, table, path)
 
 
 def finish_returns(host: PodmanHost, table: AllocationTable) -> None:

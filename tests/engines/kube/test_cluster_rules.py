@@ -29,7 +29,7 @@ from labpod_spawner.scheduling.allocations import AllocationSnapshot
 from labpod_spawner.scheduling.line import Planner
 from labpod_spawner.store.records import Account, GrantRecord, Ticket, Workspace
 from labpod_spawner.store.table import AllocationTable
-from labpod_spawner.store.volume_names import VolumeNames
+from labpod_spawner.store.volume_names import VolumeNames, deleted_earlier
 
 ANN = Account("ann", "ann")
 CARD = {"id": "GPU-a", "count": 3, "devmem": 24000, "devcore": 100, "type": "NVIDIA A10", "health": True}
@@ -314,6 +314,7 @@ def test_at_an_upgrade_everyone_keeps_the_volume_that_their_name_gives_them(tmp_
         "robert--2",
         "di@x.edu",
     ]
+    assert deleted_earlier(tmp_path) == ["ann", "cy"]
     table.database.close()
 
 
