@@ -13,12 +13,17 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from .program_files import FOLDER
 
-# The job has its own of these, or none.
+# The job has its own of these, or none. Whoever has set one is told so.
+_SET_BY_USERS_TOO = re.compile(
+    r"""(MEM|CPU)_(LIMIT|GUARANTEE) | NVIDIA_VISIBLE_DEVICES | CUDA_(DEVICE_(MEMORY|SM)_\w+|MPS_\w+)
+    | HOSTNAME | COLUMNS | LINES | DISPLAY""",
+    re.VERBOSE,
+)
+# And of these.
 _THE_WORKSPACES = re.compile(
-    r"""(JUPYTERHUB|LABPOD|JPY)_\w+ | JUPYTER_(TOKEN|SERVER_\w+|RUNTIME_DIR) | HOSTNAME | (MEM|CPU)_(LIMIT|GUARANTEE)
-    | NVIDIA_VISIBLE_DEVICES | CUDA_(VISIBLE_DEVICES|DEVICE_(MEMORY|SM)_\w+|MPS_\w+)
-    | TERM | TERM_PROGRAM\w* | TERMCAP | COLORTERM | COLUMNS | LINES | PYXTERM_\w+ | PS1 | SHLVL | OLDPWD | _
-    | TMUX | TMUX_PANE | STY | WINDOW | GPG_TTY | DISPLAY | XAUTHORITY | VSCODE_\w+
+    r"""(JUPYTERHUB|LABPOD|JPY)_\w+ | JUPYTER_(TOKEN|SERVER_\w+|RUNTIME_DIR) | CUDA_VISIBLE_DEVICES
+    | TERM | TERM_PROGRAM\w* | TERMCAP | COLORTERM | PYXTERM_\w+ | PS1 | SHLVL | OLDPWD | _
+    | TMUX | TMUX_PANE | STY | GPG_TTY | XAUTHORITY | VSCODE_\w+
     | SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|ORIGINAL_COMMAND|TTY)""",
     re.VERBOSE,
 )
@@ -111,9 +116,19 @@ def _the_users(variables: Mapping[str, str]) -> dict[str, str]:
     token, kept = variables.get("JUPYTERHUB_API_TOKEN"), {}
     for name, value in variables.items():
         entries = [each for each in value.split(":") if not each.startswith(FOLDER)]
-        if entries and not (_THE_WORKSPACES.fullmatch(name) or (token and token in value)):
+        is_screens = name == "WINDOW" and "STY" in variables
+        stays = is_screens or _THE_WORKSPACES.fullmatch(name) or _SET_BY_USERS_TOO.fullmatch(name)
+        if entries and not (stays or (token and token in value)):
             kept[name] = ":".join(entries)
     return kept
+
+
+def _set_in_vain(terminal: Mapping[str, str], start: Mapping[str, str]) -> list[str]:
+    """Returns the names that stay behind although neither the workspace nor its terminal gave them their value."""
+    given = set(start.items())
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as tty:
+        given.update(zip(("COLUMNS", "LINES"), map(str, os.get_terminal_size(tty.fileno()))))
+    return sorted(name for name, _ in terminal.items() - given if _SET_BY_USERS_TOO.fullmatch(name))
 
 
 def changes(
@@ -125,6 +140,11 @@ def changes(
     notes = []
     if terminal.get("CUDA_VISIBLE_DEVICES") not in (None, start.get("CUDA_VISIBLE_DEVICES")):
         notes.append("CUDA_VISIBLE_DEVICES is not sent: a job sees just the GPUs that it asked for.")
+    if left := _set_in_vain(terminal, start):
+        notes.append(
+            f"These are not sent, since they describe this workspace or terminal: {', '.join(left)}. "
+            f"For a value of your own, begin the command with: env {left[0]}=..."
+        )
     if for_another_image:
         sent = _without_this_image(changed, before)
         if left := sorted(changed.keys() - sent.keys()):

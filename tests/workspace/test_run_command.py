@@ -17,7 +17,7 @@ from labpod_spawner.core.errors import Refused
 from labpod_spawner.core.job import parse_job
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.store.job_files import PRIVATE_FILES, JobFiles
-from labpod_spawner.workspace import command_input, command_variables, job_command
+from labpod_spawner.workspace import command_input, command_variables, job_command, program_files
 from labpod_spawner.workspace.command_program import program_of
 
 IMPORT = f"import sys; sys.path[0] = {str(Path(workspace.__file__).parents[1])!r}; from workspace import"
@@ -109,6 +109,7 @@ def terminal(tmp_path):
         ),
         ("greet() { echo hello $1; }; export -f greet", "greet 'a b'"),
         ("greet() { echo hello; }; export -f greet", "bash -c greet"),
+        ("export WINDOW=512", "printenv WINDOW"),
         ("umask 027", "sh -c umask"),
         ("mkdir real; ln -s real link; cd link", "sh -c pwd"),
         ("echo 'echo ${BASH_VERSION:+bash} $1' >plain; chmod +x plain", "./plain word"),
@@ -161,6 +162,27 @@ def test_input_that_is_meant_for_the_caller_is_left_to_it(terminal):
 def test_what_could_not_work_is_refused_at_once_with_its_cause(terminal, script, told):
     code, output = terminal.type(script)
     assert (code, told in output, "Traceback" in output, terminal.sent) == (1, True, False, []), output
+
+
+def test_a_value_of_ones_own_that_stays_behind_is_named(terminal):
+    code, output = terminal.type("STY=1.pts WINDOW=0 LINES=5000 MEM_LIMIT=3 labpod run env")
+    assert (code, "terminal: LINES, MEM_LIMIT. " in output) == (0, True), output
+    assert not {"WINDOW", "LINES", "MEM_LIMIT"} & terminal.sent[-1].private.environment.keys()
+    with_size = "stty rows 31 cols 97; LINES=31 COLUMNS=97 labpod run true"
+    output = terminal.type(f"""python -c 'import pty; pty.spawn(["sh", "-c", "{with_size}"])'""")[1]
+    assert ("Its output goes to" in output, "not sent" in output) == (True, False), output
+
+
+def test_the_command_leaves_an_old_python_and_the_job_keeps_its_environment(terminal, monkeypatch):
+    monkeypatch.setattr(program_files, "FOLDER", str(Path(workspace.__file__).parents[1]))
+    (terminal.home / "bin/labpod").write_text(program_files.program_files()["labpod"])
+    (old := terminal.home / "old").mkdir()
+    (old / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 7); sys.modules['json'] = None")
+    line = f"PYTHONPATH={old} labpod run -- sh -c 'echo $PYTHONPATH ${{LC_CTYPE-none}}'"
+    code, output = terminal.type(line)
+    assert (code, "needs Python 3.8" in output) == (1, True)
+    assert terminal.type(f"LABPOD_PYTHON={sys.executable} {line}")[0] == 0
+    assert terminal.job_output() == f"{old} none\n"
 
 
 def test_a_script_that_got_windows_line_ends_while_it_waited_says_so(terminal):
