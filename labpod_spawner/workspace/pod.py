@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+import time
 
 from . import processes
 from .stop import Stop
@@ -37,8 +38,10 @@ def main(arguments: list[str]) -> int:
         spared = {os.getpid(), *servers}
         own_cgroup = processes.read(os.getpid(), "cgroup")
         # A pod may be set up to see the processes of its other containers, or of the node.
-        Stop(
+        stop = Stop(
             spared.union(*map(processes.ancestors, spared)),
             is_ours=lambda pid: processes.read(pid, "cgroup") == own_cgroup,
-        ).finish()
+        )
+        while stop.step() and not stop.is_servers_turn:
+            time.sleep(stop.pause_s)
     return subprocess.call(admins_hook) if admins_hook else 0

@@ -79,13 +79,18 @@ def is_rank_of(child: Process, parent: Process) -> bool:
     return bool(parents_own) and mark not in parents_own
 
 
-def is_in_foreground(child: Process, script: Process) -> bool:
-    """Tells whether a script waits for this command to end before it runs a trap. In doubt, it does.
+def has_exit_trap(script: Process) -> bool:
+    """Tells whether bash has an EXIT trap. It then catches every fatal signal, so a TERM trap does not show."""
+    return _has(script.caught, signal.SIGXCPU) and _has(script.caught, signal.SIGVTALRM)
 
-    A shell has the commands that it starts with `&` ignore SIGINT and SIGQUIT. `exec > >(tee log)` is neither.
+
+def is_in_foreground(family: list[Process], script: Process) -> bool:
+    """Tells whether a script waits for a command, given with its descendants, before it runs a trap.
+
+    A shell has what it starts with `&` ignore SIGINT and SIGQUIT, and their children inherit that. `time` and
+    `os.system` ignore them only for themselves, and bash always ignores SIGQUIT. In doubt, the script waits.
     """
-    if child.files.get(0) in script.outputs:
-        return False
-    return ignores(script, signal.SIGINT) or not (
-        ignores(child, signal.SIGINT) or ignores(child, signal.SIGQUIT)
+    return ignores(script, signal.SIGINT) or not all(
+        ignores(each, signal.SIGINT) or (ignores(each, signal.SIGQUIT) and not is_shell(each))
+        for each in family
     )

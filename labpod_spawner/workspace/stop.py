@@ -24,6 +24,8 @@ LONGEST_PAUSE_S = 0.1
 SETTLE_WITHIN_S = 2
 # For `tee` and the like to pass on a program's last lines. They mostly end by themselves long before.
 READERS_GRACE_S = 2
+# For what was started during the stop, once all else has ended.
+LATECOMERS_GRACE_S = 2
 
 
 class Stop:
@@ -47,13 +49,20 @@ class Stop:
         self.sent: dict[int, int] = {}
         # When each process that passes on a program's output may be ended.
         self._readers: dict[int, float] = {}
+        self._awaited: set[int] | None = None
+        self._awaited_ended_at = math.inf
 
     @property
     def pause_s(self) -> float:
         """Returns the time until the next step. Most stops take a moment, and should not notice it."""
         return min(LONGEST_PAUSE_S, SHORTEST_PAUSE_S + (time.monotonic() - self._began) / 20)
 
-    def finish(self, deadline: float = math.inf) -> None:
+    @property
+    def is_servers_turn(self) -> bool:
+        """Tells whether only latecomers are left. A server may restart a child as often as that is ended."""
+        return time.monotonic() - self._awaited_ended_at > LATECOMERS_GRACE_S
+
+    def finish(self, deadline: float) -> None:
         """Takes steps until nothing is left, or until this time on the monotonic clock."""
         while time.monotonic() < deadline and self.step():
             time.sleep(self.pause_s)
@@ -62,10 +71,13 @@ class Stop:
         """Signals whatever is due, and returns whether anything is left."""
         found = processes.living_below(self._tops)
         living = {pid: each for pid, each in found.items() if self._is_ours(pid) and _may_signal(pid)}
-        survey = _Survey(living, self._holds, self.sent)
+        survey = _Survey(living, self._holds, self.sent, self._awaited)
         self._holds.keep_output_flowing(living, self._on_output)
         if survey.stands_still or time.monotonic() - self._began > SETTLE_WITHIN_S:
             self._signal(survey)
+        self._awaited = survey.awaited
+        if not self._awaited:
+            self._awaited_ended_at = min(self._awaited_ended_at, time.monotonic())
         return bool(living)
 
     def _signal(self, survey: _Survey) -> None:
@@ -101,13 +113,18 @@ class _Survey:
     """One walk down the processes, which holds each that it passes through.
 
     `programs` may have their SIGTERM, or have had it. `unneeded` are passive, with no program at work beside them.
+    `awaited` were there at the first step, or were started by such a one. Nothing waits for the others.
     """
 
-    def __init__(self, living: dict[int, Process], holds: Holds, sent: dict[int, int]) -> None:
+    def __init__(
+        self, living: dict[int, Process], holds: Holds, sent: dict[int, int], awaited: set[int] | None
+    ) -> None:
         self._living, self._holds, self._sent = living, holds, sent
         self._children: dict[int, list[Process]] = defaultdict(list)
         for each in living.values():
             self._children[each.parent].append(each)
+        still_there = [it for it in living.values() if awaited is None or it.pid in awaited]
+        self.awaited = {each.pid for it in still_there for each in self.family(it)}
         self.programs: list[Process] = []
         self.unneeded: list[Process] = []
         self.stands_still = True
@@ -121,7 +138,7 @@ class _Survey:
                 passive.append(process)
                 ahead += self._children[process.pid]
                 continue
-            has_programs = True
+            has_programs |= process.pid in self.awaited
             if first := self._comes_first(process):
                 self._hold(process)
                 self._walk(first)
@@ -150,13 +167,40 @@ class _Survey:
         """Returns the children that a program's own SIGTERM would never reach, or would harm."""
         if program.pid in self._sent or program.name == processes.OUR_NAME:
             return []
-        is_script = kinds.is_shell(program)
+        before_trap = self._before_trap(program) if kinds.is_shell(program) else set()
         return [
             child
             for child in self._children[program.pid]
-            if (is_script and kinds.is_in_foreground(child, program))
+            if child.pid in before_trap
             or any(self._is_started_apart(each, program) for each in self.family(child))
         ]
+
+    def _before_trap(self, script: Process) -> set[int]:
+        """Returns the commands that must have ended before a script's trap runs."""
+        commands = self._commands(script)
+        first = [it for it in commands if kinds.is_in_foreground(self.family(it), script)]
+        # An EXIT trap cleans up, and passes no signal on. A command in the foreground may need the others.
+        if not first and kinds.has_exit_trap(script):
+            first = [it for it in commands if any(map(kinds.handles_sigterm, self.family(it)))]
+        # A shell cannot stay held while the trap runs: the trap may wait for it, and once the script has ended
+        # the kernel hangs up on a process group that has a suspended member.
+        first += [
+            it for it in commands if it.pid in self._holds or it.pid in self._sent or self._would_go_on(it)
+        ]
+        for reader in first:
+            first += [it for it in commands if reader.files.get(0) in it.outputs and it not in first]
+        return {each.pid for each in first}
+
+    def _commands(self, script: Process) -> list[Process]:
+        """Returns its children, without the one that it prints through after `exec > >(tee log)`."""
+        return [it for it in self._children[script.pid] if it.files.get(0) not in script.outputs]
+
+    def _would_go_on(self, process: Process) -> bool:
+        """Tells whether it is a shell with no trap, or a script or a wrapper that leads to one."""
+        if kinds.is_shell(process) and not kinds.handles_sigterm(process):
+            return True
+        leads_on = kinds.is_shell(process) or kinds.is_wrapper(process)
+        return leads_on and any(map(self._would_go_on, self._commands(process)))
 
     def _is_started_apart(self, process: Process, ancestor: Process) -> bool:
         return process.terminal not in (None, ancestor.terminal) or self._is_launcher(process)

@@ -94,17 +94,17 @@ class Supervisor:
         Whoever asked for this ends the container when the grace time is over.
         """
         stop = Stop(self._ours)
-        signalled_at = -math.inf
+        signal_at = -math.inf
         while True:
             is_anything_left = stop.step()
             self._see_what_ended()
-            if not is_anything_left:
-                if self._exit_code is not None:
+            if self._exit_code is not None:
+                if not is_anything_left:
                     return self._exit_code
-                if time.monotonic() - signalled_at > SIGNAL_SERVER_AGAIN_S:
-                    signalled_at = time.monotonic()
-                    send(self._server, signal.SIGTERM)
-                    send(self._server, signal.SIGCONT)
+            elif (not is_anything_left or stop.is_servers_turn) and time.monotonic() > signal_at:
+                signal_at = time.monotonic() + SIGNAL_SERVER_AGAIN_S
+                send(self._server, signal.SIGTERM)
+                send(self._server, signal.SIGCONT)
             time.sleep(stop.pause_s)
 
 

@@ -19,6 +19,7 @@ from ..stack.harness import PATIENCE_S, PROGRAMS, wait_for
 
 PYTHON = f"{sys.executable} -S"
 TRAIN = f"{PYTHON} {PROGRAMS}/keeps_a_worker.py"
+NOTED_TRAIN = f"sh -c 'echo $$ >pid; exec {TRAIN}'"
 NEXT = "touch next"
 
 
@@ -152,9 +153,27 @@ TRAPS = {
     "waits for its program": f"trap 'ls >trapped; exit' TERM; {TRAIN}",
     "sleeps beside it": f"trap 'kill $pid; wait $pid; ls >trapped; exit' TERM; {TRAIN} & pid=$!; sleep 999",
     "is inside another": f"(trap 'ls >trapped; exit' TERM; {TRAIN} | cat; {NEXT})",
+    **{
+        f"waits for {name}": f"trap 'ls >trapped; exit' TERM; {command}"
+        for name, command in {
+            "a bash script": f"bash -c '{TRAIN}; {NEXT}'",
+            "time": f"/usr/bin/time {TRAIN}",
+            "os.system": "(" + python(f"os.system({TRAIN!r}); open('next', 'w')") + ")",
+        }.items()
+    },
+    **{
+        f"signals the program in {name}": f"trap 'kill $(cat pid); wait; ls >trapped; exit' TERM; {it} & wait"
+        for name, it in {
+            "a subshell": f"({NOTED_TRAIN} && {NEXT})",
+            "a pipeline": f"{NOTED_TRAIN} | (cat; {NEXT})",
+            "a wrapped script": f"timeout 999 sh -c {shlex.quote(f'{NOTED_TRAIN}; {NEXT}')}",
+        }.items()
+    },
 }
 BASHS_TRAPS = {
     "cleans up at its exit": f"trap 'ls >trapped' EXIT; {TRAIN}",
+    "kills its group at its exit": f"trap 'ls >trapped; kill 0' EXIT; {TRAIN} & wait",
+    "has both traps": f"trap 'ls >trapped' EXIT; trap 'kill $pid; wait; exit 1' TERM; {TRAIN} & pid=$!; wait",
     "logs through tee": f"exec > >(tee copy); trap 'echo bye; ls >trapped; exit' TERM; {TRAIN}",
 }
 
@@ -163,6 +182,8 @@ BASHS_TRAPS = {
     ("shell", "way"), [*(("sh", way) for way in TRAPS), *(("bash", way) for way in {**TRAPS, **BASHS_TRAPS})]
 )
 def test_a_scripts_trap_runs_and_its_program_gets_one_signal(start, shell, way):
+    if "time" in way.split() and not shutil.which("time"):
+        lacks("time")
     job = start(f"{({**TRAPS, **BASHS_TRAPS})[way]}; {NEXT}", shell)
     assert job.stop() != 0
     assert (job.read("model.saved"), job.read("next")) == ("1", None)
@@ -173,6 +194,30 @@ def test_a_script_that_waits_gets_the_signal_alone_and_what_it_leaves_gets_it_af
     job = start(f"trap 'sleep 1; ls >trapped; exit 5' TERM; {TRAIN} & wait")
     assert job.stop() == 5
     assert ("model.saved" in job.read("trapped"), job.read("model.saved")) == (False, "1")
+
+
+def test_a_script_with_both_traps_can_tell_its_program_in_its_own_way(start):
+    program = python(
+        "import signal; signal.signal(signal.SIGUSR1, lambda *_: sys.exit(open('saved', 'w').close())); "
+        "open('model.running', 'w'); import time; time.sleep(999)"
+    ).removeprefix("exec ")
+    job = start(f"trap 'ls >trapped' EXIT; trap 'kill -USR1 $!; wait; exit' TERM; {program} & wait")
+    job.stop()
+    assert "saved" in job.read("trapped")
+
+
+def test_an_exit_trap_leaves_a_service_running_for_the_program_in_the_foreground(start):
+    waits = "trap 'sleep 1; ls >seen; exit' TERM; touch model.running; sleep 999"
+    job = start(f"trap : EXIT; {TRAIN} service & sh -c {shlex.quote(waits)}; {NEXT}")
+    job.stop("service", "model")
+    assert ("service.saved" in job.read("seen"), job.read("service.saved")) == (False, "1")
+
+
+def test_a_helper_with_no_handler_goes_on_for_a_program_that_saves_through_it(start):
+    saves = "trap 'echo weights >fifo; until [ -s kept ]; do sleep 0.1; done; exit' TERM; touch model.running"
+    job = start(f"mkfifo fifo; cp fifo kept & sh -c {shlex.quote(f'{saves}; sleep 999 & wait')}; {NEXT}")
+    job.stop()
+    assert (job.read("kept"), job.read("next")) == ("weights\n", None)
 
 
 def test_a_program_that_was_suspended_goes_on_with_its_worker_and_the_shell_keeps_its_history(start):
