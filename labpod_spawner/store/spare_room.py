@@ -68,15 +68,12 @@ class SpareRoom:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             with locked_folder(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 for piece in self._pieces:
-                    # A power cut can leave one empty.
                     if not piece.exists() or piece.stat().st_size < PIECE_BYTES:
-                        _make(piece)
+                        _complete(piece)
 
 
-def _make(piece: Path) -> None:
-    try:
+def _complete(piece: Path) -> None:
+    """Raises OSError on a full disk, and keeps the part that fits. Otherwise each loan would lose a whole piece."""
+    with piece.open("ab") as file:
         # Random, since a disk that compresses would keep no room for zeros.
-        piece.write_bytes(os.urandom(PIECE_BYTES))
-    except OSError:
-        piece.unlink(missing_ok=True)
-        raise
+        file.write(os.urandom(PIECE_BYTES - file.tell()))

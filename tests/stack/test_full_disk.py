@@ -1,6 +1,7 @@
 """With the state disk full, access can still be taken away, and work can still be stopped."""
 
 import errno
+import fcntl
 import itertools
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from labpod_spawner.core.job import parse_job
 from labpod_spawner.core.policy import Policy
 from labpod_spawner.gpu.faults import DRAINED, Faults
 from labpod_spawner.store.database import TableError
+from labpod_spawner.store.files import locked_folder
 from labpod_spawner.store.records import Account
 from labpod_spawner.store.table import AllocationTable
 
@@ -49,8 +51,11 @@ def until_refused(step):
 
 
 def fill(disk):
-    """Takes every byte that is free, also those that were freed since the last time."""
-    with (disk / "filler").open("ab", buffering=0) as filler:
+    """Takes every byte that is free, also those that were freed since the last time.
+
+    It waits for a loan to end. To take room that is lent just then would use up the spare by chance.
+    """
+    with locked_folder(disk / "spare", fcntl.LOCK_EX), (disk / "filler").open("ab", buffering=0) as filler:
         until_refused(lambda _: filler.write(bytes(4096)))
 
 
@@ -133,6 +138,8 @@ def test_on_a_full_disk_access_can_be_taken_away_and_work_can_be_stopped(tmp_pat
         assert {state_of(hub, each) for each in (running, deleteds, blockeds, *sweep)} == {"cancelled"}
         assert (hub.table.tickets.all(), hub.table.owner_named(deleted)) == ([], None)
 
+        # What was lent has come back, but for what the writes themselves needed.
+        assert sum(each.stat().st_size for each in (disk / "spare").iterdir()) > 3 * 2**20
         (disk / "filler").unlink()
         assert hub.ended_job(owner, hub.submit(owner, "true"))["state"] == "succeeded"
         wait_for((disk / "spare/47").exists)
