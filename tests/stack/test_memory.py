@@ -141,9 +141,10 @@ def test_a_workspace_is_stopped_when_nothing_less_frees_its_ram(hub):
     greedy = started(hub)
     hub.python(greedy, SEGMENT)
     modest = started(hub)
+    model = hold(hub, modest, 1, 250)
     wait_for(lambda: hub.is_stopped(greedy))
     assert "short of RAM" in hub.workspace(greedy)["message"]
-    assert not hub.is_stopped(modest)
+    assert living(model) == 1
 
 
 @pytest.mark.slow

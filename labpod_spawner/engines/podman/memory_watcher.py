@@ -170,7 +170,7 @@ class MemoryWatcher:
                 tell(fullest, f"{gb(files_mb)} of files in /dev/shm were deleted")
                 fullest.notice, fullest.deletion = None, fullest.notice
                 return True
-        if not pressure.is_full:
+        if programs and not pressure.is_full:
             return False
         if programs:
             program, owner = max(programs, key=lambda pair: pair[0])
