@@ -52,6 +52,7 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         hub.stop(waiter)
         assert hub.ended_job(sender, waiting)["state"] == "succeeded"
         assert (tmp_path / sender / f"labpod-jobs/{waiting}.log").read_text() == "hf_abcdefgh12345678 /cuda\n"
+        wait_for(lambda: len(hub.table.live()) == 1)
         assert hub.resize(sharer, gpu_memory_mb=4096).ok
         assert kernel.run("print(gpu.outcome(gpu.driver.cuMemAlloc, 2**30))") == "SUCCESS"
         assert len(hub.start(holder)["devices"]) == 2
