@@ -17,9 +17,9 @@ from urllib.parse import quote
 import psutil
 import requests
 import websocket
-from jupyterhub.utils import random_port
 
 from labpod_spawner.cli.demo.podman import PrivatePodman
+from labpod_spawner.cli.demo.ports import free_port
 from labpod_spawner.cli.demo.supervised import Supervised
 from labpod_spawner.cli.errors import CommandError
 from labpod_spawner.cli.selftest.priority import run_ahead_of_other_work
@@ -309,15 +309,15 @@ class PlainHub(Hub):
     """`jupyterhub` in a folder, with these settings and a token for the tests. PORT in them is its port."""
 
     def __init__(self, folder, config, podman, environment=None, path="", scheme="http", host="127.0.0.1"):
-        self.folder, port, token = Path(folder), random_port(), uuid.uuid4().hex
+        self.folder, port, token = Path(folder), free_port(), uuid.uuid4().hex
         self.folder.mkdir(exist_ok=True)
         (self.folder / "jupyterhub_config.py").write_text(f"""
-c.JupyterHub.hub_port = {random_port()}
+c.JupyterHub.hub_port = {free_port()}
 c.JupyterHub.authenticator_class = "dummy"
 c.Authenticator.allow_all = True
 {config.replace(":PORT", f":{port}")}
 c.JupyterHub.bind_url = "{scheme}://127.0.0.1:{port}{path}"
-c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{random_port()}"
+c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{free_port()}"
 c.JupyterHub.services.append({{"name": "tester", "api_token": "{token}"}})
 c.JupyterHub.load_roles.append({{"name": "admin", "services": ["tester"]}})
 """)

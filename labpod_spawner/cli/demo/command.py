@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from jupyterhub.utils import random_port
 from pydantic import TypeAdapter
 
 from ...engines.podman.memory_groups import remove_groups
@@ -36,6 +35,7 @@ from .cluster.requirements import check_requirements
 from .hub_config import ADMIN, Logins, Plan
 from .image import built_image, fetch_image
 from .podman import PrivatePodman, shared_store
+from .ports import free_port
 from .supervised import Supervised
 
 SUMMARY = "Run a whole hub on loopback, with real GPUs if there are any and simulated ones if not."
@@ -80,8 +80,8 @@ def run(options: argparse.Namespace) -> int:
         cleanup.callback(podman.shut_down)
         environment = {**os.environ, "PATH": search_path()}
         plan = Plan(
-            port=options.port or random_port(),
-            hub_port=random_port(),
+            port=options.port or free_port(),
+            hub_port=free_port(),
             podman_url=None if options.kubernetes else podman.url,
             image=image,
             simulated_kind=None,
@@ -90,7 +90,7 @@ def run(options: argparse.Namespace) -> int:
         )
         try:
             if options.kubernetes:
-                api_port = random_port()
+                api_port = free_port()
                 enter_own_network([plan.port, api_port])
                 cluster = ControlPlane(folder / "kubernetes", api_port, cleanup)
                 start_node(cluster, podman, image)

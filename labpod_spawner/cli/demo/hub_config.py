@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from jupyterhub.roles import get_default_roles
-from jupyterhub.utils import random_port
 from pydantic import TypeAdapter
 from traitlets.config import Config
 
@@ -14,6 +13,7 @@ import labpod_spawner
 from ...core.request import MODES
 from . import rootfs
 from .cluster.settings import HOST_IP, NAMESPACE
+from .ports import free_port
 
 ADMIN = "admin"
 PLAN_FILE = "hub-plan.json"
@@ -63,7 +63,7 @@ def configure(c: Config) -> None:
     hub = c.JupyterHub
     hub.ip = hub.hub_ip = "127.0.0.1"
     hub.port, hub.hub_port = plan.port, plan.hub_port
-    c.ConfigurableHTTPProxy.api_url = f"http://127.0.0.1:{random_port()}"
+    c.ConfigurableHTTPProxy.api_url = f"http://127.0.0.1:{free_port(plan.port, plan.hub_port)}"
     hub.allow_named_servers = True
     hub.authenticator_class = "shared-password"
     c.SharedPasswordAuthenticator.user_password = plan.logins.password
