@@ -17,6 +17,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...store.files import sync_folders
+
 HOMES = "_homes"
 # A home has a volume's layout. So one rename moves it, which needs no right to its files.
 FILES = "_data"
@@ -142,13 +144,3 @@ def _mount(*arguments: str | Path) -> None:
     done = subprocess.run(["mount", *arguments], capture_output=True, text=True, env={"PATH": os.defpath})
     if done.returncode:
         raise OSError(done.stderr.strip())
-
-
-def sync_folders(*folders: Path) -> None:
-    """Returns once what was renamed in these folders is on the disk."""
-    for folder in folders:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

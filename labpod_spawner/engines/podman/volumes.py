@@ -12,9 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...core.wording import listed
+from ...store.files import sync_folders
 from .client import Podman, PodmanRefused
 from .homes import HomePlaces, is_empty, put_inside
-from .own_homes import FILES, VOLUME_PREFIX, sync_folders, volume_name
+from .own_homes import FILES, VOLUME_PREFIX, volume_name
 
 MOST_NAMED = 5
 
