@@ -1,11 +1,13 @@
 """How figures and lists read in messages and pages."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from difflib import get_close_matches
 
 MB = 1024 * 1024
 MOMENT = r"\d{4}-\d\d-\d\dT\d\d:\d\d[+-]\d\d:\d\d"
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def mb(amount_mb: int) -> str:
@@ -77,3 +79,8 @@ def gpu_time(length_s: float) -> str:
         if length_s >= unit_s:
             return f"{length_s / unit_s:,.{2 if unit == 'hours' else 1}f} GPU-{unit}"
     return "under 0.1 GPU-seconds" if 0 < length_s < 0.1 else f"{length_s:.1f} GPU-seconds"
+
+
+def without_escape_codes(output: str) -> str:
+    """Returns a program's output without the codes that colour it or move a terminal's cursor."""
+    return _ESCAPE_CODE.sub("", output)

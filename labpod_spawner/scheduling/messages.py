@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..core.calendar import Departure, Occurrence
 from ..core.reservation import Reservation
 from ..core.resources import Notice
-from ..core.wording import counted, duration, gb, moment
+from ..core.wording import counted, duration, gb, moment, without_escape_codes
 from ..store.records import GrantRecord, Job, Workspace
 
 MAX_OUTPUT_CHARS = 2000
@@ -18,7 +18,6 @@ OUR_NOTE = f"{OUR_LINE}note: "
 MAX_NOTES = 4
 OWNER_DELETED = "It was cancelled, because its owner was deleted."
 SIGKILL_EXIT = 137
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def stopped_while_starting(exit_code: int | None) -> str:
@@ -80,7 +79,7 @@ def with_runners_notes(remark: str | None, output: bytes) -> str:
 
 def _shown(line: str) -> str:
     """Any program of a job can print such a line."""
-    return "".join(filter(str.isprintable, _ESCAPE.sub("", line)))[:MAX_LINE_CHARS]
+    return "".join(filter(str.isprintable, without_escape_codes(line)))[:MAX_LINE_CHARS]
 
 
 def job_message(job: Job) -> str | None:
@@ -144,4 +143,4 @@ def safe_to_show(output: str, environment: Mapping[str, str]) -> str:
     for name, value in environment.items():
         if value and re.search("TOKEN|SECRET|PASSWORD", name):
             output = output.replace(value, "[hidden]")
-    return _ESCAPE.sub("", output)[-MAX_OUTPUT_CHARS:]
+    return without_escape_codes(output)[-MAX_OUTPUT_CHARS:]

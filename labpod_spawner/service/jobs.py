@@ -1,6 +1,5 @@
 """What the service's routes may see of jobs, and do to them."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +10,11 @@ from ..core.job import JobRequest
 from ..core.notebook_jobs import command_to_run_again
 from ..core.request import Request, parse_request
 from ..core.status import WorkspaceStatus
-from ..core.wording import moment
+from ..core.wording import moment, without_escape_codes
 from ..scheduling.allocator import Allocator
 from ..scheduling.messages import job_message
 from ..store.records import Account, Job, JobRecord
 from .workspaces import WorkspaceService
-
-_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -107,5 +104,5 @@ class JobService:
 
 def as_a_terminal_shows(output: str, most_lines: int) -> str:
     """Returns the last lines without colours, and each progress bar as it was last drawn."""
-    lines = _ESCAPE_CODE.sub("", output).rstrip().split("\n")[-most_lines:]
+    lines = without_escape_codes(output).rstrip().split("\n")[-most_lines:]
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
