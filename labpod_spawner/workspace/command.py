@@ -11,7 +11,8 @@ import re
 from typing import Any
 
 from .command_client import Failure, call, in_local_time, own_workspace, require_unit, show, tell
-from .command_jobs import cancel, jobs, logs
+from .command_jobs import cancel, jobs
+from .command_logs import logs
 from .command_run import OPTION_FLAGS, run
 from .notebook import add_arguments as add_notebook_arguments
 from .notebook import notebook

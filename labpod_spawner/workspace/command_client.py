@@ -84,6 +84,13 @@ def route(*parts: str) -> str:
     return "/".join(quote(part, safe="") for part in named if part)
 
 
+def job_route(typed_id: str) -> str:
+    """Returns a job's route. With an empty id it would be that of all jobs."""
+    if not (typed_id.strip() and typed_id.strip().isprintable()):
+        raise Failure(f"There is no job {typed_id!r}. Give an id that `labpod jobs` shows.")
+    return route("jobs", typed_id)
+
+
 def own_workspace(action: str = "workspaces") -> str:
     """Returns the route of this workspace, or of an action on it."""
     return route(action, os.environ.get("JUPYTERHUB_SERVER_NAME", ""))
@@ -111,6 +118,11 @@ def in_local_time(*parts: Any) -> str:
         it if isinstance(it, str) else f"{datetime.fromisoformat(it['time']).astimezone():%a %d %b %H:%M %Z}"
         for it in parts
     )
+
+
+def describe_job(job: Any) -> str:
+    """Returns one line on where a job stands."""
+    return in_local_time(*job["summary_parts"])
 
 
 def require_unit(name: str, length: str | None) -> None:

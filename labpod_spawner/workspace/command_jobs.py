@@ -1,66 +1,22 @@
-"""The parts of the `labpod` command that list, follow and cancel jobs."""
+"""The parts of the `labpod` command that list and cancel jobs."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import shutil
-import sys
-import time
-from contextlib import suppress
-from typing import Any
 
-from .command_client import Failure, ask, call, in_local_time, printable, route, show, tell
+from .command_client import (
+    Failure,
+    call,
+    describe_job,
+    in_local_time,
+    job_route,
+    printable,
+    route,
+    show,
+    tell,
+)
 
-FOLLOW_EVERY_S = 1
 ENDED_SHOWN = 20
-
-
-def _job_route(typed_id: str) -> str:
-    """Returns a job's route. With an empty id it would be that of all jobs."""
-    if not (typed_id.strip() and typed_id.strip().isprintable()):
-        raise Failure(f"There is no job {typed_id!r}. Give an id that `labpod jobs` shows.")
-    return route("jobs", typed_id)
-
-
-def _end_of_log(job: Any) -> str:
-    return ask("GET", route("jobs", job["id"], "log")).decode()
-
-
-def describe_job(job: Any) -> str:
-    """Returns one line on where a job stands."""
-    return in_local_time(*job["summary_parts"])
-
-
-def follow(options: argparse.Namespace, job: Any) -> int:
-    """Prints a job's log as it grows, and returns the job's exit code."""
-    path, printed = os.path.expanduser(f"~/{job['log']}"), 0
-    target = sys.stderr.buffer if options.json else sys.stdout.buffer
-    try:
-        while True:
-            with suppress(FileNotFoundError), open(path, "rb") as log:
-                log.seek(printed)
-                shutil.copyfileobj(log, target)
-                target.flush()
-                printed = log.tell()
-            if job["ended_at"]:
-                break
-            time.sleep(FOLLOW_EVERY_S)
-            try:
-                job = call("GET", route("jobs", job["id"]))
-            except Failure as failure:  # The job outlives a restart of the Hub, and so does this.
-                if 0 < failure.status < 500:
-                    raise
-    except KeyboardInterrupt:
-        tell(f"\nJob {job['id']} goes on. To stop it: labpod cancel {job['id']}")
-        raise
-    if not printed:
-        target.write(printable(_end_of_log(job)).encode())
-        target.flush()
-    tell(describe_job(job))
-    if options.json:
-        show(options, job, "")
-    return 0 if job["state"] == "succeeded" else job["exit_code"] or 1
 
 
 def jobs(options: argparse.Namespace) -> None:
@@ -81,21 +37,6 @@ def jobs(options: argparse.Namespace) -> None:
     show(options, found, "\n".join(lines) if found["jobs"] else "You have no jobs. Send one with labpod run.")
 
 
-def logs(options: argparse.Namespace) -> int:
-    """Print a job's output."""
-    job = call("GET", _job_route(options.id))
-    if options.follow:
-        return follow(options, job)
-    path = os.path.expanduser(f"~/{job['log']}")
-    if os.path.isfile(path) and not options.json:
-        with open(path, "rb") as log:
-            shutil.copyfileobj(log, sys.stdout.buffer)
-        return 0
-    output = _end_of_log(job)
-    show(options, {"id": job["id"], "log": output}, output or f"{describe_job(job)} It has printed nothing.")
-    return 0
-
-
 def cancel(options: argparse.Namespace) -> int:
     """Cancel jobs. One that runs gets SIGTERM, and a few seconds to save its work."""
     if bool(options.ids) == options.all:
@@ -103,13 +44,13 @@ def cancel(options: argparse.Namespace) -> int:
     # The last first, so that none starts in the place of another.
     ids = options.ids or [it["id"] for it in call("GET", route("jobs"))["jobs"][::-1] if not it["ended_at"]]
     if len(options.ids) == 1:
-        job = call("DELETE", _job_route(ids[0]))
+        job = call("DELETE", job_route(ids[0]))
         show(options, job, describe_job(job))
         return 0
     cancelled, failures = [], []
     for each in ids:
         try:
-            cancelled.append(call("DELETE", _job_route(each)))
+            cancelled.append(call("DELETE", job_route(each)))
         except Failure as failure:
             failures.append(f"{each!r} was not cancelled. {failure}")
     model = {"jobs": cancelled, **({"message": " ".join(failures)} if failures else {})}

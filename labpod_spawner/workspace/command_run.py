@@ -9,8 +9,8 @@ from datetime import timedelta
 from typing import Any
 
 from . import command_input, command_program, command_variables, report
-from .command_client import Failure, call, own_workspace, require_unit, route, show, tell
-from .command_jobs import describe_job, follow
+from .command_client import Failure, call, describe_job, own_workspace, require_unit, route, show, tell
+from .command_logs import follow
 
 # Each flag of `run`, with its option, the mode that it implies, and its help.
 OPTION_FLAGS = (
