@@ -15,6 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # For `labpod exec`. Zero to JupyterHub's own Role lacks this too.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
   # For a job's command, variables and input. Zero to JupyterHub's own Role has these.
   - apiGroups: [""]
     resources: [secrets]

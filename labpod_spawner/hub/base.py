@@ -23,6 +23,7 @@ from ..scheduling.engine import Abort, Start
 from ..scheduling.estimator import for_the_form
 from ..store.records import Account, Job, Run
 from ..workspace.job_command import PRIVATE_FOLDER, encode
+from ..workspace.laptop import LOGOUT_PATH
 from . import accounts, compat, forwarding, interruptions, ssh_refusal
 from .compat import admin_panel
 from .defaults import DefaultsHandler
@@ -30,6 +31,7 @@ from .form import FormFacts
 from .fresh_form import FreshFormHandler
 from .jobs import CheckJobHandler, StartJobHandler
 from .links import ACCESS_SCOPE, FORM_PATH, MAX_NOTE
+from .logout import LogoutHandler
 from .options import OptionsMixin
 from .runtime import Runtime
 from .service_settings import DEFAULTS_PATH, JOBS_PATH, ServiceSettings
@@ -51,6 +53,7 @@ def mend_the_hub() -> None:
     compat.add_api_route(f"/api/users/([^/]+){JOBS_PATH}", CheckJobHandler)
     compat.add_api_route(rf"/api/users/([^/]+){JOBS_PATH}/(\d+)", StartJobHandler)
     compat.add_api_route(f"{forwarding.PATH}.*", forwarding.ForwardingHandler)
+    compat.add_api_route(f"/api/{LOGOUT_PATH}", LogoutHandler)
     compat.add_route_outside_hub(ssh_refusal.PATTERN, ssh_refusal.NotRunningHandler)
     compat.before_each_stop(lambda spawner, *asked: setattr(spawner, "_stopped_by", asked))
     # A full search for garbage holds up the event loop, and most of it would go through modules, which stay.

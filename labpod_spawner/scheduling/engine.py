@@ -3,10 +3,11 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..core.errors import LabPodError, Refused
+from ..core.errors import LabPodError, Refused, Unavailable
 from ..core.placement.grant import Defaults, Grant
 from ..core.placement.inventory import Inventory
 from ..core.placement.pool import Pool
@@ -100,6 +101,24 @@ class DeviceControl(Protocol):
         """Tells whether anything in the container could still use one of them."""
 
 
+class Pipe(ABC):
+    """The input and output of a program in a container, for an event loop. `errors` is the end of its stderr."""
+
+    errors = b""
+
+    @abstractmethod
+    async def read(self) -> bytes:
+        """Returns the next piece of its output, or nothing at the end."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Adds to its input. Once it has ended, this does nothing."""
+
+    def note_errors(self, data: bytes) -> None:
+        """Adds to `errors`."""
+        self.errors = (self.errors + data)[-1000:]
+
+
 class Engine(ABC, Generic[Spec]):
     """Reports devices and runs containers. Methods block, and raise Unavailable while the engine is down.
 
@@ -176,6 +195,10 @@ class Engine(ABC, Generic[Spec]):
     def job_output(self, run: Run) -> bytes | None:
         """Returns the end of a job's output, unless its container writes that to the job's file by itself."""
         return None
+
+    def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:
+        """Runs a program in a running container. This alone never blocks. Leaving it ends the program's input."""
+        raise Unavailable("On this hub no command can be run inside a job.")
 
     def grant_in(self, run: Run) -> Grant:
         """Returns the grant as the run's container has it now. It may have changed since the labels were made."""

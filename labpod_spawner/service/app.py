@@ -16,7 +16,18 @@ from ..hub.service_settings import ServiceSettings
 from ..hub.templates import environment
 from ..scheduling.estimator import Estimator
 from ..scheduling.reservation_keeper import ReservationKeeper
-from . import api, buttons, calendar_routes, job_routes, pages, reports, ssh_routes
+from . import (
+    api,
+    board_route,
+    buttons,
+    calendar_routes,
+    exec_route,
+    job_routes,
+    laptop_routes,
+    pages,
+    reports,
+    ssh_routes,
+)
 from .change_feed import ChangeFeed
 from .insides import Insides
 from .jobs import JobService
@@ -87,6 +98,7 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
     return _Application(
         [
             (prefix + "api/gpus/?", api.Gpus),
+            (prefix + "api/board", board_route.BoardRoute),
             (prefix + "api/workspaces/?", api.Workspaces),
             (prefix + "api/" + WORKSPACE, api.OneWorkspace),
             (prefix + "api/jobs/?", job_routes.AllJobs),
@@ -94,6 +106,7 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
             (prefix + "api/" + JOB, job_routes.OneJob),
             (prefix + "api/" + JOB + "/log", job_routes.JobLog),
             (prefix + "api/" + JOB + "/front", job_routes.JobFront),
+            (prefix + "api/" + JOB + "/exec", exec_route.JobExec),
             (prefix + "api/queue/" + NAMES, api.Queue),
             (prefix + "api/front/" + NAMES, api.Front),
             (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
@@ -108,6 +121,8 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
             (prefix + "usage", reports.Usage),
             (prefix + r"usage\.csv", reports.UsageCsv),
             (prefix + "ssh/" + NAMES, ssh_routes.SshPage),
+            (prefix + "laptop/?", laptop_routes.LaptopPage),
+            (prefix + "laptop/" + re.escape(laptop_routes.WHEEL), laptop_routes.Wheel),
             (prefix + "do", buttons.Do),
             (prefix + "ask/(stop|leave|rechoose)/" + NAMES, buttons.Ask),
             (prefix + "?", pages.Overview),

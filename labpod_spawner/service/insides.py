@@ -1,11 +1,14 @@
-"""Reaches into running workspaces, through their own servers."""
+"""Reaches into running workspaces, through their own servers, and into running jobs, through the engine."""
 
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 
 from ..core.errors import Refused, Unavailable
 from ..core.wording.reasons import Figure
 from ..scheduling.allocator import Allocator
+from ..scheduling.engine import Pipe
 from ..scheduling.server import Inside, JupyterServer
+from ..store.records import Run, Workload
 
 
 class Insides:
@@ -39,6 +42,20 @@ class Insides:
         if (found := self._find(user, server)) is None:
             raise Refused("This workspace is not running.")
         found.shut_down_kernel(kernel_id)
+
+    def running(self, workload: Workload) -> Run | None:
+        """Returns a workload's run, while its container is up."""
+        run = self._allocator.table.run_of(workload)
+        return run if run and run.state == "running" and run.location else None
+
+    def running_tasks(self, sweep_id: str) -> list[str]:
+        """Returns the ids of a sweep's tasks that run."""
+        ids = (str(it.workload.job_id) for it in self._allocator.table.live() if it.state == "running")
+        return [each for each in ids if each.startswith(f"{sweep_id}_")]
+
+    def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:
+        """Runs a program in a run's container. It is for the event loop, and does not block."""
+        return self._allocator.engine.open_pipe(run, command)
 
     def warn(self, user: str, server: str, said: Figure) -> None:
         """Shows a warning in a workspace's terminals, if it is running and its server can."""

@@ -8,9 +8,12 @@ import argparse
 import json
 import os
 import re
-from typing import Any
+from typing import Any, Callable
 
 from .command_client import Failure, call, in_local_time, own_workspace, require_unit, show, tell
+from .command_exec import add_arguments as add_exec_arguments
+from .command_exec import exec_
+from .command_gpus import gpus
 from .command_jobs import cancel, jobs
 from .command_logs import logs
 from .command_run import OPTION_FLAGS, run
@@ -71,25 +74,33 @@ def renew(options: argparse.Namespace) -> None:
     show(options, call("POST", own_workspace("renew")), "The lease has started again.")
 
 
-def make_parser() -> argparse.ArgumentParser:
-    """Returns the parser of the command line."""
+def add_command(commands: Any, action: Callable[[argparse.Namespace], object]) -> argparse.ArgumentParser:
+    """Adds a command with the name and the help of its function, and returns its parser."""
+    name, about = action.__name__.rstrip("_"), action.__doc__ or ""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=about.partition(". ")[0].rstrip("."), description=about, allow_abbrev=False
+    )
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+    parser.set_defaults(action=action)
+    return parser
+
+
+def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argparse.ArgumentParser:
+    """Returns the parser of the command line. `adapt` may add to its commands."""
     parser = argparse.ArgumentParser(prog="labpod", description=__doc__, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print JSON")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    own = {}
-    for action in (run, jobs, logs, cancel, status, resize, keep, renew, notebook):
-        about = action.__doc__ or ""
-        own[action] = commands.add_parser(
-            action.__name__, help=about.partition(". ")[0].rstrip("."), description=about, allow_abbrev=False
-        )
-        own[action].add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
-        own[action].set_defaults(action=action)
+    actions = (run, jobs, logs, cancel, exec_, gpus, status, resize, keep, renew, notebook)
+    own = {action: add_command(commands, action) for action in actions}
     for flag, name, _, about in OPTION_FLAGS:
         own[run].add_argument(flag, dest=name, metavar=flag[2:].upper(), help=about)
     own[run].add_argument(
         "--time", help="its time limit, such as 8h, 90min or 1-12:00:00 (default: the longest allowed)"
     )
     own[run].add_argument("--name", help="what lists call it")
+    own[run].add_argument(
+        "--cwd", help="its folder (default: this one, or from a laptop your home on the hub)"
+    )
     own[run].add_argument("--stdin", action="store_true", help="its input is what is piped to this command")
     own[run].add_argument("--wait", action="store_true", help="follow its output, and exit as it did")
     own[run].add_argument("command", nargs=argparse.REMAINDER, help="after --, the program and its arguments")
@@ -104,12 +115,14 @@ def make_parser() -> argparse.ArgumentParser:
     own[resize].add_argument("--compute", help="the compute share in percent, or a change, such as +10")
     own[keep].add_argument("time", nargs="?", help="such as 90min (default: an hour, or what the hub allows)")
     add_notebook_arguments(own[notebook])
+    add_exec_arguments(own[exec_])
+    adapt(commands)
     return parser
 
 
-def main() -> int:
+def main(parser: argparse.ArgumentParser | None = None) -> int:
     """Runs one command, and returns its exit code."""
-    parser = make_parser()
+    parser = parser or make_parser()
     options = parser.parse_args()
     if "action" not in options:
         parser.print_help()

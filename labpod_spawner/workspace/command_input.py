@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import stat
 import struct
 import sys
-import termios
 from contextlib import suppress
 
 from .command_client import Failure
@@ -26,6 +24,10 @@ def take(program: Program, *, is_asked_for: bool) -> bytes:
         content = os.pread(0, MAX_INPUT_BYTES + 1, 0)
     elif mode and (is_asked_for or (program.reads_its_script and _is_pipe(mode))):
         content = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    return _checked(program, content)
+
+
+def _checked(program: Program, content: bytes) -> bytes:
     if len(content) > MAX_INPUT_BYTES:
         raise Failure(
             f"A job's input may have {MAX_INPUT_BYTES // 1024} KB, and this is more. Have the job read a file in "
@@ -40,6 +42,18 @@ def take(program: Program, *, is_asked_for: bool) -> bytes:
     return content
 
 
+def take_on_a_laptop(program: Program, *, is_asked_for: bool) -> bytes:
+    """Returns the job's input, as `take` does with what every system has."""
+    is_a_file = bool(sys.stdin) and stat.S_ISREG(os.fstat(0).st_mode) and os.lseek(0, 0, os.SEEK_CUR) == 0
+    is_piped = bool(sys.stdin) and not sys.stdin.isatty()
+    content = b""
+    if is_a_file or is_asked_for or (program.reads_its_script and is_piped):
+        content = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    if is_a_file:
+        os.lseek(0, 0, os.SEEK_SET)
+    return _checked(program, content)
+
+
 def is_waiting() -> bool:
     """Tells whether a file or a pipe has unread input, or soon will. Keys that were typed ahead do not count."""
     mode = _mode()
@@ -47,6 +61,9 @@ def is_waiting() -> bool:
         return 0 < os.lseek(0, 0, os.SEEK_CUR) < os.fstat(0).st_size
     if not _is_pipe(mode):
         return False
+    import fcntl
+    import termios
+
     with suppress(OSError):
         if struct.unpack("i", fcntl.ioctl(0, termios.FIONREAD, bytes(4))) != (0,):
             return True
@@ -66,6 +83,8 @@ def _follows_in_a_pipeline() -> bool:
 
 def _mode() -> int:
     """Returns the kind of file that the input is, or 0 if it cannot be read, as under nohup."""
+    import fcntl  # Windows has none, and a laptop never comes here.
+
     with suppress(OSError):
         if sys.stdin and fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY:
             return os.fstat(0).st_mode

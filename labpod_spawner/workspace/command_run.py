@@ -9,7 +9,17 @@ from datetime import timedelta
 from typing import Any
 
 from . import command_input, command_program, command_variables, report
-from .command_client import Failure, call, describe_job, own_workspace, require_unit, route, show, tell
+from .command_client import (
+    Failure,
+    call,
+    describe_job,
+    on_a_laptop,
+    own_workspace,
+    require_unit,
+    route,
+    show,
+    tell,
+)
 from .command_logs import follow
 
 # Each flag of `run`, with its option, the mode that it implies, and its help.
@@ -32,13 +42,13 @@ def run(options: argparse.Namespace) -> int:
     if not command:
         raise Failure("Give a command, as in: labpod run --size heavy -- python train.py")
     require_unit("--time", options.time)
-    asked = _options_asked(options)
-    body, notes = _from_this_terminal(command, options)
+    asked = options_asked(options)
+    body, notes = (_from_a_laptop if on_a_laptop() else _from_this_terminal)(command, options)
     job = call(
         "POST", route("jobs"), {**body, "options": asked, "time_limit": options.time, "name": options.name}
     )
     # Only now, so that a pipe's writer has had time to begin.
-    notes += [command_input.NOT_SENT] * command_input.is_waiting()
+    notes += [command_input.NOT_SENT] * (not on_a_laptop() and command_input.is_waiting())
     for note in notes:
         tell(f"labpod: {note}")
     text = f"{describe_job(job)}\nIts output goes to ~/{job['log']}"
@@ -58,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
     return follow(options, job)
 
 
-def _options_asked(options: argparse.Namespace) -> dict[str, Any]:
+def options_asked(options: argparse.Namespace) -> dict[str, Any]:
     """Returns the request in the flags."""
     given = [each for each in OPTION_FLAGS if getattr(options, each[1]) is not None]
     kinds = {mode or flag: flag for flag, name, mode, _ in given if mode or name == "size"}
@@ -69,8 +79,39 @@ def _options_asked(options: argparse.Namespace) -> dict[str, Any]:
     return asked
 
 
+def _from_a_laptop(command: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    """Returns those keys of the submission. A laptop's variables, folder and umask mean nothing on the hub."""
+    if getattr(options, "snapshot", False):
+        raise Failure(
+            "--snapshot works only in a workspace, where the code is. Copy your code there, and send the job from "
+            "its terminal, or over ssh: ssh WORKSPACE 'cd project && labpod run --snapshot -- python train.py'"
+        )
+
+    def as_typed(word: str) -> str:
+        """The laptop's shell has put its own home in place of ~."""
+        home = os.path.expanduser("~")
+        return (
+            "~" + word[len(home) :].replace(os.sep, "/")
+            if f"{word}{os.sep}".startswith(home + os.sep)
+            else word
+        )
+
+    stdin = command_input.take_on_a_laptop(command_program.program_of(command), is_asked_for=options.stdin)
+    body = {
+        "command": list(map(command_variables.as_sent, command)),
+        "cwd": options.cwd and as_typed(options.cwd),
+        "stdin_base64": base64.b64encode(stdin).decode(),
+    }
+    here = [word for word in command if as_typed(word) != word]
+    return body, [
+        f"{word} is a path on this computer. The job sees only your files on the hub." for word in here[:1]
+    ]
+
+
 def _from_this_terminal(command: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
     """Returns those keys of the submission, and what to tell its sender. Raises Failure for what could not run."""
+    if options.cwd:
+        os.chdir(os.path.expanduser(options.cwd))
     is_another = bool(options.image) and options.image.strip() != call("GET", own_workspace())["image"]
     terminal = command_variables.in_this_terminal()
     command_program.check(command, terminal, for_another_image=is_another)

@@ -20,6 +20,7 @@ INPUT_FILE = "input"
 CANNOT_RUN = 126
 NO_COMMAND = 127
 FIRST_LINE_BYTES = 4096
+SURROUNDINGS_DESCRIPTOR = 200
 
 
 def encode(job: dict[str, Any]) -> str:
@@ -100,30 +101,52 @@ def start(job: dict[str, Any], say: Callable[[str], object]) -> subprocess.Popen
     if os.path.realpath(environment.get("PWD", "/")) != os.path.realpath(folder):
         environment.pop("PWD", None)
     environment.setdefault("PWD", folder)
+    surroundings = {"folder": folder, "environment": environment, "umask": job.get("umask")}
+    _keep(surroundings)
+    with open(job.get("input", os.devnull), "rb") as given:
+        streams = {"stdin": given, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return open_process({**job, **surroundings}, say, **streams)
+
+
+def _keep(surroundings: dict[str, Any]) -> None:
+    """Keeps them for `labpod exec`, in a file with no name that lasts as long as this process."""
+    with suppress(OSError), open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "w") as file:
+        json.dump(surroundings, file)
+        file.flush()
+        os.dup2(file.fileno(), SURROUNDINGS_DESCRIPTOR, inheritable=False)
+
+
+def surroundings_kept_by(pid: int) -> dict[str, Any] | None:
+    """Returns the folder, variables and umask with which that process started the job's command, if it did."""
+    with suppress(OSError, ValueError), open(f"/proc/{pid}/fd/{SURROUNDINGS_DESCRIPTOR}") as file:
+        return dict(json.load(file))
+    return None
+
+
+def open_process(
+    job: dict[str, Any], say: Callable[[str], object], **how: Any
+) -> subprocess.Popen[bytes] | int:
+    """Starts the `command` in its surroundings, or says why not and returns an exit code. `how` is for Popen."""
     try:
-        return _open(job, folder, environment)
+        return _open(job, how)
     except OSError as error:
-        program = job["command"][0]
-        path = shutil.which(program, path=environment.get("PATH")) or os.path.join(folder, program)
+        program, folder = job["command"][0], job["folder"]
+        if error.filename == folder:
+            say(f"the folder {folder} cannot be entered: {error.strerror}.")
+            return CANNOT_RUN
+        path = shutil.which(program, path=job["environment"].get("PATH")) or os.path.join(folder, program)
         say(
             f"{job.get('program_shown', program)} cannot be run: {script_fault(path) or f'{error.strerror}.'}"
         )
         return NO_COMMAND if isinstance(error, FileNotFoundError) else CANNOT_RUN
 
 
-def _open(job: dict[str, Any], folder: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _open(job: dict[str, Any], how: dict[str, Any]) -> subprocess.Popen[bytes]:
+    environment = job["environment"]
+
     def popen(command: list[str]) -> subprocess.Popen[bytes]:
-        with open(job.get("input", os.devnull), "rb") as given:
-            return subprocess.Popen(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=given,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                # An init that signals its whole group would give the command a second SIGTERM.
-                start_new_session=True,
-            )
+        # An init that signals its whole group would give the command a second SIGTERM.
+        return subprocess.Popen(command, cwd=job["folder"], env=environment, start_new_session=True, **how)
 
     if job.get("umask") is not None:
         os.umask(job["umask"])

@@ -146,9 +146,13 @@ def reap() -> dict[int, int]:
         while (found := os.waitpid(-1, os.WNOHANG))[0]:
             pid, status = found
             if not os.WIFSTOPPED(status):  # A traced process reports its stops too.
-                by_signal = os.WIFSIGNALED(status)
-                exit_codes[pid] = 128 + os.WTERMSIG(status) if by_signal else os.WEXITSTATUS(status)
+                exit_codes[pid] = exit_code_of(status)
     return exit_codes
+
+
+def exit_code_of(status: int) -> int:
+    """Returns the exit code in a status from `wait`, as a shell would give it."""
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def _cgroup_number(name: str, name_on_v1: str, key: str = "") -> int:

@@ -1,11 +1,13 @@
 """The engine for a cluster. KubeSpawner makes each pod, and this follows, explains and deletes it."""
 
+import asyncio
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,11 +19,11 @@ from ...core.placement.inventory import Inventory
 from ...core.placement.pool import Pool
 from ...core.wording.reasons import Reason, because
 from ...hub.service_settings import ServiceSettings
-from ...scheduling.engine import Container, Engine, ShareControl, Start
+from ...scheduling.engine import Container, Engine, Pipe, ShareControl, Start
 from ...scheduling.labels import HUB, RUN, hub_id
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, Run
-from . import failures
+from . import failures, pipes
 from .api import UNREACHABLE, ClusterApi, not_answering
 from .jobs import JobSecrets
 from .manifest import Target, target_for
@@ -207,6 +209,13 @@ class KubeEngine(Engine[PodLaunch]):
         except Unavailable as error:  # A node that is down must not keep its job from ending.
             log.warning("A job's output cannot be read. The Hub needs to get pods/log. %s", error.detail)
         return None
+
+    @asynccontextmanager
+    async def open_pipe(self, run: Run, command: Sequence[str]) -> AsyncIterator[Pipe]:
+        if not (container := await asyncio.to_thread(self.find, run)):
+            raise Unavailable(because("pod_deleted"))
+        async with pipes.open_pipe(self.cluster, container.details, command) as pipe:
+            yield pipe
 
     def share_control(self, run: Run) -> ShareControl:
         raise Refused(

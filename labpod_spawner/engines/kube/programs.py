@@ -26,18 +26,23 @@ _PROGRAMS = {
     Path(RUNNER_PATH).name: script("job", "sys.argv[1]"),
     Path(STOP_PATH).name: script("pod", "sys.argv[1:]"),
 }
+_ONLY_FOR_JOBS = ("job", "job_exec", "run_job", "shortages")
+_WORKSPACES_PROGRAMS = {
+    path: text for path, text in _PROGRAMS.items() if Path(path).stem not in _ONLY_FOR_JOBS
+}
 _JUPYTER_FILES = jupyter_files()
 
 
 def annotations_for(*, is_job: bool) -> dict[str, str]:
     """Returns the annotations that hold a pod's programs."""
-    return {_key(path): text for path, text in (_PROGRAMS | ({} if is_job else _JUPYTER_FILES)).items()}
+    files = _PROGRAMS if is_job else _WORKSPACES_PROGRAMS | _JUPYTER_FILES
+    return {_key(path): text for path, text in files.items()}
 
 
 def mount_programs(pod: Any, *, is_job: bool) -> None:
     """Mounts the programs of `annotations_for` in the pod's own container."""
     container = pod.spec.containers[0]
-    pod.spec.volumes.append(_volume(VOLUME, _PROGRAMS))
+    pod.spec.volumes.append(_volume(VOLUME, _PROGRAMS if is_job else _WORKSPACES_PROGRAMS))
     container.volume_mounts += [
         V1VolumeMount(name=VOLUME, mount_path=FOLDER, read_only=True),
         V1VolumeMount(name=VOLUME, mount_path=COMMAND_PATH, sub_path=COMMAND, read_only=True),

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
@@ -280,6 +280,14 @@ class Podman:
             exit_code, output = self._handle(container_id).exec_run(command)
         if exit_code:
             raise PodmanRefused(f"Ending process {inner_pid} failed: {output!r}")
+
+    def create_exec(self, container_id: str, command: Sequence[str]) -> str:
+        """Returns the id of a program that is ready to start in a container, with a pipe for each of its streams."""
+        body = json.dumps({"Cmd": command, "AttachStdin": True, "AttachStdout": True, "AttachStderr": True})
+        with self._asking():
+            response = self._client.api.post(f"/containers/{container_id}/exec", data=body, headers=_JSON)
+            response.raise_for_status()
+            return str(response.json()["Id"])
 
     def last_output(self, container_id: str) -> str:
         """Returns the end of a container's log."""

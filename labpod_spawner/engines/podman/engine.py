@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from ...core.derived import LastAnswer
@@ -23,11 +23,11 @@ from ...gpu.processes import Attribution, exists, uptime_s
 from ...gpu.reader import GpuReader
 from ...guard.files import GuardFiles
 from ...hub.service_settings import ServiceSettings
-from ...scheduling.engine import Container, Engine, Start
+from ...scheduling.engine import Container, Engine, Pipe, Start
 from ...scheduling.labels import HUB, RUN
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, Run
-from . import devices, endings, failures
+from . import devices, endings, failures, pipes
 from .boot import Boot
 from .boot_slots import BootSlots
 from .client import PodmanRefused
@@ -186,6 +186,10 @@ class PodmanEngine(Engine[LaunchSettings]):
         # Podman may still be starting it for a Hub that has died.
         self.podman.discard(container.id if container else name_for(run))
         return endings.has_not_begun(self.host, run)
+
+    def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:
+        assert run.location
+        return pipes.open_pipe(self.podman, run.location.container_id, command)
 
     def grant_in(self, run: Run) -> Grant:
         with suppress(OSError):

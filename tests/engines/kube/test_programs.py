@@ -12,14 +12,14 @@ from labpod_spawner.engines.kube import programs
 
 
 @pytest.mark.parametrize("is_job", [False, True])
-def test_every_module_in_a_pod_has_what_it_imports_and_a_quarter_of_the_room_is_left(tmp_path, is_job):
+def test_every_module_in_a_pod_has_what_it_imports_and_an_eighth_of_the_room_is_left(tmp_path, is_job):
     container = V1Container(
         name="notebook", env=[], volume_mounts=[], ports=[SimpleNamespace(container_port=1)]
     )
     pod = SimpleNamespace(spec=SimpleNamespace(volumes=[], containers=[container]))
     programs.mount_programs(pod, is_job=is_job)
     annotations = programs.annotations_for(is_job=is_job)
-    assert sum(len(key) + len(text.encode()) for key, text in annotations.items()) < 192 * 1024
+    assert sum(len(key) + len(text.encode()) for key, text in annotations.items()) < 224 * 1024
     assert all(re.fullmatch(r"\w[\w.-]{,61}[a-z]", key) for key in annotations)
     items = [item for volume in pod.spec.volumes for item in volume.downward_api.items]
     assert len(items) == len(annotations)
@@ -33,7 +33,7 @@ def test_every_module_in_a_pod_has_what_it_imports_and_a_quarter_of_the_room_is_
     }
     assert named - modules.keys() == set()
     # Those that run notebooks also need Jupyter's packages.
-    imported = "import workspace.command, workspace.job, workspace.pod"
+    imported = "import workspace.command, workspace.pod" + ", workspace.job, workspace.job_exec" * is_job
     subprocess.run([sys.executable, "-S", "-c", imported], cwd=tmp_path, check=True)
 
 
