@@ -15,7 +15,8 @@ from ..wording.figures import quoted
 MAX_COMMAND_BYTES = 16 * 1024
 MAX_VARIABLES_BYTES = 256 * 1024
 MAX_INPUT_BYTES = 512 * 1024
-KEYS = ("command", "environment", "umask", "stdin_base64")
+MAX_CODE_BYTES = 64 * 1024
+KEYS = ("command", "environment", "umask", "stdin_base64", "code")
 
 _THE_HUBS_OWN = re.compile(r"JUPYTERHUB_\w+|JPY_API_TOKEN|LABPOD_\w+|NVIDIA_VISIBLE_DEVICES")
 # Of the halves of characters that JSON can hold, U+DC80 to U+DCFF stand for bytes that are not UTF-8, as in Python.
@@ -27,15 +28,16 @@ Variables = dict[str, str | list[str | None] | None]
 
 @dataclass(frozen=True, repr=False)
 class JobPrivate:
-    """A job's command with its secrets, its variables, its umask and its input."""
+    """A job's command with its secrets, its variables, its umask, its input, and the checksums of its code."""
 
     command: tuple[str, ...]
     environment: Variables = field(default_factory=dict)
     umask: int | None = None
     stdin: bytes = b""
+    code: dict[str, Any] | None = None
 
     def to_body(self) -> dict[str, Any]:
-        """Returns what `parse_private` reads as this."""
+        """Returns what `parse_private` reads as this, but for `code`, which is true of one sending alone."""
         return {
             "command": list(self.command),
             "environment": self.environment,
@@ -56,6 +58,7 @@ def parse_private(given: Mapping[str, Any]) -> JobPrivate:
         _environment(given.get("environment", {})),
         _umask(given.get("umask")),
         _stdin(given.get("stdin_base64", "")),
+        _code(given.get("code")),
     )
 
 
@@ -115,3 +118,18 @@ def _stdin(given: object) -> bytes:
         raise Refused("stdin_base64 must be the job's input, in Base64.")
     _require_at_most("input", len(content), MAX_INPUT_BYTES, "Have the job read it from a file in your home.")
     return content
+
+
+def _code(given: object) -> dict[str, Any] | None:
+    if given is None:
+        return None
+    kinds = {"root": str, "checksums": dict, "is_whole": bool}
+    if not (
+        isinstance(given, dict)
+        and {key: type(value) for key, value in given.items()} == kinds
+        and all(map(_is_text, [given["root"], *given["checksums"]]))
+        and all(isinstance(each, int | None) for each in given["checksums"].values())
+    ):
+        raise Refused("code has the checksums that `labpod run` takes of a project. Leave it out.")
+    _require_at_most("checksums", len(as_stored(given)), MAX_CODE_BYTES, "Leave them out.")
+    return given
