@@ -25,7 +25,7 @@ from .problems import Problem
 
 MOST_FOR_A_USER = 16
 MOST_IN_ALL = 128
-START_WITHIN_S = 30
+START_WITHIN_S = CLOSE_WITHIN_S = 30
 PROGRAM = (
     *("python3", "-I", "-S", "-c"),
     f"import sys; sys.path.insert(0, {FOLDER!r}); from workspace.job_exec import main; main()",
@@ -117,6 +117,7 @@ class JobExec(WebSocketHandler, JobActions):
             await asyncio.sleep(0)  # Many may have come at once, and each is passed on before the next.
         else:
             self._end("Each message must be binary, and input must wait for its confirmation.")
+            self.close()
 
     async def _serve(self) -> None:
         try:
@@ -140,14 +141,15 @@ class JobExec(WebSocketHandler, JobActions):
             self._end(str(error))
         except WebSocketClosedError:
             pass
-        finally:
-            self.close()
+        # The caller closes first. To close on one who still sends confirmations could cut off the last output.
+        await asyncio.sleep(CLOSE_WITHIN_S)
+        self.close()
 
     async def _from_job(self, pipe: Pipe) -> None:
         """Passes on what comes. A job may write anything there, so a message's length is checked."""
-        unsent = b""
+        unsent, has_begun = b"", False
         while data := await pipe.read():
-            unsent += data
+            unsent, has_begun = unsent + data, True
             while len(unsent) >= messages.LENGTH_BYTES:
                 end = messages.LENGTH_BYTES + int.from_bytes(unsent[: messages.LENGTH_BYTES], "big")
                 if end > messages.MOST_MESSAGE_BYTES:
@@ -159,7 +161,7 @@ class JobExec(WebSocketHandler, JobActions):
                 if message[:1] == messages.EXIT:
                     return
         job_id, said = self._run.workload.job_id, pipe.errors.decode(errors="replace").strip()
-        if said:
+        if said and not has_begun:
             raise Problem(502, f"No command can be run in job {job_id}. {said.splitlines()[-1]}")
         raise Problem(409, f"Job {job_id} has ended, or the command was killed. See: labpod show {job_id}")
 
@@ -184,4 +186,3 @@ class JobExec(WebSocketHandler, JobActions):
         with suppress(WebSocketClosedError):
             end = json.dumps({"exit_code": None, "message": message})
             self.write_message(messages.EXIT + end.encode(), binary=True)
-        self.close()

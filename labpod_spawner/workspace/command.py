@@ -28,6 +28,13 @@ def mb(amount_mb: int | None) -> str:
 
 def describe_workspace(workspace: Any) -> str:
     """Returns a few lines on what a workspace holds and uses."""
+    if workspace["state"] in ("stopped", "queued"):  # Only a laptop sees these.
+        lines = [
+            "Your workspace is "
+            + ("in the queue." if workspace["state"] == "queued" else "stopped. To start it: labpod start"),
+            in_local_time(*workspace["message_parts"]),
+        ]
+        return "\n".join(lines).strip()
     kinds = {"none": "none", "whole": f"{len(workspace['devices'])} whole", "mig": workspace["mig_profile"]}
     lines = [
         f"GPU   {kinds.get(workspace['gpu_mode']) or 'shared, {compute_percent}% compute'.format(**workspace)}"

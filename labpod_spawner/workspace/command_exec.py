@@ -97,7 +97,7 @@ class Session:
         threading.Thread(target=self._read_input, daemon=True).start()
         signal.signal(signal.SIGINT, self._interrupt)
         for name in ("SIGTERM", "SIGHUP"):  # So that the terminal is put back.
-            if hasattr(signal, name):
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
                 signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
         try:
             end = self._converse(command)
@@ -129,7 +129,7 @@ class Session:
             if self._woken in ready:
                 self._woken.recv(4096)
             # If the other side has closed, its last words are still to be read.
-            with suppress(ConnectionError):
+            with suppress(OSError):
                 if size != (size := self._size()):
                     websocket.send(messages.RESIZE + json.dumps(size).encode())
                 while not self._to_send.empty():

@@ -52,6 +52,8 @@ def run(options: argparse.Namespace) -> int:
     for note in notes:
         tell(f"labpod: {note}")
     text = f"{describe_job(job)}\nIts output goes to ~/{job['log']}"
+    if on_a_laptop():
+        text += " on the hub." + f" To follow it: labpod logs -f {job['id']}" * (not options.wait)
     if ":" in (options.time or ""):
         text += (
             f"\nIts time limit is {timedelta(seconds=job['time_limit_s'])}, in hours, minutes and seconds."

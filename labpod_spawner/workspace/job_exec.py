@@ -14,7 +14,6 @@ import re
 import select
 import signal
 import struct
-import sys
 import termios
 import threading
 import time
@@ -63,8 +62,16 @@ class Caller:
                 self.window.acquire()
                 self.send(kind, data)
 
-    def finish(self, exit_code: int, message: str | None = None) -> NoReturn:
+    def finish(self, exit_code: int | None, message: str | None = None) -> None:
+        """Says how it ended. Exit only once the caller has gone: with input unread, Podman drops the last output."""
         self.send(messages.EXIT, json.dumps({"exit_code": exit_code, "message": message}).encode())
+
+    def refuse(self, exit_code: int | None, message: str) -> NoReturn:
+        """Says why nothing was run, and exits."""
+        self.finish(exit_code, message)
+        with suppress(EOFError):
+            while True:
+                self.receive()
         os._exit(0)
 
 
@@ -144,7 +151,7 @@ def _listen(caller: Caller, pid: int, descriptor: int, is_terminal: bool) -> Non
         os._exit(0)
 
 
-def _run(caller: Caller, asked: dict[str, Any], job: dict[str, Any]) -> NoReturn:
+def _run(caller: Caller, asked: dict[str, Any], job: dict[str, Any]) -> None:
     how: dict[str, Any] = {}
     if size := asked.get("terminal"):
         to_it, its = os.openpty()
@@ -161,17 +168,18 @@ def _run(caller: Caller, asked: dict[str, Any], job: dict[str, Any]) -> NoReturn
     said: list[str] = []
     process = job_command.open_process({**job, "command": asked["command"]}, said.append, **how)
     if isinstance(process, int):
-        caller.finish(process, said[0])
+        caller.refuse(process, said[0])
     for descriptor in handed_over:
         os.close(descriptor)
     copiers = [_in_background(caller.copy_from, descriptor, kind) for kind, descriptor in outputs.items()]
-    _in_background(_listen, caller, process.pid, to_it, bool(size))
+    listener = _in_background(_listen, caller, process.pid, to_it, bool(size))
     while (ended := os.wait())[0] != process.pid:
         pass
     _end_all_below()
     for each in copiers:
         each.join()
     caller.finish(processes.exit_code_of(ended[1]))
+    listener.join()
 
 
 def main() -> None:
@@ -183,7 +191,7 @@ def main() -> None:
         score.write("1000")
     while not (job := _join_the_job()):
         if time.monotonic() > deadline:
-            sys.exit("Its command has not begun, or it began before the hub was upgraded.")
+            caller.refuse(None, "The job's command has not begun, or it began before the hub was upgraded.")
         time.sleep(0.05)
     processes.take_our_name()
     processes.adopt_orphans()

@@ -15,6 +15,9 @@ head -c 3000000 /dev/urandom >data
 labpod exec $1 -- cat <data | cmp - data && echo same
 labpod exec $1 -- yes | head -1
 labpod exec $1 -- nothing-such 2>&1; echo $?
+labpod exec $1 -- sh -c 'trap "exit 5" INT; touch trapping; while :; do sleep 0.1; done' &
+until [ -e project/trapping ]; do sleep 0.1; done
+kill -INT $!; wait $!; echo $?
 """
 # Its caller is killed while nobody reads its output or its input. It leaves a child that ignores the hangup.
 ABANDON = r"""
@@ -46,17 +49,19 @@ def send(hub, user, *flags):
 
 def look_inside(hub, user, job_id):
     """It ends the job."""
-    assert _bash(hub, user, LOOK, job_id).splitlines() == [
+    seen = _bash(hub, user, LOOK, job_id)
+    assert seen.splitlines() == [
         f"7 {job_id} project 0027 {hub.run(user, 'id', '-u')} own tool",
         "3 no",
         "same",
         "y",
         "labpod: nothing-such cannot be run: No such file or directory.",
         "127",
-    ]
+        "5",
+    ], seen
     _bash(hub, user, ABANDON, job_id)
     cut_off, refusal, exit_code = _bash(hub, user, OUTLIVE, job_id).splitlines()
-    assert cut_off.startswith(f"1 labpod: Job {job_id} has ended")
+    assert cut_off.startswith(f"1 labpod: Job {job_id} has ended"), cut_off
     assert (refusal, exit_code) == (
         f"labpod: Job {job_id} has ended. For its output: labpod logs {job_id}",
         "1",

@@ -20,7 +20,7 @@ from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, NODE_IP
 from labpod_spawner.core.reservations.calendar import STOP_MARGIN_S
 
 from ..engines.contract import EngineContract
-from . import cases, harness, job_story
+from . import cases, exec_story, harness, job_story
 from .cases import whole
 from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN
@@ -330,6 +330,11 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     )
     refused = "it.request('GET', '/pods'); assert it.getresponse().status == 401"
     assert hub.inside(sys.executable, "-c", f"{without_certificate}; {refused}").wait() == 0
+
+
+def test_its_owner_looks_inside_a_jobs_pod(hub):
+    hub.start(user := hub.add_tiny_user())
+    exec_story.look_inside(hub, user, exec_story.send(hub, user))
 
 
 def test_a_jobs_variables_and_input_are_in_a_secret_that_its_pod_owns(hub):

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..command import describe_workspace
-from ..command_client import Failure, ask_hub, call, in_local_time, own_login, own_workspace, show, tell
+from ..command_client import Failure, ask_hub, call, own_login, own_workspace, show, tell
 from ..command_run import OPTION_FLAGS, options_asked
 
 BUSY = 409
@@ -91,6 +91,6 @@ def _wait_until_ready() -> None:
 
 def _describe(workspace: Any) -> str:
     if workspace["state"] == "queued":
-        return f"Your workspace is in the queue. {in_local_time(*workspace['message_parts'])}"
+        return describe_workspace(workspace)
     path = "".join(f"{quote(each, safe='@~')}/" for each in (workspace["user"], workspace["server"]) if each)
     return f"Your workspace is at {own_login().url}/user/{path}\n{describe_workspace(workspace)}"
