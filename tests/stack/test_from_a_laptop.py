@@ -32,7 +32,7 @@ class Computer:
     def __init__(self, folder):
         self.folder = folder
         subprocess.run(
-            [sys.executable, "-m", "venv", "--without-pip", folder / "venv"],
+            [sys.executable, "-m", "venv", folder / "venv"],
             check=True,
         )
         self.variables = {"HOME": str(folder), "PATH": f"{folder}/venv/bin:/usr/bin:/bin", "TERM": "vt100"}
@@ -81,7 +81,7 @@ def install_and_log_in(hub, laptop, user):
     """Returns the laptop's own token."""
     page = hub.request("GET", "/services/labpod/laptop", hub.token_of(user)).text
     wheel = page.partition(">pip install ")[2].partition("<")[0]
-    laptop.run(f"{sys.executable} -m pip --python venv/bin/python install --cert ../hub.crt {wheel}")
+    laptop.run(f"pip install --disable-pip-version-check --cert ../hub.crt {wheel}")
     assert "labpod login URL" in laptop.refusal("labpod jobs")
     pasted, token = f"{hub.url.removeprefix('https://')}/user/{user}/lab/tree?x=1", hub.token_of(user)
     assert "--certificate" in laptop.refusal(f"echo {token} | labpod login '{pasted}'")
