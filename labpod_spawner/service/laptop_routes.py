@@ -59,6 +59,8 @@ class Wheel(RequestHandler):
         self.set_header("Cache-Control", "no-store")
         self.finish(await asyncio.to_thread(wheel))
 
+    head = get
+
 
 class LaptopPage(Page):
     """The page with the steps."""

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def exec_(options: argparse.Namespace) -> int:
     """Run a command inside a running job of yours. It has the job's GPU, folder and variables."""
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command or command[0].startswith("-"):
+    if not command or command[0][:1] in ("", "-"):
         raise Failure(f"Give a job's id and then a command, as in: {EXAMPLE}. For a shell, give bash.")
     path = f"{job_route(options.id)}/exec"
     ask("GET", path)  # A proxy may drop the words of a refused websocket.

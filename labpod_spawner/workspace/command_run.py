@@ -113,7 +113,9 @@ def _from_a_laptop(command: list[str], options: argparse.Namespace) -> tuple[dic
 def _from_this_terminal(command: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
     """Returns those keys of the submission, and what to tell its sender. Raises Failure for what could not run."""
     if options.cwd:
-        os.chdir(os.path.expanduser(options.cwd))
+        if not os.path.isdir(folder := os.path.expanduser(options.cwd)):
+            raise Failure(f"There is no folder {options.cwd}. Check --cwd.")
+        os.chdir(folder)
     is_another = bool(options.image) and options.image.strip() != call("GET", own_workspace())["image"]
     terminal = command_variables.in_this_terminal()
     command_program.check(command, terminal, for_another_image=is_another)

@@ -295,3 +295,9 @@ def test_a_proxys_own_answer_is_told_in_words(terminal, status, body, said):
 def test_the_command_the_runner_and_the_service_agree():
     assert command_input.MAX_INPUT_BYTES == job_private.MAX_INPUT_BYTES
     assert PRIVATE_FILES == (job_command.COMMAND_FILE, job_command.INPUT_FILE)
+
+
+def test_a_job_runs_in_the_folder_that_cwd_names(terminal):
+    assert "There is no folder project" in terminal.type("labpod run --cwd project pwd")[1]
+    terminal.type("mkdir project; labpod run --cwd project pwd")
+    assert terminal.job_output() == f"{terminal.home}/project\n"
