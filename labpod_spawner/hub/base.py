@@ -51,7 +51,7 @@ def mend_the_hub() -> None:
     compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
     compat.add_api_route(f"/api/users/([^/]+){FORM_PATH}([^/]*)", FreshFormHandler)
     compat.add_api_route(f"/api/users/([^/]+){JOBS_PATH}", CheckJobHandler)
-    compat.add_api_route(rf"/api/users/([^/]+){JOBS_PATH}/(\d+)", StartJobHandler)
+    compat.add_api_route(rf"/api/users/([^/]+){JOBS_PATH}/(\d+(?:_\d+)?)", StartJobHandler)
     compat.add_api_route(f"{forwarding.PATH}.*", forwarding.ForwardingHandler)
     compat.add_api_route(f"/api/{LOGOUT_PATH}", LogoutHandler)
     compat.add_route_outside_hub(ssh_refusal.PATTERN, ssh_refusal.NotRunningHandler)
@@ -231,6 +231,9 @@ class BaseSpawner(OptionsMixin):
                 "time_limit_s": self._job.request.time_limit_s,
                 "private": PRIVATE_FOLDER,
                 "id": self._job.id,
+                "attempt": self._job.attempt_number,
+                "attempts": self._job.request.requeue + 1,
+                "submitted_at": self._job.submitted_at,
                 "grace_s": self._grace_s(by_owner=True),
             }
         )

@@ -20,11 +20,10 @@ def refuse_if_blocked(user: Any) -> None:
 
 def end_work(table: AllocationTable, users: Collection[str]) -> None:
     """Stops these users' jobs, and ends their tickets. An admin may still open their workspace. It blocks."""
-    (live, tickets), reason = table.snapshot(), because("owner_blocked")
-    jobs = (each for each in live if each.workload.is_job and not each.reason)
-    for run in (each for each in jobs if each.workload.account.name in users):
-        table.runs.order_stop(run.workload, reason)
-    for ticket in (each for each in tickets if each.workload.account.name in users):
+    reason = because("owner_blocked")
+    for job in reversed(table.jobs.open_of(users)):
+        table.jobs.order_end(job, reason)
+    for ticket in (each for each in table.tickets.all() if each.workload.account.name in users):
         table.tickets.end(ticket, reason)
 
 

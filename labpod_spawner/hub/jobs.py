@@ -54,19 +54,19 @@ class CheckJobHandler(ServiceHandler):
 class StartJobHandler(ServiceHandler):
     """The route at which a job whose turn has come is started."""
 
-    _under_way: ClassVar[dict[int, "asyncio.Task[None]"]] = {}
+    _under_way: ClassVar[dict[str, "asyncio.Task[None]"]] = {}
 
     async def post(self, user_name: str, job_id: str) -> None:
         """Answers once the job runs, or its start has failed. A second request waits for the same start."""
-        user, number = self.user_for_service(user_name), int(job_id)
+        user = self.user_for_service(user_name)
         refuse_if_blocked(user)
-        if number not in self._under_way:
-            self._under_way[number] = asyncio.create_task(self._launch(user, number))
-            self._under_way[number].add_done_callback(lambda _: self._under_way.pop(number))
-        await asyncio.shield(self._under_way[number])
+        if job_id not in self._under_way:
+            self._under_way[job_id] = asyncio.create_task(self._launch(user, job_id))
+            self._under_way[job_id].add_done_callback(lambda _: self._under_way.pop(job_id))
+        await asyncio.shield(self._under_way[job_id])
         self.write({})
 
-    async def _launch(self, user: Any, job_id: int) -> None:
+    async def _launch(self, user: Any, job_id: str) -> None:
         runtime: Runtime = twin_of(user, "", {})._runtime
         try:
             await runtime.renames_recorded()
@@ -82,10 +82,10 @@ class StartJobHandler(ServiceHandler):
             await _with_hooks(user, twin)
             await twin.start()
         except SpawnException as error:
-            self.log.warning("Job %d of %r did not start. %s", job_id, user.name, error.log_message or error)
+            self.log.warning("Job %s of %r did not start. %s", job_id, user.name, error.log_message or error)
             raise HTTPError(409 if error.status_code == 409 else 400, "%s", error.message) from None
         except Exception:  # The admin's own code.
-            self.log.exception("Job %d of %r did not start.", job_id, user.name)
+            self.log.exception("Job %s of %r did not start.", job_id, user.name)
             raise HTTPError(400, "This hub's own setup failed for it. Please tell your admin.") from None
         finally:
             watching.cancel()

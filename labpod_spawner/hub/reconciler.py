@@ -173,6 +173,8 @@ class HubReconciler:
             return
         if (defaults := runtime.allocator.unless_usual(found)) != ticket.defaults:
             await runtime.run(lambda: runtime.table.tickets.change(ticket, defaults=defaults))
+            if job:
+                await runtime.run(runtime.table.jobs.set_defaults, job, defaults)
         await asyncio.sleep(0)
 
     def _keys(self) -> set[str]:

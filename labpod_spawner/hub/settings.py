@@ -171,6 +171,11 @@ class LabPod(Configurable):
         Policy.max_job_time,
         help="A job's longest time limit, and its default one, such as '3 days'.",
     )
+    idle_job_timeout = Setting(
+        _time_or_off,
+        None,
+        help="Stop a job that has not used its GPU for this long, after a warning. Unset, its owner is only told.",
+    )
     queue_timeout = Setting(
         typed.seconds, Policy.queue_timeout, help="How long a workspace's ticket waits before it expires."
     )

@@ -125,6 +125,9 @@ class Engine(ABC, Generic[Spec]):
     Each container has the labels of `labels_for`, by which any process can find it.
     """
 
+    # How long after a program has failed at its card's fault the service knows of that fault.
+    faults_known_within_s: float = 0
+
     @abstractmethod
     def read_devices(self, live: Sequence[Run], max_age_s: float) -> Any:
         """Reads the devices, for `place`. It may take long. While nothing changes, its answers are equal."""
@@ -199,6 +202,10 @@ class Engine(ABC, Generic[Spec]):
     def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:
         """Runs a program in a running container. This alone never blocks. Leaving it ends the program's input."""
         raise Unavailable("On this hub no command can be run inside a job.")
+
+    def memory_used_mb(self, run: Run) -> int | None:
+        """Returns the RAM that a running container uses now, if that is cheap to know."""
+        return None
 
     def grant_in(self, run: Run) -> Grant:
         """Returns the grant as the run's container has it now. It may have changed since the labels were made."""

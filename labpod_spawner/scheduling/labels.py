@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from ..core.jobs.sweep import as_job_id
 from ..core.placement.grant import Grant, Limits
 from ..store.records import JOB_LABEL, Account, Run, RunState, Workload
 from .engine import Container, Engine
@@ -50,10 +51,10 @@ def labels_for(run: Run, hub: str) -> dict[str, str]:
     }
 
 
-def job_id_in(labels: Mapping[str, str]) -> int | None:
+def job_id_in(labels: Mapping[str, str]) -> str | None:
     """Returns the id of the job whose container has these labels. No server of the Hub's has a slash in its name."""
-    before, _, number = labels.get(SERVER, "").partition(JOB_LABEL)
-    return int(number) if number.isdecimal() and not before else None
+    before, _, job_id = labels.get(SERVER, "").partition(JOB_LABEL)
+    return None if before else as_job_id(job_id)
 
 
 def run_in(container: Container) -> Run | None:

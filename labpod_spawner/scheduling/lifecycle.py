@@ -52,7 +52,7 @@ class Lifecycle:
         self._table = allocator.table
         self._runs = allocator.table.runs
         self._engine = allocator.engine
-        self._outcomes = Outcomes(allocator.engine, allocator.table.jobs.files)
+        self._outcomes = Outcomes(allocator)
         self._locks = WorkloadLocks(allocator.state_dir / "claims")
 
     # Starting
@@ -88,6 +88,8 @@ class Lifecycle:
         # The Hub starts only what it believes is stopped, so this one's server has no route or token left.
         if leftover := self._table.run_of(workload):
             self._stop(leftover)
+        if job and job.attempts:
+            self._table.jobs.files.set_output_aside(job.id)
 
         run = self._runs.create(workload, choice.with_fresh_devices(), start.grace_s)
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..core.jobs.needs import advice
 from ..core.reservations.calendar import Departure, Occurrence
 from ..core.wording.reasons import Reason, because
 from ..store.records import Job, Workload
@@ -16,8 +17,28 @@ def job_news(job: Job) -> Reason:
         name=job.request.name,
         state=state,
         at=job.ended_at,
-        why=job.workload.said or None,
+        why=how_it_ended(job) or None,
     )
+
+
+def how_it_ended(job: Job) -> tuple[Reason, ...]:
+    """Returns what is said of a job that has ended."""
+    return tuple(filter(None, (task_counts(job), *job.workload.said, advice_for(job))))
+
+
+def advice_for(job: Job) -> Reason | None:
+    """Says what an ended job needed, and what to ask for next time."""
+    reason = job.workload.reason
+    ran_through = job.state == "succeeded" or (job.counts.get("succeeded") or (reason and reason.code == "time_limit"))
+    return advice(job.needs, ran_through=bool(ran_through)) if job.ended_at else None
+
+
+def task_counts(job: Job) -> Reason | None:
+    """Says how many of a sweep's tasks are in each state."""
+    if not job.is_sweep:
+        return None
+    said = tuple(because("in_state", count=count, state=state) for state, count in job.counts.items() if count)
+    return because("task_counts", count=len(job.request.indices), counts=said)
 
 
 def jobs_notice(news: Sequence[tuple[Job, int]]) -> Reason:

@@ -60,9 +60,8 @@ class RunMonitor:
         if time.monotonic() > self._forget_at:
             self._forget_at = time.monotonic() + FORGET_EVERY_S
             self._table.jobs.forget_old()
-        for job in self._table.jobs.ownerless():
-            if not job.is_stopping:
-                self._table.runs.order_stop(job.workload, because("owner_deleted"))
+        for job in reversed(self._table.jobs.open_of(None)):
+            self._table.jobs.order_end(job, because("owner_deleted"))
 
         live = self._table.live()
         jobs = [run for run in live if run.workload.is_job]

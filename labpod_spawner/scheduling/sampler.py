@@ -34,6 +34,7 @@ class Snapshot:
     homes_disk: Disk | None = None
     warnings: Mapping[str, Sequence[Reason | str]] = field(default_factory=dict)
     deadlines: Mapping[str, Sequence[Deadline]] = field(default_factory=dict)
+    idle_jobs: Mapping[str, Reason] = field(default_factory=dict)
     estimates: Estimates = field(default_factory=Estimates)
     active_at: Mapping[str, float] = field(default_factory=dict, compare=False)
 

@@ -1,31 +1,28 @@
-"""The routes and pages of jobs, and who may use them."""
+"""The JSON routes of jobs, and who may use them."""
 
 import math
-import re
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
-from urllib.parse import unquote
+from typing import Any, cast, get_args
 
-from ..core.jobs.job import KEPT_DAYS, MOST_ENDED, JobRequest, parse_job
+from ..core import typed
+from ..core.jobs.differences import differences
+from ..core.jobs.job import JobRequest, JobState, no_such_job, parse_job
+from ..core.jobs.sweep import as_job_id
 from ..core.limits.policy import Policy
 from ..core.placement.grant import Defaults
-from ..core.wording.figures import quoted
 from ..core.wording.reasons import because
-from ..hub.links import MAX_JOB_BODY_BYTES, MAX_NOTE
+from ..hub.links import MAX_JOB_BODY_BYTES
 from ..hub.service_settings import JOBS_PATH
-from ..store.records import Account
+from ..store.records import Account, Job
 from .actions import Actions, checked_note
 from .base import require_ok
-from .buttons import ButtonRoute
-from .jobs import JobService, JobStatus, as_a_terminal_shows
+from .job_status import JobStatus
+from .jobs import JobService
 from .models import job_model
-from .pages import Page
 from .problems import Problem
 
-LINES_SHOWN = 200
-ROWS_SHOWN = 50
+TASKS_AT_ONCE = 500
 _ANY_LENGTH = Policy(max_job_time=math.inf)
 
 
@@ -47,7 +44,7 @@ class JobActions(Actions):
         if (users := self.rights.whose_jobs()) is None:
             return await self.ask(self.jobs.listed, None)
         found = await self.ask(lambda: [each for user in users for each in self.jobs.listed(user)])
-        return sorted(found, key=lambda each: each.job.id)
+        return sorted(found, key=lambda each: each.job.number)
 
     async def find_job(self, user: str, job_id: str) -> JobStatus:
         """Returns one job. Someone else's gets the same 404 as one that does not exist."""
@@ -55,16 +52,34 @@ class JobActions(Actions):
         return await self._find(user, job_id)
 
     async def _find(self, user: str, job_id: str) -> JobStatus:
-        is_a_number = re.fullmatch("[0-9]{1,17}", job_id.strip())
-        if is_a_number and (found := await self.ask(self.jobs.find, user, int(job_id))):
+        if (name := as_job_id(job_id)) and (found := await self.ask(self.jobs.find, user, name)):
             return found
-        raise Problem(
-            404,
-            f"There is no job {quoted(job_id)} of {user}'s. One that has ended is kept for {KEPT_DAYS} days, "
-            f"if it is among its owner's latest {MOST_ENDED:,}.",
-        )
+        raise Problem(404, no_such_job(job_id, user))
 
-    async def submit(self, user: str, body: Mapping[str, Any], server: str) -> JobStatus:
+    async def tasks_asked_for(self, sweep: JobStatus, most: int) -> tuple[list[JobStatus], int, int]:
+        """Returns the tasks that the query's `state` and `offset` choose, how many are in that state, and the offset."""
+        if not sweep.job.is_sweep:
+            raise Problem(400, f"Job {sweep.job.id} is not a sweep, so it has no tasks.")
+        states, state = get_args(JobState), self.get_query_argument("state", "")
+        try:
+            states = (typed.one_of(state, states),) if state else states
+            offset = typed.whole_number(self.get_query_argument("offset", "0"), 0)
+        except ValueError as allowed:
+            raise Problem(400, f"The query has a wrong state or offset. It must be {allowed}.") from None
+        return *await self.ask(self.jobs.tasks, sweep.job, states, slice(offset, offset + most)), offset
+
+    async def submit_again(self, job: Job, how: Mapping[str, Any]) -> JobStatus:
+        """Sends a job again. `how` may have `failed` and `larger`, and any keys of a submission that are to differ."""
+        choices = "failed", "larger"
+        try:
+            chosen = {key: typed.flag(how.get(key) or False) for key in choices}
+        except ValueError as allowed:
+            raise Problem(400, f"failed and larger must be {allowed}.") from None
+        body = await self.ask(lambda: self.jobs.body_of(job, **chosen))
+        body |= {key: value for key, value in how.items() if key not in choices}
+        return await self.submit(job.workload.account.name, body, job.request.server, job)
+
+    async def submit(self, user: str, body: Mapping[str, Any], server: str, again: Job | None = None) -> JobStatus:
         """Queues a job with the surroundings of one of the user's workspaces."""
         self.require_jobs(user)
         if not self.rights.may_run_jobs(user):
@@ -77,7 +92,7 @@ class JobActions(Actions):
         options = {"image": image, **draft.options} if image else draft.options
         account, defaults = await self._check_in_hub(user, replace(draft, options=options))
         request = await self.ask(parse_job, body, self.service.policy.for_groups(account.groups), server)
-        return await self.ask(self.jobs.submit, account, replace(request, options=options), defaults)
+        return await self.ask(self.jobs.submit, account, replace(request, options=options), defaults, again)
 
     async def _check_in_hub(self, user: str, request: JobRequest) -> tuple[Account, Defaults]:
         """Has the owner's spawner check a job. Returns who they are, and the defaults that it would start with."""
@@ -110,7 +125,7 @@ class AllJobs(JobActions):
 
     async def get(self) -> None:
         """Answers with the jobs that the caller may read."""
-        self.finish({"jobs": list(map(job_model, await self.visible_jobs()))})
+        self.finish(await self.ask(_list_model, await self.visible_jobs()))
 
 
 class UsersJobs(JobActions):
@@ -119,7 +134,7 @@ class UsersJobs(JobActions):
     async def get(self, user: str) -> None:
         """Answers with one user's jobs."""
         self.require_jobs(user)
-        self.finish({"jobs": list(map(job_model, await self.ask(self.jobs.listed, user)))})
+        self.finish(await self.ask(lambda: _list_model(self.jobs.listed(user))))
 
     async def post(self, user: str) -> None:
         """Submits a job, and answers with it."""
@@ -162,81 +177,39 @@ class JobLog(JobActions):
         self.finish(await self.ask(self.jobs.output, found.job))
 
 
-class JobsPage(Page, JobActions):
-    """The Jobs page."""
+class JobTasks(JobActions):
+    """The route api/jobs/USER/ID/tasks."""
 
-    part = "labpod/jobs_part.html"
-    redraw_every_s = 2
-
-    async def content(self, *names: str) -> dict[str, Any]:
-        """Returns the jobs that run, wait and have ended."""
-        self.refuse_workspace_token()
-        await self.workspaces_of(self.me or "")  # So that a stream does not follow the whole machine.
-        found = await self.visible_jobs()
-        self.is_live = not self.get_query_argument("all", "")
-        waiting = [each for each in found if each.job.state == "queued"]
-        ended = [each for each in found if each.job.ended_at]
-        return {
-            "page_title": "Jobs",
-            "groups": {
-                "Running": [each for each in found if each.job.state == "running"],
-                "Waiting": sorted(waiting, key=lambda each: each.position or 0),
-                "Ended": sorted(ended, key=lambda each: each.job.ended_at or 0, reverse=True),
-            },
-            "shown": ROWS_SHOWN if self.is_live else None,
-            "kept_days": KEPT_DAYS,
-            "now": time.time(),
-        }
+    async def get(self, user: str, job_id: str) -> None:
+        """Answers with a sweep's tasks. The query may have a `state` and an `offset`."""
+        tasks, count, _ = await self.tasks_asked_for(await self.find_job(user, job_id), TASKS_AT_ONCE)
+        self.finish({"tasks": list(map(job_model, tasks)), "count": count})
 
 
-class JobPage(JobsPage):
-    """One job's page, with the end of its output."""
+class JobAgain(JobActions):
+    """The route api/jobs/USER/ID/again."""
 
-    part = "labpod/job_part.html"
-
-    async def content(self, *names: str) -> dict[str, Any]:
-        """Returns the job and its output."""
-        self.refuse_workspace_token()
-        await self.workspaces_of(self.me or "")
-        found = await self.find_job(*names)
-        output = await self.ask(lambda: as_a_terminal_shows(self.jobs.output(found.job), LINES_SHOWN))
-        return {
-            "page_title": f"Job {found.job.id}",
-            "status": found,
-            "model": job_model(found),
-            "output": output,
-            "max_reason": MAX_NOTE,
-            "now": time.time(),
-        }
+    async def post(self, user: str, job_id: str) -> None:
+        """Sends the job again, and answers with the new one."""
+        found = await self.find_job(user, job_id)
+        how = self.json_body('{"failed": true}') if self.request.body.strip() else {}
+        self.finish(job_model(await self.submit_again(found.job, how)))
 
 
-class JobButton(ButtonRoute, JobActions):
-    """The route that a job's buttons post to. A button's value is USER/ID."""
+class JobCourse(JobActions):
+    """The route api/jobs/USER/ID/course."""
 
-    @property
-    def usual_page(self) -> str:
-        """The link to the Jobs page."""
-        return self.links.jobs
+    async def get(self, user: str, job_id: str) -> None:
+        """Answers with the job's figures over its running time."""
+        course = await self.ask(self.jobs.course, (await self.find_job(user, job_id)).job)
+        self.finish({"step_s": course.step_s, "points": [each._asdict() for each in course.points]})
 
-    async def post(self) -> None:
-        """Does the button's action, and sends the browser to the next page."""
-        again, front, cancel = (self.get_body_argument(name, "") for name in ("again", "front", "cancel"))
-        user, _, job_id = map(unquote, (again or front or cancel).partition("/"))
-        then = self.links.overview if front else self.usual_page
-        with self.saying_refusals():
-            if front:
-                await self.move_job_to_front(user, job_id)
-                self.redirect(then, status=303)
-                return
-            found = await self.find_job(user, job_id)
-            if again:
-                body = await self.ask(self.jobs.body_of, found.job)
-                found = await self.submit(user, body, found.job.request.server)
-                self.say(f"It was sent again, as job {found.job.id}.")
-            elif found.job.ended_at:
-                self.say(f"Job {found.job.id} had ended already, so nothing was changed.")
-            else:
-                await self.cancel(found, self.get_body_argument("reason", ""))
-            if self.get_body_argument("from_job", ""):
-                then = self.links.job(user, found.job.id)
-        self.redirect(then, status=303)
+
+def told_apart(found: Sequence[JobStatus]) -> dict[str, str]:
+    """Returns what tells the jobs of one name apart, by their id."""
+    return differences({each.job.id: each.job.request for each in found})
+
+
+def _list_model(found: Sequence[JobStatus]) -> dict[str, Any]:
+    apart = told_apart(found)
+    return {"jobs": [job_model(each) | {"differs_by": apart.get(each.job.id)} for each in found]}

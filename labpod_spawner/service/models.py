@@ -4,13 +4,16 @@ import time
 from datetime import datetime, timezone
 from typing import Any
 
+from ..core.jobs.needs import Needs
 from ..core.placement.pool import Pool
 from ..core.reservations.reservation import Reservation
 from ..core.status.workload import WorkloadStatus
 from ..core.wording.reasons import Reason, in_json, in_words
+from ..scheduling.notices import advice_for
 from ..scheduling.reservation_keeper import shortfall
-from ..workspace.job import log_path
-from .jobs import JobStatus
+from ..store.records import Run
+from ..workspace.job import LOG_FOLDER, log_path
+from .job_status import JobStatus
 
 
 def gpu_models(pool: Pool) -> list[dict[str, Any]]:
@@ -100,15 +103,15 @@ def job_model(status: JobStatus) -> dict[str, Any]:
     """Returns the JSON of one job. After its end, `devices` are those that it had."""
     job, held, grant, attempt = status.job, status.held, status.grant, status.job.attempt
     return {
-        "id": str(job.id),
+        "id": job.id,
         "user": status.user,
         "name": job.request.name,
         "command": list(job.request.command),
         "state": job.state,
-        "exit_code": attempt and attempt.exit_code,
-        "devices": list(grant.devices) if grant else [],
+        "exit_code": attempt.exit_code if attempt and job.ended_at else None,
+        "devices": status.devices,
         "queue_position": status.position,
-        "starts_by": _iso(held.place.starts_by if held and held.place else None),
+        "starts_by": _iso(status.place.starts_by if status.place else None),
         "message": status.message,
         "end_reason": job.workload.reason.code if job.ended_at and job.workload.reason else None,
         "message_parts": in_json(status.said, brief=True),
@@ -117,13 +120,42 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         "cwd": job.request.cwd,
         "time_limit_s": job.request.time_limit_s,
         "submitted_at": _iso(job.submitted_at),
-        "started_at": _iso(attempt.started_at if attempt else None),
+        "started_at": _iso(job.started_at if job.state != "queued" else None),
         "ends_at": _iso(status.ends_at),
         "ended_at": _iso(job.ended_at),
         "vram_limit_mb": grant and grant.vram_limit_mb,
         "vram_used_mb": held and held.vram_used_mb,
-        "log": log_path(job.id),
+        "log": f"{LOG_FOLDER}/{job.id}" if job.is_sweep else log_path(job.id),
+        "after": list(job.request.after),
+        "after_any": list(job.request.after_any),
+        "waits_for": list(job.waits_for),
+        "array": job.request.array if job.is_sweep else None,
+        "tasks": job.counts or None,
+        "task": job.task,
+        "requeue": job.request.requeue,
+        "attempt": job.attempt_number,
+        "attempts": [_attempt_model(each, each.needs if each.exited_at else status.measured) for each in job.attempts],
+        **_needs_model(status.needs),
+        "advice": in_words(advice_for(job)) or None,
+        "larger": job.needs.larger if job.ended_at and job.state != "succeeded" else None,
+        "again_as": job.again_as,
     }
+
+
+def _attempt_model(run: Run, needs: Needs | None) -> dict[str, Any]:
+    return {
+        "started_at": _iso(run.started_at or run.began_at),
+        "ended_at": _iso(run.exited_at),
+        "exit_code": run.exit_code,
+        "end_reason": run.reason.code if run.reason and run.exited_at and run.exit_code != 0 else None,
+        "message_parts": in_json(run.reason if run.exit_code != 0 else None, brief=True),
+        "devices": list(run.grant.devices),
+        **_needs_model(needs or Needs()),
+    }
+
+
+def _needs_model(needs: Needs) -> dict[str, int | None]:
+    return {key: getattr(needs, key) for key in ("peak_vram_mb", "peak_memory_mb", "gpu_busy_percent")}
 
 
 def reservation_model(reservation: Reservation) -> dict[str, Any]:

@@ -46,13 +46,13 @@ class Links:
         """The link to the calendar."""
         return f"{self.overview}calendar"
 
-    def job(self, user: str, job_id: int) -> str:
+    def job(self, user: str, job_id: str) -> str:
         """Returns the link to one job's page."""
         return f"{self.jobs}/{self.job_path(user, job_id)}"
 
-    def job_path(self, user: str, job_id: int) -> str:
+    def job_path(self, user: str, job_id: str) -> str:
         """Returns USER/ID, by which a button names a job."""
-        return workspace_path(user, str(job_id))
+        return workspace_path(user, job_id)
 
     def detail(self, workspace: WorkloadStatus) -> str:
         """Returns the link to the workspace's page, or to that of the job that it stands for."""
@@ -159,7 +159,7 @@ class Page(Actions):
 
         if not self._part_only:
             prefix, shown = self.links.overview, {**await values(), "said": self._take_sentence()}
-            part_url = f"{prefix}parts/{self.request.path.removeprefix(prefix)}" if self.is_live else None
+            part_url = f"{prefix}parts/{(self.request.uri or '').removeprefix(prefix)}" if self.is_live else None
             self._show_in_hub_page("labpod/page.html", part=self.part, part_url=part_url, **shown)
         elif self.wants_stream:
             await self.stream(part)

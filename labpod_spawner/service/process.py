@@ -19,6 +19,7 @@ from ..scheduling.dispatcher import Dispatcher
 from ..scheduling.engine import Engine
 from ..scheduling.estimator import Estimator
 from ..scheduling.idleness import Idleness
+from ..scheduling.job_meter import METER_EVERY_S, JobMeter
 from ..scheduling.reclaimer import RECLAIM_EVERY_S, Reclaimer
 from ..scheduling.reconciler import RECONCILE_EVERY_S, Reconciler
 from ..scheduling.reservation_keeper import KEEP_EVERY_S, ReservationKeeper
@@ -110,6 +111,7 @@ async def _serve(
             Loop("queue", lambda: runner.send(dispatcher.look()), DISPATCH_EVERY_S),
             Loop("estimates", lambda: time.sleep(estimator.look()), 0),
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
+            Loop("job figures", JobMeter(allocator, sampler).look, METER_EVERY_S),
             Loop("reservations", keeper.look, KEEP_EVERY_S),
             Loop("runs", lambda: time.sleep(run_monitor.look(runner.send)), 0),
             Loop("outbox", Outbox(allocator.table, settings.notice_webhook, insides.warn).look, TELL_EVERY_S),

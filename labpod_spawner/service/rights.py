@@ -108,7 +108,7 @@ class Rights:
         """Tells whether the caller may submit a job as that user. Even their own token needs access to a server."""
         return self.may_cancel_jobs(user) and (self._access.everyone or user in self._access.names)
 
-    def may_see(self, user: str, server: str | None, job_id: int | None) -> bool:
+    def may_see(self, user: str, server: str | None, job_id: str | None) -> bool:
         """Tells whether the caller may see a workload of either kind, where a list has both."""
         return self.may_read_jobs(user) if job_id else self.may_read(user, server or "")
 

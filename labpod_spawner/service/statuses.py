@@ -85,6 +85,9 @@ def statuses_of(
         )
         if run and (news := table.jobs.news().get(workspace.home)):
             notices += (jobs_notice(news),)
+        if run and snapshot.idle_jobs:
+            theirs = (it.id for it in table.live() if it.workload.home == workspace.home)
+            notices += tuple(filter(None, map(snapshot.idle_jobs.get, theirs)))[:1]
         if allocations and status.grant and (refusal := status.activity.refusal):
             grow_to_mb = size_to_offer(status.grant, refusal, allocations.pool_for(account, workspace))
         return replace(status, home=home, notices=notices, grow_to_mb=grow_to_mb)

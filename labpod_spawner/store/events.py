@@ -30,7 +30,7 @@ class Event(NamedTuple):
     reason: Reason | None
     user: str
     server: str | None
-    job_id: int | None
+    job_id: str | None
     has_owner: bool
 
 

@@ -4,10 +4,12 @@ import logging
 import time
 from dataclasses import replace
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, insert, select
 
 from ..core.jobs.job import JobRequest
+from ..core.jobs.sweep import split_id
 from ..core.limits.policy import Policy
+from .job_flow import JobFlow, insert_job
 from .owners import find_owner, owner_with
 from .records import Run, Workload
 from .rows import IS_LIVE, insert_run, insert_workload, read_runs
@@ -47,7 +49,7 @@ def restore_run(connection: Connection, run: Run) -> bool:
     insert_run(connection, workload_id, replace(run, began_at=began_at, started_at=started_at))
     begin_grant(connection, workload_id, run.id, run.grant)
     if started_at:
-        connection.execute(update(jobs).filter_by(workload_id=workload_id).values(state="running"))
+        JobFlow(connection).runs(workload_id)
     log.warning(
         "The table did not have %r's run. It is rebuilt from its container.", run.workload.account.name
     )
@@ -72,9 +74,11 @@ def _workload_id(connection: Connection, workload: Workload) -> int | None:
             theirs.join(jobs).where(jobs.c.id == workload.job_id, jobs.c.ended_at.is_(None))
         ).first()
 
-    limit_s = workload.time_limit_s or Policy.max_job_time
-    request = JobRequest((NOT_KNOWN,), workload.options or {}, limit_s, NOT_KNOWN)
-    added = insert_workload(connection, owner_id, kind="job", options=request.options, time_limit_s=limit_s)
-    job = {"request": request, "private_bytes": 0, "submitted_at": time.time(), "state": "queued"}
-    connection.execute(insert(jobs).values(id=workload.job_id, workload_id=added, **job))
-    return added
+    assert workload.job_id
+    number, index = split_id(workload.job_id)
+    sweep = theirs.join(jobs).where(jobs.c.id == str(number), jobs.c.tally.is_not(None))
+    if index is not None and connection.scalar(sweep) and (added := JobFlow(connection).make_task(number, index)):
+        return added
+    # A task whose sweep is not known becomes a job of its own.
+    request = JobRequest((NOT_KNOWN,), workload.options or {}, workload.time_limit_s or Policy.max_job_time, NOT_KNOWN)
+    return insert_job(connection, owner_id, workload.job_id, request, time.time())

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from ..core.errors import Refused
 from ..core.jobs.job import JobRequest, JobState
+from ..core.jobs.needs import Needs
+from ..core.jobs.sweep import Tally, split_id
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.requests.request import Request, parse_request
 from ..core.wording.reasons import Reason
@@ -57,7 +59,7 @@ class Workload:
     server: str | None
     options: dict[str, Any] | None
     kind: Kind = "workspace"
-    job_id: int | None = None
+    job_id: str | None = None
     title: str | None = None
     time_limit_s: float | None = None
     waiting: bool = False
@@ -160,6 +162,8 @@ class Run:
     # Why it must stop, or why it did. The first reason stays.
     reason: Reason | None = None
     exit_code: int | None = None
+    # A job's, once its outcome is stored.
+    needs: Needs | None = None
 
     created_at: float = field(default_factory=lambda: time.time())
     # From here on a job's command may have run.
@@ -198,31 +202,89 @@ class Outcome(NamedTuple):
     reason: Reason | None = None
     remarks: tuple[Reason, ...] = ()
     never_ran: bool = False
+    needs: Needs | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """A job's workload, with what was submitted. `attempt` is its latest run whose command may have begun."""
+    """A job's workload, with what was submitted. It may be a sweep, which has a `tally`, or one `task` of a sweep.
 
-    id: int
+    `attempts` are its runs whose command may have begun, and `needs` are the figures of those that have ended.
+    `waits_for` are the ids of the jobs whose ends it still waits for. With `must_end` it gets no further attempt or task.
+    `again_as` is the id of the latest job that was sent in its place.
+    """
+
+    id: str
     workload: Workload
     request: JobRequest
     submitted_at: float
     state: JobState
     ended_at: float | None
-    attempt: Run | None
+    attempts: tuple[Run, ...] = ()
+    task: int | None = None
+    waits_for: tuple[str, ...] = ()
+    must_end: Reason | None = None
+    tally: Tally | None = None
+    open_tasks: tuple["Job", ...] = ()
+    needs: Needs = field(default_factory=Needs)
+    again_as: str | None = None
+    defaults: Defaults | None = None
+
+    @property
+    def number(self) -> int:
+        """Its id as a number, or its sweep's."""
+        return split_id(self.id)[0]
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether it stands for tasks, and never runs itself."""
+        return self.tally is not None
+
+    @property
+    def counts(self) -> dict[JobState, int]:
+        """How many of a sweep's tasks are in each state. Those that it will never make count as cancelled."""
+        if not (tally := self.tally):
+            return {}
+        running = sum(each.state == "running" for each in self.open_tasks)
+        left = len(self.request.indices) - tally.succeeded - tally.failed - tally.cancelled - running
+        queued = len(self.open_tasks) - running if self.must_end or self.ended_at else left
+        ended: dict[JobState, int] = {"succeeded": tally.succeeded, "failed": tally.failed}
+        return {**ended, "cancelled": tally.cancelled + left - queued, "running": running, "queued": queued}
+
+    @property
+    def attempt(self) -> Run | None:
+        """Its latest attempt."""
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def under_way(self) -> Run | None:
+        """Its attempt that has no outcome yet."""
+        is_open = self.attempt and not (self.ended_at or self.attempt.exited_at or self.attempt.state == "ended")
+        return self.attempt if is_open else None
 
     @property
     def waits(self) -> bool:
         """Whether it may be given a run."""
-        return not (self.ended_at or self.attempt)
+        return not (self.ended_at or self.under_way or self.is_sweep or self.waits_for)
+
+    @property
+    def attempt_number(self) -> int:
+        """The number of the attempt that it runs, waits for or ended with. The first is 1."""
+        return max(1, len(self.attempts) + self.waits)
+
+    @property
+    def started_at(self) -> float | None:
+        """When its latest attempt began to run, or a sweep's first task."""
+        return self.tally.started_at if self.tally else self.attempt and self.attempt.started_at
 
     @property
     def is_stopping(self) -> bool:
         """Whether it has been told to stop, and has not ended yet."""
-        return bool(self.attempt and self.attempt.reason and not self.ended_at)
+        return bool(self.under_way and self.under_way.reason) or any(
+            self.must_end and each.is_stopping for each in self.open_tasks
+        )
 
     @property
     def ends_at(self) -> float | None:
         """When its time runs out, while it runs."""
-        return self.attempt.time_runs_out_at if self.attempt and not self.ended_at else None
+        return self.under_way and self.under_way.time_runs_out_at

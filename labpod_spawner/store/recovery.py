@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from ..core.wording.reasons import because
+from .job_flow import JobFlow
 from .journal import Journal
 from .owners import owner_with, retire_owner
 from .rebuilding import restore_run
 from .records import Run, Workload
-from .rows import IS_LIVE, has_attempt, read_runs
+from .rows import IS_LIVE, read_runs
 from .schema import events, grants, jobs, owners, position, reservations, runs, ssh_logins, tickets, workloads
 from .ssh_logins import FROM_A_BACKUP
-from .tickets import drop_ticket, end_ticket
 
 # Nobody knows how many jobs were sent after a backup, and their ids name the logs in people's homes.
 JOB_IDS_SKIPPED = 10_000
@@ -70,12 +70,12 @@ def _take_the_worst(connection: Connection, gap: Journal) -> None:
     connection.execute(update(events).filter_by(is_new=True).values(is_new=False))
     log.warning("The table may be out of date, so ssh logins end, and jobs that waited have failed.")
     connection.execute(update(ssh_logins).values(expires_at=FROM_A_BACKUP))
-    for workload_id in connection.scalars(select(tickets.c.workload_id).join(workloads).join(jobs)).all():
-        if has_attempt(connection, workload_id):
-            drop_ticket(connection, workload_id)
-        end_ticket(connection, workload_id, because("from_a_backup"))
+    # One that runs may have had further attempts, and a sweep further tasks. Those that wait for others go first.
+    open_jobs = select(jobs.c.workload_id).filter_by(task=None, ended_at=None).order_by(jobs.c.number.desc())
+    for workload_id in connection.scalars(open_jobs).all():
+        JobFlow(connection).order_end(workload_id, because("from_a_backup"), lets_run=True)
     known = [int(each.stem) for each in gap.folder.glob("*.command") if each.stem.isdecimal()]
-    known += [connection.scalar(select(func.max(it))) or 0 for it in (jobs.c.id, position.c.job_ids_after)]
+    known += [connection.scalar(select(func.max(it))) or 0 for it in (jobs.c.number, position.c.job_ids_after)]
     connection.execute(update(position).values(job_ids_after=max(known) + JOB_IDS_SKIPPED))
 
 

@@ -1,17 +1,17 @@
-"""Reads and writes the rows of workloads, runs and grants, inside someone else's transaction."""
+"""Reads and writes the rows of workloads, runs, grants and tickets, inside someone else's transaction."""
 
 import secrets
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
-from ..core.jobs.job import state_after
+from ..core.placement.grant import Defaults
 from ..core.wording.reasons import Reason
 from .events import add_event
 from .owners import find_owner
 from .records import NO_GRANT, Account, Run, Workload
-from .schema import grants, jobs, owners, runs, workloads
+from .schema import grants, jobs, owners, runs, tickets, workloads
 
 WORKLOADS = select(
     workloads, *owners.c["account", "name", "home", "groups", "deleted"], jobs.c.id.label("job_id")
@@ -96,17 +96,33 @@ def insert_run(connection: Connection, workload_id: int, run: Run) -> None:
 
 
 def has_attempt(connection: Connection, workload_id: int) -> bool:
-    """Tells whether the workload has a live run whose command may have begun."""
-    begun = select(runs.c.id).where(runs.c.workload_id == workload_id, IS_LIVE, runs.c.began_at.is_not(None))
-    return connection.scalar(begun) is not None
+    """Tells whether the workload has a run with no outcome yet, whose command may have begun."""
+    begun = select(runs.c.id).filter_by(workload_id=workload_id, ended_at=None, exited_at=None)
+    return connection.scalar(begun.where(runs.c.began_at.is_not(None))) is not None
 
 
-def end_job(connection: Connection, workload_id: int, exit_code: int | None = None) -> None:
-    """Ends the workload's job, if it is one that has not ended. Unless it succeeded, its reason decides how."""
-    reason: Reason | None = connection.scalar(select(workloads.c.reason).filter_by(id=workload_id))
-    state = state_after(exit_code, reason)
-    ending = update(jobs).filter_by(workload_id=workload_id, ended_at=None)
-    if connection.execute(ending.values(state=state, ended_at=time.time())).rowcount:
-        reason = None if state == "succeeded" else reason
+def give_reason(connection: Connection, workload_id: int, reason: Reason) -> bool:
+    """Gives a workload's live run its reason, and returns whether that is its first."""
+    its_run = update(runs).filter_by(workload_id=workload_id, ended_at=None, exited_at=None, reason=None)
+    if is_first := connection.execute(its_run.values(reason=reason)).rowcount > 0:
         update_workload(connection, workload_id, reason=reason)
-        add_event(connection, workload_id, "job_ended", reason, state=state, exit_code=exit_code)
+    return is_first
+
+
+def add_ticket(
+    connection: Connection,
+    workload_id: int,
+    options: dict[str, Any],
+    defaults: Defaults | None,
+    joined_at: float | None = None,
+) -> None:
+    """Puts a workload at the back of the queue, or where it would be had it joined at another time."""
+    drop_ticket(connection, workload_id)
+    row = {"workload_id": workload_id, "options": options, "defaults": defaults}
+    connection.execute(insert(tickets).values(**row, joined_at=joined_at or time.time()))
+    add_event(connection, workload_id, "queued")
+
+
+def drop_ticket(connection: Connection, workload_id: int) -> bool:
+    """Deletes a workload's ticket. Returns whether it had one."""
+    return connection.execute(delete(tickets).filter_by(workload_id=workload_id)).rowcount > 0

@@ -8,14 +8,16 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
+from ..core.jobs.job import may_be_tried_again
 from ..core.placement.grant import Grant, Limits
 from ..core.wording.reasons import Reason, because
 from .database import Database
 from .events import add_event
+from .job_flow import JobFlow
 from .records import ContainerLocation, GrantState, Outcome, Run, Ticket, Workload
-from .rows import IS_LIVE, end_job, insert_run, read_runs, update_workload
-from .schema import grants, jobs, runs, workloads
-from .tickets import drop_ticket, end_ticket, find_ticket, read_tickets, use_up_ticket
+from .rows import IS_LIVE, give_reason, insert_run, read_runs, update_workload
+from .schema import grants, runs, workloads
+from .tickets import find_ticket, read_tickets, use_up_ticket
 
 MOST_REMARKS = 8
 
@@ -42,6 +44,8 @@ class Runs:
             insert_run(connection, workload.id, run)
             begin_grant(connection, workload.id, run.id, grant)
             update_workload(connection, workload.id, reason=None, remarks=None)
+            if workload.is_job:
+                JobFlow(connection).got_a_run(workload.id)
             return _as_it_is(connection, run)
 
     def begin(self, run: Run) -> bool:
@@ -70,8 +74,8 @@ class Runs:
             if not connection.execute(change).rowcount:
                 return None
             if is_up:
-                its_job = update(jobs).filter_by(workload_id=run.workload.id, ended_at=None)
-                connection.execute(its_job.values(state="running"))
+                if run.workload.is_job:
+                    JobFlow(connection).runs(run.workload.id)
                 # An outage may have cut this start short, and left its reason.
                 update_workload(connection, run.workload.id, reason=_as_it_is(connection, run).reason)
                 use_up_ticket(connection, run.workload, run.grant)
@@ -81,15 +85,17 @@ class Runs:
             return _as_it_is(connection, run)
 
     def order_stop(self, workload: Workload, reason: Reason) -> bool:
-        """Has a workload's run stopped for a reason, and ends a job that waits. Returns False if it is too late.
+        """Has a workload's run stopped for a reason. Returns False if it is too late.
 
-        This is the one way to stop something. The run monitor carries the order out.
+        This is the one way to stop something. The run monitor carries the order out. It also ends a job that waits,
+        unless the reason is one after which a job may be tried again. A workspace keeps its ticket.
         """
         with self._database.writing() as connection:
-            if is_ordered := _give_reason(connection, workload.id, reason):
+            if workload.is_job and not may_be_tried_again(reason):
+                return JobFlow(connection).order_end(workload.id, reason)
+            if is_ordered := give_reason(connection, workload.id, reason):
                 add_event(connection, workload.id, "stop_ordered", reason)
-            # A workspace that is stopped on CPU still waits for its GPU.
-            return (workload.is_job and end_ticket(connection, workload.id, reason)) or is_ordered
+            return is_ordered
 
     def begin_stop(self, run: Run, reason: Reason | None) -> None:
         """Notes that a run is being stopped, so that anyone may finish that."""
@@ -198,19 +204,11 @@ def _end_grant(connection: Connection, run: Run) -> bool:
     return had_one
 
 
-def _give_reason(connection: Connection, workload_id: int, reason: Reason) -> bool:
-    """Gives a workload's live run its reason, and returns whether that is its first."""
-    its_run = update(runs).filter_by(workload_id=workload_id, ended_at=None, exited_at=None, reason=None)
-    if is_first := connection.execute(its_run.values(reason=reason)).rowcount > 0:
-        update_workload(connection, workload_id, reason=reason)
-    return is_first
-
-
 def _mark_stopping(connection: Connection, run: Run, reason: Reason | None) -> bool:
     """Returns whether the run is live, and has no outcome yet."""
     change = update(runs).filter_by(id=run.id, ended_at=None, exited_at=None).values(state="stopping")
     if (is_open := connection.execute(change).rowcount > 0) and reason:
-        _give_reason(connection, run.workload.id, reason)
+        give_reason(connection, run.workload.id, reason)
     return is_open
 
 
@@ -218,12 +216,11 @@ def _store_outcome(connection: Connection, run: Run, outcome: Outcome) -> None:
     if not _mark_stopping(connection, run, outcome.reason):
         return
     workload_id, undone = run.workload.id, {"began_at": None} if outcome.never_ran else {}
-    exited = {"exit_code": outcome.exit_code, "exited_at": time.time(), **undone}
+    exited = {"exit_code": outcome.exit_code, "exited_at": time.time(), "needs": outcome.needs, **undone}
     connection.execute(update(runs).filter_by(id=run.id).values(exited))
     _add_remarks(connection, workload_id, *outcome.remarks)
     if run.workload.is_job and not (outcome.never_ran and find_ticket(connection, workload_id)):
-        drop_ticket(connection, workload_id)
-        end_job(connection, workload_id, outcome.exit_code)
+        JobFlow(connection).attempt_ended(workload_id, outcome.exit_code, outcome.needs)
 
 
 def _add_remarks(connection: Connection, workload_id: int, *remarks: Reason) -> None:

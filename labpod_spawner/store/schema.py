@@ -9,6 +9,8 @@ from sqlalchemy.schema import UniqueConstraint
 from sqlalchemy.types import TypeDecorator
 
 from ..core.jobs.job import JobRequest
+from ..core.jobs.needs import Needs
+from ..core.jobs.sweep import Tally
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.reservations.reservation import Reservation
 from ..core.wording.reasons import Reason
@@ -102,6 +104,7 @@ runs = Table(
     Column("kept_until", Float),
     Column("exited_at", Float),
     Column("ended_at", Float),
+    Column("needs", Stored(Needs)),
     Index("runs_by_workload", "workload_id"),
     Index("one_live_run", "workload_id", unique=True, sqlite_where=text("ended_at IS NULL")),
 )
@@ -143,14 +146,33 @@ tickets = Table(
 jobs = Table(
     "jobs",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Text, primary_key=True),
+    # A task has its sweep's number, and takes that row's `request` and `defaults`.
+    Column("number", Integer, nullable=False),
+    Column("task", Integer),
     Column("workload_id", ForeignKey("workloads.id"), nullable=False, unique=True),
-    Column("request", Stored(JobRequest), nullable=False),
+    Column("request", Stored(JobRequest)),
     Column("private_bytes", Integer, nullable=False),
     Column("submitted_at", Float, nullable=False),
     Column("state", Text, nullable=False),
     Column("ended_at", Float),
-    Index("jobs_by_end", "ended_at"),
+    Column("defaults", Stored(Defaults)),
+    Column("must_end", Stored(Reason)),
+    Column("tally", Stored(Tally)),
+    Column("needs", Stored(Needs)),
+    Column("again_as", Text),
+    Index("jobs_by_end", "task", "ended_at"),
+    Index("jobs_by_number", "number", "ended_at"),
+)
+
+# The ends that a job still waits for. `on_id` may be of a task that has no row yet.
+conditions = Table(
+    "conditions",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    Column("on_id", Text, primary_key=True),
+    Column("on_number", Integer, nullable=False),
+    Column("needs_success", Boolean, nullable=False),
 )
 
 ssh_logins = Table(

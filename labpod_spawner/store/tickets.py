@@ -4,16 +4,17 @@ import time
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, func, select, update
 
 from ..core.errors import Refused
 from ..core.placement.grant import Defaults, Grant
 from ..core.wording.reasons import Reason, because
 from .database import Database
 from .events import add_event
+from .job_flow import JobFlow
 from .records import Ticket, Workload
-from .rows import WORKLOADS, as_workload, end_job, has_attempt, update_workload
-from .schema import owners, tickets, workloads
+from .rows import WORKLOADS, add_ticket, as_workload, drop_ticket, update_workload
+from .schema import events, jobs, owners, tickets, workloads
 from .stamped import StampedRows
 
 MOST_FAILURES = 3
@@ -46,28 +47,12 @@ def find_ticket(connection: Connection, workload_id: int) -> Ticket | None:
     return _as_ticket(row) if row else None
 
 
-def add_ticket(
-    connection: Connection, workload_id: int, options: dict[str, Any], defaults: Defaults | None
-) -> None:
-    """Puts a workload at the back of the queue."""
-    drop_ticket(connection, workload_id)
-    row = {"workload_id": workload_id, "options": options, "defaults": defaults, "joined_at": time.time()}
-    connection.execute(insert(tickets).values(row))
-    add_event(connection, workload_id, "queued")
-
-
-def drop_ticket(connection: Connection, workload_id: int) -> bool:
-    """Deletes a workload's ticket. Returns whether it had one."""
-    return connection.execute(delete(tickets).filter_by(workload_id=workload_id)).rowcount > 0
-
-
 def end_ticket(connection: Connection, workload_id: int, reason: Reason | None) -> bool:
     """Takes a workload out of the queue unserved, which ends a job that has not begun. Returns whether it was in it."""
     if had_one := drop_ticket(connection, workload_id):
         update_workload(connection, workload_id, reason=reason, waiting=False)
         add_event(connection, workload_id, "left_queue", reason)
-        if not has_attempt(connection, workload_id):
-            end_job(connection, workload_id)
+        JobFlow(connection).left_queue(workload_id, reason)
     return had_one
 
 
@@ -80,7 +65,9 @@ def use_up_ticket(connection: Connection, workload: Workload, grant: Grant) -> N
     ticket, now = find_ticket(connection, workload.id), time.time()
     if ticket and ticket.is_served_by(grant):
         drop_ticket(connection, workload.id)
-        add_event(connection, workload.id, "served", waited_s=now - ticket.joined_at)
+        # A job that waited for another has an earlier place than that.
+        queued = select(func.max(events.c.at)).filter_by(workload_id=workload.id, kind="queued")
+        add_event(connection, workload.id, "served", waited_s=now - (connection.scalar(queued) or ticket.joined_at))
     elif not grant.devices:
         return
     place = workload.is_job, ticket.joined_at if ticket else now
@@ -92,11 +79,17 @@ def use_up_ticket(connection: Connection, workload: Workload, grant: Grant) -> N
 
 
 def check_room(connection: Connection, user: str, server: str | None, most: int | None) -> None:
-    """Raises Refused if the user has `most` tickets besides that of the workspace with this server."""
-    others = select(func.count()).select_from(tickets.join(workloads).join(owners))
-    others = others.where(owners.c.name == user, _IS_WANTED)
-    others = others if server is None else others.where(workloads.c.server.is_distinct_from(server))
-    if most is not None and connection.execute(others).scalar_one() >= most:
+    """Raises Refused if the user has `most` in the queue besides the workspace with this server.
+
+    A job that waits for another counts too, and a sweep counts once until it ends.
+    """
+    theirs = select(func.count()).where(owners.c.name == user, ~owners.c.deleted)
+    others = theirs.select_from(tickets.join(workloads).join(owners)).where(workloads.c.server.is_not(None))
+    others = others if server is None else others.where(workloads.c.server != server)
+    waiting = theirs.select_from(jobs.join(workloads).join(owners)).where(
+        jobs.c.task.is_(None), jobs.c.ended_at.is_(None), (jobs.c.state == "queued") | jobs.c.tally.is_not(None)
+    )
+    if most is not None and sum(connection.execute(it).scalar_one() for it in (others, waiting)) >= most:
         way_on = " Take one out, or wait until one has started." if most else ""
         raise Refused(f"You may have {most:,} in the queue at once, of workspaces and jobs together.{way_on}")
 

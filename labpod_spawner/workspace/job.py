@@ -13,6 +13,7 @@ from contextlib import suppress
 from io import FileIO
 
 from . import job_command, processes
+from .screen import split_off
 from .shortages import Shortages
 from .stop import Stop
 
@@ -27,8 +28,8 @@ STOPPED = 128 + signal.SIGTERM
 
 
 def log_path(job_id: object) -> str:
-    """Returns the path of a job's log, below the home."""
-    return f"{LOG_FOLDER}/{job_id}.log"
+    """Returns the path of a job's log, below the home. A sweep's tasks have a folder."""
+    return f"{LOG_FOLDER}/{str(job_id).replace('_', '/')}.log"
 
 
 class Output:
@@ -48,6 +49,11 @@ class Output:
     def say(self, sentence: str) -> None:
         """Writes a line of our own."""
         self.write(b"\n" * self._is_mid_line + f"labpod: {sentence}\n".encode(errors="replace"))
+
+    def begin_attempt(self, number: int, most: int) -> None:
+        """Marks where an attempt's output begins. The one before may have ended within a line."""
+        began = time.strftime("%a %d %b %H:%M %Z")
+        self.write(b"\n" * (number > 1) + f"--- Attempt {number} of {most}, {began} ---\n".encode())
 
     def note(self, sentence: str) -> None:
         """Writes something that the job's message must say, once."""
@@ -70,8 +76,8 @@ class Output:
             tail.write(data)
             tail.flush()
             if self._tail and tail.tell() > 4 * TAIL_BYTES:
-                tail.seek(-TAIL_BYTES, os.SEEK_END)
-                kept = tail.read()
+                tail.seek(-min(tail.tell(), 6 * TAIL_BYTES), os.SEEK_END)
+                kept = b"".join(split_off(tail.read(), TAIL_BYTES))
                 tail.truncate(0)
                 tail.write(kept)
         self._write_log(data)
@@ -151,15 +157,17 @@ class Run:
         self._shortages.read(data)
 
 
-def main(encoded: str) -> int:
-    """Runs the job, and returns its exit code. That is never 0 for a job that was told to stop."""
+def main(encoded: str, told_to_stop: list[int] | None = None) -> int:
+    """Runs the job, and returns its exit code. That is never 0 after a signal, which is added to `told_to_stop`."""
     job = job_command.read(encoded)
     output = Output(job["id"])
-    told_to_stop: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, frame: told_to_stop.append(number))
+    signals = [] if told_to_stop is None else told_to_stop
+    signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
+    if job.get("attempts", 1) > 1:
+        output.begin_attempt(job["attempt"], job["attempts"])
     processes.take_our_name()
     processes.adopt_orphans()
     # It has what runs notebooks, whichever environment the job has.
     os.environ["LABPOD_PYTHON"] = sys.executable
     process = job_command.start(job, output.say)
-    return process if isinstance(process, int) else Run(process, output).wait(told_to_stop, job["grace_s"])
+    return process if isinstance(process, int) else Run(process, output).wait(signals, job["grace_s"])

@@ -53,7 +53,9 @@ def environment_of(job: dict[str, Any], own: Mapping[str, str]) -> dict[str, str
             environment[name] = value
     if limit_s := job.get("time_limit_s"):
         environment["LABPOD_JOB_ENDS_AT"] = str(int(time.time() + limit_s))
-    return {**environment, "LABPOD_JOB_ID": str(job["id"])}
+    environment["LABPOD_JOB_ID"], _, task = str(job["id"]).partition("_")
+    environment["LABPOD_ATTEMPT"] = str(job.get("attempt", 1))
+    return {**environment, "LABPOD_TASK_ID": task} if task else environment
 
 
 def is_function(name: str, environment: Mapping[str, str]) -> bool:

@@ -77,7 +77,9 @@ def run_job(encoded: str) -> int:
     report.job_began = True
     if not report.write():
         sys.exit("labpod: the job's report cannot be written: no space left on device.")
-    exit_code = job.main(encoded)
+    told_to_stop: list[int] = []
+    exit_code = job.main(encoded, told_to_stop)
+    report.job_was_stopped = bool(told_to_stop)
     report.job_ran_out_of_ram = processes.kills_for_ram() > 0
     report.write()
     return exit_code

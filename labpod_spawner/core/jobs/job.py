@@ -1,8 +1,10 @@
 """What a job's owner asks for, and the limits on it. Every submission is parsed here."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,19 +17,28 @@ from ..wording.reasons import Reason
 from . import private as job_private
 from .masking import masked
 from .private import JobPrivate, parse_private
+from .sweep import as_job_id, clean_array, sweep_of
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 KEPT_DAYS = 14
-# Of one user's ended jobs, only the latest are kept: so many, with so much in variables and input.
+# Of one user's ended jobs, only the latest are kept: so many, with so much in variables and input, and so many tasks.
 MOST_ENDED = 1000
 MOST_ENDED_BYTES = 64 * 2**20
+MOST_ENDED_TASKS = 20_000
 # Nothing else would keep a sweep with no GPU from starting all at once.
 MOST_CPU_JOBS = 4
 MAX_OUTPUT_BYTES = 64 * 1024
+MAX_TASK_OUTPUT_BYTES = 16 * 1024
 MAX_NAME = 80
-_CANCELS = ("cancelled", "cancelled_earlier", "owner_deleted", "owner_blocked")
-_KEYS = ("command", "options", "cwd", "time_limit", "name", *job_private.KEYS[1:])
+MOST_CONDITIONS = 1000
+MOST_REQUEUES = 500
+_CANCELS = ("cancelled", "cancelled_earlier", "owner_deleted", "owner_blocked", "needed_job")
+# The ends that are no fault of the job's own. `requeue` tries it again after these, and after no other.
+_SETBACKS: tuple[str, ...] = ("time_limit", "reservation", "card_lost", "machine_restarted", "stopped_outside", "container_stopped")
+_SETBACKS += ("container_removed", "container_gone", "pod_deleted", "pod_ended")
+_KEYS: tuple[str, ...] = ("command", "options", "cwd", "time_limit", "name", "after", "after_any", "array", "requeue")
+_KEYS += (*job_private.KEYS[1:])
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,16 @@ class JobRequest:
     cwd: str | None = None
     server: str = ""
     private: JobPrivate | None = None
+    # The ids of the jobs that must succeed first, and of those that must only end.
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    array: str | None = None
+    requeue: int = 0
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        """The indices of a sweep's tasks."""
+        return sweep_of(self.array).indices if self.array else ()
 
     @property
     def command_line(self) -> str:
@@ -54,6 +75,7 @@ class JobRequest:
         """Returns what `parse_job` reads as this request, which must have its private part."""
         assert self.private
         body = {"options": self.options, "cwd": self.cwd, "name": self.name, "time_limit": self.time_limit_s}
+        body |= {"after": self.after, "after_any": self.after_any, "array": self.array, "requeue": self.requeue}
         return {**body, **self.private.to_body()}
 
 
@@ -62,6 +84,19 @@ def state_after(exit_code: int | None, reason: Reason | None) -> JobState:
     if exit_code == 0:
         return "succeeded"
     return "cancelled" if reason and reason.code in _CANCELS else "failed"
+
+
+def may_be_tried_again(reason: Reason | None) -> bool:
+    """Tells whether an attempt that ended for this reason may be followed by another."""
+    return reason is not None and reason.code in _SETBACKS
+
+
+def no_such_job(typed_id: str, user: str) -> str:
+    """Returns the answer for an id that is not one of this user's jobs."""
+    return (
+        f"There is no job {quoted(typed_id)} of {user}'s. One that has ended is kept for {KEPT_DAYS} days, "
+        f"if it is among its owner's latest {MOST_ENDED:,}."
+    )
 
 
 def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobRequest:
@@ -79,7 +114,37 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
     command, name = _shown(private, name)
     time_limit_s = _time_limit_s(given.get("time_limit"), policy.max_job_time)
     options = parse_request(options).to_options()
-    return JobRequest(command, options, time_limit_s, name, cwd or None, server=server, private=private)
+    return JobRequest(
+        command,
+        options,
+        time_limit_s,
+        name,
+        cwd or None,
+        server=server,
+        private=private,
+        after=_ids("after", given.get("after", [])),
+        after_any=_ids("after_any", given.get("after_any", [])),
+        array=clean_array(given["array"]) if "array" in given else None,
+        requeue=_requeue(given.get("requeue", 0)),
+    )
+
+
+def _ids(key: str, given: object) -> tuple[str, ...]:
+    """Reads a list of ids. One entry may have several, with commas, spaces or Slurm's colons between them."""
+    entries = given if isinstance(given, list | tuple) else [given]
+    names = [name for each in entries[: MOST_CONDITIONS + 1] for name in re.split(r"[,: ]+", str(each).strip(", \n"))]
+    if len(names) > MOST_CONDITIONS:
+        raise Refused(f"A job may wait for {MOST_CONDITIONS:,} others. A sweep's id stands for all of its tasks.")
+    for name in (each for each in names if not as_job_id(each)):
+        raise Refused(f"{key} takes the ids of jobs, such as 12 or 12_3, and {quoted(name)} is none.")
+    return tuple(dict.fromkeys(filter(None, map(as_job_id, names))))
+
+
+def _requeue(given: object) -> int:
+    with suppress(ValueError):
+        if (count := typed.whole_number(given, 0)) <= MOST_REQUEUES:
+            return count
+    raise Refused(f"requeue cannot be {quoted(given)}. It is how often a job may wait again: 0 to {MOST_REQUEUES}.")
 
 
 def _is_text(value: object) -> bool:

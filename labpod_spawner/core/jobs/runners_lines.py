@@ -1,4 +1,6 @@
-"""Finds the lines that our own programs wrote into a job's output."""
+"""Finds the lines of a job's output that its message repeats."""
+
+import re
 
 from ..wording.figures import without_escape_codes
 
@@ -6,6 +8,8 @@ MAX_LINE_CHARS = 300
 OUR_LINE = "labpod: "
 OUR_NOTE = f"{OUR_LINE}note: "
 MAX_NOTES = 4
+LAST_BYTES = 4096
+_AN_ERROR = re.compile(r"(?:Error|Exception|[Ee]rror|ERROR|[Ff]atal)(?::| in )|No such file|not found$")
 
 
 def own_last_words(output: bytes) -> str:
@@ -13,6 +17,12 @@ def own_last_words(output: bytes) -> str:
     lines = output.rstrip().decode(errors="replace").split("\n")
     line = next((each for each in reversed(lines) if not each.startswith(OUR_NOTE)), "")
     return _shown(line.removeprefix(OUR_LINE)) if line.startswith(OUR_LINE) else ""
+
+
+def programs_last_words(output: bytes) -> str:
+    """Returns the last line of a job's output that reads as an error, such as a traceback's end."""
+    lines = re.split(r"[\r\n]", output[-LAST_BYTES:].decode(errors="replace"))
+    return _shown(next((it for it in reversed(lines) if _AN_ERROR.search(it) and not it.startswith(OUR_LINE)), "")).strip()
 
 
 def runners_notes(output: bytes) -> list[str]:

@@ -25,6 +25,7 @@ GROUP_LIMITS = (
     "max_keep",
     "max_queued",
     "max_job_time",
+    "idle_job_timeout",
 )
 
 
@@ -59,6 +60,7 @@ class Policy:
     lease_only_when_waiting: bool = False
     max_queued: int | None = 200
     max_job_time: float = 86400
+    idle_job_timeout: float | None = None
     show_holders: bool = False
     ssh: bool = True
     ssh_token_lifetime: float = 30 * 86400

@@ -134,7 +134,7 @@ class WorkloadStatus(GpuUse):
     home: HomeUse | None = None
     title: str | None = None
     # Set for a job, whose `server` is only its label.
-    job_id: int | None = None
+    job_id: str | None = None
     from_queue: bool = False
     # Its earliest forced stop, and the reservation if that is for one.
     ends_at: float | None = None

@@ -15,7 +15,7 @@ from .sentences import NOTICE_KINDS, SENTENCES
 Figure = Union[bool, int, float, str, None, "Reason", tuple[Union["Reason", str, None], ...]]
 Parts = list[str | float]
 
-_BETWEEN = {"": " ", "and": " and ", "list": ", and "}
+_BETWEEN = {"": " ", "and": " and ", "list": ", and ", "commas": ", "}
 _FORMS: dict[str, Callable[[Any], str]] = {
     "mb": shown.mb,
     "gb": shown.gb,

@@ -5,7 +5,7 @@
 | `{name}` | That figure: text as it is, a number, or the words of another reason |
 | `{name:mb}`, `:gb`, `:duration`, `:time` | A size in MB, a length in seconds or a Unix time, in words |
 | `{name:#card}`, `{name:is}` | "1 card" or "2 cards"; "is" or "are" |
-| `{name:and}`, `:list` | Several reasons as a list, where `{name}` gives one after another |
+| `{name:and}`, `:list`, `:commas` | Several reasons as a list, where `{name}` gives one after another |
 | `{name:?A\\|B}` | A if the figure is set, and otherwise B, which may be left out. |
 | `{you}`, `{your}`, `{You}`, `{Your}` | That word for the owner, and the owner's name for anyone else |
 | `{own:?A}`, `{full:?A}` | A only for the owner; A only where there is room for a program's output |
@@ -24,7 +24,14 @@ _STOPS = {
     "unopened": "It was stopped because it started from the queue, nobody opened it, and someone else was waiting. "
     + _KEPT,
     "reservation": f"It was stopped for {_RESERVATION}. {_KEPT}",
-    "time_limit": "It ran out of time, and was stopped. Its time limit was {limit_s:duration}.",
+    "time_limit": "It ran out of time, and was stopped. Its time limit was {limit_s:duration}."
+    "{attempts:? That was the last of its {attempts} attempts.}",
+    "card_lost": "It was stopped, because its GPU failed.",
+    "idle_job": "It was stopped because it did not use its GPU for {timeout_s:duration}.",
+    "needed_job": "{job:?Job {job}|It} was cancelled, because job {other} {has_failed:?failed|was cancelled}.",
+    "task_failed": "The first to fail was {task}. {why}",
+    "tasks_cancelled": "None failed.",
+    "sweep_ended": "Its sweep ended before its turn. {why}",
     "stopped": "It was stopped by {by}." + _NOTE,
     "cancelled": "{job:?Job {job}|It} was cancelled by {by_owner:?its owner, }{by}." + _NOTE,
     # With the sentence that an earlier release stored.
@@ -37,7 +44,7 @@ _STOPS = {
     "{own:? Run it again if it has not.}",
 }
 
-_NOT_AGAIN = "{is_job:? It was not run again.}"
+_NOT_AGAIN = "{is_job:?{is_retried:?| It was not run again.}}"
 _MET_CAP = (
     "{cap_mb:? It had met its VRAM cap of {cap_mb:mb}: it asked for {asked_mb:mb} with {left_mb:mb} left.}"
 )
@@ -50,8 +57,9 @@ _ENDS = {
     "ran_out_of_ram": "{is_job:?It ran out of RAM. Its limit was {limit_mb:gb}, and /dev/shm counts towards that.|"
     "It was killed for lack of RAM: its limit is {limit_mb:gb}, and less when the machine is full. Files in /dev/shm "
     "count towards that.}",
-    "machine_restarted": "{is_job:?It failed, because the machine restarted. It was not run again.|"
+    "machine_restarted": "{is_job:?It {is_retried:?ended|failed}, because the machine restarted." + _NOT_AGAIN + "|"
     "It stopped because the machine restarted. {Your} files are as {you} last saved them.}",
+    "stopped_outside": "Its container was stopped outside the Hub, as at a shutdown." + _NOT_AGAIN,
     "cut_short": "{what} while it was starting.{own:? Please start it again.}",
     "container_removed": "Its container was removed outside the Hub{is_job:?, so how it ended is not known}.",
     "container_stopped": "Its container stopped, most likely because the machine restarted." + _NOT_AGAIN,
@@ -108,6 +116,10 @@ _NO_ROOM = {
 # Why a ticket waits, besides those.
 _WAITS = {
     "own_cpu_jobs": "{Your} jobs with no GPU run {limit} at a time.",
+    "other_jobs": "It waits for {others:?jobs|job} {first}{others:?, {others}}{more:? and {more} more}.",
+    "earlier_tasks": "It waits for the tasks before it.",
+    "next_task": "The next one waits. {why}",
+    "next_attempt": "Attempt {number} of {most} waits. {why}",
     "job_ram": "It waits for RAM: it needs {needs_mb:gb}, and {left_mb:gb} is left. "
     "{for_workspaces:?Workspaces use|Other jobs and workspaces have} the rest.",
     "seat_to_come": "It waits for a seat in {title}.",
@@ -178,7 +190,12 @@ _THIS = "{is_job:?job|workspace}"
 
 # What an owner should know or act on, by the `kind` that the API and the webhook give.
 _NOTICES = {
-    "idle": {"idle_warning": "{Your} GPU is idle." + _STOPS_IN},
+    "idle": {
+        "idle_warning": "{Your} GPU is idle." + _STOPS_IN,
+        "idle_job_warning": "Job {job} ({name}) has held a GPU for {idle_s:duration} without using it."
+        "{stop_at:? It will be stopped at {stop_at:time}, unless it does.}"
+        "{own:? To look inside: labpod exec {job} -- bash. To end it: labpod cancel {job}}",
+    },
     "lease": {"lease_warning": "{Your} GPU lease is ending." + _STOPS_IN},
     "reservation": {
         "reservation_warning": "{own:?Save your work: this|This} "
@@ -263,6 +280,11 @@ _REMARKS = {
     "process_over_cap": _OVER_CAP + "so its largest GPU process was ended: {name} (PID {pid}, {its_mb:mb})."
     "{own:? Use less, or start with a larger share.}",
     "job_stands": "Job {job} {state}.{why:? {why}}",
+    "task_counts": "{count:#task}: {counts:commas}.",
+    "in_state": "{count:,} {state}",
+    "peaked": "It peaked at {peak_mb:gb} of {limit_mb:gb}.{flags:?{own:? `{flags}` would do.}}",
+    "ask_for_more": "{is_ram:?It needs more RAM|It needs more GPU memory}{own:?{flags:?: run it again with `{flags}`|"
+    ", and this hub offers no more: have it use less}}.",
     "job_count": "{count:#job} {state}",
     # Free text that may speak to the owner: a refusal, or a message that an earlier release stored.
     "told": '{own:?{text}|{You} was told: "{text}"}',

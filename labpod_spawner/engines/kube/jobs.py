@@ -52,12 +52,12 @@ class JobSecrets:
         # A start looks at its pod many times a second.
         self._create_once = lru_cache(maxsize=256)(self._create)
 
-    def give(self, job_id: int, pod: Any) -> None:
+    def give(self, job_id: str, pod: Any) -> None:
         """Makes the pod's Secret, unless it has one."""
         if _has_secret(pod):
             self._create_once(job_id, *(pod["metadata"][key] for key in ("namespace", "name", "uid")))
 
-    def _create(self, job_id: int, namespace: str, name: str, uid: str) -> None:
+    def _create(self, job_id: str, namespace: str, name: str, uid: str) -> None:
         owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
         files = self._files.for_container(job_id)
         secret = {

@@ -176,7 +176,7 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
         super()._become_job(job)
         # The state has the name of the home's volume claim.
         self.load_state(self.orm_spawner.state or {})
-        self.pod_name = f"labpod-job-{job.id}-{secrets.token_hex(3)}"
+        self.pod_name = f"labpod-job-{job.id.replace('_', '-')}-{secrets.token_hex(3)}"
         self.services_enabled = False
 
     async def _check_job(self, cwd: str | None) -> None:

@@ -40,6 +40,8 @@ def explain(host: PodmanHost, run: Run, container: Container | None) -> Reason:
     if (exit_code := container.exit_code) is None:
         return because("container_stopped")
     report = host.report_of(run)
+    if report and report.job_was_stopped:
+        return because("stopped_outside")
     for_ram = report and (
         report.job_ran_out_of_ram or (report.server_ran_out_of_ram and exit_code == SIGKILL_EXIT)
     )

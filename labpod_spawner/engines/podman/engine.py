@@ -30,7 +30,9 @@ from ...store.records import ContainerLocation, Run
 from . import devices, endings, failures, pipes
 from .boot import Boot
 from .boot_slots import BootSlots
+from .cgroups import Cgroup
 from .client import PodmanRefused
+from .fault_monitor import XID_ARRIVES_WITHIN_S
 from .host import PodmanHost
 from .host_setup import limit_home, prepare_host, settled_home
 from .images import Image
@@ -46,6 +48,8 @@ RESUME_WITHIN_S = 4
 
 class PodmanEngine(Engine[LaunchSettings]):
     """Gives each run a container, a network of its own, and the guard's files if it is a share."""
+
+    faults_known_within_s = XID_ARRIVES_WITHIN_S + 1
 
     def __init__(self, settings: ServiceSettings) -> None:
         self.host = PodmanHost(settings)
@@ -190,6 +194,9 @@ class PodmanEngine(Engine[LaunchSettings]):
     def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:
         assert run.location
         return pipes.open_pipe(self.podman, run.location.container_id, command)
+
+    def memory_used_mb(self, run: Run) -> int | None:
+        return Cgroup.of(run.location.pid).memory_used_mb() if run.location else None
 
     def grant_in(self, run: Run) -> Grant:
         with suppress(OSError):

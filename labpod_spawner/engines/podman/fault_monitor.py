@@ -50,7 +50,7 @@ class FaultMonitor:
             # A program's fault stays within its own slice, and NVML names only the card.
             is_shielded = is_sound and run.grant.mode == "mig"
             if xid.card in run.grant.cards and is_concerned and not is_shielded:
-                tell_holder(self._table, run, because("gpu_fault", xid=xid.code, cause=_cause(xid)))
+                tell_holder(self._table, run, because("gpu_fault", xid=xid.code, cause=_cause(xid)), is_lost=not is_sound)
         self._table.events.of_card(xid.card, "fault", xid=xid.code, out_of_service=not is_sound)
         if path:
             log.error(
@@ -60,10 +60,16 @@ class FaultMonitor:
             )
 
 
-def tell_holder(table: AllocationTable, run: Run, what: Reason) -> None:
-    """Tells a run's owner what has just happened to their workspace or job."""
+def tell_holder(table: AllocationTable, run: Run, what: Reason, *, is_lost: bool = False) -> None:
+    """Tells a run's owner what has just happened to their workspace or job.
+
+    If its card `is_lost`, a job that may wait again is stopped, so that it goes on with a sound one.
+    """
     what = what.adding(at=time.time(), is_job=run.workload.is_job)
     table.runs.remark(run.workload, what)
+    job = table.jobs.get(run.workload.job_id) if is_lost and run.workload.job_id else None
+    if job and job.under_way and job.under_way.id == run.id and job.attempt_number <= job.request.requeue:
+        table.runs.order_stop(run.workload, because("card_lost"))
     log.warning("Told %r: %r", run.workload.account.name, str(what))
 
 

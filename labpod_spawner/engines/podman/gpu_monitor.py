@@ -104,7 +104,7 @@ class GpuMonitor:
                 gone,
                 cdi.generate_command(),
             )
-            tell_holder(self._table, live[run_id], because("gpu_missing"))
+            tell_holder(self._table, live[run_id], because("gpu_missing"), is_lost=True)
         self._lost = lost
 
     def _follow_shares(self, live: dict[str, Run]) -> None:

@@ -24,7 +24,7 @@ class MountedFiles:
         self._table = table
         self._jobs = JobFiles(host.settings.state_dir)
         # An output outlasts its container, which may have ended while nobody looked.
-        self._outputs = set(self._jobs.output_path(0).parent.glob("*.output"))
+        self._outputs = set(self._jobs.output_path("0").parent.glob("*.output"))
 
     def look(self) -> None:
         """Looks at the files of every run, and once more at the output of a job that has just ended."""
