@@ -198,13 +198,15 @@ class AllocationSnapshot:
         departure = self.departures().get(run.id)
         return min(filter(None, [own, departure and departure.stop_at]), default=None)
 
-    def is_wanted(self, run: Run) -> bool:
-        """Tells whether anyone in the queue could use one of this run's devices."""
-        return not self._wanted().isdisjoint(run.grant.devices)
+    def is_wanted(self, run: Run, *, by_others: bool = False) -> bool:
+        """Tells whether anyone in the queue could use one of this run's devices, or anyone but its owner."""
+        return not self._wanted(run.workload.account.name if by_others else None).isdisjoint(
+            run.grant.devices
+        )
 
     @derived
-    def _wanted(self) -> set[str]:
-        return wanted_devices(self.schedule())
+    def _wanted(self, but_for: str | None) -> set[str]:
+        return wanted_devices(self.schedule(), but_for)
 
 
 @derived

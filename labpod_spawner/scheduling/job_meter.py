@@ -93,4 +93,6 @@ class JobMeter:
 def _idle_since(run: Run, snapshot: Snapshot) -> float | None:
     """Returns when its GPU last worked, or None if there is no fresh figure for that."""
     activity = snapshot.activity.get(run.id)
-    return activity.gpu_worked_at if activity and time.time() - activity.seen_at < GPU_FIGURE_LASTS_S else None
+    return (
+        activity.gpu_worked_at if activity and time.time() - activity.seen_at < GPU_FIGURE_LASTS_S else None
+    )

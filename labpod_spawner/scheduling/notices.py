@@ -29,7 +29,9 @@ def how_it_ended(job: Job) -> tuple[Reason, ...]:
 def advice_for(job: Job) -> Reason | None:
     """Says what an ended job needed, and what to ask for next time."""
     reason = job.workload.reason
-    ran_through = job.state == "succeeded" or (job.counts.get("succeeded") or (reason and reason.code == "time_limit"))
+    ran_through = job.state == "succeeded" or (
+        job.counts.get("succeeded") or (reason and reason.code == "time_limit")
+    )
     return advice(job.needs, ran_through=bool(ran_through)) if job.ended_at else None
 
 
@@ -37,7 +39,9 @@ def task_counts(job: Job) -> Reason | None:
     """Says how many of a sweep's tasks are in each state."""
     if not job.is_sweep:
         return None
-    said = tuple(because("in_state", count=count, state=state) for state, count in job.counts.items() if count)
+    said = tuple(
+        because("in_state", count=count, state=state) for state, count in job.counts.items() if count
+    )
     return because("task_counts", count=len(job.request.indices), counts=said)
 
 

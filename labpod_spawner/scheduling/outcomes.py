@@ -89,7 +89,7 @@ class Outcomes:
         return Outcome(exit_code, reason, tuple(remarks), needs=self._needs(run, job_id, lacked))
 
     def _wait_for_faults(self, run: Run, job_id: str, why: Reason) -> None:
-        """A program fails at its card's fault, before the driver reports that. It decides whether the job waits again."""
+        """Gives the driver time to report a fault at which the program failed. The job would then wait again."""
         job = self._jobs.get(job_id)
         if job and job.request.requeue and run.grant.devices and not may_be_tried_again(why):
             time.sleep(self._engine.faults_known_within_s)

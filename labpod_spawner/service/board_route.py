@@ -6,7 +6,7 @@ from ..core.placement.pool import Pool
 from ..core.status.overview import CardView
 from ..core.status.workload import WorkloadStatus
 from .base import Handler
-from .models import _iso
+from .models import iso
 from .pages import LONGEST_LIST
 
 
@@ -52,7 +52,7 @@ class BoardRoute(Handler):
             **self._who(waiter),
             "position": waiter.place.position,
             "wants": waiter.place.request.describe(),
-            "starts_by": _iso(waiter.place.starts_by),
+            "starts_by": iso(waiter.place.starts_by),
         }
 
     def _who(self, workload: WorkloadStatus) -> dict[str, Any]:

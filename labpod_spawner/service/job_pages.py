@@ -59,7 +59,9 @@ class JobPage(JobsPage):
         values = {"page_title": f"Job {found.job.id}", "status": found, "model": job_model(found)}
         values |= {"max_reason": MAX_NOTE, "now": time.time()}
         if not found.job.is_sweep:
-            output, course = await self.ask(lambda: (self.jobs.screen(found.job, LINES_SHOWN), self.jobs.course(found.job)))
+            output, course = await self.ask(
+                lambda: (self.jobs.screen(found.job, LINES_SHOWN), self.jobs.course(found.job))
+            )
             return values | {"output": output, "course": course}
         tasks, count, offset = await self.tasks_asked_for(found, ROWS_SHOWN)
         state = self.get_query_argument("state", "")

@@ -57,7 +57,7 @@ class JobActions(Actions):
         raise Problem(404, no_such_job(job_id, user))
 
     async def tasks_asked_for(self, sweep: JobStatus, most: int) -> tuple[list[JobStatus], int, int]:
-        """Returns the tasks that the query's `state` and `offset` choose, how many are in that state, and the offset."""
+        """Returns the tasks that the query's `state` and `offset` choose, the count in that state, and the offset."""
         if not sweep.job.is_sweep:
             raise Problem(400, f"Job {sweep.job.id} is not a sweep, so it has no tasks.")
         states, state = get_args(JobState), self.get_query_argument("state", "")
@@ -79,7 +79,9 @@ class JobActions(Actions):
         body |= {key: value for key, value in how.items() if key not in choices}
         return await self.submit(job.workload.account.name, body, job.request.server, job)
 
-    async def submit(self, user: str, body: Mapping[str, Any], server: str, again: Job | None = None) -> JobStatus:
+    async def submit(
+        self, user: str, body: Mapping[str, Any], server: str, again: Job | None = None
+    ) -> JobStatus:
         """Queues a job with the surroundings of one of the user's workspaces."""
         self.require_jobs(user)
         if not self.rights.may_run_jobs(user):

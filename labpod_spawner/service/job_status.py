@@ -78,7 +78,9 @@ class JobStatus:
         """Where it stands, with its id."""
         job, reason = self.job, self.job.workload.reason
         if job.state == "cancelled" and reason and reason.code in ("cancelled", "needed_job"):
-            return because("several", reasons=(reason.adding(job=job.id), task_counts(job), *job.workload.remarks))
+            return because(
+                "several", reasons=(reason.adding(job=job.id), task_counts(job), *job.workload.remarks)
+            )
         state = {"queued": "is queued", "running": "is running", "cancelled": "was cancelled"}
         return because("job_stands", job=job.id, state=state.get(job.state, job.state), why=self.said or None)
 
@@ -94,8 +96,8 @@ class JobStatus:
             return because("other_jobs", first=first, others=", ".join(others), more=more)
         if job.is_sweep:
             waiting = next((each.said for each in self.tasks if each.place), None)
-            next_one = because("next_task", why=waiting) if waiting and job.state == "running" else waiting
-            return task_counts(job), job.must_end, next_one
+            next_one = because("next_task", has_begun=job.state == "running", why=waiting)
+            return task_counts(job), job.must_end, next_one if waiting else None
         if job.ends_at and self.held and self.held.ends_for and not job.is_stopping:
             return because("will_stop", at=self.ends_at, title=self.held.ends_for)
         if job.state != "queued" or job.is_stopping:

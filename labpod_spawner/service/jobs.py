@@ -51,15 +51,24 @@ class JobService:
         return self._with_figures(self._jobs.tasks(sweep, indices[which])), len(indices)
 
     def _with_figures(self, jobs: list[Job]) -> list[JobStatus]:
-        live, idle = {run.workload.id: run for run in self._allocator.table.live()}, self._workspaces.idle_jobs
+        live, idle = (
+            {run.workload.id: run for run in self._allocator.table.live()},
+            self._workspaces.idle_jobs,
+        )
         own = (it for job in jobs for it in (job.open_tasks if job.is_sweep else [job]))
-        rows = [(it.workload, live.get(it.workload.id)) for it in own if it.workload.id and (it.waits or it.under_way)]
+        rows = [
+            (it.workload, live.get(it.workload.id))
+            for it in own
+            if it.workload.id and (it.waits or it.under_way)
+        ]
         held = {each.job_id: each for each in self._workspaces.statuses_of(rows)} if rows else {}
 
         def status(job: Job) -> JobStatus:
             if not (run := job.under_way):
                 return JobStatus(job, held.get(job.id), tuple(map(status, job.open_tasks)))
-            return JobStatus(job, held.get(job.id), (), self.course(job).for_run(run.id).needs, idle.get(run.id))
+            return JobStatus(
+                job, held.get(job.id), (), self.course(job).for_run(run.id).needs, idle.get(run.id)
+            )
 
         return list(map(status, jobs))
 
@@ -95,7 +104,9 @@ class JobService:
         allocator = self._allocator
         policy = allocator.policy.for_groups(account.groups)
         self._workspaces.check_grantable(parse_request(request.options), policy, defaults)
-        found = self._jobs.submit(account, request, allocator.unless_usual(defaults), policy.max_queued, again)
+        found = self._jobs.submit(
+            account, request, allocator.unless_usual(defaults), policy.max_queued, again
+        )
         positions, first = positions_in_queue(allocator), next(iter(found.open_tasks), found)
         if len(positions) < LONG_QUEUE or not (position := positions.get(first.workload.id)):
             return self._with_figures([found])[0]
@@ -127,8 +138,14 @@ class JobService:
         if not job.request.array:
             raise Refused(f"Job {job.id} is not a sweep, so it has no failed tasks. Run it again as it is.")
         if job.is_sweep and not job.ended_at:
-            raise Refused(f"Job {job.id} has not ended, so more of its tasks may fail. Wait for it, or cancel it.")
-        if not (indices := [job.task] if job.task is not None else self._jobs.indices_in(job, "failed", "cancelled")):
+            raise Refused(
+                f"Job {job.id} has not ended, so more of its tasks may fail. Wait for it, or cancel it."
+            )
+        if not (
+            indices := [job.task]
+            if job.task is not None
+            else self._jobs.indices_in(job, "failed", "cancelled")
+        ):
             raise Refused(f"All tasks of job {job.id} succeeded.")
         return str(sweep_of(job.request.array).only(indices))
 
@@ -137,7 +154,7 @@ class JobService:
         job = self._jobs.get(job_id)
         while job and job.again_as and (later := self._jobs.get(job.again_as)):
             job = later
-        return job and job.id
+        return job.id if job else None
 
     def cancel(self, job: Job, reason: Reason) -> None:
         """Ends a job that waits, and has one that runs stopped. It does nothing to one that has ended."""

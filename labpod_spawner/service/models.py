@@ -70,12 +70,12 @@ def workspace_model(workspace: WorkloadStatus, reader: str | None = None) -> dic
         "home_limit_mb": workspace.home and workspace.home.limit_mb,
         "home_used_mb": workspace.home and workspace.home.used_mb,
         "queue_position": workspace.place and workspace.place.position,
-        "starts_by": _iso(workspace.place.starts_by if workspace.place else None),
-        "ends_at": _iso(workspace.ends_at),
+        "starts_by": iso(workspace.place.starts_by if workspace.place else None),
+        "ends_at": iso(workspace.ends_at),
         "message": workspace.message,
         "message_parts": in_json(workspace.said, owner),
         "idle_s": None if workspace.idle_s is None else round(workspace.idle_s),
-        "kept_until": _iso(workspace.kept_until),
+        "kept_until": iso(workspace.kept_until),
         "usual_keep_s": workspace.usual_keep_s,
         "notices": [_notice_model(each, owner) for each in workspace.notices],
         "last_refusal": refusal
@@ -111,7 +111,7 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         "exit_code": attempt.exit_code if attempt and job.ended_at else None,
         "devices": status.devices,
         "queue_position": status.position,
-        "starts_by": _iso(status.place.starts_by if status.place else None),
+        "starts_by": iso(status.place.starts_by if status.place else None),
         "message": status.message,
         "end_reason": job.workload.reason.code if job.ended_at and job.workload.reason else None,
         "message_parts": in_json(status.said, brief=True),
@@ -119,10 +119,10 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         "options": job.request.options,
         "cwd": job.request.cwd,
         "time_limit_s": job.request.time_limit_s,
-        "submitted_at": _iso(job.submitted_at),
-        "started_at": _iso(job.started_at if job.state != "queued" else None),
-        "ends_at": _iso(status.ends_at),
-        "ended_at": _iso(job.ended_at),
+        "submitted_at": iso(job.submitted_at),
+        "started_at": iso(job.started_at if job.state != "queued" else None),
+        "ends_at": iso(status.ends_at),
+        "ended_at": iso(job.ended_at),
         "vram_limit_mb": grant and grant.vram_limit_mb,
         "vram_used_mb": held and held.vram_used_mb,
         "log": f"{LOG_FOLDER}/{job.id}" if job.is_sweep else log_path(job.id),
@@ -134,7 +134,9 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         "task": job.task,
         "requeue": job.request.requeue,
         "attempt": job.attempt_number,
-        "attempts": [_attempt_model(each, each.needs if each.exited_at else status.measured) for each in job.attempts],
+        "attempts": [
+            _attempt_model(each, each.needs if each.exited_at else status.measured) for each in job.attempts
+        ],
         **_needs_model(status.needs),
         "advice": in_words(advice_for(job)) or None,
         "larger": job.needs.larger if job.ended_at and job.state != "succeeded" else None,
@@ -144,8 +146,8 @@ def job_model(status: JobStatus) -> dict[str, Any]:
 
 def _attempt_model(run: Run, needs: Needs | None) -> dict[str, Any]:
     return {
-        "started_at": _iso(run.started_at or run.began_at),
-        "ended_at": _iso(run.exited_at),
+        "started_at": iso(run.started_at or run.began_at),
+        "ended_at": iso(run.exited_at),
         "exit_code": run.exit_code,
         "end_reason": run.reason.code if run.reason and run.exited_at and run.exit_code != 0 else None,
         "message_parts": in_json(run.reason if run.exit_code != 0 else None, brief=True),
@@ -167,16 +169,16 @@ def reservation_model(reservation: Reservation) -> dict[str, Any]:
         "group": reservation.group,
         "options": reservation.options if reservation.group else None,
         "count": reservation.count if reservation.group else None,
-        "start": _iso(reservation.start),
-        "end": _iso(reservation.end),
-        "weekly_until": _iso(reservation.weekly_until),
+        "start": iso(reservation.start),
+        "end": iso(reservation.end),
+        "weekly_until": iso(reservation.weekly_until),
         "timezone": reservation.timezone,
-        "next_start": _iso(period.start),
-        "next_end": _iso(period.end),
+        "next_start": iso(period.start),
+        "next_end": iso(period.end),
         "cards": list(dict.fromkeys(card for seat in reservation.seats for card in seat.cards)),
         "message": in_words(shortfall(reservation)) or None,
     }
 
 
-def _iso(at: float | None) -> str | None:
+def iso(at: float | None) -> str | None:
     return None if at is None else datetime.fromtimestamp(at, timezone.utc).isoformat(timespec="seconds")

@@ -159,7 +159,9 @@ class Page(Actions):
 
         if not self._part_only:
             prefix, shown = self.links.overview, {**await values(), "said": self._take_sentence()}
-            part_url = f"{prefix}parts/{(self.request.uri or '').removeprefix(prefix)}" if self.is_live else None
+            part_url = (
+                f"{prefix}parts/{(self.request.uri or '').removeprefix(prefix)}" if self.is_live else None
+            )
             self._show_in_hub_page("labpod/page.html", part=self.part, part_url=part_url, **shown)
         elif self.wants_stream:
             await self.stream(part)

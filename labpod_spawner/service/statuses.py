@@ -143,7 +143,10 @@ def _running(workspace: Workload, run: Run, snapshot: Snapshot, now: float) -> W
         unapplied_limits=run.location.unapplied_limits if run.location else (),
         activity=snapshot.activity.get(run.id) or Activity(),
         resources=snapshot.resources.get(run.id) or ResourceUse(),
-        notices=tuple(each.warning(now) for each in near if each.reason != "unopened"),
+        notices=(
+            *(each.warning(now) for each in near if each.reason != "unopened"),
+            *filter(None, [snapshot.idle_jobs.get(run.id)]),
+        ),
         ends_at=min((each.at_s for each in near), default=None),
         idle_s=None if active_at is None else max(0, now - active_at),
     )

@@ -188,8 +188,14 @@ class WorkspaceService:
             self._table.runs.note(run, kept_until=time.time() + parse_keep(length, self.policy_of(user)))
         self._idleness.touch(run)
         if renew:
-            if self._allocator.current().is_wanted(run):
+            allocations = self._allocator.current()
+            if allocations.is_wanted(run, by_others=True):
                 raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")
+            if allocations.is_wanted(run):
+                raise Refused(
+                    "Nobody else waits, but a job or workspace of your own does, and could have this GPU. "
+                    "To renew the lease, first cancel that. `labpod jobs` lists your jobs."
+                )
             self._table.runs.note_lease(run, renew=True)
 
     def resize(self, user: str, server: str, change: Change, defaults: Defaults) -> None:

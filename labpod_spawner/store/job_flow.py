@@ -76,8 +76,8 @@ class JobFlow:
         if not (job := self._open(workload_id=workload_id)):
             return
         drop_ticket(self._connection, workload_id)
-        for each in filter(None, (job, self._sweep_of(job)) if needs else ()):
-            self._set(each, needs=(each.needs or Needs()) + needs)
+        for each in filter(None, (job, self._sweep_of(job))):
+            self._set(each, needs=(each.needs or Needs()) + (needs or Needs()))
         begun = select(func.count()).where(runs.c.workload_id == workload_id, runs.c.began_at.is_not(None))
         count = self._connection.execute(begun).scalar_one()
         if exit_code != 0 and may_be_tried_again(job.reason) and job.request.requeue:
@@ -97,21 +97,24 @@ class JobFlow:
             self._follow_conditions()
 
     def order_end(self, workload_id: int, reason: Reason, *, lets_run: bool = False) -> bool:
-        """Ends a job for good: at once if it waits, and otherwise with its run. Returns False if it had ended.
+        """Ends a job for good: at once if it waits, and otherwise with its run. Returns whether that is new.
 
         With `lets_run` that run is not stopped, and is only its last.
         """
-        if job := self._open(workload_id=workload_id):
-            self._order_end(job, reason, lets_run)
-            self._follow_conditions()
-        return job is not None
+        if (job := self._open(workload_id=workload_id)) is None:
+            return False
+        self._order_end(job, reason, lets_run)
+        self._follow_conditions()
+        return not job.must_end
 
     def make_task(self, number: int, index: int) -> int | None:
         """Gives a task its rows, with no ticket. Returns its workload's id, or None if it has them or never will."""
         name, sweep = task_id(number, index), self._open(id=str(number))
         if not sweep or self._connection.scalar(select(jobs.c.id).filter_by(id=name)):
             return None
-        return insert_job(self._connection, sweep.owner_id, name, sweep.request, sweep.submitted_at, task=index)
+        return insert_job(
+            self._connection, sweep.owner_id, name, sweep.request, sweep.submitted_at, task=index
+        )
 
     # The steps
 
@@ -222,7 +225,12 @@ def _end_of_sweep(sweep: JobRow) -> tuple[JobState, Reason | None]:
 
 
 def insert_job(
-    connection: Connection, owner_id: int, job_id: str, request: JobRequest, submitted_at: float, **columns: Any
+    connection: Connection,
+    owner_id: int,
+    job_id: str,
+    request: JobRequest,
+    submitted_at: float,
+    **columns: Any,
 ) -> int:
     """Inserts the rows of a job that has no ticket yet, and returns its workload's id."""
     own = {"options": request.options, "time_limit_s": request.time_limit_s}

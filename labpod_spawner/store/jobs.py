@@ -37,7 +37,8 @@ MOST_ENDED_LISTED = 500
 NEWS_FOR_S = 86400
 
 _JOBS = WORKLOADS.join(WHOLE, WITH_WHOLE).add_columns(
-    *WHOLE.c["request", "defaults"], *jobs.c["number", "task", "submitted_at", "state", "ended_at", "must_end", "tally"],
+    *WHOLE.c["request", "defaults"],
+    *jobs.c["number", "task", "submitted_at", "state", "ended_at", "must_end", "tally"],
     *jobs.c["needs", "again_as"],
 )
 _WITH_OWNERS = jobs.join(workloads).join(owners)
@@ -97,7 +98,14 @@ def _unmade(sweep: Job, index: int) -> Job:
     ended_at = (sweep.ended_at or time.time()) if is_over else None
     state: JobState = "cancelled" if is_over else "queued"
     return Job(
-        name, workload, sweep.request, sweep.submitted_at, state, ended_at, task=index, waits_for=sweep.waits_for
+        name,
+        workload,
+        sweep.request,
+        sweep.submitted_at,
+        state,
+        ended_at,
+        task=index,
+        waits_for=sweep.waits_for,
     )
 
 
@@ -130,7 +138,9 @@ class Jobs:
     def indices_in(self, sweep: Job, *states: JobState) -> list[int]:
         """Returns the indices of a sweep's tasks that are in one of these states."""
         theirs = select(func.json_group_object(jobs.c.id, jobs.c.state)).filter_by(number=sweep.number)
-        known = self._database.remembered(("tasks", sweep.id), lambda it: json.loads(it.scalar(theirs) or "{}"))
+        known = self._database.remembered(
+            ("tasks", sweep.id), lambda it: json.loads(it.scalar(theirs) or "{}")
+        )
         rest = _unmade(sweep, 0).state
         return [it for it in sweep.request.indices if known.get(task_id(sweep.number, it), rest) in states]
 
@@ -145,7 +155,9 @@ class Jobs:
         """Returns the jobs that have not been told to end: those of these users, or with None of deleted ones."""
         whose = owners.c.deleted if users is None else owners.c.name.in_(users) & ~owners.c.deleted
         query = _JOBS.where(_IS_WHOLE, _IS_OPEN, jobs.c.must_end.is_(None), whose)
-        return self._database.remembered(("open jobs", users and tuple(users)), lambda it: _read(it, query))
+        return self._database.remembered(
+            ("open jobs", None if users is None else tuple(users)), lambda it: _read(it, query)
+        )
 
     def news(self) -> dict[str, list[tuple[Job, int]]]:
         """Returns, for each home, the latest job of the last day in each state, with a count.
@@ -194,7 +206,9 @@ class Jobs:
             raise
 
     def _next_id(self, connection: Connection) -> str:
-        last = max(connection.scalar(select(func.max(it))) or 0 for it in (jobs.c.number, position.c.job_ids_after))
+        last = max(
+            connection.scalar(select(func.max(it))) or 0 for it in (jobs.c.number, position.c.job_ids_after)
+        )
         return next(each for each in map(str, itertools.count(last + 1)) if not self.files.has(each))
 
     def order_end(self, job: Job, reason: Reason) -> None:
@@ -220,7 +234,11 @@ class Jobs:
     def forget_old(self) -> None:
         """Deletes the jobs that ended long ago, and the private part of any that nobody can run again."""
         is_old = _IS_WHOLE & (jobs.c.ended_at < too_old_before(KEPT_DAYS * 86400))
-        is_over = select(jobs.c.id).select_from(_WITH_OWNERS).where(_IS_WHOLE, _HAS_ENDED, is_old | owners.c.deleted)
+        is_over = (
+            select(jobs.c.id)
+            .select_from(_WITH_OWNERS)
+            .where(_IS_WHOLE, _HAS_ENDED, is_old | owners.c.deleted)
+        )
         with self._database.writing() as connection:
             self._forget(connection, is_old)
             for job_id in connection.scalars(is_over):
@@ -230,7 +248,9 @@ class Jobs:
         """Deletes ended jobs with their tasks and files. The newest stays, so that no id is given twice."""
         newest = select(func.max(jobs.c.number)).correlate(None).scalar_subquery()
         live = select(jobs.c.number).join(runs, runs.c.workload_id == jobs.c.workload_id).where(IS_LIVE)
-        found = select(jobs.c.number).where(which, jobs.c.number != newest, jobs.c.number.not_in(live.correlate(None)))
+        found = select(jobs.c.number).where(
+            which, jobs.c.number != newest, jobs.c.number.not_in(live.correlate(None))
+        )
         for number in connection.scalars(found).all():
             rows = connection.execute(select(jobs.c.id, jobs.c.workload_id).filter_by(number=number)).all()
             theirs = [each.workload_id for each in rows]
@@ -245,7 +265,9 @@ class Jobs:
 
 def _check_named(connection: Connection, account: Account, names: Sequence[str]) -> None:
     """Raises Refused unless each is a job of this user's. Someone else's gets the answer of one that does not exist."""
-    theirs = select(jobs.c.id).select_from(_WITH_OWNERS).where(owners.c.account == account.key, ~owners.c.deleted)
+    theirs = (
+        select(jobs.c.id).select_from(_WITH_OWNERS).where(owners.c.account == account.key, ~owners.c.deleted)
+    )
     known = set(connection.scalars(theirs.where(jobs.c.id.in_(names)))) if names else set()
     for name in (each for each in names if each not in known):
         found = _find(connection, name)

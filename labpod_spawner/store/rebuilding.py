@@ -77,8 +77,14 @@ def _workload_id(connection: Connection, workload: Workload) -> int | None:
     assert workload.job_id
     number, index = split_id(workload.job_id)
     sweep = theirs.join(jobs).where(jobs.c.id == str(number), jobs.c.tally.is_not(None))
-    if index is not None and connection.scalar(sweep) and (added := JobFlow(connection).make_task(number, index)):
+    if (
+        index is not None
+        and connection.scalar(sweep)
+        and (added := JobFlow(connection).make_task(number, index))
+    ):
         return added
     # A task whose sweep is not known becomes a job of its own.
-    request = JobRequest((NOT_KNOWN,), workload.options or {}, workload.time_limit_s or Policy.max_job_time, NOT_KNOWN)
+    request = JobRequest(
+        (NOT_KNOWN,), workload.options or {}, workload.time_limit_s or Policy.max_job_time, NOT_KNOWN
+    )
     return insert_job(connection, owner_id, workload.job_id, request, time.time())

@@ -210,7 +210,7 @@ class Job:
     """A job's workload, with what was submitted. It may be a sweep, which has a `tally`, or one `task` of a sweep.
 
     `attempts` are its runs whose command may have begun, and `needs` are the figures of those that have ended.
-    `waits_for` are the ids of the jobs whose ends it still waits for. With `must_end` it gets no further attempt or task.
+    `waits_for` are the jobs whose ends it still waits for. With `must_end` it gets no further attempt or task.
     `again_as` is the id of the latest job that was sent in its place.
     """
 
@@ -259,7 +259,9 @@ class Job:
     @property
     def under_way(self) -> Run | None:
         """Its attempt that has no outcome yet."""
-        is_open = self.attempt and not (self.ended_at or self.attempt.exited_at or self.attempt.state == "ended")
+        is_open = self.attempt and not (
+            self.ended_at or self.attempt.exited_at or self.attempt.state == "ended"
+        )
         return self.attempt if is_open else None
 
     @property
@@ -275,7 +277,7 @@ class Job:
     @property
     def started_at(self) -> float | None:
         """When its latest attempt began to run, or a sweep's first task."""
-        return self.tally.started_at if self.tally else self.attempt and self.attempt.started_at
+        return begun.started_at if (begun := self.tally or self.attempt) else None
 
     @property
     def is_stopping(self) -> bool:
@@ -287,4 +289,4 @@ class Job:
     @property
     def ends_at(self) -> float | None:
         """When its time runs out, while it runs."""
-        return self.under_way and self.under_way.time_runs_out_at
+        return self.under_way.time_runs_out_at if self.under_way else None

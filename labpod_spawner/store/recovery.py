@@ -75,7 +75,9 @@ def _take_the_worst(connection: Connection, gap: Journal) -> None:
     for workload_id in connection.scalars(open_jobs).all():
         JobFlow(connection).order_end(workload_id, because("from_a_backup"), lets_run=True)
     known = [int(each.stem) for each in gap.folder.glob("*.command") if each.stem.isdecimal()]
-    known += [connection.scalar(select(func.max(it))) or 0 for it in (jobs.c.number, position.c.job_ids_after)]
+    known += [
+        connection.scalar(select(func.max(it))) or 0 for it in (jobs.c.number, position.c.job_ids_after)
+    ]
     connection.execute(update(position).values(job_ids_after=max(known) + JOB_IDS_SKIPPED))
 
 

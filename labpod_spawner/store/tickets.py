@@ -67,7 +67,9 @@ def use_up_ticket(connection: Connection, workload: Workload, grant: Grant) -> N
         drop_ticket(connection, workload.id)
         # A job that waited for another has an earlier place than that.
         queued = select(func.max(events.c.at)).filter_by(workload_id=workload.id, kind="queued")
-        add_event(connection, workload.id, "served", waited_s=now - (connection.scalar(queued) or ticket.joined_at))
+        add_event(
+            connection, workload.id, "served", waited_s=now - (connection.scalar(queued) or ticket.joined_at)
+        )
     elif not grant.devices:
         return
     place = workload.is_job, ticket.joined_at if ticket else now
@@ -87,7 +89,9 @@ def check_room(connection: Connection, user: str, server: str | None, most: int 
     others = theirs.select_from(tickets.join(workloads).join(owners)).where(workloads.c.server.is_not(None))
     others = others if server is None else others.where(workloads.c.server != server)
     waiting = theirs.select_from(jobs.join(workloads).join(owners)).where(
-        jobs.c.task.is_(None), jobs.c.ended_at.is_(None), (jobs.c.state == "queued") | jobs.c.tally.is_not(None)
+        jobs.c.task.is_(None),
+        jobs.c.ended_at.is_(None),
+        (jobs.c.state == "queued") | jobs.c.tally.is_not(None),
     )
     if most is not None and sum(connection.execute(it).scalar_one() for it in (others, waiting)) >= most:
         way_on = " Take one out, or wait until one has started." if most else ""

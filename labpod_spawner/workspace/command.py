@@ -16,7 +16,8 @@ from .command_exec import exec_
 from .command_gpus import gpus
 from .command_jobs import cancel, jobs
 from .command_logs import logs
-from .command_run import OPTION_FLAGS, run
+from .command_run import OPTION_FLAGS, again, run
+from .command_show import show as show_job
 from .notebook import add_arguments as add_notebook_arguments
 from .notebook import notebook
 
@@ -97,8 +98,8 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     parser = argparse.ArgumentParser(prog="labpod", description=__doc__, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print JSON")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    actions = (run, jobs, logs, cancel, exec_, gpus, status, resize, keep, renew, notebook)
-    own = {action: add_command(commands, action) for action in actions}
+    actions = (run, jobs, show_job, logs, cancel, again, exec_, gpus, status, resize, keep, renew, notebook)
+    own: dict[object, argparse.ArgumentParser] = {action: add_command(commands, action) for action in actions}
     for flag, name, _, about in OPTION_FLAGS:
         own[run].add_argument(flag, dest=name, metavar=flag[2:].upper(), help=about)
     own[run].add_argument(
@@ -109,10 +110,28 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
         "--cwd", help="its folder (default: this one, or from a laptop your home on the hub)"
     )
     own[run].add_argument("--stdin", action="store_true", help="its input is what is piped to this command")
-    own[run].add_argument("--wait", action="store_true", help="follow its output, and exit as it did")
+    own[run].add_argument("--after", action="append", metavar="ID", help="wait until that job has succeeded")
+    own[run].add_argument("--after-any", action="append", metavar="ID", help="wait until that job has ended")
+    own[run].add_argument("--array", help="one task for each index, such as 0-19, or 0-19%%3 for 3 at a time")
+    own[run].add_argument(
+        "--requeue",
+        metavar="N",
+        help="after its time limit or a stop that is not its fault, wait again up to N times",
+    )
+    own[again].add_argument("--failed", action="store_true", help="only a sweep's tasks that did not succeed")
+    own[again].add_argument(
+        "--larger", action="store_true", help="with more of the memory that it ran out of"
+    )
+    own[again].add_argument("--time", help="another time limit")
+    for each in (run, again):
+        own[each].add_argument("--wait", action="store_true", help="follow its output, and exit as it did")
+        own[each].add_argument("--parsable", action="store_true", help="print only its id, as for --after")
     own[run].add_argument("command", nargs=argparse.REMAINDER, help="after --, the program and its arguments")
+    own[jobs].add_argument("id", nargs="?", help="a sweep")
     own[jobs].add_argument("--all", action="store_true", help="also older ones")
-    own[logs].add_argument("id")
+    own[jobs].add_argument("--state", choices=("queued", "running", "succeeded", "failed", "cancelled"))
+    for action in (show_job, logs, again):
+        own[action].add_argument("id")
     own[logs].add_argument("-f", "--follow", action="store_true", help="until it ends, and exit as it did")
     own[cancel].add_argument("ids", nargs="*", metavar="ID")
     own[cancel].add_argument("--all", action="store_true", help="all that wait or run")

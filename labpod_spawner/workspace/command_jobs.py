@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+from datetime import datetime
+from typing import Any, Sequence
 
 from .command_client import (
     Failure,
@@ -19,26 +21,51 @@ from .command_client import (
 ENDED_SHOWN = 20
 
 
+def _table(found: Sequence[Any]) -> str:
+    rows = [("ID", "STATE", "SENT", "NAME", "")]
+    for job in found:
+        sent = f"{datetime.fromisoformat(job['submitted_at']).astimezone():%d %b %H:%M}"
+        apart = job.get("differs_by") or ""
+        name = job["name"] + f" ({apart})" * (apart not in job["name"])
+        rows.append((job["id"], job["state"], sent, name, printable(in_local_time(*job["message_parts"]))))
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    return "\n".join("  ".join([*map(str.ljust, row, widths), row[4]]).rstrip() for row in rows)
+
+
 def jobs(options: argparse.Namespace) -> None:
-    """List your jobs."""
+    """List your jobs, or the tasks of one sweep."""
+    if options.id is not None:
+        return _tasks(options)
     found = call("GET", route("jobs"))
+    found["jobs"] = [job for job in found["jobs"] if options.state in (None, job["state"])]
     ended = [job["id"] for job in found["jobs"] if job["ended_at"]]
     left_out = set() if options.all else set(ended[:-ENDED_SHOWN])
-    rows = [("ID", "STATE", "NAME", "")]
-    rows += [
-        (it["id"], it["state"], it["name"], printable(in_local_time(*it["message_parts"])))
-        for it in found["jobs"]
-        if it["id"] not in left_out
-    ]
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    lines = ["  ".join([*map(str.ljust, row, widths), row[3]]).rstrip() for row in rows]
-    if left_out:
-        lines.append(f"{len(left_out)} older jobs are left out. Give --all for them.")
-    show(options, found, "\n".join(lines) if found["jobs"] else "You have no jobs. Send one with labpod run.")
+    text = _table([job for job in found["jobs"] if job["id"] not in left_out])
+    text += f"\n{len(left_out)} older jobs are left out. Give --all for them." * bool(left_out)
+    none = (
+        f"No job of yours is {options.state}."
+        if options.state
+        else "You have no jobs. Send one with labpod run."
+    )
+    return show(options, found, text if found["jobs"] else none)
+
+
+def _tasks(options: argparse.Namespace) -> None:
+    tasks: list[Any] = []
+    while True:
+        found = call("GET", f"{job_route(options.id)}/tasks?state={options.state or ''}&offset={len(tasks)}")
+        tasks += found["tasks"]
+        if not (options.all and found["tasks"] and len(tasks) < found["count"]):
+            break
+    more = found["count"] - len(tasks)
+    text = _table(tasks) + f"\n{more:,} more are left out. Give --all for them, or --state failed." * (
+        more > 0
+    )
+    show(options, {**found, "tasks": tasks}, text)
 
 
 def cancel(options: argparse.Namespace) -> int:
-    """Cancel jobs. One that runs gets SIGTERM, and a few seconds to save its work."""
+    """Cancel jobs, sweeps or tasks. One that runs gets SIGTERM, and a few seconds to save its work."""
     if bool(options.ids) == options.all:
         raise Failure("Give the ids of the jobs to cancel, or --all.")
     # The last first, so that none starts in the place of another.

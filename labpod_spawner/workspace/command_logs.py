@@ -87,10 +87,23 @@ class _FromTheService:
             self._seen = end
 
 
+class _Counts:
+    """Says how a sweep's tasks stand, whenever that changes."""
+
+    def __init__(self, target: BinaryIO) -> None:
+        self._target, self._seen = target, None
+
+    def copy(self, job: Any) -> None:
+        if job["tasks"] != self._seen and not job["ended_at"]:
+            self._seen = job["tasks"]
+            counts = ", ".join(f"{count:,} {state}" for state, count in job["tasks"].items() if count)
+            self._target.write(f"{counts}\n".encode())
+
+
 def follow(options: argparse.Namespace, job: Any) -> int:
     """Prints a job's log as it grows, and returns the job's exit code."""
     target = sys.stderr.buffer if options.json else sys.stdout.buffer
-    log = _FromTheService(target) if on_a_laptop() else _InTheHome(target)
+    log = (_Counts if job["tasks"] else _FromTheService if on_a_laptop() else _InTheHome)(target)
     try:
         while True:
             with _outliving_the_hub():

@@ -13,6 +13,7 @@ from .command_client import (
     Failure,
     call,
     describe_job,
+    job_route,
     on_a_laptop,
     own_workspace,
     require_unit,
@@ -44,16 +45,13 @@ def run(options: argparse.Namespace) -> int:
     require_unit("--time", options.time)
     asked = options_asked(options)
     body, notes = (_from_a_laptop if on_a_laptop() else _from_this_terminal)(command, options)
-    job = call(
-        "POST", route("jobs"), {**body, "options": asked, "time_limit": options.time, "name": options.name}
-    )
+    body.update({key: getattr(options, key) for key in ("name", "after", "after_any", "array", "requeue")})
+    job = call("POST", route("jobs"), {**body, "options": asked, "time_limit": options.time})
     # Only now, so that a pipe's writer has had time to begin.
     notes += [command_input.NOT_SENT] * (not on_a_laptop() and command_input.is_waiting())
     for note in notes:
         tell(f"labpod: {note}")
-    text = f"{describe_job(job)}\nIts output goes to ~/{job['log']}"
-    if on_a_laptop():
-        text += " on the hub." + f" To follow it: labpod logs -f {job['id']}" * (not options.wait)
+    text = "\nEach task has its index in $LABPOD_TASK_ID." * bool(options.array)
     if ":" in (options.time or ""):
         text += (
             f"\nIts time limit is {timedelta(seconds=job['time_limit_s'])}, in hours, minutes and seconds."
@@ -63,11 +61,33 @@ def run(options: argparse.Namespace) -> int:
     elif not options.time and job["queue_position"] and not job["starts_by"]:
         # A new job has a start time at once only if its turn has come.
         text += "\nWith a short --time, a job can start sooner: it may use a gap before others."
-    if not options.wait:
+    return _say_sent(options, job, text)
+
+
+def again(options: argparse.Namespace) -> int:
+    """Run an earlier job again, with the same command, folder and variables."""
+    require_unit("--time", options.time)
+    how = {
+        "failed": options.failed,
+        "larger": options.larger,
+        **({"time_limit": options.time} if options.time else {}),
+    }
+    return _say_sent(options, call("POST", f"{job_route(options.id)}/again", how), "")
+
+
+def _say_sent(options: argparse.Namespace, job: Any, more: str) -> int:
+    """A job is cancelled at once if one that it needs has failed."""
+    is_cancelled = job["state"] == "cancelled"
+    if on_a_laptop():
+        more = " on the hub." + f" To follow it: labpod logs -f {job['id']}" * (not options.wait) + more
+    text = describe_job(job) + f"\nIts output goes to ~/{job['log']}{more}" * (not is_cancelled)
+    if options.parsable:
+        print(job["id"], flush=True)
+    if options.wait or options.parsable:
+        tell(text)
+    else:
         show(options, job, text)
-        return 0
-    tell(text)
-    return follow(options, job)
+    return follow(options, job) if options.wait and not is_cancelled else int(is_cancelled)
 
 
 def options_asked(options: argparse.Namespace) -> dict[str, Any]:

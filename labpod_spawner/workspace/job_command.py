@@ -6,6 +6,7 @@ import base64
 import errno
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -20,6 +21,8 @@ INPUT_FILE = "input"
 CANNOT_RUN = 126
 NO_COMMAND = 127
 FIRST_LINE_BYTES = 4096
+# The sender's shell does not know the index, and no other shell reads a job's arguments.
+_TASK_ID = re.compile(r"\$(?:LABPOD_TASK_ID\b|\{LABPOD_TASK_ID\})")
 SURROUNDINGS_DESCRIPTOR = 200
 
 
@@ -153,6 +156,8 @@ def _open(job: dict[str, Any], how: dict[str, Any]) -> subprocess.Popen[bytes]:
     if job.get("umask") is not None:
         os.umask(job["umask"])
     command, shell = job["command"], shutil.which("bash") or "/bin/sh"
+    if task := environment.get("LABPOD_TASK_ID"):
+        command = [_TASK_ID.sub(task, each) for each in command]
     if is_function(command[0], environment):
         return popen([shell, "-c", '"$0" "$@"', *command])
     try:

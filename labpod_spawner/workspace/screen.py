@@ -9,7 +9,9 @@ import re
 
 # Moves of the cursor alone make no line longer than this.
 MAX_COLUMNS = 200
-_CONTROL = re.compile(r"\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\n-\x1f\x7f]")
+_CONTROL = re.compile(
+    r"\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\n-\x1f\x7f]"
+)
 _NEW_FRAME = re.compile(rb"[\r\n]")
 
 
@@ -51,7 +53,9 @@ class Screen:
             self._row = max(0, self._row - steps) if action in "AF" else min(last, self._row + steps)
             self._column = min(self._column, MAX_COLUMNS) if action in "AB" else 0
         elif action == "K":
-            self.lines[self._row] = [line[: self._column], " " * self._column + line[self._column :], ""][number % 3]
+            self.lines[self._row] = [line[: self._column], " " * self._column + line[self._column :], ""][
+                number % 3
+            ]
         elif action == "J" and not number:
             self.lines[self._row :] = [line[: self._column]]
 

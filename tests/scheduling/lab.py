@@ -21,6 +21,7 @@ from labpod_spawner.scheduling.dispatcher import Dispatcher
 from labpod_spawner.scheduling.engine import Start
 from labpod_spawner.scheduling.estimator import Estimator
 from labpod_spawner.scheduling.idleness import Idleness
+from labpod_spawner.scheduling.job_meter import JobMeter
 from labpod_spawner.scheduling.lifecycle import Lifecycle
 from labpod_spawner.scheduling.reclaimer import Reclaimer
 from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S, Reconciler
@@ -96,6 +97,7 @@ class Process:
         self.routes = WorkspaceService(self.allocator, self.sampler, idleness)
         self.jobs = JobService(self.allocator, self.routes)
         self.run_monitor = RunMonitor(self.allocator, lambda workspace, step: step())
+        self.meter = JobMeter(self.allocator, self.sampler)
         self.estimator = Estimator(self.allocator, self.sampler)
         self.keeper = ReservationKeeper(self.allocator, self.sampler)
         writing = self.table.database.writing
@@ -269,6 +271,7 @@ class Lab:
             self._release_forgotten,
             lambda: service.run_monitor.look(self._carry_out),
             self._measure,
+            service.meter.look,
             service.keeper.look,
             lambda: self._carry_out(service.reclaimer.look()),
             lambda: service.run_monitor.look(self._carry_out),

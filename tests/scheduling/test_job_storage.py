@@ -54,9 +54,9 @@ def test_one_users_ended_jobs_are_bounded_in_number_and_size_and_push_out_nobody
     kept = [cancelled(lab, "bob"), lab.submit("ann", CPU)]
 
     def stored():
-        on_disk = {int(path.stem) for path in lab.table.database.path.parent.glob("jobs/*.command")}
-        assert [job.id for job in lab.table.jobs.listed(None)] == sorted(on_disk)
-        return sorted(on_disk)
+        on_disk = {path.stem for path in lab.table.database.path.parent.glob("jobs/*.command")}
+        assert [job.id for job in lab.table.jobs.listed(None)] == sorted(on_disk, key=int)
+        return sorted(on_disk, key=int)
 
     # Each submission makes room, and its own job counts from the next.
     small = [cancelled(lab, "ann") for _ in range(5)]

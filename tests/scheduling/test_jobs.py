@@ -67,7 +67,7 @@ def test_only_its_time_limit_ends_an_idle_job_and_a_waiting_one_does_not_expire(
     job = lab.job(first)
     assert (job.state, job.attempt.exit_code, lab.running_jobs()) == ("failed", 143, [second])
     assert in_words(job.workload.said) == "It ran out of time, and was stopped. Its time limit was 2 hours."
-    assert lab.notices == [("ann", "job")]
+    assert lab.notices == [("ann", "idle"), ("ann", "job"), ("ann", "idle")]
     (day,) = lab.table.usage.since("", daily=False)
     assert (day.user, day.seconds.granted_s > 3 * 7200) == ("ann", True)
 
@@ -289,11 +289,11 @@ def test_a_submission_that_failed_leaves_nothing_and_does_not_come_back(lab, mon
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as meanwhile:
-        meanwhile.setattr("labpod_spawner.store.jobs.add_ticket", no_space)
+        meanwhile.setattr("labpod_spawner.store.job_flow.add_ticket", no_space)
         with pytest.raises(LabPodError):
             lab.submit("ann", ALL)
     lose_table(lab)
-    assert (lab.table.jobs.listed(None), lab.table.jobs.files.has(1)) == ([], False)
+    assert (lab.table.jobs.listed(None), lab.table.jobs.files.has("1")) == ([], False)
 
 
 def test_a_job_that_ended_unseen_before_its_limit_did_not_run_out_of_time(lab):
@@ -357,4 +357,4 @@ def test_old_jobs_are_forgotten_and_their_ids_are_not_given_again(lab):
     lab.tick(7200)
     lose_table(lab)
     assert [lab.table.jobs.get(each) for each in ids[:2]] == [None, None]
-    assert lab.submit("ann", CPU) == ids[-1] + 1
+    assert lab.submit("ann", CPU) == str(int(ids[-1]) + 1)

@@ -22,7 +22,7 @@ def test_the_table_keeps_nothing_for_a_name_and_only_so_many_answers(tmp_path, m
         assert table.owner_named(f"nobody-{number}") is None
     assert "nobody" not in repr(table.database._remembered)
     for number in range(50):
-        assert table.jobs.get(number) is None
+        assert table.jobs.get(str(number)) is None
     assert len(table.database._remembered[1]) <= 22
     table.database.close()
 

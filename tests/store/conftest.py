@@ -69,8 +69,8 @@ class Stores:
     def workspace(self, user, **options):
         return self.table.save_request(account(user), "", options)
 
-    def submit(self, user):
-        request = parse_job({"command": ["true"], "environment": {"HF_TOKEN": SECRET}}, Policy())
+    def submit(self, user, **body):
+        request = parse_job({"command": ["true"], "environment": {"HF_TOKEN": SECRET}, **body}, Policy())
         return self.table.jobs.submit(account(user), request, None, None)
 
     def book(self, name):

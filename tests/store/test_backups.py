@@ -34,7 +34,7 @@ def go_on(hub):
     for run in hub.table.live():
         hub.end(run)
     hub.start(hub.workspace("ann"), "GPU-2")
-    hub.end(hub.start(hub.table.jobs.get(2).workload, "GPU-1"))
+    hub.end(hub.start(hub.table.jobs.get("2").workload, "GPU-1"))
     hub.start(hub.submit("ann").workload, "GPU-3")
     hub.table.ssh_logins.end("ann")
     hub.table.rename_user(account("cy"), None)
@@ -45,9 +45,9 @@ def go_on(hub):
 
 def assert_nothing_is_undone(hub):
     assert {card for run in hub.table.live() for card in run.grant.devices} >= {"GPU-2", "GPU-3"}
-    assert hub.table.tickets.of(hub.table.jobs.get(2).workload) is None
+    assert hub.table.tickets.of(hub.table.jobs.get("2").workload) is None
     assert hub.logins("ann") == set()
-    assert hub.submit("ann").id > 4
+    assert hub.submit("ann").number > 4
 
 
 def assert_is_as_saved(hub):
@@ -123,7 +123,7 @@ def test_without_its_journal_a_backup_runs_no_job_again_and_lets_no_key_in(hub, 
         hub.workspace("admin")
         hub.close()
     backup.restore(on_an_empty_machine=journal == "on an empty machine")
-    waited = [hub.table.jobs.get(job_id) for job_id in (2, 3)]
+    waited = [hub.table.jobs.get(job_id) for job_id in "23"]
     assert {(job.state, job.workload.reason.code) for job in waited} == {("failed", "from_a_backup")}
     with pytest.raises(Refused, match="restored from a backup"):
         ssh.keys_for("bob", "", login.token)

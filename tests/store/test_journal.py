@@ -135,10 +135,10 @@ def test_a_journal_that_fell_behind_brings_back_no_login_and_no_job(stores, brea
     stores.fill()
     break_journal()
     stores.table.ssh_logins.end("ann")
-    stores.end(stores.start(stores.table.jobs.get(2).workload, "GPU-2"))
+    stores.end(stores.start(stores.table.jobs.get("2").workload, "GPU-2"))
     monkeypatch.undo()
     delete(stores.path)
-    assert (stores.logins("ann"), stores.table.jobs.get(2).state) == (set(), "failed")
+    assert (stores.logins("ann"), stores.table.jobs.get("2").state) == (set(), "failed")
 
 
 def test_with_both_lost_nothing_is_granted_until_the_containers_are_known(stores):
@@ -151,7 +151,7 @@ def test_with_both_lost_nothing_is_granted_until_the_containers_are_known(stores
         stores.table.live()
     stores.engine_is_up = True
     assert {run.id: run.grant for run in stores.table.live()} == held
-    assert stores.submit("ann").id > 2
+    assert stores.submit("ann").number > 2
 
 
 def test_no_lock_is_held_while_the_engine_is_asked(stores):

@@ -22,7 +22,7 @@ from labpod_spawner.store.table import AllocationTable
 from .files import contents
 
 # These ran in one transaction with the next, so no table ever had them.
-NEVER_STORED = {"0007", "0008"}
+NEVER_STORED = {"0007", "0008", "0010"}
 FORMATS = sorted(Path(__file__).with_name("stored").iterdir())
 SHARE = Grant("shared", ("GPU-1",), ("GPU-1",), "NVIDIA A100", None, 8192, 25, 0.025)
 LIMITS = Limits(8192, 2, "localhost/lab")
@@ -130,13 +130,13 @@ def test_a_stored_job_opens_from_its_row_and_from_its_file(tmp_path):
     shutil.copytree(folder, tmp_path / "lost")
     (rebuilt,) = AllocationTable(tmp_path / "lost/allocations.sqlite").jobs.listed("ann")
     for job in (stored, rebuilt):
-        found = job.id, job.request.command, job.state, job.attempt.exit_code, job.attempt.grant
+        found = job.number, job.request.command, job.state, job.attempt.exit_code, job.attempt.grant
         assert found == (1, ("python", "a.py"), "failed", 3, SHARE)
 
 
 def test_a_jobs_stored_private_part_opens():
     variables = {"SEED": "7", "GONE": None, "PATH": ["/a", None]}
-    stored = JobFiles(Path(__file__).with_name("stored_jobs") / "2").private(1)
+    stored = JobFiles(Path(__file__).with_name("stored_jobs") / "2").private("1")
     assert stored == JobPrivate(("python", "--token", "abc"), variables, 0o027, b"print(1)\n")
 
 

@@ -157,7 +157,7 @@ def test_usage_and_jobs_stay_with_the_person_when_a_home_is_given(stores):
     assert stores.table.give_home("ann", "bob") == "bob"
     spent = {day.user: day.seconds.granted_s for day in stores.table.usage.since("")}
     assert spent == {"ann/deleted": 60, "bob": 7}
-    assert [job.id for job in stores.table.jobs.listed("bob")] == [2]
+    assert [job.id for job in stores.table.jobs.listed("bob")] == ["2"]
     assert stores.table.workspace(account("bob"), "").options == {"size": "bob"}
     homes = [(home.name, home.user, home.is_detached) for home in stores.table.homes()]
     assert homes == [("ann", "bob", False), ("bob", "bob", True)]

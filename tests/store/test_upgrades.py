@@ -93,15 +93,15 @@ def files_with_the_secret(lab):
 def assert_is_whole(lab):
     """As far as the files beside the table had it too."""
     assert states(lab) == STATES
-    assert (lab.job(2).attempt.exit_code, lab.job(3).attempt.started_at) == (3, JOBS_STARTED_AT)
-    assert in_words(lab.job(2).workload.reason) == "It ended with exit code 3."
+    assert (lab.job("2").attempt.exit_code, lab.job("3").attempt.started_at) == (3, JOBS_STARTED_AT)
+    assert in_words(lab.job("2").workload.reason) == "It ended with exit code 3."
     assert lab.table.run_at(lab.account("ann"), "").grant.vram_limit_mb == 8192
     assert [each.workload.label for each in lab.table.tickets.all()] == ["job/5", ""]
     assert [(each.group, len(each.seats)) for each in lab.table.reservations.all()] == [("vision", 2)]
     assert [lab.table.home_of(lab.account(user)) for user in ("ann", "heir")] == ["ann--2", "old"]
     assert logins_that_open(lab) >= LOGINS
     assert lab.table.ssh_logins.host_key("ann--2") == "the host key of ann--2"
-    for job in (lab.job(1), lab.job(5)):
+    for job in (lab.job("1"), lab.job("5")):
         private = lab.table.jobs.whole_request(job).private
         assert (private.command[2], private.environment) == (f"HF_TOKEN={SECRET}", {"PATH": "/venv/bin"})
         assert (job.request.command[2], "Q" in job.request.name) == ("HF_TOKEN=***", False)
@@ -110,13 +110,13 @@ def assert_is_whole(lab):
 def assert_goes_on(lab):
     lab.wait(120)
     assert states(lab)[2:5] == ["running", "cancelled", "queued"]
-    lab.tick(lab.job(3).attempt.started_at + 7200 + 1 - lab.clock.now)
+    lab.tick(lab.job("3").attempt.started_at + 7200 + 1 - lab.clock.now)
     lab.stop("ann")
     lab.wait(120)
-    assert (lab.job(3).workload.reason.code, lab.running()) == ("time_limit", ["cy"])
+    assert (lab.job("3").workload.reason.code, lab.running()) == ("time_limit", ["cy"])
     lab.stop("cy")
     lab.wait(120)
-    assert (lab.running_jobs(), lab.machine.runs[5], lab.submit("bob", CPU)) == ([5], 1, 7)
+    assert (lab.running_jobs(), lab.machine.runs["5"], lab.submit("bob", CPU)) == (["5"], 1, "7")
 
 
 def test_all_of_it_opens_and_the_old_files_and_their_secrets_go(lab):
@@ -155,7 +155,7 @@ def test_damaged_files_beside_a_sound_table_hurt_no_job_and_no_home_and_are_not_
     for path in lab.folder.rglob("*.json"):
         path.write_bytes(path.read_bytes()[:-9])
     assert (states(lab), lab.table.home_of(lab.account("ann"))) == (STATES, "ann--2")
-    assert lab.table.jobs.whole_request(lab.job(5)).private.environment == {"PATH": "/venv/bin"}
+    assert lab.table.jobs.whole_request(lab.job("5")).private.environment == {"PATH": "/venv/bin"}
     assert ("ann--2.json is damaged" in caplog.text, "host key" in caplog.text) == (True, False)
     assert_goes_on(lab)
 
@@ -172,10 +172,10 @@ def test_its_own_backup_on_an_empty_machine_runs_no_job_and_lets_no_key_in(lab):
     lab.machine.containers.clear()
     lab.wait(120)
     assert states(lab) == ["succeeded", "failed", "failed", "cancelled", "failed", "cancelled"]
-    assert lab.job(5).workload.reason.code == "from_a_backup"
+    assert lab.job("5").workload.reason.code == "from_a_backup"
     assert (logins_that_open(lab), files_with_the_secret(lab)) == (set(), set())
     assert (lab.running(), len(lab.table.reservations.all())) == (["cy"], 1)
-    assert lab.submit("bob", CPU) > 1000
+    assert int(lab.submit("bob", CPU)) > 1000
 
 
 @pytest.mark.parametrize("is_restored", [True, False])
@@ -201,9 +201,9 @@ def test_its_own_backup_over_the_upgraded_hub_undoes_no_attempt_and_no_deletion(
     backup.restore()
     assert held.items() <= {run.id: run.grant for run in lab.table.live()}.items()
     lab.wait(120)
-    assert (lab.job(5).state, lab.machine.runs[5], logins_that_open(lab)) == ("running", 1, set())
+    assert (lab.job("5").state, lab.machine.runs["5"], logins_that_open(lab)) == ("running", 1, set())
     assert lab.table.ensure_home(Account("a namesake's key", "di")) == "di--2"
-    assert lab.submit("bob", CPU) > newer
+    assert int(lab.submit("bob", CPU)) > int(newer)
     assert not (lab.folder / "owners.json").exists()
 
 

@@ -81,9 +81,9 @@ class Terminal:
         """Runs the job that was sent last."""
         request, private = self.sent[-1], self.home / "private"
         files = JobFiles(self.home)
-        files.write_private(1, request.private, request.command[0])
+        files.write_private("1", request.private, request.command[0])
         private.mkdir(exist_ok=True)
-        for name, path in files.for_container(1).items():
+        for name, path in files.for_container("1").items():
             path.rename(private / name)
         argument = job_command.encode({"id": 1, "cwd": request.cwd, "private": str(private)})
         return self.run([sys.executable, "-S", "-c", START, argument], self.container)[1]
@@ -252,7 +252,7 @@ def test_a_job_gets_its_owners_changes_and_its_own_containers_defaults(tmp_path,
         checked = parse_job({"command": ["x"], "environment": sent}, Policy()).private.environment
         return job_command.environment_of({"id": 1, "environment": checked}, container), " ".join(notes)
 
-    always = {"PYTHONUNBUFFERED": "1", "LABPOD_JOB_ID": "1", "OMP_NUM_THREADS": "8"}
+    always = {"PYTHONUNBUFFERED": "1", "LABPOD_JOB_ID": "1", "LABPOD_ATTEMPT": "1", "OMP_NUM_THREADS": "8"}
     always["LD_LIBRARY_PATH"] = f"{home}/lib:/driver"
     variables, notes = in_the_job(for_another_image=False)
     assert (variables, "CUDA_VISIBLE_DEVICES is not sent" in notes) == ({**typed, **always}, True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
-from .needs import Needs
+from .needs import Needs, most
 
 MOST_POINTS = 240
 
@@ -18,11 +18,10 @@ class Point(NamedTuple):
 
     def joined(self, later: "Point", its_part: float) -> "Point":
         """Returns one point for both. `its_part` is the later one's part of their time."""
-        vram_mb, memory_mb = (max({*it} - {None}, default=None) for it in zip(self[:2], later[:2], strict=True))  # type: ignore[type-var]
         busy = later.busy_percent if self.busy_percent is None else self.busy_percent
         if busy is not None and later.busy_percent is not None:
             busy = round(busy + its_part * (later.busy_percent - busy), 2)
-        return Point(vram_mb, memory_mb, busy)
+        return Point(most(self.vram_mb, later.vram_mb), most(self.memory_mb, later.memory_mb), busy)
 
 
 @dataclass
@@ -45,7 +44,9 @@ class Course:
             pairs = zip_longest(self.points[::2], self.points[1::2], fillvalue=Point())
             self.step_s, self.points = 2 * self.step_s, [first.joined(second, 0.5) for first, second in pairs]
         self.points += [point] * (int(self.ran_s // self.step_s) + 1 - len(self.points))
-        self.points[-1] = self.points[-1].joined(point, after_s / max(self.ran_s % self.step_s, after_s, 1e-9))
+        self.points[-1] = self.points[-1].joined(
+            point, after_s / max(self.ran_s % self.step_s, after_s, 1e-9)
+        )
 
     def for_run(self, run_id: str) -> "Course":
         """Returns it to go on with in this run."""

@@ -35,10 +35,10 @@ MOST_CONDITIONS = 1000
 MOST_REQUEUES = 500
 _CANCELS = ("cancelled", "cancelled_earlier", "owner_deleted", "owner_blocked", "needed_job")
 # The ends that are no fault of the job's own. `requeue` tries it again after these, and after no other.
-_SETBACKS: tuple[str, ...] = ("time_limit", "reservation", "card_lost", "machine_restarted", "stopped_outside", "container_stopped")
-_SETBACKS += ("container_removed", "container_gone", "pod_deleted", "pod_ended")
-_KEYS: tuple[str, ...] = ("command", "options", "cwd", "time_limit", "name", "after", "after_any", "array", "requeue")
-_KEYS += (*job_private.KEYS[1:])
+_SETBACKS = {"time_limit", "reservation", "card_lost", "machine_restarted", "stopped_outside"}
+_SETBACKS |= {"container_stopped", "container_removed", "container_gone", "pod_deleted", "pod_ended"}
+_KEYS = ["command", "options", "cwd", "time_limit", "name", "after", "after_any", "array", "requeue"]
+_KEYS += job_private.KEYS[1:]
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,18 @@ class JobRequest:
     def to_body(self) -> dict[str, Any]:
         """Returns what `parse_job` reads as this request, which must have its private part."""
         assert self.private
-        body = {"options": self.options, "cwd": self.cwd, "name": self.name, "time_limit": self.time_limit_s}
-        body |= {"after": self.after, "after_any": self.after_any, "array": self.array, "requeue": self.requeue}
+        body: dict[str, Any] = {
+            "options": self.options,
+            "cwd": self.cwd,
+            "name": self.name,
+            "time_limit": self.time_limit_s,
+        }
+        body |= {
+            "after": self.after,
+            "after_any": self.after_any,
+            "array": self.array,
+            "requeue": self.requeue,
+        }
         return {**body, **self.private.to_body()}
 
 
@@ -132,9 +142,15 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
 def _ids(key: str, given: object) -> tuple[str, ...]:
     """Reads a list of ids. One entry may have several, with commas, spaces or Slurm's colons between them."""
     entries = given if isinstance(given, list | tuple) else [given]
-    names = [name for each in entries[: MOST_CONDITIONS + 1] for name in re.split(r"[,: ]+", str(each).strip(", \n"))]
+    names = [
+        name
+        for each in entries[: MOST_CONDITIONS + 1]
+        for name in re.split(r"[,: ]+", str(each).strip(", \n"))
+    ]
     if len(names) > MOST_CONDITIONS:
-        raise Refused(f"A job may wait for {MOST_CONDITIONS:,} others. A sweep's id stands for all of its tasks.")
+        raise Refused(
+            f"A job may wait for {MOST_CONDITIONS:,} others. A sweep's id stands for all of its tasks."
+        )
     for name in (each for each in names if not as_job_id(each)):
         raise Refused(f"{key} takes the ids of jobs, such as 12 or 12_3, and {quoted(name)} is none.")
     return tuple(dict.fromkeys(filter(None, map(as_job_id, names))))
@@ -144,7 +160,9 @@ def _requeue(given: object) -> int:
     with suppress(ValueError):
         if (count := typed.whole_number(given, 0)) <= MOST_REQUEUES:
             return count
-    raise Refused(f"requeue cannot be {quoted(given)}. It is how often a job may wait again: 0 to {MOST_REQUEUES}.")
+    raise Refused(
+        f"requeue cannot be {quoted(given)}. It is how often a job may wait again: 0 to {MOST_REQUEUES}."
+    )
 
 
 def _is_text(value: object) -> bool:

@@ -24,8 +24,8 @@ Ask = Callable[[Options], Admission | None]
 class Needs:
     """The figures of one attempt, or of several together. One that cannot be known is None.
 
-    `busy_s` is the part of `measured_s` in which its GPU worked. `enough_mb` is the smallest share that would have done,
-    or else what it had. If it ran out, `lacked` says of what, and `larger` are the options that give more.
+    `busy_s` is the part of `measured_s` in which its GPU worked. `enough_mb` is the smallest share that would have
+    done, or else what it had. If it ran out, `lacked` says of what, and `larger` are the options that give more.
     """
 
     peak_vram_mb: int | None = None
@@ -44,15 +44,17 @@ class Needs:
         return round(100 * self.busy_s / self.measured_s) if self.measured_s else None
 
     def __add__(self, later: "Needs") -> "Needs":
-        def most(name: str) -> Any:
-            return max((it for it in (getattr(self, name), getattr(later, name)) if it is not None), default=None)
-
         return replace(
             later if later.lacked else self,
             busy_s=self.busy_s + later.busy_s,
             measured_s=self.measured_s + later.measured_s,
-            **{name: most(name) for name in vars(self) if name.endswith("_mb")},
+            **{name: most(it, vars(later)[name]) for name, it in vars(self).items() if name.endswith("_mb")},
         )
+
+
+def most(first_mb: int | None, second_mb: int | None) -> Any:
+    """Returns the larger of two sizes, of which either may be unknown."""
+    return second_mb if first_mb is None else max(first_mb, second_mb or 0)
 
 
 def with_advice(needs: Needs, options: Options, ask: Ask) -> Needs:
@@ -74,7 +76,7 @@ def _beside_the_gpu(options: Options) -> Options:
 
 
 def _share(options: Options, size_gb: int) -> Options:
-    kept = {key: options[key] for key in ("gpu_model", "compute_percent") if key in options}
+    kept: Options = {key: options[key] for key in ("gpu_model", "compute_percent") if key in options}
     return {**_beside_the_gpu(options), **kept, "gpu_mode": "shared", "gpu_memory_mb": size_gb * GB}
 
 
@@ -117,7 +119,7 @@ def as_flags(options: Options) -> str:
 def advice(needs: Needs, *, ran_through: bool) -> Reason | None:
     """Returns what an ended job's owner should know for the next one. A job that failed early shows no need."""
     if needs.lacked:
-        return because("ask_for_more", is_ram=needs.lacked == "ram", flags=needs.larger and as_flags(needs.larger))
+        return because("ask_for_more", is_ram=needs.lacked == "ram", flags=as_flags(needs.larger or {}))
     if not (ran_through and needs.peak_vram_mb and needs.vram_limit_mb):
         return None
     is_smaller = needs.enough_mb and needs.enough_mb <= WORTH_SAYING * needs.vram_limit_mb

@@ -22,7 +22,9 @@ def own_last_words(output: bytes) -> str:
 def programs_last_words(output: bytes) -> str:
     """Returns the last line of a job's output that reads as an error, such as a traceback's end."""
     lines = re.split(r"[\r\n]", output[-LAST_BYTES:].decode(errors="replace"))
-    return _shown(next((it for it in reversed(lines) if _AN_ERROR.search(it) and not it.startswith(OUR_LINE)), "")).strip()
+    return _shown(
+        next((it for it in reversed(lines) if _AN_ERROR.search(it) and not it.startswith(OUR_LINE)), "")
+    ).strip()
 
 
 def runners_notes(output: bytes) -> list[str]:

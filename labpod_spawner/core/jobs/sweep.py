@@ -27,7 +27,9 @@ class Sweep(NamedTuple):
     at_once: int | None = None
 
     def __str__(self) -> str:
-        spans = ([it for _, it in run] for _, run in groupby(enumerate(self.indices), lambda it: it[1] - it[0]))
+        spans = (
+            [it for _, it in run] for _, run in groupby(enumerate(self.indices), lambda it: it[1] - it[0])
+        )
         text = ",".join(f"{it[0]}-{it[-1]}" if len(it) > 1 else str(it[0]) for it in spans)
         return f"{text}%{self.at_once}" if self.at_once else text
 
@@ -70,7 +72,7 @@ def clean_array(given: object) -> str:
         given = ",".join(map(str, given[: MOST_TASKS + 1]))
     if len(text := _plain(given)) > MAX_ARRAY_CHARS:
         raise Refused(f"array may have {MAX_ARRAY_CHARS:,} characters. {_SPELLINGS}")
-    text = re.sub(r" ?([-:,%]) ?", r"\1", re.sub(r"[–—−]|\.\.", "-", text.strip("[]{}")))
+    text = re.sub(r" ?([-:,%]) ?", r"\1", re.sub(r"[\u2013\u2014\u2212]|\.\.", "-", text.strip("[]{}")))
     sweep_of(text)
     return text
 
@@ -88,7 +90,9 @@ def sweep_of(array: str) -> Sweep:
             raise Refused(f"{wrong} {_SPELLINGS}")
         first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
         if last < first or not step:
-            raise Refused(f"{wrong} In {part}, " + ("the first is above the last." if step else "the step is 0."))
+            raise Refused(
+                f"{wrong} In {part}, " + ("the first is above the last." if step else "the step is 0.")
+            )
         spans.append(range(first, last + 1, step))
     if (count := sum(map(len, spans))) > MOST_TASKS:
         raise Refused(f"{wrong} That is {count:,} tasks, and a sweep may have {MOST_TASKS:,}.")

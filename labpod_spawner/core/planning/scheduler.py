@@ -240,10 +240,13 @@ def _within_limits(timeline: Timeline, waiter: Waiter, mine: Load) -> Admission 
 # What the reclaimer asks of a pass
 
 
-def wanted_devices(found: Schedule) -> set[str]:
-    """Returns the devices whose release could bring someone's turn nearer. Only their leases and idleness end."""
+def wanted_devices(found: Schedule, but_for: str | None = None) -> set[str]:
+    """Returns the devices whose release could bring someone's turn nearer. Only their leases and idleness end.
+
+    `but_for` is a user whose own tickets are left out.
+    """
     timeline, wanted = found.left, set[str]()
-    for ticket, turn in found.turns:
+    for ticket, turn in (each for each in found.turns if each[0].waiter.user != but_for):
         if turn.obstacle and _lacks_room(turn) and not isinstance(turn.obstacle, LacksRam):
             devices = {
                 uuid for way in ways_for(timeline, ticket.waiter) for group in way.groups for uuid in group

@@ -36,9 +36,9 @@ class History:
         self.peak_mb = max(set(self.peaks_mb) - {None}, default=None)  # type: ignore[type-var]
 
 
-def outline(peaks_mb: Sequence[int | None], limit_mb: int) -> str:
-    """Returns the peaks as an SVG path, STEPS wide and 100 high, with the latest step on the right."""
-    left, bars = STEPS - len(peaks_mb), []
+def outline(peaks_mb: Sequence[float | None], limit_mb: int, width: int = STEPS) -> str:
+    """Returns the peaks as an SVG path, so many steps wide and 100 high, with the latest step on the right."""
+    left, bars = width - len(peaks_mb), []
     for peak_mb, steps in groupby(peaks_mb):
         width = len(list(steps))
         if peak_mb:

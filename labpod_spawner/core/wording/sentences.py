@@ -57,7 +57,9 @@ _ENDS = {
     "ran_out_of_ram": "{is_job:?It ran out of RAM. Its limit was {limit_mb:gb}, and /dev/shm counts towards that.|"
     "It was killed for lack of RAM: its limit is {limit_mb:gb}, and less when the machine is full. Files in /dev/shm "
     "count towards that.}",
-    "machine_restarted": "{is_job:?It {is_retried:?ended|failed}, because the machine restarted." + _NOT_AGAIN + "|"
+    "machine_restarted": "{is_job:?It {is_retried:?ended|failed}, because the machine restarted."
+    + _NOT_AGAIN
+    + "|"
     "It stopped because the machine restarted. {Your} files are as {you} last saved them.}",
     "stopped_outside": "Its container was stopped outside the Hub, as at a shutdown." + _NOT_AGAIN,
     "cut_short": "{what} while it was starting.{own:? Please start it again.}",
@@ -118,7 +120,7 @@ _WAITS = {
     "own_cpu_jobs": "{Your} jobs with no GPU run {limit} at a time.",
     "other_jobs": "It waits for {others:?jobs|job} {first}{others:?, {others}}{more:? and {more} more}.",
     "earlier_tasks": "It waits for the tasks before it.",
-    "next_task": "The next one waits. {why}",
+    "next_task": "{has_begun:?The next one waits. }{why}",
     "next_attempt": "Attempt {number} of {most} waits. {why}",
     "job_ram": "It waits for RAM: it needs {needs_mb:gb}, and {left_mb:gb} is left. "
     "{for_workspaces:?Workspaces use|Other jobs and workspaces have} the rest.",

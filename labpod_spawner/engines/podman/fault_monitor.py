@@ -50,7 +50,12 @@ class FaultMonitor:
             # A program's fault stays within its own slice, and NVML names only the card.
             is_shielded = is_sound and run.grant.mode == "mig"
             if xid.card in run.grant.cards and is_concerned and not is_shielded:
-                tell_holder(self._table, run, because("gpu_fault", xid=xid.code, cause=_cause(xid)), is_lost=not is_sound)
+                tell_holder(
+                    self._table,
+                    run,
+                    because("gpu_fault", xid=xid.code, cause=_cause(xid)),
+                    is_lost=not is_sound,
+                )
         self._table.events.of_card(xid.card, "fault", xid=xid.code, out_of_service=not is_sound)
         if path:
             log.error(

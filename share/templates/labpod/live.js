@@ -7,6 +7,9 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   let isPressed = false;
   const postponed = [];
   const drawn = new Map();
+  // The data-steady list that the pointer is on, and the latest drawing, which it gets whole once the pointer has left.
+  let held = null;
+  let latest = null;
 
   function showLocalTimes() {
     for (const time of document.querySelectorAll("time")) {
@@ -25,15 +28,38 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     if (focused) controls(focused)[index]?.focus({ preventScroll: true });
   }
 
+  // No row comes, goes or moves under the pointer, so that a click never meets another row's button.
+  function redrawRows(part) {
+    drawn.set(part.id, "");
+    const fresh = new Map([...part.querySelectorAll("[data-row]")].map((row) => [row.dataset.row, row.innerHTML]));
+    for (const row of held.querySelectorAll("[data-row]")) {
+      if (fresh.has(row.dataset.row) && row.drawn !== fresh.get(row.dataset.row)) keepingFocus(row, (row.drawn = fresh.get(row.dataset.row)));
+    }
+  }
+
+  function hold(list) {
+    if (list === held) return;
+    held = list;
+    const boxes = [...document.querySelectorAll("[data-live], [data-row]")];
+    const heights = boxes.map((box) => (held ? `${box.getBoundingClientRect().height}px` : ""));
+    boxes.forEach((box, index) => Object.assign(box.style, { height: heights[index], overflow: held ? "clip" : "" }));
+    if (!held && latest) swapIn(latest);
+  }
+
   function swapIn(text) {
     // A part that was replaced between a press and its release would swallow the click.
     if (isPressed) return void postponed.push(text);
     const parts = new DOMParser().parseFromString(text, "text/html").querySelectorAll("[data-live]");
     // A lapsed login answers with the Hub's login page.
     if (!parts.length) throw new Error("Not our page");
+    latest = text;
     for (const part of parts) {
       const shown = document.getElementById(part.id);
       const html = part.innerHTML;
+      if (shown && shown === held) {
+        redrawRows(part);
+        continue;
+      }
       // Leaving an unchanged part alone keeps selected text.
       if (shown && (drawn.get(part.id) ?? shown.innerHTML) !== html) keepingFocus(shown, html);
       drawn.set(part.id, html);
@@ -73,6 +99,8 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
   document.addEventListener("pointerdown", ({ target, button }) => {
     isPressed = button === 0 && Boolean(target.closest("[data-live] :is(a, button)"));
   });
+  document.addEventListener("pointerover", ({ target }) => hold(target.closest("[data-row]")?.closest("[data-steady]") ?? null));
+  document.documentElement.addEventListener("pointerleave", () => hold(null));
   for (const name of ["pointerup", "pointercancel"]) document.addEventListener(name, () => setTimeout(release));
 
   // A browser has only six connections to a host, so a hidden tab gives its own back.

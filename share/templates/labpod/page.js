@@ -11,6 +11,9 @@ function labpodOpenAfterWaiting() {
   return look;
 }
 
+// The second click of a double click may come after the next page has loaded, and would press whatever is there.
+document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button[form]") && event.preventDefault());
+
 // The page logs in again by itself after a restart of the service, and then has a new token.
 document.addEventListener("submit", ({ target }) => {
   if (!target.id.startsWith("labpod-")) return;
