@@ -61,6 +61,6 @@ class BoardRoute(Handler):
         return {
             "user": workload.user if is_seen or is_mine or self.service.policy.show_holders else None,
             "server": workload.server if is_seen and not workload.job_id else None,
-            "job": str(workload.job_id) if is_seen and workload.job_id else None,
+            "job": workload.job_id if is_seen else None,
             "is_mine": is_mine,
         }

@@ -50,7 +50,7 @@ class Insides:
 
     def running_tasks(self, sweep_id: str) -> list[str]:
         """Returns the ids of a sweep's tasks that run."""
-        ids = (str(it.workload.job_id) for it in self._allocator.table.live() if it.state == "running")
+        ids = (it.workload.job_id or "" for it in self._allocator.table.live() if it.state == "running")
         return [each for each in ids if each.startswith(f"{sweep_id}_")]
 
     def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:

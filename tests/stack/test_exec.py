@@ -61,3 +61,13 @@ def test_only_its_owner_looks_inside_a_job_under_its_cap_and_without_changing_it
     hub.empty_the_queue()
 
     exec_story.look_inside(hub, user, job_id)
+
+
+def test_a_sweep_is_entered_by_one_of_its_tasks(hub):
+    hub.start(user := hub.add_tiny_user())
+    sweep = hub.submit(user, "sleep", "9999", array="3-4%1")
+    wait_for(lambda: hub.job(user, f"{sweep}_3")["state"] == "running")
+    refusal = hub.run(user, "sh", "-c", f"! labpod exec {sweep} -- true")
+    assert refusal.endswith(f"is a sweep. Name one of its running tasks, such as {sweep}_3.")
+    assert "not running yet" in hub.run(user, "sh", "-c", f"! labpod exec {sweep}_4 -- true")
+    assert hub.run(user, "labpod", "exec", f"{sweep}_3", "--", "sh", "-c", "echo $LABPOD_TASK_ID") == "3"

@@ -130,6 +130,8 @@ def test_a_user_installs_the_command_logs_in_and_works_from_their_own_computer(m
             f"umask 077; echo given | labpod run --stdin --wait -- sh -c '{script}'"
         )
         assert (exit_code, "\n/home/jovyan 0022 unset given\n" in output) == (3, True), output
+        assert "exit 3" in laptop.run("labpod show 1")
+        assert laptop.type("labpod again 1 --wait")[0] == 3
         sent = laptop.run(f"labpod run --json --gpus 2 --cwd ~/project -- sh -c '{COUNTS}'")
         job_id = json.loads(sent)["id"]
         with laptop.terminal(f"labpod logs -f {job_id}") as following:
