@@ -27,6 +27,7 @@ PAGES = {
     "ask": "services/labpod/ask/rechoose/researcher",
     "jobs": "services/labpod/jobs",
     "job": "services/labpod/jobs/researcher/{job}",
+    "notifications": "services/labpod/notifications",
     "calendar": "services/labpod/calendar",
     "gpus": "services/labpod/",
     "usage": "services/labpod/usage",

@@ -26,15 +26,16 @@ from ..workspace.job_command import PRIVATE_FOLDER, encode
 from ..workspace.laptop import LOGOUT_PATH
 from . import accounts, compat, forwarding, interruptions, ssh_refusal
 from .compat import admin_panel
-from .defaults import DefaultsHandler
+from .defaults import AccountHandler, DefaultsHandler
 from .form import FormFacts
 from .fresh_form import FreshFormHandler
 from .jobs import CheckJobHandler, StartJobHandler
 from .links import ACCESS_SCOPE, FORM_PATH, MAX_NOTE
 from .logout import LogoutHandler
+from .mail_settings import mail_settings
 from .options import OptionsMixin
 from .runtime import Runtime
-from .service_settings import DEFAULTS_PATH, JOBS_PATH, ServiceSettings
+from .service_settings import ACCOUNT_PATH, DEFAULTS_PATH, JOBS_PATH, ServiceSettings
 from .settings import LabPod
 
 BOOT_TIMEOUT_S = 120
@@ -49,6 +50,7 @@ def mend_the_hub() -> None:
     admin_panel.mend(Runtime.all_renames_recorded)
     interruptions.mend()
     compat.add_api_route(f"/api/users/([^/]+){DEFAULTS_PATH}", DefaultsHandler)
+    compat.add_api_route(f"/api/users/([^/]+){ACCOUNT_PATH}", AccountHandler)
     compat.add_api_route(f"/api/users/([^/]+){FORM_PATH}([^/]*)", FreshFormHandler)
     compat.add_api_route(f"/api/users/([^/]+){JOBS_PATH}", CheckJobHandler)
     compat.add_api_route(rf"/api/users/([^/]+){JOBS_PATH}/(\d+(?:_\d+)?)", StartJobHandler)
@@ -146,6 +148,7 @@ class BaseSpawner(OptionsMixin):
             defaults=shared._defaults(),
             state_dir=Path(settings.state_dir),
             notice_webhook=settings.notice_webhook,
+            mail=mail_settings(settings),
             **{**shared._engine_settings(), **fields},
         )
 

@@ -12,6 +12,7 @@ from tornado.web import HTTPError
 
 from ..core.placement.grant import Defaults
 from ..core.requests.request import OPTION_NAMES
+from .accounts import with_groups
 from .links import SERVICE_NAME
 
 UNHEARD = logging.Logger("unheard", logging.CRITICAL)
@@ -72,3 +73,13 @@ class DefaultsHandler(ServiceHandler):
         """Takes `server` and `user_options`, and answers with the fields of `Defaults`."""
         user, body = self.user_for_service(user_name), self.get_json_body()
         self.write(asdict(await defaults_of(user, body["server"], body["user_options"])))
+
+
+class AccountHandler(ServiceHandler):
+    """The route at which the service asks for a user's key, which the Hub's own API does not give."""
+
+    async def get(self, user_name: str) -> None:
+        """Answers with the fields of `Account`, once the table knows of every rename and deletion."""
+        user = self.user_for_service(user_name)
+        await twin_of(user, "", {})._runtime.renames_recorded()
+        self.write(asdict(with_groups(user)))

@@ -11,6 +11,7 @@ from ..core.placement.grant import Defaults
 from ..scheduling.allocator import Allocator
 from ..scheduling.engine import SYSTEMS_GRACE_S, Engine
 from ..store.files import write_durably
+from .mail_settings import MailSettings
 
 VARIABLE = "LABPOD_SETTINGS"
 # In the state folder, for the commands.
@@ -19,6 +20,8 @@ FILE = "settings.json"
 DEFAULTS_PATH = "/labpod-defaults"
 # The same, for a job's check and its start.
 JOBS_PATH = "/labpod-jobs"
+# The same, for the user's `Account`.
+ACCOUNT_PATH = "/labpod-account"
 
 
 class ClusterSettings(BaseModel, frozen=True):
@@ -47,6 +50,7 @@ class ServiceSettings(BaseModel, frozen=True):
     host_users: bool = False
     stop_grace_s: float = SYSTEMS_GRACE_S
     notice_webhook: str | None = None
+    mail: MailSettings | None = None
     template_paths: tuple[str, ...] = ()
     template_vars: dict[str, Any] = {}
 
@@ -58,7 +62,7 @@ class ServiceSettings(BaseModel, frozen=True):
     def save_for_commands(self) -> None:
         """Writes the file that `status` and `homes` read. It leaves out the addresses, which may hold a secret."""
         self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        kept = self.model_dump_json(exclude={"notice_webhook", "prometheus_url"})
+        kept = self.model_dump_json(exclude={"notice_webhook", "mail", "prometheus_url"})
         write_durably(self.state_dir / FILE, kept.encode())
 
     def allocator(self, engine: Engine[Any]) -> Allocator:

@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 from traitlets import TraitError
 from traitlets.config import Configurable
 
-from ..core import typed
+from ..core import notifications, typed
 from ..core.limits.policy import GROUP_LIMITS, Policy
 from ..core.requests.request import MIN_CPUS, MIN_MEMORY_GB, MIN_SHARE_MB, MODES
 from ..core.wording.figures import listed, quoted, suggestion
+from .mail_settings import USUAL_PORTS, sender
 from .traits import Setting, host_path, image_name, list_of, matching, optional
 
 _POLICY = TypeAdapter(Policy)
@@ -33,6 +34,12 @@ def _device(value: Any) -> str:
 def _port(value: Any) -> int:
     if (port := _count(value)) > 65535:
         raise ValueError("a port from 1 to 65535, or 0 for any free one")
+    return port
+
+
+def _server_port(value: Any) -> int:
+    if not 0 < (port := _count(value)) <= 65535:
+        raise ValueError("a port from 1 to 65535")
     return port
 
 
@@ -202,6 +209,47 @@ class LabPod(Configurable):
         optional(matching(r"https?://\S+", "an http or https URL")),
         None,
         help="A URL that is sent each notice of the queue, of reclaim and of a job's end, as JSON.",
+    )
+    smtp_host = Setting(
+        optional(
+            matching(
+                r"[\w.-]+|[\da-fA-F.]*:[\da-fA-F.]*:[\da-fA-F.:]*", "a host's name or address, with no port"
+            )
+        ),
+        None,
+        help="The mail server through which users get [e-mail](notifications.md#for-admins). Unset, none is sent.",
+    )
+    smtp_port = Setting(
+        optional(_server_port),
+        None,
+        help="Its port. Unset, it is 587 for starttls, 465 for tls and 25 for none.",
+    )
+    smtp_security = Setting(
+        lambda value: typed.one_of(value, list(USUAL_PORTS)),
+        "starttls",
+        help="How the way to it is encrypted: starttls, tls or none. The first two check its certificate.",
+    )
+    smtp_ca_file = Setting(
+        optional(host_path), None, help="The certificates to trust for it, as PEM, in place of the system's."
+    )
+    smtp_user = Setting(
+        optional(matching(r"[ -~]+", "a name in ASCII")), None, help="The name with which to log in to it."
+    )
+    smtp_password_file = Setting(
+        optional(host_path), None, help="A file with that login's password. It is read for each message."
+    )
+    mail_from = Setting(
+        optional(sender), None, help="The sender of e-mail, such as 'GPU hub <hub@example.org>'."
+    )
+    mail_domain = Setting(
+        optional(notifications.domain),
+        None,
+        help="If set, such as 'example.org', the user ann has the address ann@example.org with no confirming.",
+    )
+    mail_hub_url = Setting(
+        optional(matching(r"https?://[\w.:\[\]-]+(/\S*)?", "an http or https URL")),
+        None,
+        help="The Hub's address as users open it, for links in e-mail. Unset, it is c.JupyterHub.public_url.",
     )
     group_policies = Setting(
         _group_policies,

@@ -25,6 +25,7 @@ from . import (
     job_pages,
     job_routes,
     laptop_routes,
+    notification_routes,
     pages,
     reports,
     ssh_routes,
@@ -33,6 +34,7 @@ from .change_feed import ChangeFeed
 from .insides import Insides
 from .jobs import JobService
 from .logins import Logins
+from .notifier import Notifier
 from .ssh import SshService
 from .workspaces import WorkspaceService
 
@@ -74,6 +76,7 @@ class Parts(NamedTuple):
     ssh: SshService
     logins: Logins
     estimator: Estimator
+    notifier: Notifier
 
 
 class _Application(Application):
@@ -119,6 +122,10 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
             (prefix + "api/drain/([^/]+)", api.Drain),
             (prefix + "api/reservations/?", calendar_routes.AllReservations),
             (prefix + "api/reservations/([^/]+)", calendar_routes.OneReservation),
+            (prefix + "api/notifications/([^/]+)/?", notification_routes.Choices),
+            (prefix + "api/notifications/([^/]+)/address", notification_routes.Address),
+            (prefix + "api/notifications/([^/]+)/news", notification_routes.RecentNews),
+            (prefix + "notifications/?", notification_routes.NotificationsPage),
             (prefix + "calendar", calendar_routes.CalendarPage),
             (prefix + "parts/calendar", calendar_routes.CalendarPage, part_only),
             (prefix + "metrics", reports.Metrics),

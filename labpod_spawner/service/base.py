@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from http import HTTPStatus
@@ -183,10 +184,10 @@ class Handler(HubOAuthenticated, RequestHandler):
         """Sends an error as JSON."""
         self.finish({"status": status_code, "message": message, **figures})
 
-    async def ask(self, blocking: Callable[..., T], *arguments: Any) -> T:
+    async def ask(self, blocking: Callable[..., T], *arguments: Any, threads: Executor | None = None) -> T:
         """Runs a blocking call on a thread, and turns its failure into an answer."""
         try:
-            return await asyncio.to_thread(blocking, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(threads, blocking, *arguments)
         except Refused as refusal:
             raise Problem(400, str(refusal)) from refusal
         except Clash as busy:

@@ -1,4 +1,4 @@
-"""Tells the webhook and workspaces' terminals of new events.
+"""Tells the webhook and workspaces' terminals of new events, and hands them on for e-mail and open pages.
 
 An event leaves the outbox only once it has been sent, so a restart of the service may tell it twice, and loses none.
 A webhook that fails is not asked again.
@@ -33,25 +33,31 @@ class Outbox:
     """Sends on threads of its own, and the webhook on others than the terminals, so that neither holds anything up."""
 
     def __init__(
-        self, table: AllocationTable, webhook: str | None, warn: Callable[[str, str, Figure], None]
+        self,
+        table: AllocationTable,
+        webhook: str | None,
+        warn: Callable[[str, str, Figure], None],
+        hand_on: Callable[[list[Event]], None],
     ) -> None:
         self._table = table
         self._webhook = webhook
         self._warn = warn
+        self._hand_on = hand_on
         self._posts, self._warnings = ThreadPoolExecutor(AT_ONCE), ThreadPoolExecutor(AT_ONCE)
         self._under_way: dict[Event, list[Future[None]]] = {}
 
     def look(self) -> None:
         """Begins to tell each new event, and marks those that have been told."""
+        new = self._table.events.new()
+        self._hand_on([it for it in new if it not in self._under_way and _is_fresh(it)])
         self._under_way = {
-            event: self._under_way[event] if event in self._under_way else self._begin(event)
-            for event in self._table.events.new()
+            event: self._under_way[event] if event in self._under_way else self._begin(event) for event in new
         }
         if told := [it.id for it, sends in self._under_way.items() if all(each.done() for each in sends)]:
             self._table.events.mark_told(told)
 
     def _begin(self, event: Event) -> list[Future[None]]:
-        if time.time() - event.at > NEWS_FOR_S or not (news := news_in(event, self._table)):
+        if not _is_fresh(event) or not (news := news_in(event, self._table)):
             return []
         kind, said = news
         body = {"user": event.user, "server": event.server or "", "kind": kind}
@@ -76,6 +82,10 @@ class Outbox:
         except Exception as error:
             # Not its text, which may hold the webhook's secret address.
             log.warning("Could not notify %r: %s", body["user"], type(error).__name__)
+
+
+def _is_fresh(event: Event) -> bool:
+    return time.time() - event.at <= NEWS_FOR_S
 
 
 def news_in(event: Event, table: AllocationTable) -> tuple[str, Reason] | None:

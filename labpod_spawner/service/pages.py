@@ -46,6 +46,11 @@ class Links:
         """The link to the calendar."""
         return f"{self.overview}calendar"
 
+    @property
+    def notifications(self) -> str:
+        """The link to the Notifications page."""
+        return f"{self.overview}notifications"
+
     def job(self, user: str, job_id: str) -> str:
         """Returns the link to one job's page."""
         return f"{self.jobs}/{self.job_path(user, job_id)}"

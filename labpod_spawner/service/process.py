@@ -32,6 +32,9 @@ from .insides import Insides
 from .jobs import JobService
 from .logins import Logins
 from .loops import Loop, start_loops
+from .mailer import MAIL_EVERY_S
+from .news import NewsDesk
+from .notifier import Notifier
 from .outbox import TELL_EVERY_S, Outbox
 from .ssh import SshService
 from .workspaces import WorkspaceService
@@ -94,13 +97,23 @@ async def _serve(
     service = WorkspaceService(allocator, sampler, idleness)
     keeper = ReservationKeeper(allocator, sampler)
     estimator = Estimator(allocator, sampler)
+    base_url = os.environ["JUPYTERHUB_BASE_URL"]
+    notifier = Notifier(allocator.table, NewsDesk(allocator.table, service, base_url), settings.mail)
     parts = Parts(
-        service, JobService(allocator, service), keeper, insides, SshService(allocator), auth, estimator
+        service,
+        JobService(allocator, service),
+        keeper,
+        insides,
+        SshService(allocator),
+        auth,
+        estimator,
+        notifier,
     )
-    app = make_app(parts, settings, os.environ["JUPYTERHUB_BASE_URL"])
+    app = make_app(parts, settings, base_url)
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
     run_monitor = RunMonitor(allocator, BackgroundSteps())
+    outbox = Outbox(allocator.table, settings.notice_webhook, insides.warn, notifier.take)
     # What exists by now lives as long as the process, so the collector need not look at it again.
     gc.freeze()
     gc.set_threshold(COLLECT_AFTER_OBJECTS, 0, 0)
@@ -114,7 +127,8 @@ async def _serve(
             Loop("job figures", JobMeter(allocator, sampler).look, METER_EVERY_S),
             Loop("reservations", keeper.look, KEEP_EVERY_S),
             Loop("runs", lambda: time.sleep(run_monitor.look(runner.send)), 0),
-            Loop("outbox", Outbox(allocator.table, settings.notice_webhook, insides.warn).look, TELL_EVERY_S),
+            Loop("outbox", outbox.look, TELL_EVERY_S),
+            *([Loop("mail", notifier.mailer.look, MAIL_EVERY_S)] if notifier.mailer else []),
             Loop("old events", allocator.table.events.forget_old, FORGET_EVENTS_EVERY_S),
             Loop("spare room", allocator.table.database.spare.fill, FILL_SPARE_EVERY_S),
             *engine_loops,

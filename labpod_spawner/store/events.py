@@ -32,6 +32,7 @@ class Event(NamedTuple):
     server: str | None
     job_id: str | None
     has_owner: bool
+    account_key: str
 
 
 def add_event(
@@ -48,18 +49,20 @@ def add_event(
     connection.execute(insert(events).values(at=time.time(), is_new=kind in _MAY_BE_NEWS, **row))
 
 
-_NEW = (
+_EVENTS = (
     select(
         *events.c["id", "at", "kind", "reason"],
         owners.c.name,
         workloads.c.server,
         jobs.c.id,
         ~owners.c.deleted,
+        owners.c.account,
     )
     .select_from(events.join(workloads, workloads.c.id == events.c.workload_id).join(owners).outerjoin(jobs))
-    .where(events.c.is_new == true())
     .order_by(events.c.id)
 )
+_NEW = _EVENTS.where(events.c.is_new == true())
+_TO_MAIL = _EVENTS.where(events.c.awaits_mail == true())
 
 
 class Events:
@@ -87,8 +90,19 @@ class Events:
 
     def mark_told(self, ids: Collection[int]) -> None:
         """Takes events out of the outbox."""
+        self._mark(ids, is_new=False)
+
+    def awaiting_mail(self) -> list[Event]:
+        """Returns the events whose e-mail has not been sent yet, oldest first."""
+        return self._database.remembered("to mail", lambda it: [*map(Event._make, it.execute(_TO_MAIL))])
+
+    def note_mail(self, ids: Collection[int], *, awaits: bool) -> None:
+        """Notes that events are to be mailed, or no longer are."""
+        self._mark(ids, awaits_mail=awaits)
+
+    def _mark(self, ids: Collection[int], **values: bool) -> None:
         with self._database.writing() as connection:
-            each = update(events).where(events.c.id == bindparam("told")).values(is_new=False)
+            each = update(events).where(events.c.id == bindparam("told")).values(values)
             connection.execute(each, [{"told": it} for it in ids])
 
     def forget_old(self) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete, insert, or_, select, update
 from ..core.errors import Refused
 from ..core.wording.figures import quoted, suggestion
 from .records import Account
-from .schema import owners, runs, ssh_logins, tickets, usage, workloads
+from .schema import notification_choices, owners, runs, ssh_logins, tickets, usage, workloads
 
 MAX_PLAIN_NAME = 40
 # An owner's key until the Hub first starts them, and gives their real one.
@@ -74,7 +74,7 @@ def set_account(connection: Connection, owner_id: int, account: Account) -> None
     if other and other != owner_id:
         retire_owner(connection, other)
     if not owner_with(connection, id=owner_id, account=account.key):
-        end_logins(connection, owner_id)  # It may be another person's name by now.
+        _end_access(connection, owner_id)  # It may be another person's name by now.
     update_owner(connection, owner_id, account=account.key, name=account.name)
 
 
@@ -83,10 +83,17 @@ def end_logins(connection: Connection, owner_id: int | None, **which: str | None
     connection.execute(delete(ssh_logins).filter_by(owner_id=owner_id, **which))
 
 
+def _end_access(connection: Connection, owner_id: int) -> None:
+    """Ends what was the person's own: their ssh logins and their e-mail address."""
+    end_logins(connection, owner_id)
+    key = connection.scalar(select(owners.c.account).filter_by(id=owner_id))
+    connection.execute(delete(notification_choices).filter_by(account=key))
+
+
 def retire_owner(connection: Connection, owner_id: int) -> None:
     """Marks the owner and their workspaces as deleted. Their home is kept, and is then detached."""
     update_owner(connection, owner_id, deleted=True)
-    end_logins(connection, owner_id)
+    _end_access(connection, owner_id)
     connection.execute(update(workloads).where(workloads.c.owner_id == owner_id).values(server=None))
 
 

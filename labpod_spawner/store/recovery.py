@@ -12,6 +12,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from ..core.wording.reasons import because
 from .job_flow import JobFlow
 from .journal import Journal
+from .notifications import distrust_backup
 from .owners import owner_with, retire_owner
 from .rebuilding import restore_run
 from .records import Run, Workload
@@ -66,10 +67,11 @@ def mend(connection: Connection, saved: Saved | None, in_containers: list[Run], 
 
 
 def _take_the_worst(connection: Connection, gap: Journal) -> None:
-    """Ends the ssh logins and the jobs that waited, drops news that may have been sent, and skips job ids."""
+    """Ends ssh logins, addresses and waiting jobs, drops news that may have been sent, and skips job ids."""
     connection.execute(update(events).filter_by(is_new=True).values(is_new=False))
     log.warning("The table may be out of date, so ssh logins end, and jobs that waited have failed.")
     connection.execute(update(ssh_logins).values(expires_at=FROM_A_BACKUP))
+    distrust_backup(connection)
     # One that runs may have had further attempts, and a sweep further tasks. Those that wait for others go first.
     open_jobs = select(jobs.c.workload_id).filter_by(task=None, ended_at=None).order_by(jobs.c.number.desc())
     for workload_id in connection.scalars(open_jobs).all():

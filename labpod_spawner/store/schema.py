@@ -231,6 +231,29 @@ events = Table(
     Column("reason", Stored(Reason)),
     Column("figures", JSON, nullable=False),
     Column("is_new", Boolean, nullable=False),
+    Column("awaits_mail", Boolean, nullable=False, server_default="0"),
     Index("events_by_workload", "workload_id"),
     Index("new_events", "id", sqlite_where=text("is_new = 1")),
+    Index("events_to_mail", "id", sqlite_where=text("awaits_mail = 1")),
+)
+
+# `account` is an owner's, as in `owners`. `address` is confirmed, and `problem` is why their last message was lost.
+notification_choices = Table(
+    "notification_choices",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("unwanted", JSON, nullable=False),
+    Column("address", Text),
+    Column("problem", Text),
+)
+
+mail_codes = Table(
+    "mail_codes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("address", Text, nullable=False),
+    Column("code", Text, nullable=False),
+    Column("asked_at", Float, nullable=False),
+    Column("tries_left", Integer, nullable=False),
 )

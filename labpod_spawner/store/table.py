@@ -11,6 +11,7 @@ from ..core.wording.reasons import Reason
 from .database import Database
 from .events import Events, add_event
 from .jobs import Jobs
+from .notifications import Notifications
 from .opening import Opener
 from .owners import (
     HAS_HOME,
@@ -60,7 +61,7 @@ class AllocationTable:
         self.database = Database(Opener(path, in_containers))
         self.tickets, self.usage = Tickets(self.database), UsageLog(self.database)
         self.runs, self.jobs = Runs(self.database), Jobs(self.database, self._save_owner)
-        self.events = Events(self.database)
+        self.events, self.notifications = Events(self.database), Notifications(self.database)
         self.reservations, self.ssh_logins = Reservations(self.database), SshLogins(self.database)
 
     # Workspaces

@@ -16,6 +16,8 @@ from .command_exec import exec_
 from .command_gpus import gpus
 from .command_jobs import cancel, jobs
 from .command_logs import logs
+from .command_notify import add_arguments as add_notify_arguments
+from .command_notify import notify
 from .command_run import OPTION_FLAGS, again, run
 from .command_show import show as show_job
 from .notebook import add_arguments as add_notebook_arguments
@@ -98,7 +100,22 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     parser = argparse.ArgumentParser(prog="labpod", description=__doc__, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print JSON")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    actions = (run, jobs, show_job, logs, cancel, again, exec_, gpus, status, resize, keep, renew, notebook)
+    actions = (
+        run,
+        jobs,
+        show_job,
+        logs,
+        cancel,
+        again,
+        exec_,
+        gpus,
+        status,
+        resize,
+        keep,
+        renew,
+        notify,
+        notebook,
+    )
     own: dict[object, argparse.ArgumentParser] = {action: add_command(commands, action) for action in actions}
     for flag, name, _, about in OPTION_FLAGS:
         own[run].add_argument(flag, dest=name, metavar=flag[2:].upper(), help=about)
@@ -140,6 +157,7 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     own[resize].add_argument("--memory", help="the VRAM cap, such as 16GB, or a change, such as +4GB or -4GB")
     own[resize].add_argument("--compute", help="the compute share in percent, or a change, such as +10")
     own[keep].add_argument("time", nargs="?", help="such as 90min (default: an hour, or what the hub allows)")
+    add_notify_arguments(own[notify])
     add_notebook_arguments(own[notebook])
     add_exec_arguments(own[exec_])
     adapt(commands)

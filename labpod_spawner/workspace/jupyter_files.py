@@ -28,6 +28,7 @@ def jupyter_files() -> dict[str, str]:
         for file in sorted(folder.rglob("*")):
             if file.suffix in (".py", ".js", ".json"):
                 files[f"{name}/{file.relative_to(folder)}"] = file.read_text(encoding="utf-8")
-    events = resources.files("labpod_spawner.templates") / "labpod/events.js"
-    files["labextensions/labpod/static/labpod.js"] += events.read_text(encoding="utf-8")
+    for name in ("events.js", "news.js"):
+        shared = resources.files("labpod_spawner.templates") / "labpod" / name
+        files["labextensions/labpod/static/labpod.js"] += shared.read_text(encoding="utf-8")
     return files

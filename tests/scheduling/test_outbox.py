@@ -51,7 +51,9 @@ def leave_the_telling_to_the_test(monkeypatch):
 
 def outbox_of(lab, url):
     terminals = []
-    return Outbox(lab.table, url, lambda user, server, said: terminals.append(in_words(said))), terminals
+    return Outbox(
+        lab.table, url, lambda user, server, said: terminals.append(in_words(said)), list
+    ), terminals
 
 
 def look_until(outbox, condition):

@@ -61,6 +61,7 @@ def configure(c: Config) -> None:
     plan = TypeAdapter(Plan).validate_json(Path(PLAN_FILE).read_text())
     labpod_spawner.use_labpod(c, "kubernetes" if plan.kubeconfig else "podman")
     c.LabPod.gpu_modes = list(MODES)
+    c.LabPod.mail_from, c.LabPod.mail_hub_url = "demo@example.org", f"http://127.0.0.1:{plan.port}"
 
     hub = c.JupyterHub
     hub.ip = hub.hub_ip = "127.0.0.1"

@@ -74,6 +74,7 @@ def _fit(options: argparse.Namespace) -> int:
 def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
     # These import the Hub, which takes seconds that the other commands need not wait for.
     from .config import Unusable, check_proxy, check_settings, load
+    from .mail import check_mail
     from .trials import Trials, opened
 
     try:
@@ -83,6 +84,8 @@ def _check_all(config: Path, cdi_dirs: Sequence[Path]) -> Iterator[Finding]:
         return
     yield from check_settings(settings)
     yield from check_proxy(settings)
+    if settings.mail:
+        yield check_mail(settings.mail)
     policy, inventory = settings.labpod.policy(), GpuReader().inventory(0)
     yield from check_driver(inventory, policy)
     try:

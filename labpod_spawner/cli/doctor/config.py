@@ -16,6 +16,7 @@ from ...engines.podman.docker_settings import INSTEAD
 from ...engines.podman.spawner import LabPodSpawner
 from ...hub.base import BaseSpawner
 from ...hub.defaults import UNHEARD
+from ...hub.mail_settings import MailSettings, mail_settings
 from ...hub.own_fields import replaces_the_picker
 from ...hub.settings import LabPod
 from ...hub.setup import as_subclass, checked, has_our_service
@@ -42,6 +43,7 @@ class Settings:
     hub: JupyterHub
     labpod: LabPod
     spawner: LabPodSpawner
+    mail: MailSettings | None = None
 
 
 def load(path: Path) -> Settings:
@@ -67,7 +69,7 @@ def load(path: Path) -> Settings:
                 "c.JupyterHub.spawner_class of your own.",
             )
         labpod, spawner = checked(config, spawner_class)
-        return Settings(path, JupyterHub(config=config, log=UNHEARD), labpod, spawner)
+        return Settings(path, JupyterHub(config=config, log=UNHEARD), labpod, spawner, mail_settings(labpod))
     except Unusable:
         raise
     except TraitError as error:

@@ -65,10 +65,10 @@
       const saveIfWaiting = () => latest?.queue_position && documents?.autosave && saveEdits();
       addEventListener("blur", saveIfWaiting);
 
-      function ask(method, route, { headers = {}, ...more } = {}) {
-        headers.Authorization = `token ${PageConfig.getToken()}`;
+      const withToken = (headers) => ({ headers: { ...headers, Authorization: `token ${PageConfig.getToken()}` }, credentials: "omit" });
+      function ask(method, route, { headers, ...more } = {}) {
         const whose = route === "jobs" ? encodeURIComponent(owner) : path;
-        return fetch(`${service}api/${route}/${whose}`, { method, headers, credentials: "omit", ...more });
+        return fetch(`${service}api/${route}/${whose}`, { method, ...withToken(headers), ...more });
       }
       // A proxy may answer in the service's place, with a page of its own.
       async function call(method, route, body) {
@@ -266,6 +266,8 @@
         document.addEventListener(event, onInput, { capture: true, passive: true });
       }
       app.restored.then(poll);
+      const news = `${service}api/notifications/${encodeURIComponent(owner)}/news`;
+      labpodRaiseNews(owner, `${service}jobs`, (signal) => fetch(news, { ...withToken(), signal }));
     }
 
     return { id: "labpod:status", autoStart: true, optional: [IStatusBar, ICommandPalette, IDocumentManager], activate };
