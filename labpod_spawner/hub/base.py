@@ -233,6 +233,7 @@ class BaseSpawner(OptionsMixin):
                 "cwd": self._job.request.cwd,
                 "time_limit_s": self._job.request.time_limit_s,
                 "private": PRIVATE_FOLDER,
+                "snapshot": self._job.request.snapshot and self._job.request.snapshot.copy,
                 "id": self._job.id,
                 "attempt": self._job.attempt_number,
                 "attempts": self._job.request.requeue + 1,

@@ -48,7 +48,9 @@ class JobFiles:
         """Writes a job's private part, and returns its size. Call it while writing to the table."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         kept = {"command": private.command, "environment": private.environment, "umask": private.umask}
-        command = as_stored({"format": PRIVATE_FORMAT, **kept, "program_shown": program_shown})
+        command = as_stored(
+            {"format": PRIVATE_FORMAT, **kept, "code": private.code, "program_shown": program_shown}
+        )
         for path, content in zip(self._private_paths(job_id).values(), (command, private.stdin), strict=True):
             write_durably(path, content, 0o600)
         return len(command) + len(private.stdin)

@@ -126,6 +126,9 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     own[run].add_argument(
         "--cwd", help="its folder (default: this one, or from a laptop your home on the hub)"
     )
+    own[run].add_argument(
+        "--snapshot", action="store_true", help="run it on this project's code as it is now"
+    )
     own[run].add_argument("--stdin", action="store_true", help="its input is what is piped to this command")
     own[run].add_argument("--after", action="append", metavar="ID", help="wait until that job has succeeded")
     own[run].add_argument("--after-any", action="append", metavar="ID", help="wait until that job has ended")

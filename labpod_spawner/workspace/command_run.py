@@ -46,12 +46,15 @@ def run(options: argparse.Namespace) -> int:
     asked = options_asked(options)
     body, notes = (_from_a_laptop if on_a_laptop() else _from_this_terminal)(command, options)
     body.update({key: getattr(options, key) for key in ("name", "after", "after_any", "array", "requeue")})
-    job = call("POST", route("jobs"), {**body, "options": asked, "time_limit": options.time})
+    body.update(options=asked, time_limit=options.time)
+    job = call("POST", route("jobs"), body) if on_a_laptop() else _send_with_code(body, command, options)
     # Only now, so that a pipe's writer has had time to begin.
     notes += [command_input.NOT_SENT] * (not on_a_laptop() and command_input.is_waiting())
     for note in notes:
         tell(f"labpod: {note}")
     text = "\nEach task has its index in $LABPOD_TASK_ID." * bool(options.array)
+    if options.snapshot:
+        text += f"\nIt runs on the code in {body['snapshot']['folder']} as it is now."
     if ":" in (options.time or ""):
         text += (
             f"\nIts time limit is {timedelta(seconds=job['time_limit_s'])}, in hours, minutes and seconds."
@@ -62,6 +65,13 @@ def run(options: argparse.Namespace) -> int:
         # A new job has a start time at once only if its turn has come.
         text += "\nWith a short --time, a job can start sooner: it may use a gap before others."
     return _say_sent(options, job, text)
+
+
+def _send_with_code(body: dict[str, Any], command: list[str], options: argparse.Namespace) -> Any:
+    from . import command_snapshot  # The other commands need not wait for it.
+
+    body.update(command_snapshot.code_keys(os.getcwd(), command, as_snapshot=options.snapshot))
+    return command_snapshot.send(route("jobs"), body)
 
 
 def again(options: argparse.Namespace) -> int:
@@ -103,7 +113,7 @@ def options_asked(options: argparse.Namespace) -> dict[str, Any]:
 
 def _from_a_laptop(command: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
     """Returns those keys of the submission. A laptop's variables, folder and umask mean nothing on the hub."""
-    if getattr(options, "snapshot", False):
+    if options.snapshot:
         raise Failure(
             "--snapshot works only in a workspace, where the code is. Copy your code there, and send the job from "
             "its terminal, or over ssh: ssh WORKSPACE 'cd project && labpod run --snapshot -- python train.py'"

@@ -11,10 +11,12 @@ import sys
 import time
 from contextlib import suppress
 from io import FileIO
+from typing import Any
 
-from . import job_command, processes
+from . import job_code, job_command, processes
 from .screen import split_off
 from .shortages import Shortages
+from .snapshot import Unusable
 from .stop import Stop
 
 LOG_FOLDER = "labpod-jobs"
@@ -48,7 +50,10 @@ class Output:
 
     def say(self, sentence: str) -> None:
         """Writes a line of our own."""
-        self.write(b"\n" * self._is_mid_line + f"labpod: {sentence}\n".encode(errors="replace"))
+        self.write(self._line(sentence))
+
+    def _line(self, sentence: str) -> bytes:
+        return b"\n" * self._is_mid_line + f"labpod: {sentence}\n".encode(errors="replace")
 
     def begin_attempt(self, number: int, most: int) -> None:
         """Marks where an attempt's output begins. The one before may have ended within a line."""
@@ -62,15 +67,22 @@ class Output:
             self.say(NOTE + sentence)
 
     def repeat_notes(self) -> None:
-        """Writes again each note that may have left the end of the output, which is all that the service has."""
+        """Keeps each note in the end of the output, which is all that the service has. The log has it once."""
+        # A line is broken for it only if it must be.
+        most_bytes = TAIL_BYTES * (3 if self._is_mid_line else 2) // 4
         for sentence, written_bytes in list(self._notes.items()):
-            if self._written_bytes - written_bytes > TAIL_BYTES // 2:
-                self.say(NOTE + sentence)
+            if self._written_bytes - written_bytes > most_bytes:
+                self._notes[sentence] = self._written_bytes
+                self._write_tail(self._line(NOTE + sentence))
 
     def write(self, data: bytes) -> None:
         """Writes what it can. A full disk must not end the job."""
         self._written_bytes += len(data)
         self._is_mid_line = not data.endswith(b"\n") if data else self._is_mid_line
+        self._write_tail(data)
+        self._write_log(data)
+
+    def _write_tail(self, data: bytes) -> None:
         with suppress(OSError):
             tail = self._tail or sys.stdout.buffer
             tail.write(data)
@@ -80,7 +92,6 @@ class Output:
                 kept = b"".join(split_off(tail.read(), TAIL_BYTES))
                 tail.truncate(0)
                 tail.write(kept)
-        self._write_log(data)
 
     def _write_log(self, data: bytes) -> None:
         """It tries again each time, so the log goes on once the home has room."""
@@ -105,8 +116,9 @@ class Output:
 class Run:
     """A job's command, from its start until it and all that it started have ended."""
 
-    def __init__(self, process: subprocess.Popen[bytes], output: Output) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], output: Output, notes: list[str]) -> None:
         assert process.stdout
+        self._notes = notes
         self._process = process
         self._pipes = [process.stdout.fileno()]
         self._output = output
@@ -148,8 +160,9 @@ class Run:
             self._exit_code = processes.reap().get(self._process.pid)
         else:
             processes.reap()
-        for sentence in self._shortages.look():
+        for sentence in [*self._shortages.look(), *self._notes]:
             self._output.note(sentence)
+        self._output.repeat_notes()
         return bool(data)
 
     def _print(self, data: bytes) -> None:
@@ -160,14 +173,29 @@ class Run:
 def main(encoded: str, told_to_stop: list[int] | None = None) -> int:
     """Runs the job, and returns its exit code. That is never 0 after a signal, which is added to `told_to_stop`."""
     job = job_command.read(encoded)
-    output = Output(job["id"])
     signals = [] if told_to_stop is None else told_to_stop
     signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
-    if job.get("attempts", 1) > 1:
-        output.begin_attempt(job["attempt"], job["attempts"])
     processes.take_our_name()
     processes.adopt_orphans()
     # It has what runs notebooks, whichever environment the job has.
     os.environ["LABPOD_PYTHON"] = sys.executable
+    try:
+        # Before the log is opened, since the snapshot may be of the home.
+        with job_code.watched(job) as notes:
+            output = Output(job["id"])
+            exit_code = _run(job, output, notes, signals)
+    except Unusable as error:
+        Output(job["id"]).say(str(error))
+        return job_command.CANNOT_RUN
+    for sentence in notes:
+        output.note(sentence)
+    return exit_code
+
+
+def _run(job: dict[str, Any], output: Output, notes: list[str], signals: list[int]) -> int:
+    if job.get("attempts", 1) > 1:
+        output.begin_attempt(job["attempt"], job["attempts"])
+    for sentence in notes:
+        output.note(sentence)
     process = job_command.start(job, output.say)
-    return process if isinstance(process, int) else Run(process, output).wait(signals, job["grace_s"])
+    return process if isinstance(process, int) else Run(process, output, notes).wait(signals, job["grace_s"])

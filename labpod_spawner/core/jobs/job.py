@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from .. import typed
@@ -17,6 +17,7 @@ from ..wording.reasons import Reason
 from . import private as job_private
 from .masking import masked
 from .private import JobPrivate, parse_private
+from .snapshot import Snapshot, parse_snapshot
 from .sweep import as_job_id, clean_array, sweep_of
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -38,7 +39,7 @@ _CANCELS = ("cancelled", "cancelled_earlier", "owner_deleted", "owner_blocked", 
 _SETBACKS = {"time_limit", "reservation", "card_lost", "machine_restarted", "stopped_outside"}
 _SETBACKS |= {"container_stopped", "container_removed", "container_gone", "pod_deleted", "pod_ended"}
 _KEYS = ["command", "options", "cwd", "time_limit", "name", "after", "after_any", "array", "requeue"]
-_KEYS += job_private.KEYS[1:]
+_KEYS += ["snapshot", *job_private.KEYS[1:]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class JobRequest:
     after_any: tuple[str, ...] = ()
     array: str | None = None
     requeue: int = 0
+    snapshot: Snapshot | None = None
 
     @property
     def indices(self) -> tuple[int, ...]:
@@ -86,6 +88,7 @@ class JobRequest:
             "array": self.array,
             "requeue": self.requeue,
         }
+        body["snapshot"] = self.snapshot and asdict(self.snapshot)
         return {**body, **self.private.to_body()}
 
 
@@ -136,6 +139,7 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
         after_any=_ids("after_any", given.get("after_any", [])),
         array=clean_array(given["array"]) if "array" in given else None,
         requeue=_requeue(given.get("requeue", 0)),
+        snapshot=parse_snapshot(given.get("snapshot")),
     )
 
 

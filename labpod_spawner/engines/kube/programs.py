@@ -5,7 +5,9 @@ https://kubernetes.io/docs/concepts/workloads/pods/downward-api/
 All of a pod's annotations together may take 256 KB.
 """
 
+import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,7 @@ _PROGRAMS = {
     Path(RUNNER_PATH).name: script("job", "sys.argv[1]"),
     Path(STOP_PATH).name: script("pod", "sys.argv[1:]"),
 }
-_ONLY_FOR_JOBS = ("job", "job_exec", "run_job", "shortages")
+_ONLY_FOR_JOBS = ("job", "job_code", "job_exec", "run_job", "shortages", "snapshot_job", "snapshot_mirror")
 _WORKSPACES_PROGRAMS = {
     path: text for path, text in _PROGRAMS.items() if Path(path).stem not in _ONLY_FOR_JOBS
 }
@@ -36,7 +38,13 @@ _JUPYTER_FILES = jupyter_files()
 def annotations_for(*, is_job: bool) -> dict[str, str]:
     """Returns the annotations that hold a pod's programs."""
     files = _PROGRAMS if is_job else _WORKSPACES_PROGRAMS | _JUPYTER_FILES
-    return {_key(path): text for path, text in files.items()}
+    return {_key(path): _with_tabs(text) for path, text in files.items()}
+
+
+@cache
+def _with_tabs(text: str) -> str:
+    """Indents a program with tabs, which takes a tenth less room."""
+    return re.sub(r"(?m)^(?:    )+", lambda indent: "\t" * (len(indent[0]) // 4), text)
 
 
 def mount_programs(pod: Any, *, is_job: bool) -> None:

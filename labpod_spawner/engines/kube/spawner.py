@@ -30,6 +30,7 @@ from .engine import GONE_WITHIN_S, KubeEngine, PodLaunch
 from .jobs import check_shareable, claims_in, lasting_folders, make_job_pod
 from .manifest import Target, fit_pod
 from .programs import RUNNER_PATH, add_stop_hook, annotations_for, mount_programs
+from .snapshots import with_snapshot
 from .volumes import SETTINGS, KubeRuntime, with_sources
 
 # When the Hub's own timeout ends a start, it tells the user nothing.
@@ -164,6 +165,10 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
             ours |= annotations_for(is_job=bool(self._job))
             if argument := self._job_argument():
                 make_job_pod(pod, ["python3", "-I", RUNNER_PATH, argument], self._grace_s(by_owner=False))
+                if self._job and (snapshot := self._job.request.snapshot):
+                    container = pod.spec.containers[0]
+                    mounts = self.api.api_client.sanitize_for_serialization(container.volume_mounts)
+                    container.volume_mounts = with_snapshot(mounts, snapshot)
             else:
                 hooks = self.api.api_client.sanitize_for_serialization(pod.spec.containers[0].lifecycle)
                 add_stop_hook(pod, self.port, hooks or {})

@@ -227,6 +227,12 @@ class Podman:
                 raise PodmanRefused(f"The image {spec['image']} is missing.") from error
             return str(response.json()["Id"])
 
+    def initialize(self, container_id: str) -> int:
+        """Has the runtime set a container up, and run nothing in it. Returns its process's id."""
+        with self._asking():
+            self._client.api.post(f"/containers/{container_id}/init").raise_for_status()
+            return int(self._client.containers.get(container_id).attrs["State"]["Pid"])
+
     def start(self, container_id: str) -> None:
         """Starts a container that was created."""
         with self._asking():

@@ -27,7 +27,7 @@ from ...scheduling.engine import Container, Engine, Pipe, Start
 from ...scheduling.labels import HUB, RUN
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, Run
-from . import devices, endings, failures, pipes
+from . import devices, endings, failures, pipes, snapshots
 from .boot import Boot
 from .boot_slots import BootSlots
 from .cgroups import Cgroup
@@ -129,8 +129,12 @@ class PodmanEngine(Engine[LaunchSettings]):
                 if not (launch.network or setup.rootless_network):
                     self.podman.create_network(own_network(run.id), {HUB: setup.hub, RUN: run.id})
                 spec = {**container_spec(run, launch, setup), **memory_arguments(self.host, run)}
+                if launch.snapshot:
+                    spec["mounts"] = snapshots.with_snapshot(spec["mounts"], launch.snapshot)
                 container_id = self.podman.create(spec)
             limit_home(self.host, run, launch)
+            if launch.snapshot:
+                snapshots.check_mounted(self.podman.initialize(container_id), launch.snapshot)
             confirm()
             start.report(55, "Starting the container")
             self.podman.start(container_id)

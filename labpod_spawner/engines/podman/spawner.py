@@ -237,6 +237,7 @@ class LabPodSpawner(BaseSpawner):
         return replace(
             plain,
             job=self._job_argument(),
+            snapshot=self._job.request.snapshot if self._job else None,
             command=[*plain.command, *self.get_args()],
             environment={name: str(value) for name, value in environment.items() if value is not None},
             safe_mode=self._in_safe_mode,

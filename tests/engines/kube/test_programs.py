@@ -21,6 +21,9 @@ def test_every_module_in_a_pod_has_what_it_imports_and_an_eighth_of_the_room_is_
     annotations = programs.annotations_for(is_job=is_job)
     assert sum(len(key) + len(text.encode()) for key, text in annotations.items()) < 224 * 1024
     assert all(re.fullmatch(r"\w[\w.-]{,61}[a-z]", key) for key in annotations)
+    for key, text in annotations.items():
+        if key.endswith(".py"):
+            compile(text, key, "exec")
     items = [item for volume in pod.spec.volumes for item in volume.downward_api.items]
     assert len(items) == len(annotations)
     for item in pod.spec.volumes[0].downward_api.items:
