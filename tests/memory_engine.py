@@ -24,6 +24,7 @@ class Machine:
     parts: set = field(default_factory=set)
     servers: dict = field(default_factory=dict)
     computing: set = field(default_factory=set)
+    vram_mb: dict = field(default_factory=dict)
     graces_s: dict = field(default_factory=dict)
     # The home and the account's key, of every container that has ever run.
     mounted: set = field(default_factory=set)
@@ -140,7 +141,10 @@ class MemoryEngine(Engine):
         def with_processes(card):
             there = [each.id for each in live if card.uuid in each.grant.devices]
             busy = self.machine.computing
-            processes = tuple(Process(1, 100, run_id=it, busy_percent=50 * (it in busy)) for it in there)
+            processes = tuple(
+                Process(1, self.machine.vram_mb.get(it, 100), run_id=it, busy_percent=50 * (it in busy))
+                for it in there
+            )
             drained = card.uuid in self.machine.drained
             return replace(card, processes=processes, healthy=not drained, drained=drained)
 

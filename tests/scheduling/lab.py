@@ -333,7 +333,10 @@ class Lab:
         return sorted(each.workload.account.name for each in live if each.state == "running")
 
     def running_jobs(self):
-        return [job.id for job in self.table.jobs.listed(None) if job.state == "running"]
+        each = (
+            it for job in self.table.jobs.listed(None) for it in (job.open_tasks if job.is_sweep else [job])
+        )
+        return [job.id for job in each if job.state == "running"]
 
     def waiting(self):
         return [each.workload.account.name for each in self.table.tickets.all()]

@@ -10,21 +10,22 @@ from sqlalchemy import select
 
 from labpod_spawner.core.errors import LabPodError, Unavailable
 from labpod_spawner.core.wording.reasons import because
+from labpod_spawner.scheduling.labels import SERVER
 from labpod_spawner.store.schema import events, owners, workloads
 
 from .lab import CPU, SHARE, SLICE, whole
 
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
-SEEDS, ACTIONS = 6, 160
+SEEDS, JOB_SEEDS, ACTIONS = 5, 1, 160
 
 
 class History:
     """One history. Each action may have a few faults, each at any of its steps."""
 
-    def __init__(self, lab, seed):
+    def __init__(self, lab, seed, mostly_jobs=False):
         self.lab, self.random, self.seen = lab, random.Random(seed), Counter()
-        self._fault_rate = 0
+        self._fault_rate, self._mostly_jobs = 0, mostly_jobs
         # The homes of those who joined the queue, and have neither had their turn nor been told that they left.
         self.owed = set()
         self.jobs = []
@@ -33,9 +34,16 @@ class History:
     def act(self):
         usual = [*[self.start] * 4, *[self.stop] * 3, self.join, self.join, self.rename, self.heal]
         usual += [self.take, self.give_back, self.order_stop]
-        action = self.random.choice(
-            [*usual, self.submit, self.submit, self.end_job, *[self.resize, self.tick] * 3]
-        )
+        if self._mostly_jobs:
+            usual = [
+                self.rename,
+                self.heal,
+                self.set_back,
+                self.set_back,
+                *[self.end_job] * 3,
+                *[self.tick] * 4,
+            ]
+        action = self.random.choice([*usual, *[self.submit, self.end_job] * 2, *[self.resize, self.tick] * 3])
         self._fault_rate = self.random.choice([0, 0.1, 0.3]) * (action not in (self.rename, self.heal))
         with self.lab.at_each_step(self.at_step), suppress(LabPodError):
             action()
@@ -96,15 +104,30 @@ class History:
 
     def submit(self):
         user, behaviour = self.random.choice(USERS), self.random.choice(["works"] * 6 + ["crash"])
-        self.jobs.append(self.lab.submit(user, self.random.choice(OPTIONS), behaviour, time_limit=3000))
+        pick, body = self.random.choice, {"time_limit": 3000}
+        body |= {"array": pick([None, None, "0-3", "0-4%2"]), "requeue": pick([0, 2])}
+        theirs = [job for job in self.lab.table.jobs.listed(user) if job.id in self.jobs][-3:]
+        if theirs and self.random.random() < 0.6:
+            other = pick(theirs)
+            body[pick(["after", "after_any"])] = other.id + pick(["", "_2" * other.is_sweep])
+        self.jobs.append(self.lab.submit(user, pick(OPTIONS), behaviour, **body))
+
+    def all_jobs(self):
+        """With each task of a sweep."""
+        whole = list(map(self.lab.job, self.jobs))
+        return whole + [task for job in whole for task in self.lab.table.jobs.tasks(job, job.request.indices)]
 
     def end_job(self):
         """It ends by itself, or is cancelled at any point."""
-        if self.jobs and (job := self.lab.job(self.random.choice(self.jobs[-4:]))):
-            if job.attempt and job.attempt.id in self.lab.machine.containers and self.random.random() < 0.5:
-                self.lab.end_job(job.id)
-            else:
-                self.lab.cancel(job.id)
+        if not (open_jobs := [job for job in self.all_jobs() if not job.ended_at]):
+            return
+        running = [
+            job for job in open_jobs if job.under_way and job.attempt.id in self.lab.machine.containers
+        ]
+        if running and self.random.random() < 0.75:
+            self.lab.end_job(self.random.choice(running).id, self.random.choice([0, 0, 0, 1]))
+        else:
+            self.lab.cancel(self.random.choice(open_jobs).id)
 
     def resize(self):
         shares = [
@@ -129,6 +152,10 @@ class History:
     def order_stop(self):
         if live := self.lab.service.table.live():
             self.lab.service.table.runs.order_stop(self.random.choice(live).workload, because("unopened"))
+
+    def set_back(self):
+        if live := [it for it in self.lab.service.table.live() if it.workload.is_job]:
+            self.lab.service.table.runs.order_stop(self.random.choice(live).workload, because("card_lost"))
 
     def tick(self):
         self.lab.tick(self.random.choice([1, 5, 1000, 4000]))
@@ -156,12 +183,33 @@ class History:
         for run in self.lab.table.live():
             assert self.lab.machine.shares[run.id].cap_mb == run.grant.vram_limit_mb
         self.lab.service.run_monitor.look(list)
-        waiting = {each.workload.job_id for each in self.lab.table.tickets.all()}
-        for job in map(self.lab.job, self.jobs):
-            assert job.ended_at or job.state == "running" or job.id in waiting
+        self.check_jobs()
         self.note_ends()
         homes = {home.name for home in self.lab.table.homes() if not home.is_detached}
         assert self.owed & homes <= {each.workload.home for each in self.lab.table.tickets.all()}
+
+    def check_jobs(self):
+        """No job or task is lost, none has run before its time or more often than its record says."""
+        lab = self.lab
+        waiting = {each.workload.job_id for each in lab.table.tickets.all()}
+        for job in self.all_jobs():
+            assert lab.machine.runs.get(job.id, 0) <= len(job.attempts) <= job.request.requeue + 1
+            assert all(each.reason.figures["is_retried"] for each in job.attempts[:-1])
+            assert job.state != "succeeded" or job.is_sweep or lab.machine.runs[job.id]
+            if job.attempts:
+                assert all(lab.job(each).state == "succeeded" for each in job.request.after)
+                assert all(lab.job(each).ended_at for each in job.request.after_any)
+                self.seen.update(
+                    followers=bool(job.request.after_any + job.request.after), tasks=job.task is not None
+                )
+                self.seen.update(attempts=len(job.attempts) - 1)
+            if job.is_sweep:
+                states = Counter(each.state for each in lab.table.jobs.tasks(job, job.request.indices))
+                assert +Counter(job.counts) == states
+                assert bool(job.ended_at) != bool(job.open_tasks or job.waits_for)
+            elif not job.ended_at and job.workload.id and not job.waits_for:
+                assert job.state == "running" or job.id in waiting
+            assert not any(lab.job(each).ended_at for each in job.waits_for if lab.job(each).workload.id)
 
     # Faults
 
@@ -189,13 +237,14 @@ class History:
             self.lab.start(f"rival-{self.seen['rival']}", self.random.choice([whole(), SHARE, SHARE]))
 
     def check(self):
-        """No device is granted twice, none is in use without a grant, no home changes hands, and no job runs twice."""
+        """No device is granted twice, none is in use without a grant, no home changes hands, and no job runs beside itself."""
         machine = self.lab.machine
         grants = [
             replace(machine.reach[it.id], vram_limit_mb=machine.shares[it.id].cap_mb)
             for it in machine.alive()
         ]
-        assert all(count == 1 for job_id, count in machine.runs.items() if job_id)
+        alive = Counter(it.labels[SERVER] for it in machine.alive())
+        assert all(count == 1 for label, count in alive.items() if label)
         alone = Counter(uuid for each in grants if each.mode != "shared" for uuid in each.devices)
         assert all(count == 1 for count in alone.values())
         for card in machine.inventory.cards:
@@ -224,7 +273,27 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
         lab.cancel(each.id)
     lab.service.run_monitor.look(list)
     assert lab.holds_nothing()
+    run.check_jobs()
     assert all(run.seen[each] for each in ("crash", "outage", "lose_table"))
     assert {bool(job_id) for job_id in lab.machine.runs} == {True, False}, (
         "Both workspaces and jobs have run."
     )
+
+
+@pytest.mark.parametrize("seed", range(JOB_SEEDS))
+def test_no_task_is_lost_no_attempt_runs_twice_and_no_job_runs_before_those_that_it_waits_for(make_lab, seed):
+    lab = make_lab()
+    run = History(lab, seed, mostly_jobs=True)
+    for _ in range(ACTIONS):
+        run.act()
+    run.heal()
+    for user in sorted(lab.servers):
+        lab.stop(user)
+    deadline = lab.clock.now + 2 * 86400
+    while any(not job.ended_at for job in map(lab.job, run.jobs)):
+        assert lab.clock.now < deadline, "A job never ends."
+        for each in lab.running_jobs():
+            lab.end_job(each)
+        lab.tick(2000)
+    run.check_jobs()
+    assert {"crash", "outage", "lose_table", "followers", "tasks", "attempts"} <= (+run.seen).keys()

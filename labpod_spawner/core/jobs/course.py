@@ -44,9 +44,7 @@ class Course:
             pairs = zip_longest(self.points[::2], self.points[1::2], fillvalue=Point())
             self.step_s, self.points = 2 * self.step_s, [first.joined(second, 0.5) for first, second in pairs]
         self.points += [point] * (int(self.ran_s // self.step_s) + 1 - len(self.points))
-        self.points[-1] = self.points[-1].joined(
-            point, after_s / max(self.ran_s % self.step_s, after_s, 1e-9)
-        )
+        self.points[-1] = self.points[-1].joined(point, after_s / (self.ran_s % self.step_s + after_s or 1))
 
     def for_run(self, run_id: str) -> "Course":
         """Returns it to go on with in this run."""
