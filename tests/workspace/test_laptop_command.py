@@ -161,3 +161,8 @@ def test_following_the_end_of_a_log_loses_and_repeats_nothing_or_says_so(seed, m
     follower.copy(job)
     assert "Some output may be missing" in capsys.readouterr().err
     assert printed.getvalue().endswith(log[-4096:])
+
+
+def test_a_snapshot_is_refused_with_the_way_to_make_one(laptop):
+    exit_code, said = laptop.type("run", "--snapshot", "true")
+    assert (exit_code, "over ssh" in said, laptop.calls) == (1, True, [])
