@@ -75,8 +75,8 @@ class Project:
         self.root = root or root_of(cwd)
         self.cwd = os.path.relpath(cwd, self.root)
         self._mounts = {each for each in mount_points() if each.startswith(f"{self.root}/")}
-        # The folders in it on which something else is mounted.
-        self.mounts = [os.path.relpath(each, self.root) for each in self._mounts if os.path.isdir(each)]
+        # Where in it something else is mounted.
+        self.mounts = [os.path.relpath(each, self.root) for each in self._mounts]
         self.named = list(dict.fromkeys(self._named(cwd, command)))
 
     def files(self) -> Iterator[str]:
@@ -97,8 +97,9 @@ class Project:
             *folders, name = os.path.relpath(path, self.root).split("/")
             is_settings = _SETTINGS.fullmatch(name) and _size(path) <= MOST_SETTINGS_BYTES
             is_given = is_settings and before != ">" and not _RESULT.search(f"{before} {word}")
-            is_program = PROGRAM.fullmatch(name) or name.endswith(".ipynb") or _is_script(path)
-            if (is_given or is_program) and self._may_have_code(folders):
+            is_notebook = name.endswith(".ipynb") and "--in-place" not in words
+            is_program = PROGRAM.fullmatch(name) or is_notebook or _is_script(path)
+            if (is_given or is_program) and path not in self._mounts and self._may_have_code(folders):
                 yield "/".join([*folders, name])
 
     def _may_have_code(self, folders: list[str]) -> bool:
@@ -119,7 +120,9 @@ class Project:
         if entries is None:
             yield patience
             return
-        files = [each for each in entries if each.is_file(follow_symlinks=False)]
+        files = [
+            each for each in entries if each.is_file(follow_symlinks=False) and each.path not in self._mounts
+        ]
         has_programs = any(PROGRAM.fullmatch(each.name) for each in files)
         code = [
             folder + each.name

@@ -56,8 +56,13 @@ def take(project: Project, place: str) -> dict[str, str]:
     """Copies the code, and returns a submission's `snapshot`."""
     paths, root = _within_limits(project), project.root
     new = f"{place}/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+    # A mount's place is made here, since the runtime would make it root's.
+    mounted_files = [each for each in project.mounts if not os.path.isdir(f"{root}/{each}")]
     folders = {""}
-    for folder in {*map(os.path.dirname, paths), project.cwd, *project.mounts} - {"."}:
+    for folder in {*map(os.path.dirname, paths + project.mounts), project.cwd, *project.mounts} - {
+        ".",
+        *mounted_files,
+    }:
         while folder not in folders:
             folders.add(folder)
             folder = os.path.dirname(folder)
@@ -73,6 +78,7 @@ def take(project: Project, place: str) -> dict[str, str]:
         for folder in sorted(folders):
             os.mkdir(f"{new}/{CODE}/{folder}", os.stat(f"{root}/{folder}").st_mode & 0o777 | 0o700)
         files = {path: _copy(f"{root}/{path}", f"{new}/{CODE}/{path}") for path in paths}
+        files.update((path, _copy(os.devnull, f"{new}/{CODE}/{path}")) for path in mounted_files)
         sent = {"format": snapshot.FORMAT, "root": root, "taken_ns": taken_ns, "made": [], "deleted": []}
         sent["has_git"] = _copy_git(f"{root}/.git", f"{new}/{CODE}/.git")
         snapshot.write_sent(new, {**sent, "folders": sorted(folders), "files": files})

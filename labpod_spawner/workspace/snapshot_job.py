@@ -14,8 +14,8 @@ from .snapshot import Unusable
 from .snapshot_mirror import Mirror
 
 STEP_EVERY_S = 0.5
-# A folder of very many new files is looked at less often, so that this takes at most a twentieth of a core.
-PAUSE_OVER_STEP = 20
+# A folder of very many new files is looked at less often, so that this takes at most a tenth of the time.
+PAUSE_OVER_STEP = 10
 
 
 class SnapshotInUse:
@@ -59,10 +59,11 @@ class SnapshotInUse:
     def _keep_in_step(self) -> None:
         took_s = 0.0
         while not self._ended.wait(max(STEP_EVERY_S, PAUSE_OVER_STEP * took_s)):
-            began_s = time.thread_time()
-            with suppress(OSError, ValueError), _turn(self._folder):
+            began_s = time.monotonic()
+            # If another task is at it, that step does for both.
+            with suppress(OSError, ValueError), _turn(self._folder, fcntl.LOCK_NB):
                 self._mirror.step()
-            took_s = time.thread_time() - began_s
+            took_s = time.monotonic() - began_s
 
 
 def finish_for_killed_jobs(folder: str, job_id: str) -> None:

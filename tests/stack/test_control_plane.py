@@ -183,6 +183,20 @@ def test_a_job_is_refused_where_the_home_cannot_be_mounted_twice(hub):
     assert hub.submit("any-node", "true", cwd="/opt/programs")
 
 
+def test_a_jobs_pod_has_its_snapshot_as_a_part_of_the_homes_volume_and_of_nothing_else(hub):
+    user, paths = hub.add_user(), {"folder": "/home/jovyan/a b", "copy": "/home/jovyan/.copy"}
+    wrong = hub.submit(user, "true", snapshot={**paths, "copy": "/etc"})
+    assert "must both be in your home" in hub.ended_job(user, wrong)["message"]
+    job_id = hub.submit(user, "true", snapshot=paths)
+    (pod,) = wait_for(lambda: hub.pods_of(user, f"job/{job_id}"))
+    mounts = pod["spec"]["containers"][0]["volumeMounts"]
+    assert {each["mountPath"]: each["subPath"] for each in mounts if each["name"] == "homes"} == {
+        "/home/jovyan": user,
+        "/home/jovyan/a b": f"{user}/.copy",
+        "/run/labpod-live/home/jovyan": user,
+    }
+
+
 def test_a_job_whose_pod_finds_no_ram_waits_again(hub):
     user = hub.add_user()
     hub.add_strangers_pod("greedy", NODE, {"memory": "512Gi"})

@@ -20,7 +20,7 @@ from labpod_spawner.cli.demo.cluster.settings import NAMESPACE, NODE, NODE_IP
 from labpod_spawner.core.reservations.calendar import STOP_MARGIN_S
 
 from ..engines.contract import EngineContract
-from . import cases, exec_story, harness, job_story
+from . import cases, exec_story, harness, job_story, snapshot_story
 from .cases import whole
 from .cluster import KUBERNETES, WITH_KUBELET, ClusterDemo
 from .harness import BIN
@@ -348,6 +348,11 @@ def test_a_jobs_variables_and_input_are_in_a_secret_that_its_pod_owns(hub):
     hub.run(user, "touch", "go")
     assert hub.ended_job(user, job_id)["state"] == "succeeded"
     wait_for(lambda: hub.kube("GET", secrets)["items"] == [])
+
+
+def test_a_job_runs_on_its_snapshot_and_one_without_says_what_has_changed(hub):
+    hub.start(user := hub.add_tiny_user())
+    snapshot_story.run(hub, user)
 
 
 def test_a_waiter_is_told_when_and_outsiders_make_way_for_members(hub):

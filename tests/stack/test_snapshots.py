@@ -17,6 +17,7 @@ from .harness import Demo
 
 CONFIG = """
 c.LabPodSpawner.data_mounts[{packages!r}] = "/opt/trainers"
+c.LabPodSpawner.data_mounts["/etc/passwd"] = "/home/jovyan/.keys/list"
 c.JupyterHub.load_groups = {{"vision": {{"users": ["tiny-member"]}}}}
 c.LabPodSpawner.team_mounts = {{"vision": {{"{folder}/team": "/home/jovyan/shared/team"}}}}
 """
@@ -160,6 +161,7 @@ class TestResearch:
         assert one == two != set()
 
     def test_a_snapshot_of_the_home_has_the_mounts_that_are_in_it(self, lab):
-        script = "labpod run --wait --snapshot -- sh -c 'echo ours >shared/team/note; echo mine >shared/note'"
-        lab.run("tiny-member", "sh", "-c", script)
+        script = "echo ours >shared/team/note; echo mine >shared/note; grep -c ^root: .keys/list"
+        said = lab.run("tiny-member", "labpod", "run", "--wait", "--snapshot", "--", "sh", "-c", script)
+        assert ("\n1\n" in said, "labpod: note" in said) == (True, False), said
         assert lab.run("tiny-member", "cat", "shared/team/note", "shared/note") == "ours\nmine"

@@ -62,7 +62,7 @@ def test_a_folder_in_no_project_is_its_own(project, tmp_path):
             ["go", "labels.json", "notes.ipynb"],
         ),
         (["x", "results.json", "--out", "labels.json", "final/config.json", "env/bin/x.py", "a" * 999], []),
-        (["x", "wandb/run-1/files/config.yaml", "/etc/hosts"], []),
+        (["x", "wandb/run-1/files/config.yaml", "/etc/hosts", "--in-place", "notes.ipynb"], []),
     ],
 )
 def test_the_command_names_more_code_but_no_result(project, command, named):
