@@ -56,7 +56,7 @@ class Mailer:
         self._table = table
         self._desk = desk
         self._mail = mail
-        self._server = _Backoff()
+        self._outage = _Backoff()
         self._deferred: dict[str, _Backoff] = {}
         self._sent_at: dict[tuple[str, str], deque[float]] = defaultdict(
             partial(deque, maxlen=SINGLY_AN_HOUR)
@@ -73,7 +73,7 @@ class Mailer:
     def problem_of(self, account_key: str) -> str | None:
         """Returns why a user's messages wait, or why the last one was lost."""
         waits = any(event.account_key == account_key for event in self._table.events.awaiting_mail())
-        if waits and (why := self._server.why or self._deferred.get(account_key, _Backoff()).why):
+        if waits and (why := self._outage.why or self._deferred.get(account_key, _Backoff()).why):
             return f"Messages for you wait, and are tried again for {duration(TRY_FOR_S)}. {why}"
         return self._table.notifications.of(account_key).problem
 
@@ -93,7 +93,7 @@ class Mailer:
                 self._table.events.note_mail(over, awaits=False)
                 continue
             for together in self._due(key, about, events):
-                if time.monotonic() < max(self._server.until, self._deferred.get(key, _Backoff()).until):
+                if time.monotonic() < max(self._outage.until, self._deferred.get(key, _Backoff()).until):
                     break
                 if self._send(key, together):
                     self._sent_at[key, about].append(time.monotonic())
@@ -118,13 +118,13 @@ class Mailer:
             except Refused as refusal:
                 self._lose(key, str(refusal))
             except smtp.ServerDown as error:
-                self._server.fail(error)
+                self._outage.fail(error)
                 return False
             except Unavailable as error:
-                self._server = _Backoff()
+                self._outage = _Backoff()
                 self._deferred.setdefault(key, _Backoff()).fail(error)
                 return False
-            self._server = _Backoff()
+            self._outage = _Backoff()
             self._deferred.pop(key, None)
         self._table.events.note_mail([it.id for it in events], awaits=False)
         if is_sent:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from ..core.notifications import TOPIC_OF
 from ..core.wording.reasons import Figure, Reason
@@ -32,7 +32,8 @@ _TITLES = {
 _FROM_OUTPUT = ("last_words", "last_output", "job_note")
 
 
-class News(NamedTuple):
+@dataclass(frozen=True)
+class News:
     """One thing to tell. `topic` is one of `TOPICS`, and `path` leads to its page."""
 
     event: Event
@@ -74,7 +75,7 @@ class NewsDesk:
     def holding(self, news: Iterable[News]) -> list[News]:
         """Returns one user's news that still holds, as it reads now. Of a repeated warning, that is the latest."""
         latest = {(it.path, it.title): it for it in news}.values()
-        return [it._replace(said=said) for it in latest if (said := self._as_it_is_now(it))]
+        return [replace(it, said=said) for it in latest if (said := self._as_it_is_now(it))]
 
     def _news_in(self, event: Event) -> News | None:
         kind, said = news_in(event, self._table) or ("", None)

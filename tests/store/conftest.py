@@ -94,6 +94,8 @@ class Stores:
         self.submit("bob")
         self.book("class")
         self.add_login("ann", "laptop")
+        key, notifications = account("ann").key, self.table.notifications
+        notifications.confirm(key, notifications.new_code(key, "ann@example.org"))
         self.workspace("gone")
         self.table.rename_user(account("gone"), None)
 
