@@ -140,6 +140,13 @@ def test_workspaces_cannot_reach_each_other(hub):
     listener.communicate("\n")
 
 
+def test_a_job_runs_on_its_snapshot(hub):
+    send = "mkdir p; cd p; echo 'stat -c %i a.sh >seen' >a.sh; labpod run --wait --snapshot -- sh a.sh >&2"
+    hub.run(
+        "tiny", "sh", "-c", f'{send} && [ "$(cat seen)" = $(stat -c %i ~/.labpod-snapshots/*/code/a.sh) ]'
+    )
+
+
 def test_a_kernel_outlives_podmans_socket_and_the_service_and_a_home_outlives_a_stop(hub):
     kernel = hub.kernel("sharer")
     kernel.run("answer = 42; open('mine', 'w').close()")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -104,22 +105,21 @@ def test_a_source_that_becomes_a_link_after_the_first_look_is_caught_before_anyt
         check()
 
 
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("research")
+    (team := folder / "team").mkdir()
+    os.chown(team, 0, 4242)
+    team.chmod(0o2775)
+    with Demo(folder, config=CONFIG.format(packages=str(real_packages("trainers")), folder=folder)) as demo:
+        demo.patience_s = 600
+        demo.start("tiny-member")
+        yield demo
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 class TestResearch:
-    @pytest.fixture(scope="class")
-    def lab(self, tmp_path_factory):
-        folder = tmp_path_factory.mktemp("research")
-        (team := folder / "team").mkdir()
-        os.chown(team, 0, 4242)
-        team.chmod(0o2775)
-        with Demo(
-            folder, config=CONFIG.format(packages=str(real_packages("trainers")), folder=folder)
-        ) as demo:
-            demo.patience_s = 600
-            demo.start("tiny-member")
-            yield demo
-
     def test_a_pytorch_sweep_on_an_editable_install_keeps_its_code_through_a_checkout(self, lab):
         lab.run(user := "tiny-member", "bash", "-c", RESEARCH)
         lab.run(user, "touch", "go")
@@ -160,8 +160,12 @@ class TestResearch:
         )
         assert one == two != set()
 
-    def test_a_snapshot_of_the_home_has_the_mounts_that_are_in_it(self, lab):
+    def test_a_snapshot_of_the_home_has_its_mounts_and_says_where_a_file_is_that_could_not_leave_it(
+        self, lab
+    ):
+        # The runtime made the real `shared`, so it is root's.
         script = "echo ours >shared/team/note; echo mine >shared/note; grep -c ^root: .keys/list"
         said = lab.run("tiny-member", "labpod", "run", "--wait", "--snapshot", "--", "sh", "-c", script)
-        assert ("\n1\n" in said, "labpod: note" in said) == (True, False), said
-        assert lab.run("tiny-member", "cat", "shared/team/note", "shared/note") == "ours\nmine"
+        kept = re.search(r"\n1\nlabpod: note: shared/note did not reach .* It is in (.*)\.\n", said)
+        assert kept, said
+        assert lab.run("tiny-member", "cat", "shared/team/note", f"{kept[1]}/shared/note") == "ours\nmine"
