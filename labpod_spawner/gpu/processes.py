@@ -2,11 +2,12 @@
 
 import os
 import re
+import select
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -95,6 +96,19 @@ def stat_fields(pid: int) -> list[str]:
     """Returns the fields of the process's `stat` from the third on, or none if it is gone. See proc_pid_stat(5)."""
     # The name in brackets may hold anything.
     return read_proc(pid, "stat").rpartition(")")[2].split()
+
+
+def wait_for_an_exit(pids: Iterable[int], most_s: float) -> None:
+    """Waits for this long, or until one of these processes ends. One that has ended already does not count."""
+    poll = select.poll()
+    with ExitStack() as opened:
+        for pid in pids:
+            with suppress(OSError):
+                opened.callback(os.close, descriptor := os.pidfd_open(pid))
+                poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in poll.poll(0):
+            poll.unregister(descriptor)
+        poll.poll(1000 * most_s)
 
 
 def exists(pid: int) -> bool:

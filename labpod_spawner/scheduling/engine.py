@@ -1,6 +1,7 @@
 """What an engine must do. It runs containers and reports devices, and never reads or writes the table."""
 
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -180,6 +181,10 @@ class Engine(ABC, Generic[Spec]):
     def seems_alive(self, location: ContainerLocation) -> bool | None:
         """Tells cheaply whether a container still runs, so that no list is needed. None is that it cannot."""
         return None
+
+    def wait_for_an_end(self, locations: Sequence[ContainerLocation], most_s: float) -> None:
+        """Waits for this long, or less if it sees one of these containers end."""
+        time.sleep(most_s)
 
     @abstractmethod
     def server_of(self, run: Run) -> JupyterServer:

@@ -73,7 +73,8 @@ class Outcomes:
         why = self._engine.explain_end(run, container).adding(is_job=True)
         # After a restart, an engine may report an exit code that it never saw.
         exit_code = container.exit_code if container and why.code != "machine_restarted" else None
-        reason, remarks, lacked = run.reason, [], None
+        reason, lacked = run.reason, None
+        remarks: list[Reason] = []
         if exit_code != 0 and not reason:
             reason, lacked = why, _lacked(run, why, output)
             self._wait_for_faults(run, job_id, why)
@@ -85,7 +86,7 @@ class Outcomes:
                 private = self._jobs.files.private(job_id)
                 shown = masked([last_words], private.environment if private else {})[0]
                 remarks.append(because("last_words", text=shown))
-        remarks += [because("job_note", text=each) for each in masked(runners_notes(output), {}) if each]
+        remarks += notes_in(output)
         return Outcome(exit_code, reason, tuple(remarks), needs=self._needs(run, job_id, lacked))
 
     def _wait_for_faults(self, run: Run, job_id: str, why: Reason) -> None:
@@ -109,6 +110,11 @@ class Outcomes:
             return None
 
         return with_advice(needs, run.workload.options or {}, ask)
+
+
+def notes_in(output: bytes) -> tuple[Reason, ...]:
+    """Returns what a job's runner has noted in its output."""
+    return tuple(because("job_note", text=each) for each in masked(runners_notes(output), {}) if each)
 
 
 def _lacked(run: Run, why: Reason, output: bytes) -> Lack | None:

@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 class BackgroundSteps:
     """Runs one step at a time for each workload, on a thread of its own. A stop can take a minute."""
 
-    def __init__(self) -> None:
+    def __init__(self, when_done: Callable[[], object]) -> None:
+        self._when_done = when_done
         self._threads: dict[int, threading.Thread] = {}
 
     def __call__(self, workload: Workload, step: Callable[[], object]) -> None:
@@ -33,6 +34,7 @@ class BackgroundSteps:
         def run() -> None:
             try:
                 step()
+                self._when_done()
             except Unavailable as error:
                 log.debug("%s will be seen to later. %s", workload.label, error.detail)
                 time.sleep(AFTER_AN_OUTAGE_S)
@@ -55,8 +57,8 @@ class RunMonitor:
         self._aborts: dict[str, threading.Event] = {}
         self._forget_at = 0.0
 
-    def look(self, send: Callable[[list[HubCommand]], object]) -> float:
-        """Sees to each run that needs it, and gives the Hub's part to `send`. Returns the seconds to the next look."""
+    def look(self, send: Callable[[list[HubCommand]], object]) -> None:
+        """Sees to each run that needs it, and gives the Hub's part to `send`."""
         if time.monotonic() > self._forget_at:
             self._forget_at = time.monotonic() + FORGET_EVERY_S
             self._table.jobs.forget_old()
@@ -73,7 +75,12 @@ class RunMonitor:
             if run.reason:  # A pod can be pending for minutes, and would then run.
                 self._aborts[run.id].set()
             self._begin(run.workload, partial(self._lifecycle.settle, run, self._aborts[run.id]))
-        return WATCH_EVERY_S if jobs else RESTING_EVERY_S
+
+    def pause(self) -> None:
+        """Waits until the next look is due. A job's end makes it so."""
+        jobs = [run for run in self._table.live() if run.workload.is_job]
+        running = [it.location for it in jobs if it.location and not self._needs_a_step(it)]
+        self._engine.wait_for_an_end(running, WATCH_EVERY_S if jobs else RESTING_EVERY_S)
 
     def _needs_a_step(self, run: Run) -> bool:
         if run.state != "running" or run.location is None:

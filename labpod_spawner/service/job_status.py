@@ -25,6 +25,8 @@ class JobStatus:
     tasks: tuple["JobStatus", ...] = ()
     measured: Needs | None = None
     warning: Reason | None = None
+    # What its runner has noted so far, such as code that has changed. Lists leave that out.
+    notes: tuple[Reason, ...] = ()
 
     @property
     def user(self) -> str:
@@ -97,11 +99,11 @@ class JobStatus:
         if job.is_sweep:
             waiting = next((each.said for each in self.tasks if each.place), None)
             next_one = because("next_task", has_begun=job.state == "running", why=waiting)
-            return task_counts(job), job.must_end, next_one if waiting else None
+            return task_counts(job), job.must_end, *job.workload.remarks, next_one if waiting else None
         if job.ends_at and self.held and self.held.ends_for and not job.is_stopping:
             return because("will_stop", at=self.ends_at, title=self.held.ends_for)
         if job.state != "queued" or job.is_stopping:
-            return tuple(filter(None, (*job.workload.said, self.warning)))
+            return tuple(filter(None, (*job.workload.said, *self.notes, self.warning)))
         if not self.held:
             return because("earlier_tasks")
         why = self.held.said if self.place and self.place.reason else because("starting")

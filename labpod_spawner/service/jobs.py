@@ -15,6 +15,7 @@ from ..core.requests.request import parse_request
 from ..core.status.workload import QueuePlace, WorkloadStatus
 from ..core.wording.reasons import Reason, because
 from ..scheduling.allocator import LONG_QUEUE, Allocator
+from ..scheduling.outcomes import notes_in
 from ..store.records import Account, Job
 from ..workspace.screen import Screen
 from .job_status import JobStatus
@@ -43,7 +44,10 @@ class JobService:
         """Returns one of a user's jobs or tasks, or None."""
         job = self._jobs.get(job_id)
         is_theirs = job and job.workload.has_owner and job.workload.account.name == user
-        return self._with_figures([job])[0] if job and is_theirs else None
+        if not (job and is_theirs):
+            return None
+        (found,) = self._with_figures([job])
+        return replace(found, notes=notes_in(self._latest_output(job))) if job.under_way else found
 
     def tasks(self, sweep: Job, states: Sequence[JobState], which: slice) -> tuple[list[JobStatus], int]:
         """Returns some of a sweep's tasks that are in these states, by index, and how many are in them."""
@@ -90,10 +94,13 @@ class JobService:
         return Screen(self._output(job)).text(most_lines)
 
     def _output(self, job: Job) -> bytes:
-        run, fresh = self._allocator.table.run_of(job.workload), None
+        return self._jobs.files.earlier_output(job.id) + self._latest_output(job)
+
+    def _latest_output(self, job: Job) -> bytes:
+        fresh = None
         with suppress(Unavailable):
-            fresh = self._allocator.engine.job_output(run) if run and not run.exited_at else None
-        return self._jobs.files.earlier_output(job.id) + (fresh or self._jobs.files.output(job.id))
+            fresh = self._allocator.engine.job_output(job.under_way) if job.under_way else None
+        return fresh or self._jobs.files.output(job.id)
 
     # Changes
 

@@ -14,11 +14,12 @@ log = logging.getLogger(__name__)
 
 
 class Loop(NamedTuple):
-    """A step that is run again and again, with `every_s` between two runs."""
+    """A step that is run again and again, with `every_s` between two runs, or less once `due` is set."""
 
     name: str
     step: Callable[[], object]
     every_s: float
+    due: threading.Event | None = None
 
 
 def start_loops(loops: Iterable[Loop]) -> None:
@@ -41,5 +42,8 @@ def _repeat(loop: Loop) -> None:
                 log.error("The %s loop failed, and starts again. %s", loop.name, problem, exc_info=is_a_bug)
             last_problem = problem
             time.sleep(PAUSE_AFTER_FAILURE_S)
-        if loop.every_s:
+        if loop.due:
+            loop.due.wait(loop.every_s)
+            loop.due.clear()
+        elif loop.every_s:
             time.sleep(loop.every_s)

@@ -1,6 +1,7 @@
 """The JSON that the routes return. Outside programs rely on these keys."""
 
 import time
+from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import Any
 
@@ -140,6 +141,7 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         **_needs_model(status.needs),
         "advice": in_words(advice_for(job)) or None,
         "larger": job.needs.larger if job.ended_at and job.state != "succeeded" else None,
+        "snapshot": asdict(job.request.snapshot) if job.request.snapshot else None,
         "again_as": job.again_as,
     }
 

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -112,7 +113,8 @@ async def _serve(
     app = make_app(parts, settings, base_url)
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
-    run_monitor = RunMonitor(allocator, BackgroundSteps())
+    room_was_freed = threading.Event()
+    run_monitor = RunMonitor(allocator, BackgroundSteps(room_was_freed.set))
     outbox = Outbox(allocator.table, settings.notice_webhook, insides.warn, notifier.take)
     # What exists by now lives as long as the process, so the collector need not look at it again.
     gc.freeze()
@@ -121,12 +123,12 @@ async def _serve(
     start_loops(
         [
             Loop("reconcile", Reconciler(allocator).look, RECONCILE_EVERY_S),
-            Loop("queue", lambda: runner.send(dispatcher.look()), DISPATCH_EVERY_S),
+            Loop("queue", lambda: runner.send(dispatcher.look()), DISPATCH_EVERY_S, room_was_freed),
             Loop("estimates", lambda: time.sleep(estimator.look()), 0),
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
             Loop("job figures", JobMeter(allocator, sampler).look, METER_EVERY_S),
             Loop("reservations", keeper.look, KEEP_EVERY_S),
-            Loop("runs", lambda: time.sleep(run_monitor.look(runner.send)), 0),
+            Loop("runs", lambda: (run_monitor.look(runner.send), run_monitor.pause()), 0),
             Loop("outbox", outbox.look, TELL_EVERY_S),
             *([Loop("mail", notifier.mailer.look, MAIL_EVERY_S)] if notifier.mailer else []),
             Loop("old events", allocator.table.events.forget_old, FORGET_EVENTS_EVERY_S),

@@ -197,8 +197,17 @@ class JobFlow:
         add_event(self._connection, job.workload_id, kind, reason, state=state, exit_code=exit_code)
         if sweep := self._sweep_of(job):
             self._set(sweep, tally=replace(sweep.tally, **{state: getattr(sweep.tally, state) + 1}))
+            # Such as that its code had changed.
+            said = select(workloads.c.remarks).filter_by(id=job.workload_id)
+            remarks = self._connection.scalar(said) or ()
+            if notes := tuple(each for each in remarks if each.code == "job_note"):
+                update_workload(
+                    self._connection, sweep.workload_id, remarks=(because("of_task", task=job.id, why=notes),)
+                )
             if state == "failed" and not sweep.reason:
-                first = because("task_failed", task=job.id, why=reason)
+                first = because(
+                    "task_failed", task=job.id, why=(reason, *(it for it in remarks if it not in notes))
+                )
                 update_workload(self._connection, sweep.workload_id, reason=first)
             self._feed(job.number)
 

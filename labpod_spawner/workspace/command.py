@@ -142,6 +142,7 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     own[again].add_argument(
         "--larger", action="store_true", help="with more of the memory that it ran out of"
     )
+    own[again].add_argument("--new-code", action="store_true", help="with a new snapshot, if it had one")
     own[again].add_argument("--time", help="another time limit")
     for each in (run, again):
         own[each].add_argument("--wait", action="store_true", help="follow its output, and exit as it did")

@@ -82,7 +82,19 @@ def again(options: argparse.Namespace) -> int:
         "larger": options.larger,
         **({"time_limit": options.time} if options.time else {}),
     }
-    return _say_sent(options, call("POST", f"{job_route(options.id)}/again", how), "")
+    path = f"{job_route(options.id)}/again"
+    if not options.new_code:
+        job = call("POST", path, how)
+        note = "\nIt runs on the code as first sent. For the code as it is now, give --new-code."
+        return _say_sent(options, job, note if job["snapshot"] else "")
+    if on_a_laptop():
+        raise Failure("--new-code works only in a workspace, where the code is.")
+    from . import command_snapshot
+
+    old = call("GET", job_route(options.id))
+    folder = os.path.join(os.path.expanduser("~"), os.path.expanduser(old["cwd"] or "~"))
+    code = command_snapshot.code_keys(folder, old["command"], as_snapshot=bool(old["snapshot"]))
+    return _say_sent(options, command_snapshot.send(path, {**how, **code}), "")
 
 
 def _say_sent(options: argparse.Namespace, job: Any, more: str) -> int:

@@ -53,6 +53,7 @@ def show(options: argparse.Namespace) -> None:
         ("Name", job["name"]),
         ("Command", shlex.join(job["command"])),
         ("Folder", job["cwd"] or "~"),
+        ("Code", job["snapshot"] and f"A snapshot of {job['snapshot']['folder']}"),
         ("Asked for", ", ".join(f"{key} {value}" for key, value in job["options"].items())),
         ("Time limit", str(timedelta(seconds=round(job["time_limit_s"])))),
         ("After", ", ".join([*job["after"], *(f"any end of {each}" for each in job["after_any"])])),

@@ -17,7 +17,7 @@ from .lab import CPU, SHARE, SLICE, whole
 
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
-SEEDS, JOB_SEEDS, ACTIONS = 5, 1, 160
+SEEDS, ACTIONS = 5, 160
 
 
 class History:
@@ -280,7 +280,7 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
     )
 
 
-@pytest.mark.parametrize("seed", range(JOB_SEEDS))
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_no_task_is_lost_no_attempt_runs_twice_and_no_job_runs_before_those_that_it_waits_for(make_lab, seed):
     lab = make_lab()
     run = History(lab, seed, mostly_jobs=True)

@@ -372,7 +372,7 @@ def test_the_pages_show_cancel_run_again_and_move_to_front(hub, log_in):
     first.get_by_role("link", name="Log").click()
     expect(page.locator("#labpod-output")).to_have_text("<b>90%")
 
-    again, urgent = int(waiting) + 1, int(hub.submit(user, "true", options=whole(3)))
+    again, urgent = str(int(waiting) + 1), hub.submit(user, "true", options=whole(3))
     for method, route in (("DELETE", "queue"), ("POST", "queue"), ("POST", "front"), ("GET", "workspaces")):
         answer = hub.request(method, f"/services/labpod/api/{route}/{user}/job%2F{urgent}")
         assert answer.status_code in (400, 404), route

@@ -282,6 +282,7 @@ _REMARKS = {
     "process_over_cap": _OVER_CAP + "so its largest GPU process was ended: {name} (PID {pid}, {its_mb:mb})."
     "{own:? Use less, or start with a larger share.}",
     "job_stands": "Job {job} {state}.{why:? {why}}",
+    "of_task": "Of {task}: {why}",
     "task_counts": "{count:#task}: {counts:commas}.",
     "in_state": "{count:,} {state}",
     "peaked": "It peaked at {peak_mb:gb} of {limit_mb:gb}.{flags:?{own:? `{flags}` would do.}}",

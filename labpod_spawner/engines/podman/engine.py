@@ -19,7 +19,7 @@ from ...core.wording.figures import MB, gb
 from ...core.wording.reasons import Reason
 from ...gpu.contexts import ContextSizes
 from ...gpu.faults import DRAINED, Faults
-from ...gpu.processes import Attribution, exists, uptime_s
+from ...gpu.processes import Attribution, exists, uptime_s, wait_for_an_exit
 from ...gpu.reader import GpuReader
 from ...guard.files import GuardFiles
 from ...hub.service_settings import ServiceSettings
@@ -180,6 +180,9 @@ class PodmanEngine(Engine[LaunchSettings]):
 
     def seems_alive(self, location: ContainerLocation) -> bool:
         return exists(location.pid)
+
+    def wait_for_an_end(self, locations: Sequence[ContainerLocation], most_s: float) -> None:
+        wait_for_an_exit([each.pid for each in locations], most_s)
 
     def server_of(self, run: Run) -> JupyterServer:
         assert run.location
