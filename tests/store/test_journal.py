@@ -30,6 +30,7 @@ def rows(path):
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_lost_table_comes_back_whole_with_its_times_and_usage(stores, damage, is_open):
     stores.fill()
+    stores.submit("bob", after=[stores.submit("bob").id])
     before, live, other = rows(stores.path), stores.table.live(), stores.open()
     assert all(before[name] for name in metadata.tables.keys() - {"position"})
     assert other.live() == live
