@@ -13,9 +13,17 @@ from tests.stack.home_folders import home_folder
 USER = "sweeper"
 AT_ONCE = 2
 REQUESTS = [{"gpu_mode": "whole"}, {"size": "medium"}, {"size": "light"}]
-SCRIPT = "echo $LABPOD_JOB_ID >>runs; sleep 0.5"
-# The chaos run kills containers, so a job may fail with this.
-KILLED = "It was killed"
+# The first attempt of a job that may be tried again lasts until its time limit.
+SCRIPT = (
+    "echo $LABPOD_JOB_ID${LABPOD_TASK_ID:+_$LABPOD_TASK_ID} $LABPOD_ATTEMPT >>runs; "
+    '[ "$0$LABPOD_ATTEMPT" != long1 ] || sleep 99; sleep 0.5'
+)
+KINDS = [
+    {},
+    {"array": "0-3%2"},
+    {"requeue": 20, "time_limit": 3},
+    {"array": "1,2", "requeue": 20, "time_limit": 3},
+]
 
 
 class Sweeper(threading.Thread):
@@ -24,7 +32,7 @@ class Sweeper(threading.Thread):
     def __init__(self, hub, seed, calm):
         super().__init__(daemon=True)
         self.hub, self.calm, self.chance = hub, calm, random.Random(f"{seed}{USER}")
-        self.sent, self.resizes, self.finished = set(), Counter(), False
+        self.sent, self.resizes, self.finished = [], Counter(), False
         hub.add_user(USER)
 
     def run(self):
@@ -37,7 +45,9 @@ class Sweeper(threading.Thread):
 
     def submit(self):
         if sum(not job["ended_at"] for job in self.hub.service(f"jobs/{USER}")["jobs"]) < AT_ONCE:
-            self.sent.add(self.hub.submit(USER, "sh", "-c", SCRIPT, options=self.chance.choice(REQUESTS)))
+            body = {"options": self.chance.choice(REQUESTS), **KINDS[len(self.sent) % len(KINDS)]}
+            body[self.chance.choice(["after", "after_any", "name"])] = self.sent[-1] if self.sent else None
+            self.sent.append(self.hub.submit(USER, "sh", "-c", SCRIPT, "long" * ("requeue" in body), **body))
 
     def resize(self):
         for each in self.hub.service("workspaces")["workspaces"]:
@@ -47,12 +57,40 @@ class Sweeper(threading.Thread):
 
     def outcome(self):
         """Waits for every job, and returns the counts and the failures."""
-        jobs = [self.hub.ended_job(USER, each) for each in sorted(self.sent)]
-        file = home_folder(self.hub, USER) / "runs"
-        runs = Counter(file.read_text().split())
+        # A submission may have been taken though its answer was lost.
+        numbers = range(1, max(map(int, self.sent)) + 1)
+        whole = {job["id"]: job for job in (self.hub.ended_job(USER, each) for each in numbers)}
+        jobs = [job for job in whole.values() if not job["tasks"]]
+        for sweep in (job for job in whole.values() if job["tasks"] and job["end_reason"] != "needed_job"):
+            jobs += self.hub.service(f"jobs/{USER}/{sweep['id']}/tasks")["tasks"]
+        lines = (home_folder(self.hub, USER) / "runs").read_text().splitlines()
         failed = [job for job in jobs if job["state"] != "succeeded"]
-        lost = [job for job in jobs if job["state"] == "succeeded" and not runs[job["id"]]]
-        lost += [job for job in failed if KILLED not in job["message"]]
-        counts = {"jobs": len(jobs), "why jobs failed": dict(Counter(job["message"] for job in failed))}
-        failures = {"lost jobs": len(lost), "jobs run twice": sum(count > 1 for count in runs.values())}
-        return {**counts, "resizes by status": dict(self.resizes)}, failures
+        lost = [
+            job
+            for job in jobs
+            if job["state"] == "succeeded" and f"{job['id']} {job['attempt']}" not in lines
+        ]
+        # The chaos run kills containers.
+        lost += [job for job in failed if job["end_reason"] not in ("killed", "needed_job")]
+        early = [
+            job
+            for job in jobs
+            for other in map(whole.get, job["after"] + job["after_any"])
+            if job["attempts"]
+            and (
+                job["attempts"][0]["started_at"] < other["ended_at"]
+                or (job["after"] and other["state"] != "succeeded")
+            )
+        ]
+        counts = {
+            "jobs": len(whole),
+            "tasks": sum(job["task"] is not None for job in jobs),
+            "further attempts": sum(job["attempt"] - 1 for job in jobs),
+            "jobs that waited for another": sum(
+                bool(job["after"] + job["after_any"]) for job in whole.values()
+            ),
+            "why jobs failed": dict(Counter(job["end_reason"] for job in failed)),
+            "resizes by status": dict(self.resizes),
+        }
+        failures = {"lost jobs": len(lost), "attempts run twice": len(lines) - len(set(lines))}
+        return counts, {**failures, "jobs run too early": len(early)}

@@ -29,8 +29,8 @@ def report(*cells, met=None):
     return met is not False
 
 
-def report_growth(what, rounds):
-    """Each round is a page's ms on a small hub and on a large one, which may take twice as long."""
+def report_growth(what, rounds, most=2):
+    """Each round is a page's ms on a small hub and on a large one, which may take `most` times as long."""
     few, many = zip(*rounds, strict=True)
     over = ratio(many, few)
-    return report(what, spread(few, " ms", 1), spread(many, " ms", 1), f"{over:.2f}", met=over <= 2)
+    return report(what, spread(few, " ms", 1), spread(many, " ms", 1), f"{over:.2f}", met=over <= most)

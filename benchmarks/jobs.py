@@ -36,15 +36,12 @@ SECONDS_PER_HOUR = 20
 
 
 def handover(hub):
-    """Each job needs every card, so each waits for the one before. It prints the time, and ends."""
-    user, holder = hub.add_user(), hub.add_user()
-    hub.start(holder, ALL_CARDS)
-    ids = [hub.submit(user, "date", "+%s.%N", options=ALL_CARDS) for _ in range(ROUNDS + 1)]
-    hub.stop(holder)
-    wait_for(lambda: hub.job(user, ids[-1])["ended_at"], 300, every_s=2)
-    gaps_s = [
-        after - before for before, after in itertools.pairwise(float(hub.job_log(user, it)) for it in ids)
-    ]
+    """Each task needs every card, so each waits for the one before. It prints the time, and ends."""
+    user = hub.add_user()
+    sweep = hub.submit(user, "date", "+%s.%N", options=ALL_CARDS, array=f"0-{ROUNDS}")
+    wait_for(lambda: hub.job(user, sweep)["ended_at"], 300, every_s=2)
+    began = [float(hub.job_log(user, f"{sweep}_{index}")) for index in range(ROUNDS + 1)]
+    gaps_s = [after - before for before, after in itertools.pairwise(began)]
 
     def bare_s():
         began = time.time()
@@ -52,8 +49,8 @@ def handover(hub):
 
     bare = [bare_s() for _ in range(ROUNDS)]
     more_s = statistics.median(gaps_s) - statistics.median(bare)
-    what = "From one job's exit to the next one's first instruction, and a bare podman run"
-    return report(what, spread(gaps_s, " s"), spread(bare, " s"), f"{more_s:+.2f} s", met=more_s <= 2)
+    what = "From one task's exit to the next one's first instruction, and a bare podman run"
+    return report(what, spread(gaps_s, " s"), spread(bare, " s"), f"{more_s:+.2f} s", met=more_s <= 0.3)
 
 
 def resizing(hub):
@@ -141,15 +138,56 @@ def long_queue(folder):
         return all([report_growth("A submission", rounds(submit)), report_growth("The form", rounds(form))])
 
 
+def large_sweep(folder):
+    """Two hubs whose cards one job has. On one, a sweep of 10,000 waits."""
+    with Demo(folder / "none", config=CONFIG) as none, Demo(folder / "sweep", config=CONFIG) as sweep:
+        hubs, tokens = (none, sweep), {}
+        for hub in hubs:
+            holding = hub.submit(hub.add_user("ann"), "sleep", "9999", options=ALL_CARDS)
+            wait_for(lambda: hub.job("ann", holding)["state"] == "running")  # noqa: B023
+            tokens[hub] = hub.token_of(hub.add_user("newcomer")), hub.token_of("ann")
+
+        def submit(**body):
+            ids = []
+            took_ms = timed_ms(lambda: ids.append(none.submit("ann", "true", options=HEAVY, **body)))
+            assert none.request("DELETE", f"/services/labpod/api/jobs/ann/{ids[0]}").ok
+            return took_ms
+
+        def page(path):
+            """Just after a change, so that nothing is remembered."""
+
+            def measure(hub):
+                hub.table.save_request(hub.table.owner_named("ann").account, "other", HEAVY, str(time.time()))
+                return timed_ms(
+                    lambda: hub.request("GET", path, tokens[hub]["jobs" in path]).raise_for_status()
+                )
+
+            return [[time.sleep(0.3) or measure(hub) for hub in hubs] for _ in range(2 * ROUNDS)]
+
+        sweep.submit("ann", "true", options=HEAVY, array="0-9999")
+        met = [
+            report_growth("The form, beside a sweep", page("/hub/api/users/newcomer/labpod/form/"), 1.5),
+            report_growth("The Jobs page, with a sweep", page("/services/labpod/jobs"), 1.5),
+        ]
+        rounds = [
+            [time.sleep(0.3) or submit(array=it) for it in (None, f"{n}-{n + 9999}")]
+            for n in range(2 * ROUNDS)
+        ]
+        return all([*met, report_growth("Submitting one job, and 10,000 tasks", rounds)])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["handover", "resizing", "day", "queue"])
+    parser.add_argument("parts", nargs="*", default=["handover", "resizing", "day", "queue", "sweep"])
     parts = parser.parse_args().parts
     with tempfile.TemporaryDirectory() as scratch:
         with Demo(Path(scratch, "lab"), config=CONFIG) as hub:
             met = [part(hub) for part in (handover, resizing, day) if part.__name__ in parts]
-        if "queue" in parts:
-            met.append(long_queue(Path(scratch)))
+        met += [
+            it(Path(scratch))
+            for name, it in {"queue": long_queue, "sweep": large_sweep}.items()
+            if name in parts
+        ]
     sys.exit(not all(met))
 
 

@@ -337,6 +337,17 @@ def test_its_owner_looks_inside_a_jobs_pod(hub):
     exec_story.look_inside(hub, user, exec_story.send(hub, user))
 
 
+def test_a_task_whose_pod_is_deleted_goes_on_and_the_next_job_waits_for_its_sweep(hub):
+    user = hub.add_tiny_user()
+    script = "echo $LABPOD_TASK_ID.$LABPOD_ATTEMPT | tee -a order; [ $LABPOD_ATTEMPT = 2 ] || exec sleep 999"
+    sweep = hub.submit(user, "sh", "-c", script, array="7", requeue=1, options=whole())
+    last, task = hub.submit(user, "cat", "order", after=[sweep]), f"{sweep}_7"
+    wait_for(lambda: "7.1" in hub.job_log(user, task))
+    hub.kube("DELETE", hub.pod_path(user, f"job/{task}"))
+    assert (hub.ended_job(user, last)["state"], hub.job_log(user, last)) == ("succeeded", "7.1\n7.2\n")
+    assert [each["end_reason"] for each in hub.job(user, task)["attempts"]] == ["pod_deleted", None]
+
+
 def test_a_jobs_variables_and_input_are_in_a_secret_that_its_pod_owns(hub):
     hub.start(user := hub.add_tiny_user())
     job_id = job_story.send(hub, user)
