@@ -4,7 +4,7 @@ import pytest
 
 from labpod_spawner.core.errors import Refused, StartFailed
 from labpod_spawner.core.jobs.job import parse_job
-from labpod_spawner.core.jobs.snapshot import Snapshot
+from labpod_spawner.core.jobs.snapshot import CodeSnapshot
 from labpod_spawner.core.limits.policy import Policy
 from labpod_spawner.engines.kube import snapshots as on_kubernetes
 from labpod_spawner.engines.podman import snapshots as on_podman
@@ -38,7 +38,7 @@ def test_a_job_that_is_run_again_keeps_its_snapshot_and_not_its_checksums():
         {"command": ["true"], "code": code, "snapshot": {"folder": "/a", "copy": "/b"}}, Policy()
     )
     again = parse_job(first.to_body(), Policy())
-    assert (first.private.code, again.private.code, again.snapshot) == (code, None, Snapshot("/a", "/b"))
+    assert (first.private.code, again.private.code, again.snapshot) == (code, None, CodeSnapshot("/a", "/b"))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_job_that_is_run_again_keeps_its_snapshot_and_not_its_checksums():
 )
 def test_a_pod_has_the_copy_as_a_part_of_the_homes_volume(own, inside):
     home = {"name": "home", "mountPath": "/home/ann/", **own}
-    assert on_kubernetes.with_snapshot([DATA, home], Snapshot("/home/ann", "/home/ann/$(A)/code")) == [
+    assert on_kubernetes.with_snapshot([DATA, home], CodeSnapshot("/home/ann", "/home/ann/$(A)/code")) == [
         {**home, **inside, "mountPath": "/home/ann"},
         DATA,
         {**home, "mountPath": "/run/labpod-live/home/ann"},
@@ -63,7 +63,7 @@ def test_a_pod_has_the_copy_as_a_part_of_the_homes_volume(own, inside):
 )
 def test_both_paths_must_be_in_one_mount_that_the_job_can_write(paths):
     with pytest.raises(StartFailed, match="must both be in your home"):
-        on_kubernetes.with_snapshot([DATA, {"name": "home", "mountPath": "/home/ann"}], Snapshot(*paths))
+        on_kubernetes.with_snapshot([DATA, {"name": "home", "mountPath": "/home/ann"}], CodeSnapshot(*paths))
     mounts = [bind("/srv/ann", "/home/ann", read_only=False), bind("/srv/data", "/home/ann/data")]
     with pytest.raises(StartFailed, match="must both be in your home"):
-        on_podman.with_snapshot(mounts, Snapshot(*paths))
+        on_podman.with_snapshot(mounts, CodeSnapshot(*paths))

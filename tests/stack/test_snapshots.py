@@ -7,7 +7,7 @@ import re
 import pytest
 
 from labpod_spawner.core.errors import StartFailed
-from labpod_spawner.core.jobs.snapshot import Snapshot
+from labpod_spawner.core.jobs.snapshot import CodeSnapshot
 from labpod_spawner.engines.podman import snapshots
 from labpod_spawner.engines.podman.client import Podman
 from labpod_spawner.engines.podman.spec import bind
@@ -87,7 +87,7 @@ def test_the_home_can_be_the_project_and_what_a_killed_job_wrote_reaches_the_nex
 def test_a_source_that_becomes_a_link_after_the_first_look_is_caught_before_anything_runs(hub, tmp_path):
     for name in ("home/project", "home/a copy", "another"):
         (tmp_path / name).mkdir(parents=True)
-    podman, snapshot = Podman(hub.podman.url), Snapshot("/home/jovyan/project", "/home/jovyan/a copy")
+    podman, snapshot = Podman(hub.podman.url), CodeSnapshot("/home/jovyan/project", "/home/jovyan/a copy")
     mounts = snapshots.with_snapshot([bind(tmp_path / "home", "/home/jovyan", read_only=False)], snapshot)
 
     def check():

@@ -2,11 +2,14 @@
 
 import itertools
 import os
+import random
 import shutil
 import sqlite3
 import subprocess
+import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -203,6 +206,45 @@ def test_git_tells_a_job_the_commit_that_was_sent_and_a_jobs_own_commit_is_kept(
     command_snapshot.remove(sent.folder)
     assert os.path.exists(sent.folder) == commits
     shell(real, "git fsck --no-dangling; [ $(git log -1 --format=%s main) = Second ]")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_job_that_works_during_the_steps_leaves_what_it_would_have_with_no_snapshot(
+    real, tmp_path, monkeypatch, seed
+):
+    """The job acts between any two of the mirror's calls."""
+    plain, sent = shutil.copytree(real, tmp_path / "plain"), Sent(real).start()
+    chance, serial, acting = random.Random(seed), itertools.count(), threading.Lock()
+
+    def save(top, folder, name, text):
+        write(top, f"{folder}/tmp", text=text)
+        os.replace(top / folder / "tmp", top / folder / name)
+
+    actions = [
+        save,
+        lambda top, folder, name, text: write(top, f"{folder}/{name}", text=text),
+        lambda top, folder, name, text: os.unlink(top / folder / name),
+        lambda top, folder, name, text: os.replace(top / folder / name, top / "last.pt"),
+        lambda top, folder, name, text: folder != "." and shutil.rmtree(top / folder),
+        lambda top, folder, name, text: folder != "." and os.rename(top / folder, top / "best"),
+    ]
+
+    def after_an_action(call, *arguments, **more):
+        if chance.random() < 0.1 and acting.acquire(blocking=False):
+            action, *place = map(chance.choice, (actions, [".", "out", "best", "new"], ["1.pt", "last.pt"]))
+            text = str(next(serial))
+            for top in (plain, sent.view):
+                with suppress(OSError):
+                    action(top, *place, text)
+            acting.release()
+        return call(*arguments, **more)
+
+    with monkeypatch.context() as patch:
+        for name in ("lstat", "listdir", "link", "replace", "unlink", "mkdir", "rmdir"):
+            patch.setattr(os, name, partial(after_an_action, getattr(os, name)))
+        for _ in range(30):
+            sent.mirror.step()
+    assert (sent.end(), sent.mirror.notes) == (contents(plain), [])
 
 
 def test_tasks_share_a_snapshot_and_the_last_tidies(real, monkeypatch):

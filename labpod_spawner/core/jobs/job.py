@@ -17,7 +17,7 @@ from ..wording.reasons import Reason
 from . import private as job_private
 from .masking import masked
 from .private import JobPrivate, parse_private
-from .snapshot import Snapshot, parse_snapshot
+from .snapshot import CodeSnapshot, parse_snapshot
 from .sweep import as_job_id, clean_array, sweep_of
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -61,7 +61,7 @@ class JobRequest:
     after_any: tuple[str, ...] = ()
     array: str | None = None
     requeue: int = 0
-    snapshot: Snapshot | None = None
+    snapshot: CodeSnapshot | None = None
 
     @property
     def indices(self) -> tuple[int, ...]:

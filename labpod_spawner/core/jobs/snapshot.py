@@ -11,7 +11,7 @@ MAX_PATH = 1024
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class CodeSnapshot:
     """The job sees `copy` at the path of `folder`. Their owner chose both, and can make either a link."""
 
     folder: str
@@ -31,7 +31,7 @@ class Snapshot:
         return of_folder
 
 
-def parse_snapshot(given: object) -> Snapshot | None:
+def parse_snapshot(given: object) -> CodeSnapshot | None:
     """Returns a submission's `snapshot`, or raises Refused."""
     if given is None or given is False:
         return None
@@ -43,4 +43,4 @@ def parse_snapshot(given: object) -> Snapshot | None:
             raise Refused(
                 f"A snapshot cannot have the path {quoted(path)}. It must be absolute and plain, in printable UTF-8."
             )
-    return Snapshot(**given)
+    return CodeSnapshot(**given)

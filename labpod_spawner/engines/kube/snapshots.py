@@ -3,11 +3,11 @@
 import posixpath
 from typing import Any
 
-from ...core.jobs.snapshot import Snapshot
+from ...core.jobs.snapshot import CodeSnapshot
 from ...workspace.snapshot import LIVE
 
 
-def with_snapshot(mounts: list[dict[str, Any]], snapshot: Snapshot) -> list[dict[str, Any]]:
+def with_snapshot(mounts: list[dict[str, Any]], snapshot: CodeSnapshot) -> list[dict[str, Any]]:
     """Returns a container's mounts, as JSON, with the copy at the project's path and the real files below LIVE."""
     by_path = {each["mountPath"].rstrip("/"): each for each in mounts}
     target = snapshot.mount_in(by_path, [path for path, each in by_path.items() if not each.get("readOnly")])

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import StartFailed
-from ...core.jobs.snapshot import Snapshot
+from ...core.jobs.snapshot import CodeSnapshot
 from ...workspace.snapshot import LIVE
 
 GONE = "Its snapshot or its project's folder has been moved or deleted. Send the job anew."
 
 
-def with_snapshot(mounts: Sequence[dict[str, Any]], snapshot: Snapshot) -> list[dict[str, Any]]:
+def with_snapshot(mounts: Sequence[dict[str, Any]], snapshot: CodeSnapshot) -> list[dict[str, Any]]:
     """Returns a container's mounts with the copy at the project's path, and the real files below LIVE."""
     writable = {it["target"].rstrip("/"): it for it in mounts if it["type"] == "bind" and not it["read_only"]}
     target = snapshot.mount_in([each["target"].rstrip("/") for each in mounts], writable)
@@ -43,7 +43,7 @@ def _require_folder(path: str) -> None:
         raise StartFailed(GONE)
 
 
-def check_mounted(pid: int, snapshot: Snapshot) -> None:
+def check_mounted(pid: int, snapshot: CodeSnapshot) -> None:
     """Raises StartFailed unless the process has the copy itself at the project's path.
 
     https://man7.org/linux/man-pages/man5/proc_pid_mountinfo.5.html

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...core.jobs.snapshot import Snapshot
+from ...core.jobs.snapshot import CodeSnapshot
 from ...core.paths import for_user
 from ...core.placement.grant import SHARE_ENVIRONMENT
 from ...core.wording.figures import MB
@@ -60,7 +60,7 @@ class LaunchSettings:
     systems_grace_s: int = SYSTEMS_GRACE_S
     safe_mode: bool = False
     job: str | None = None
-    snapshot: Snapshot | None = None
+    snapshot: CodeSnapshot | None = None
     image: Image = field(default_factory=lambda: Image(""))
 
 
