@@ -34,7 +34,7 @@ CHANGED = "Its code changed after it was sent: "
 
 
 def run(hub, user):
-    """Returns the two jobs, which have ended."""
+    """Returns the job on the snapshot, which has ended."""
     hub.run(user, "bash", "-c", SEND)
     first, second = hub.run(user, "cat", "first", "second").split()
     hub.wait_for(lambda: "begun" in hub.job_log(user, first) or hub.job(user, first)["ended_at"])
@@ -52,4 +52,4 @@ def run(hub, user):
         ]
     listed = hub.run(user, "bash", "-c", "cd my*; echo * out/*; cat src/net/*.py")
     assert listed == 'data out progress.txt pyproject.toml src train.py out/last.pt\nVERSION = "edited"'
-    return on_snapshot, on_changed
+    return on_snapshot

@@ -5,6 +5,7 @@ import os
 import re
 
 import pytest
+from playwright.sync_api import expect
 
 from labpod_spawner.core.errors import StartFailed
 from labpod_spawner.core.jobs.snapshot import CodeSnapshot
@@ -55,21 +56,32 @@ git checkout -q . && git rm -q src/net/data.py
 """
 
 
-def test_a_job_runs_on_its_snapshot_and_one_without_says_what_has_changed(hub, log_in):
+def test_a_job_runs_on_its_snapshot_and_one_without_says_what_has_changed(hub):
     hub.start(user := hub.add_tiny_user())
-    on_snapshot, on_changed = snapshot_story.run(hub, user)
-    page = log_in(hub, user)
-    page.goto(f"services/labpod/jobs/{user}/{on_changed['id']}")
-    assert snapshot_story.CHANGED in page.inner_text("body")
+    on_snapshot = snapshot_story.run(hub, user)
 
-    def again():
-        cwd, body = on_snapshot["cwd"], {"snapshot": on_snapshot["snapshot"]}
-        return hub.ended_job(user, hub.submit(user, "sh", "step.sh", cwd=cwd, **body))
+    def again(*flags):
+        job_id = hub.run(user, "labpod", "again", on_snapshot["id"], "--parsable", *flags).split()[0]
+        return hub.ended_job(user, job_id)["message"], hub.job_log(user, job_id)
 
-    assert hub.job_log(user, again()["id"]) == "sent\n"
+    assert again()[1] == hub.job_log(user, on_snapshot["id"])
+    assert again("--new-code")[1].startswith("begun\nedited ")
     copy = on_snapshot["snapshot"]["copy"]
     hub.run(user, "sh", "-c", f"mv {copy} moved && ln -s ~/moved {copy}")
-    assert snapshots.GONE in again()["message"]
+    assert snapshots.GONE in again()[0]
+
+
+def test_the_page_of_a_running_job_names_the_changed_file_however_much_it_has_printed(hub, log_in):
+    hub.start(user := hub.add_tiny_user())
+    hub.run(user, "sh", "-c", "echo 'exit 1' >'a <b>.sh'")
+    gate = hub.submit(user, "sh", "-c", "until [ -e go ]; do sleep 0.1; done")
+    job_id = hub.submit(user, "sh", "a <b>.sh", after=[gate])
+    hub.run(user, "sh", "-c", "echo 'seq 100000; echo all; sleep 999' >'a <b>.sh'; touch go")
+    hub.wait_for(lambda: "all\n" in hub.job_log(user, job_id))
+    page = log_in(hub, user)
+    page.goto(f"services/labpod/jobs/{user}/{job_id}")
+    expect(page.locator("#labpod-heading")).to_contain_text(f"{snapshot_story.CHANGED}a <b>.sh.")
+    assert hub.run(user, "grep", "-c", "labpod:", f"labpod-jobs/{job_id}.log") == "1"
 
 
 def test_the_home_can_be_the_project_and_what_a_killed_job_wrote_reaches_the_next(hub):
