@@ -76,8 +76,9 @@ class RunMonitor:
                 self._aborts[run.id].set()
             self._begin(run.workload, partial(self._lifecycle.settle, run, self._aborts[run.id]))
 
-    def pause(self) -> None:
-        """Waits until the next look is due. A job's end makes it so."""
+    def look_and_wait(self, send: Callable[[list[HubCommand]], object]) -> None:
+        """Looks, and waits until the next look is due. A job's end makes it so."""
+        self.look(send)
         jobs = [run for run in self._table.live() if run.workload.is_job]
         running = [it.location for it in jobs if it.location and not self._needs_a_step(it)]
         self._engine.wait_for_an_end(running, WATCH_EVERY_S if jobs else RESTING_EVERY_S)

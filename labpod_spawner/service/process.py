@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -128,7 +129,7 @@ async def _serve(
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
             Loop("job figures", JobMeter(allocator, sampler).look, METER_EVERY_S),
             Loop("reservations", keeper.look, KEEP_EVERY_S),
-            Loop("runs", lambda: (run_monitor.look(runner.send), run_monitor.pause()), 0),
+            Loop("runs", partial(run_monitor.look_and_wait, runner.send), 0),
             Loop("outbox", outbox.look, TELL_EVERY_S),
             *([Loop("mail", notifier.mailer.look, MAIL_EVERY_S)] if notifier.mailer else []),
             Loop("old events", allocator.table.events.forget_old, FORGET_EVENTS_EVERY_S),

@@ -237,7 +237,7 @@ class History:
             self.lab.start(f"rival-{self.seen['rival']}", self.random.choice([whole(), SHARE, SHARE]))
 
     def check(self):
-        """No device is granted twice, none is in use without a grant, no home changes hands, and no job runs beside itself."""
+        """No device is granted twice, none is in use without a grant, no home changes hands, no job runs doubly."""
         machine = self.lab.machine
         grants = [
             replace(machine.reach[it.id], vram_limit_mb=machine.shares[it.id].cap_mb)

@@ -352,6 +352,7 @@ def test_a_jobs_variables_and_input_are_in_a_secret_that_its_pod_owns(hub):
     hub.start(user := hub.add_tiny_user())
     job_id = job_story.send(hub, user)
     pod, secrets = hub.pod(user, f"job/{job_id}"), f"namespaces/{NAMESPACE}/secrets"
+    secrets += f"?fieldSelector=metadata.name={pod['metadata']['name']}"
     (secret,) = hub.kube("GET", secrets)["items"]
     assert secret["metadata"]["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]
     argument = base64.b64decode(pod["spec"]["containers"][0]["args"][-1]).decode()

@@ -60,8 +60,8 @@ def stack(tmp_path_factory):
 
 
 def write(hub, user, files):
-    code = f"import os\nos.makedirs('project')\nfor name, text in {files}.items(): open('project/' + name, 'w').write(text)"
-    hub.python(user, code)
+    hub.run(user, "mkdir", "project")
+    hub.python(user, f"for name, text in {files}.items(): open('project/' + name, 'w').write(text)")
 
 
 @pytest.mark.parametrize("tasks", [3, pytest.param(20, marks=pytest.mark.slow)])
