@@ -221,6 +221,11 @@ class MemoryEngine(Engine):
     def seems_alive(self, location):
         return None if location.container_id in {each.id for each in self.machine.alive()} else False
 
+    def has_succeeded(self, run):
+        """Like Podman's, it does not know of every success."""
+        container = self.machine.containers.get(run.id)
+        return bool(container and container.exit_code == 0 and run.workload.job_id[-1] in "13579")
+
     def never_ran(self, run, container):
         return run.id in self.machine.parts - self.machine.begun
 

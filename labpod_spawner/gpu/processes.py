@@ -125,6 +125,11 @@ def is_gone(pid: int) -> bool:
     return False
 
 
+def has_exited(pid: int) -> bool:
+    """Returns whether a process is gone, or only waits for its parent to notice."""
+    return stat_fields(pid)[:1] == ["Z"] or is_gone(pid)
+
+
 def pid_namespace(pid: int) -> str | None:
     """Returns the name of the process's pid namespace, or None if it cannot be read."""
     try:

@@ -194,6 +194,10 @@ class Engine(ABC, Generic[Spec]):
     def explain_end(self, run: Run, container: Container | None) -> Reason:
         """Returns why a run's container is not alive, for a workspace and for a job alike."""
 
+    def has_succeeded(self, run: Run) -> bool:
+        """Tells cheaply whether it is certain that a job's command gave 0, and that none of its processes is left."""
+        return False
+
     def never_ran(self, run: Run, container: Container | None) -> bool:
         """Tells whether it is certain that a job's command has not run, and now never will. `container` is as it was
         before any stop.

@@ -1,7 +1,8 @@
 """Moves runs and grants from state to state, for both kinds of workload and on any engine. No other module does.
 
 A run goes starting, running, stopping, ended. Its row comes before its container, and ends only once the engine has
-removed that. A grant's row likewise comes before its devices are in reach, and outlives that.
+removed that. A grant's row likewise comes before its devices are in reach, and outlives that, or else
+the last of its container's processes.
 
 Whoever moves either holds the workload's lock. So if one is half way and the lock is free, the process that was
 moving it has died, and `settle` finishes its work.
@@ -258,6 +259,11 @@ class Lifecycle:
         """
         with self._unattended(seen) as run:
             if run is None:
+                return
+            if run.state == "running" and run.workload.is_job and self._engine.has_succeeded(run):
+                # The engine takes longer to clear the container away than the next job takes to start.
+                self._runs.store_outcome(run, self._outcomes.of_success(run))
+                self._runs.end_grant(run)
                 return
             container = None if run.state == "stopping" else self._engine.find(run)
             if run.state == "stopping" or run.reason:

@@ -63,6 +63,10 @@ class Outcomes:
         log.warning("%r's workspace has ended. %s", run.workload.account.name, why)
         return Outcome(container.exit_code if container else None, why)
 
+    def of_success(self, run: Run) -> Outcome:
+        """Returns the outcome of a job that the engine knows to have succeeded."""
+        return self.of(run, Container("", {}, is_alive=False, exit_code=0))
+
     def _of_attempt(self, run: Run, job_id: str, container: Container | None) -> Outcome:
         if not run.began_at or (not run.started_at and self._engine.never_ran(run, container)):
             return Outcome(reason=run.reason, never_ran=True)

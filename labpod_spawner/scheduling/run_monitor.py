@@ -15,6 +15,7 @@ from .lifecycle import Lifecycle
 
 WATCH_EVERY_S = 0.15
 RESTING_EVERY_S = 0.5
+BEGINS_WITHIN_S = 1
 FORGET_EVERY_S = 3600
 AFTER_AN_OUTAGE_S = 2
 
@@ -81,7 +82,11 @@ class RunMonitor:
         self.look(send)
         jobs = [run for run in self._table.live() if run.workload.is_job]
         running = [it.location for it in jobs if it.location and not self._needs_a_step(it)]
-        self._engine.wait_for_an_end(running, WATCH_EVERY_S if jobs else RESTING_EVERY_S)
+        pause_s = WATCH_EVERY_S if jobs else RESTING_EVERY_S
+        # Its process is not known until its start is done, and may end at once.
+        if any(it.state == "starting" and time.time() - (it.began_at or 0) < BEGINS_WITHIN_S for it in jobs):
+            pause_s /= 5
+        self._engine.wait_for_an_end(running, pause_s)
 
     def _needs_a_step(self, run: Run) -> bool:
         if run.state != "running" or run.location is None:

@@ -52,7 +52,7 @@ def _read(connection: Connection, query: Select[Any]) -> list[Job]:
         return []
     attempts, waits_for, open_tasks = defaultdict(list), defaultdict(list), defaultdict(list)
     theirs = runs.c.workload_id.in_([row.id for row in rows]), runs.c.began_at.is_not(None)
-    for run in sorted(read_runs(connection, *theirs), key=lambda run: run.created_at):
+    for run in sorted(read_runs(connection, *theirs, as_records=True), key=lambda run: run.created_at):
         attempts[run.workload.id].append(run)
     if held := [it.job_id for it in rows if not it.ended_at and (it.request.after or it.request.after_any)]:
         for each in connection.execute(select(conditions).where(conditions.c.job_id.in_(held))):

@@ -4,7 +4,18 @@ import secrets
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from ..core.placement.grant import Defaults
 from ..core.wording.reasons import Reason
@@ -22,9 +33,12 @@ _RUN_FIELDS = [column for column in runs.c if column.name not in ("workload_id",
 _LAST_GRANT = (
     select(func.max(grants.c.id)).where(grants.c.run_id == runs.c.id).correlate(runs).scalar_subquery()
 )
+_WITH_ENDED_GRANT = bindparam("with_ended_grant", type_=Boolean)
 _RUNS = (
     WORKLOADS.join(runs, runs.c.workload_id == workloads.c.id)
-    .outerjoin(grants, (grants.c.id == _LAST_GRANT) & (grants.c.ended_at.is_(None) | ~IS_LIVE))
+    .outerjoin(
+        grants, (grants.c.id == _LAST_GRANT) & (grants.c.ended_at.is_(None) | ~IS_LIVE | _WITH_ENDED_GRANT)
+    )
     .add_columns(
         *(column.label(f"run_{column.name}") for column in _RUN_FIELDS),
         *grants.c["granted", "lease_stops_at"],
@@ -72,8 +86,11 @@ def update_workload(connection: Connection, workload_id: int, **values: Any) -> 
     connection.execute(update(workloads).filter_by(id=workload_id).values(values))
 
 
-def read_runs(connection: Connection, *where: ColumnElement[bool]) -> list[Run]:
-    """Returns the runs that meet these conditions, each with its workload and its grant."""
+def read_runs(connection: Connection, *where: ColumnElement[bool], as_records: bool = False) -> list[Run]:
+    """Returns the runs that meet these conditions, each with its workload and its grant.
+
+    `as_records` gives a live run the last grant that it had, even if that has ended.
+    """
     return [
         Run(
             workload=as_workload(row),
@@ -85,7 +102,7 @@ def read_runs(connection: Connection, *where: ColumnElement[bool]) -> list[Run]:
             lease_stops_at=row.lease_stops_at,
             **{column.name: getattr(row, f"run_{column.name}") for column in _RUN_FIELDS},
         )
-        for row in connection.execute(_RUNS.where(*where))
+        for row in connection.execute(_RUNS.where(*where), {"with_ended_grant": as_records})
     ]
 
 

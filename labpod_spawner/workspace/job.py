@@ -128,7 +128,7 @@ class Run:
     def wait(self, told_to_stop: list[int], grace_s: float) -> int:
         """Returns its exit code. `grace_s` is for what the command leaves running."""
         while self._exit_code is None and not told_to_stop:
-            self._copy_output(LOOK_EVERY_S if self._pipes else LOOK_EVERY_S / 5)
+            self._copy_output(LOOK_EVERY_S if self._pipes else LOOK_EVERY_S / 10)
         was_stopped = self._exit_code is None
         # Whoever stops the container kills it after the grace time.
         deadline = math.inf if was_stopped else time.monotonic() + grace_s

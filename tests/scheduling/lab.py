@@ -269,7 +269,7 @@ class Lab:
             service.reconciler.look,
             self._poll_all,
             self._release_forgotten,
-            lambda: service.run_monitor.look(self._carry_out),
+            *[lambda: service.run_monitor.look(self._carry_out)] * 2,
             self._measure,
             service.meter.look,
             service.keeper.look,

@@ -19,7 +19,7 @@ from ...core.wording.figures import MB, gb
 from ...core.wording.reasons import Reason
 from ...gpu.contexts import ContextSizes
 from ...gpu.faults import DRAINED, Faults
-from ...gpu.processes import Attribution, exists, uptime_s, wait_for_an_exit
+from ...gpu.processes import Attribution, exists, has_exited, uptime_s, wait_for_an_exit
 from ...gpu.reader import GpuReader
 from ...guard.files import GuardFiles
 from ...hub.service_settings import ServiceSettings
@@ -179,7 +179,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         return next(iter(self.podman.containers(RUN, run.id)), None)
 
     def seems_alive(self, location: ContainerLocation) -> bool:
-        return exists(location.pid)
+        return exists(location.pid) and not has_exited(location.pid)
 
     def wait_for_an_end(self, locations: Sequence[ContainerLocation], most_s: float) -> None:
         wait_for_an_exit([each.pid for each in locations], most_s)
@@ -190,6 +190,12 @@ class PodmanEngine(Engine[LaunchSettings]):
 
     def explain_end(self, run: Run, container: Container | None) -> Reason:
         return endings.explain(self.host, run, container)
+
+    def has_succeeded(self, run: Run) -> bool:
+        # The kernel ends all of a container's processes before its first one. With no pid, Podman saw it end.
+        is_empty = run.location and (not run.location.pid or has_exited(run.location.pid))
+        report = self.host.report_of(run) if is_empty else None
+        return bool(report and report.job_succeeded)
 
     def never_ran(self, run: Run, container: Container | None) -> bool:
         if not endings.has_not_begun(self.host, run):
