@@ -28,10 +28,10 @@ SHARE = Grant("shared", ("GPU-1",), ("GPU-1",), "NVIDIA A100", None, 8192, 25, 0
 LIMITS = Limits(8192, 2, "localhost/lab")
 
 
-def stored_table(folder, path, change=""):
+def stored_table(folder, path, change="", name="allocations.sql"):
     path.parent.mkdir(exist_ok=True)
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript((folder / "allocations.sql").read_text() + change)
+        connection.executescript((folder / name).read_text() + change)
     path.with_name("jobs").mkdir(exist_ok=True)
     return AllocationTable(path)
 
@@ -174,3 +174,14 @@ def test_stored_ssh_logins_open(folder, tmp_path):
             expires_at=1800000000.5,
         )
     ]
+
+
+def test_a_stored_sweep_opens_with_its_attempts_figures_and_follower(tmp_path):
+    folder = FORMATS[0].with_name("0011")
+    table = stored_table(folder, tmp_path / "allocations.sqlite", name="sweep.sql")
+    shutil.copy(folder / "1_0.course", tmp_path / "jobs")
+    (sweep, follower), task = table.jobs.listed("ann"), table.jobs.get("1_1")
+    assert (sweep.counts["succeeded"], sweep.counts["queued"], follower.waits_for) == (1, 3, ("1",))
+    assert (sweep.needs.peak_vram_mb, sweep.needs.enough_mb, task.attempt_number) == (9216, 12288, 2)
+    assert table.jobs.files.course("1_0").points[-1].vram_mb == 9216
+    assert table.notifications.of(sweep.workload.account.key).unwanted == ["ready"]
