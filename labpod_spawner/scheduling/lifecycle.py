@@ -262,9 +262,10 @@ class Lifecycle:
                 return
             if run.state == "running" and run.workload.is_job and self._engine.has_succeeded(run):
                 # The engine takes longer to clear the container away than the next job takes to start.
-                self._runs.store_outcome(run, self._outcomes.of_success(run))
-                self._runs.end_grant(run)
-                return
+                with suppress(TableError):
+                    self._runs.store_outcome(run, self._outcomes.of_success(run))
+                    self._runs.end_grant(run)
+                    return
             container = None if run.state == "stopping" else self._engine.find(run)
             if run.state == "stopping" or run.reason:
                 self._stop(run)
