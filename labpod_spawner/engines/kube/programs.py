@@ -2,12 +2,10 @@
 
 Each file travels as an annotation, which the kubelet mounts:
 https://kubernetes.io/docs/concepts/workloads/pods/downward-api/
-All of a pod's annotations together may take 256 KB.
+All of a pod's annotations together may take 256 KB, so ours are compressed.
 """
 
-import re
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from kubernetes_asyncio.client import V1DownwardAPIVolumeSource, V1EnvVar, V1Vol
 from ...workspace import COMMAND_PATH
 from ...workspace.jupyter_files import VARIABLES, jupyter_files
 from ...workspace.program_files import COMMAND, FOLDER, program_files, script
+from .packing import with_packed
 
 VOLUME = "labpod-programs"
 RUNNER_PATH = f"{FOLDER}/run_job.py"
@@ -29,28 +28,23 @@ _PROGRAMS = {
     Path(STOP_PATH).name: script("pod", "sys.argv[1:]"),
 }
 _ONLY_FOR_JOBS = ("job", "job_code", "job_exec", "run_job", "shortages", "snapshot_job", "snapshot_mirror")
-_WORKSPACES_PROGRAMS = {
-    path: text for path, text in _PROGRAMS.items() if Path(path).stem not in _ONLY_FOR_JOBS
-}
-_JUPYTER_FILES = jupyter_files()
+_JOBS_PROGRAMS = with_packed("workspace", _PROGRAMS)
+_WORKSPACES_PROGRAMS = with_packed(
+    "workspace", {path: text for path, text in _PROGRAMS.items() if Path(path).stem not in _ONLY_FOR_JOBS}
+)
+_JUPYTER_FILES = with_packed("labpod_server", jupyter_files())
 
 
 def annotations_for(*, is_job: bool) -> dict[str, str]:
     """Returns the annotations that hold a pod's programs."""
-    files = _PROGRAMS if is_job else _WORKSPACES_PROGRAMS | _JUPYTER_FILES
-    return {_key(path): _with_tabs(text) for path, text in files.items()}
-
-
-@cache
-def _with_tabs(text: str) -> str:
-    """Indents a program with tabs, which takes a tenth less room."""
-    return re.sub(r"(?m)^(?:    )+", lambda indent: "\t" * (len(indent[0]) // 4), text)
+    files = _JOBS_PROGRAMS if is_job else _WORKSPACES_PROGRAMS | _JUPYTER_FILES
+    return {_key(path): text for path, text in files.items()}
 
 
 def mount_programs(pod: Any, *, is_job: bool) -> None:
     """Mounts the programs of `annotations_for` in the pod's own container."""
     container = pod.spec.containers[0]
-    pod.spec.volumes.append(_volume(VOLUME, _PROGRAMS if is_job else _WORKSPACES_PROGRAMS))
+    pod.spec.volumes.append(_volume(VOLUME, _JOBS_PROGRAMS if is_job else _WORKSPACES_PROGRAMS))
     container.volume_mounts += [
         V1VolumeMount(name=VOLUME, mount_path=FOLDER, read_only=True),
         V1VolumeMount(name=VOLUME, mount_path=COMMAND_PATH, sub_path=COMMAND, read_only=True),
