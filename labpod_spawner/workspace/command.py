@@ -20,6 +20,7 @@ from .command_notify import add_arguments as add_notify_arguments
 from .command_notify import notify
 from .command_run import OPTION_FLAGS, again, run
 from .command_show import show as show_job
+from .command_slurm import Parser, count
 from .notebook import add_arguments as add_notebook_arguments
 from .notebook import notebook
 
@@ -97,7 +98,7 @@ def add_command(commands: Any, action: Callable[[argparse.Namespace], object]) -
 
 def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argparse.ArgumentParser:
     """Returns the parser of the command line. `adapt` may add to its commands."""
-    parser = argparse.ArgumentParser(prog="labpod", description=__doc__, allow_abbrev=False)
+    parser = Parser(prog="labpod", description=__doc__, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print JSON")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     actions = (
@@ -117,8 +118,9 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
         notebook,
     )
     own: dict[object, argparse.ArgumentParser] = {action: add_command(commands, action) for action in actions}
-    for flag, name, _, about in OPTION_FLAGS:
-        own[run].add_argument(flag, dest=name, metavar=flag[2:].upper(), help=about)
+    for each in (run, again):
+        for flag, name, _, about in OPTION_FLAGS:
+            own[each].add_argument(flag, dest=name, metavar=flag[2:].upper(), help=about)
     own[run].add_argument(
         "--time", help="its time limit, such as 8h, 90min or 1-12:00:00 (default: the longest allowed)"
     )
@@ -133,18 +135,20 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     own[run].add_argument("--after", action="append", metavar="ID", help="wait until that job has succeeded")
     own[run].add_argument("--after-any", action="append", metavar="ID", help="wait until that job has ended")
     own[run].add_argument("--array", help="one task for each index, such as 0-19, or 0-19%%3 for 3 at a time")
-    own[run].add_argument(
-        "--requeue",
-        metavar="N",
-        help="after its time limit or a stop that is not its fault, wait again up to N times",
-    )
     own[again].add_argument("--failed", action="store_true", help="only a sweep's tasks that did not succeed")
     own[again].add_argument(
         "--larger", action="store_true", help="with more of the memory that it ran out of"
     )
     own[again].add_argument("--new-code", action="store_true", help="with a new snapshot, if it had one")
+    own[again].add_argument("--after", action="append", metavar="ID", help="other jobs to wait for")
     own[again].add_argument("--time", help="another time limit")
     for each in (run, again):
+        own[each].add_argument(
+            "--requeue",
+            metavar="N",
+            type=count,
+            help="after its time limit or a stop that is not its fault, wait again up to N times",
+        )
         own[each].add_argument("--wait", action="store_true", help="follow its output, and exit as it did")
         own[each].add_argument("--parsable", action="store_true", help="print only its id, as for --after")
     own[run].add_argument("command", nargs=argparse.REMAINDER, help="after --, the program and its arguments")
@@ -154,7 +158,7 @@ def make_parser(adapt: Callable[[Any], None] = lambda commands: None) -> argpars
     for action in (show_job, logs, again):
         own[action].add_argument("id")
     own[logs].add_argument("-f", "--follow", action="store_true", help="until it ends, and exit as it did")
-    own[cancel].add_argument("ids", nargs="*", metavar="ID")
+    own[cancel].add_argument("ids", nargs="*", metavar="ID", help="such as 12, 12_3 or 12_[3-9]")
     own[cancel].add_argument("--all", action="store_true", help="all that wait or run")
     # Otherwise argparse takes the -4GB of `--memory -4GB` for a flag.
     own[resize]._negative_number_matcher = re.compile(r"-[\d.]")

@@ -17,6 +17,7 @@ from .command_client import (
     show,
     tell,
 )
+from .command_slurm import spelled_out
 
 ENDED_SHOWN = 20
 
@@ -38,8 +39,8 @@ def jobs(options: argparse.Namespace) -> None:
         return _tasks(options)
     found = call("GET", route("jobs"))
     found["jobs"] = [job for job in found["jobs"] if options.state in (None, job["state"])]
-    ended = [job["id"] for job in found["jobs"] if job["ended_at"]]
-    left_out = set() if options.all else set(ended[:-ENDED_SHOWN])
+    ended = sorted((job for job in found["jobs"] if job["ended_at"]), key=lambda job: job["ended_at"])
+    left_out = set() if options.all else {job["id"] for job in ended[:-ENDED_SHOWN]}
     text = _table([job for job in found["jobs"] if job["id"] not in left_out])
     text += f"\n{len(left_out)} older jobs are left out. Give --all for them." * bool(left_out)
     none = (
@@ -61,7 +62,7 @@ def _tasks(options: argparse.Namespace) -> None:
     text = _table(tasks) + f"\n{more:,} more are left out. Give --all for them, or --state failed." * (
         more > 0
     )
-    show(options, {**found, "tasks": tasks}, text)
+    show(options, {**found, "tasks": tasks}, text if tasks else f"None of its tasks is {options.state}.")
 
 
 def cancel(options: argparse.Namespace) -> int:
@@ -69,8 +70,9 @@ def cancel(options: argparse.Namespace) -> int:
     if bool(options.ids) == options.all:
         raise Failure("Give the ids of the jobs to cancel, or --all.")
     # The last first, so that none starts in the place of another.
-    ids = options.ids or [it["id"] for it in call("GET", route("jobs"))["jobs"][::-1] if not it["ended_at"]]
-    if len(options.ids) == 1:
+    named = spelled_out(options.ids)
+    ids = named or [it["id"] for it in call("GET", route("jobs"))["jobs"][::-1] if not it["ended_at"]]
+    if len(named) == 1:
         job = call("DELETE", job_route(ids[0]))
         show(options, job, describe_job(job))
         return 0

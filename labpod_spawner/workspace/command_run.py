@@ -8,7 +8,7 @@ import os
 from datetime import timedelta
 from typing import Any
 
-from . import command_input, command_program, command_variables, report
+from . import command_input, command_program, command_slurm, command_variables, report
 from .command_client import (
     Failure,
     call,
@@ -43,6 +43,8 @@ def run(options: argparse.Namespace) -> int:
     if not command:
         raise Failure("Give a command, as in: labpod run --size heavy -- python train.py")
     require_unit("--time", options.time)
+    if options.array == "":
+        raise Failure("--array is empty. Give it indices, such as 0-19.")
     asked = options_asked(options)
     body, notes = (_from_a_laptop if on_a_laptop() else _from_this_terminal)(command, options)
     body.update({key: getattr(options, key) for key in ("name", "after", "after_any", "array", "requeue")})
@@ -75,13 +77,14 @@ def _send_with_code(body: dict[str, Any], command: list[str], options: argparse.
 
 
 def again(options: argparse.Namespace) -> int:
-    """Run an earlier job again, with the same command, folder and variables."""
+    """Run an earlier job again, with the same command, folder and variables. Flags change the rest."""
     require_unit("--time", options.time)
-    how = {
-        "failed": options.failed,
-        "larger": options.larger,
-        **({"time_limit": options.time} if options.time else {}),
-    }
+    changes = {"time_limit": options.time, "requeue": options.requeue, "after": options.after}
+    how = {"failed": options.failed, "larger": options.larger}
+    how.update((key, value) for key, value in changes.items() if value)
+    if asked := options_asked(options):
+        old = call("GET", job_route(options.id))
+        how["options"] = _changed((options.larger and old["larger"]) or old["options"], asked)
     path = f"{job_route(options.id)}/again"
     if not options.new_code:
         job = call("POST", path, how)
@@ -95,6 +98,14 @@ def again(options: argparse.Namespace) -> int:
     folder = os.path.join(os.path.expanduser("~"), os.path.expanduser(old["cwd"] or "~"))
     code = command_snapshot.code_keys(folder, old["command"], as_snapshot=bool(old["snapshot"]))
     return _say_sent(options, command_snapshot.send(path, {**how, **code}), "")
+
+
+def _changed(old: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """Returns a job's options with these in them. Another kind of GPU takes the place of the old one."""
+    if "size" in asked or asked.get("gpu_mode", old.get("gpu_mode")) != old.get("gpu_mode"):
+        of_the_gpu = {"size", "gpu_mode", *(name for _, name, mode, _ in OPTION_FLAGS if mode)}
+        old = {name: value for name, value in old.items() if name not in of_the_gpu}
+    return {**old, **asked}
 
 
 def _say_sent(options: argparse.Namespace, job: Any, more: str) -> int:
@@ -168,6 +179,7 @@ def _from_this_terminal(command: list[str], options: argparse.Namespace) -> tupl
         notes.append(
             "You have installed packages outside your home. A job starts from the image, and lacks them."
         )
+    notes += command_slurm.notes(command, is_sweep=bool(options.array))
     stdin = command_input.take(command_program.program_of(command), is_asked_for=options.stdin)
     # It can only be read by setting it.
     os.umask(umask := os.umask(0o077))

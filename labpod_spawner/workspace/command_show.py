@@ -9,6 +9,7 @@ from typing import Any
 
 from .command_client import call, describe_job, in_local_time, job_route, route
 from .command_client import show as print_answer
+from .command_run import OPTION_FLAGS
 
 TASKS_SHOWN = 10
 
@@ -20,6 +21,13 @@ def _time(at: str) -> str:
 def _length(record: Any) -> str:
     began, ended = (datetime.fromisoformat(record[key]) for key in ("started_at", "ended_at"))
     return str(ended - began)
+
+
+def _as_flags(options: dict[str, Any]) -> str:
+    units = {"gpu_memory_mb": "MB", "memory_gb": "GB"}
+    given = [(flag, name) for flag, name, _, _ in OPTION_FLAGS if name in options]
+    flags = " ".join(f"{flag} {shlex.quote(str(options[name]))}{units.get(name, '')}" for flag, name in given)
+    return f"No GPU {flags}" if options.get("gpu_mode") == "none" else flags or f"A {options['gpu_mode']} GPU"
 
 
 def _needed(record: Any) -> str:
@@ -54,7 +62,7 @@ def show(options: argparse.Namespace) -> None:
         ("Command", shlex.join(job["command"])),
         ("Folder", job["cwd"] or "~"),
         ("Code", job["snapshot"] and f"A snapshot of {job['snapshot']['folder']}"),
-        ("Asked for", ", ".join(f"{key} {value}" for key, value in job["options"].items())),
+        ("Asked for", _as_flags(job["options"])),
         ("Time limit", str(timedelta(seconds=round(job["time_limit_s"])))),
         ("After", ", ".join([*job["after"], *(f"any end of {each}" for each in job["after_any"])])),
         ("Indices", job["array"]),

@@ -19,6 +19,7 @@ from labpod_spawner.core.limits.policy import Policy
 from labpod_spawner.store.job_files import PRIVATE_FILES, JobFiles
 from labpod_spawner.workspace import command_input, command_variables, job_command, program_files
 from labpod_spawner.workspace.command_program import program_of
+from labpod_spawner.workspace.command_slurm import spelled_out
 
 IMPORT = f"import sys; sys.path[0] = {str(Path(workspace.__file__).parents[1])!r}; from workspace import"
 START = f"""{IMPORT} job_command
@@ -33,7 +34,7 @@ class Service(BaseHTTPRequestHandler):
     def do_POST(self):
         try:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.server.sent.append(parse_job(body, Policy()))
+            self.server.sent.append(body if self.path.endswith("/again") else parse_job(body, Policy()))
         except Refused as refusal:
             return self.answer(400, {"message": str(refusal)})
         return self.do_GET()
@@ -43,13 +44,13 @@ class Service(BaseHTTPRequestHandler):
             return self.answer(*self.server.from_a_proxy.pop(0))
         last = self.path.rpartition("/")[2]
         job = {"id": last if last.isdecimal() else "1", "state": "failed", "log": "none.log", "exit_code": 1}
-        job.update(name=ESCAPES, message_parts=[ESCAPES], ended_at="once")
+        job.update(name=ESCAPES, message_parts=[ESCAPES], ended_at="once", snapshot=None)
         job["summary_parts"] = [f"Job {job['id']} failed. {ESCAPES}"]
         if last == "log":
             return self.answer(200, ESCAPES)
         if last == "999":
             return self.answer(404, {"message": f"There is no job '999'. {ESCAPES}"})
-        return self.answer(200, {**job, "jobs": [job], "image": "own"})
+        return self.answer(200, {**job, "jobs": [job], "image": "own", "options": self.server.options})
 
     do_DELETE = do_GET
 
@@ -98,6 +99,7 @@ class Terminal:
 def terminal(tmp_path):
     with HTTPServer(("127.0.0.1", 0), Service) as server:
         server.sent, server.from_a_proxy = [], []
+        server.options = {"gpu_mode": "shared", "gpu_memory_mb": 4096, "compute_percent": 50, "image": "own"}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield Terminal(tmp_path, server)
         server.shutdown()
@@ -301,3 +303,56 @@ def test_a_job_runs_in_the_folder_that_cwd_names(terminal):
     assert "There is no folder project" in terminal.type("labpod run --cwd project pwd")[1]
     terminal.type("mkdir project; labpod run --cwd project pwd")
     assert terminal.job_output() == f"{terminal.home}/project\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "ours"),
+    [
+        ("run -a 0-3 true", "For Slurm's -a, use --array"),
+        ("run --dependency=afterok:12 -- true", "use --after ID"),
+        (
+            "run --gres=gpu:1 --mem=32G -t1:00:00 true",
+            "use --ram 32GB. Our --memory is the GPU's.\nFor Slurm's -t",
+        ),
+        ("run --requeue -- true", "--requeue 3"),
+        ("run --requeue python train.py", "--requeue 3"),
+        ("run --array '' true", "such as 0-19"),
+        ("squeue", "use labpod jobs"),
+    ],
+)
+def test_slurms_spelling_is_answered_with_ours(terminal, line, ours):
+    code, said = terminal.type(f"labpod {line}")
+    assert (code != 0, ours in said, terminal.sent) == (True, True, []), said
+
+
+@pytest.mark.parametrize(
+    ("script", "command", "note"),
+    [
+        ("", "echo $LABPOD_TASK_ID", "put it in single quotes"),
+        ("", "echo '$LABPOD_TASK_ID'", ""),
+        ("echo $LABPOD_TASK_ID", "sh job.sh", ""),
+        ("echo $SLURM_ARRAY_TASK_ID", "sh job.sh", "index is in LABPOD_TASK_ID"),
+        ("#SBATCH --gres=gpu:1\necho $LABPOD_TASK_ID", "bash job.sh", "#SBATCH lines in job.sh are not read"),
+    ],
+)
+def test_a_sweep_that_would_miss_its_index_or_its_flags_says_so(terminal, script, command, note):
+    (terminal.home / "job.sh").write_text(script)
+    code, said = terminal.type(f"labpod run --array 0-3 -- {command} >/dev/null")
+    assert (code, note in said, said.count("labpod: ")) == (0, True, bool(note)), said
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--memory 8GB", {"gpu_mode": "shared", "gpu_memory_mb": "8GB", "compute_percent": 50}),
+        ("--size medium", {"size": "medium"}),
+        ("--gpus 1 --ram 32GB", {"gpu_mode": "whole", "gpu_count": "1", "memory_gb": "32GB"}),
+    ],
+)
+def test_advice_can_be_pasted_after_again(terminal, flags, options):
+    assert terminal.type(f"labpod again 12 {flags} --requeue 3")[0] == 0
+    assert (terminal.sent[0]["options"], terminal.sent[0]["requeue"]) == ({**options, "image": "own"}, "3")
+
+
+def test_a_range_of_tasks_is_spelled_as_for_scancel():
+    assert spelled_out(["7", "12_[3-5,8]", "12_[x]"]) == ["7", "12_3", "12_4", "12_5", "12_8", "12_[x]"]
