@@ -234,6 +234,7 @@ class BaseSpawner(OptionsMixin):
                 "time_limit_s": self._job.request.time_limit_s,
                 "private": PRIVATE_FOLDER,
                 "snapshot": self._job.request.snapshot and self._job.request.snapshot.copy,
+                "follows": bool(self._job.request.after or self._job.request.after_any),
                 "id": self._job.id,
                 "attempt": self._job.attempt_number,
                 "attempts": self._job.request.requeue + 1,

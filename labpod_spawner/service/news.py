@@ -12,6 +12,7 @@ from ..hub.links import detail_url
 from ..store.events import Event
 from ..store.records import Run
 from ..store.table import AllocationTable
+from ..workspace.code_changes import CHANGED
 from .outbox import news_in
 from .pages import Links
 from .workspaces import WorkspaceService
@@ -121,6 +122,8 @@ def _without_output(said: Figure) -> Figure:
         return tuple(filter(None, map(_without_output, said))) or None  # type: ignore[arg-type]
     if not isinstance(said, Reason):
         return said
-    if said.code in _FROM_OUTPUT:
-        return None
-    return Reason(said.code, {name: _without_output(it) for name, it in said.figures.items()})
+    if said.code == "job_note" and str(said.figures["text"]).startswith(CHANGED):
+        return said.adding(text=f"{CHANGED}.")
+    figures = {name: _without_output(it) for name, it in said.figures.items()}
+    is_empty = said.code == "of_task" and not figures["why"]
+    return None if is_empty or said.code in _FROM_OUTPUT else Reason(said.code, figures)

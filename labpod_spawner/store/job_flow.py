@@ -159,7 +159,8 @@ class JobFlow:
         if not (sweep := self._open(id=str(number))) or self._waits_for_others(sweep.id):
             return
         tasks, (indices, at_once) = self._open_tasks(number), sweep_of(sweep.request.array)
-        if all(it.has_run for it in tasks) and len(tasks) != at_once and not sweep.must_end:
+        has_room = not at_once or len(tasks) < at_once
+        if has_room and all(it.has_run for it in tasks) and not sweep.must_end:
             for made in range(sweep.tally.made, len(indices)):
                 if added := self.make_task(number, indices[made]):
                     self._set(sweep, tally=replace(sweep.tally, made=made + 1))
@@ -168,8 +169,8 @@ class JobFlow:
             self._end(sweep)
 
     def _order_end(self, job: JobRow, reason: Reason, lets_run: bool) -> None:
-        connection, reason = self._connection, job.must_end or reason
-        self._set(job, must_end=reason)
+        connection = self._connection
+        self._set(job, must_end=job.must_end or reason)
         connection.execute(delete(conditions).filter_by(job_id=job.id))
         if job.tally:
             for each in self._open_tasks(job.number):

@@ -131,7 +131,7 @@ class Jobs:
 
         def read(connection: Connection) -> list[Job]:
             found = _read(connection, whose.where(_IS_OPEN)) + _read(connection, ended)
-            return sorted(found, key=lambda job: job.number)
+            return sorted(found, key=lambda job: (job.number, job.id))
 
         return self._database.remembered(("jobs", user), read)
 
@@ -152,11 +152,12 @@ class Jobs:
         return [made.get(each) or _unmade(sweep, each) for each in indices]
 
     def open_of(self, users: Collection[str] | None) -> list[Job]:
-        """Returns the jobs that have not been told to end: those of these users, or with None of deleted ones."""
+        """Returns the jobs that have not been told to end, oldest first: these users', or with None deleted ones'."""
         whose = owners.c.deleted if users is None else owners.c.name.in_(users) & ~owners.c.deleted
-        query = _JOBS.where(_IS_WHOLE, _IS_OPEN, jobs.c.must_end.is_(None), whose)
+        query = _JOBS.where(_IS_WHOLE, _IS_OPEN, whose).order_by(jobs.c.number)
         return self._database.remembered(
-            ("open jobs", None if users is None else tuple(users)), lambda it: _read(it, query)
+            ("open jobs", None if users is None else tuple(users)),
+            lambda it: [job for job in _read(it, query) if not job.is_told_to_end],
         )
 
     def news(self) -> dict[str, list[tuple[Job, int]]]:

@@ -287,6 +287,11 @@ class Job:
         )
 
     @property
+    def is_told_to_end(self) -> bool:
+        """Whether all that is left of it is being stopped for good. With `must_end` alone, what runs may go on."""
+        return bool(self.must_end) and all(it.must_end and it.is_stopping for it in self.open_tasks or [self])
+
+    @property
     def ends_at(self) -> float | None:
         """When its time runs out, while it runs."""
         return self.under_way.time_runs_out_at if self.under_way else None

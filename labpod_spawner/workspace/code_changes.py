@@ -16,6 +16,7 @@ MOST_CHECKSUMS_BYTES = 64 * 1024
 MOST_FILES = 20_000
 MOST_READ_BYTES = 2**22
 MOST_NAMED_CHARS = 150
+CHANGED = "Its code changed after it was sent"
 
 
 def describe(project: Project) -> dict[str, Any]:
@@ -44,17 +45,19 @@ def changed(job: dict[str, Any], cwd: str) -> list[str]:
 
 
 def in_words(paths: list[str]) -> str:
-    """Returns the note about changed files, which fits in a job's message."""
+    """Returns the note about changed files."""
+    return f"{CHANGED}: {named(paths)}. To run code as it was sent, use labpod run --snapshot."
+
+
+def named(paths: list[str]) -> str:
+    """Returns a list of files that fits in a job's message."""
     names: list[str] = []
     for path in paths:
         if names and len(", ".join([*names, path])) > MOST_NAMED_CHARS:
             break
         names.append(path[-MOST_NAMED_CHARS:] if path.isprintable() else ascii(path[-MOST_NAMED_CHARS:]))
     more = f" and {len(paths) - len(names):,} more" if len(names) < len(paths) else ""
-    return (
-        f"Its code changed after it was sent: {', '.join(names)}{more}. "
-        "To run code as it was sent, use labpod run --snapshot."
-    )
+    return ", ".join(names) + more
 
 
 def _checksum(path: str) -> int | None:

@@ -18,8 +18,9 @@ LEAST_OTHER_ENTRIES = 1000
 GLANCE_ENTRIES = 50
 MOST_SETTINGS_BYTES = 2**20
 
+# Not `.ts`, which is also how a TorchScript model ends.
 PROGRAM = re.compile(
-    r"[^.].*\.(py[xi]?|pxd|(ba|z)?sh|sbatch|[rR]|jl|lua|pl|rb|js|ts|m|sql|go|rs|f90|c|cc|[ch]pp|cuh?|h)|Makefile"
+    r"[^.].*\.(py[xi]?|pxd|(ba|z)?sh|sbatch|[rR]|jl|lua|pl|rb|js|m|sql|go|rs|f90|c|cc|[ch]pp|cuh?|h)|Makefile"
 )
 _SETTINGS = re.compile(r"[^.].*\.(ya?ml|toml|ini|cfg|conf|gin|jsonnet|json)")
 _CONFIGURES = re.compile(r"conf(?!us|id)|cfg|settings|deepspeed", re.I)

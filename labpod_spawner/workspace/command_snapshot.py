@@ -153,10 +153,12 @@ def _remove_unused(place: str) -> None:
         if os.path.exists(stamp) and os.stat(stamp).st_mtime > before:
             return
         if old := [each for each in snapshot.snapshots_in(place) if os.stat(each).st_mtime < before]:
-            used = {job["snapshot"]["copy"] for job in call("GET", route("jobs"))["jobs"] if job["snapshot"]}
+            # By name, since another image may have the home at another path.
+            jobs = call("GET", route("jobs"))["jobs"]
+            used = {Path(job["snapshot"]["copy"]).parent.name for job in jobs if job["snapshot"]}
             open(stamp, "w").close()
             for each in old:
-                if f"{each}/{CODE}" not in used:
+                if os.path.basename(each) not in used:
                     remove(each)
 
 
@@ -166,10 +168,11 @@ def remove(folder: str) -> None:
         return
     with suppress(OSError, ValueError):
         sent, code = snapshot.read_sent(folder), f"{folder}/{CODE}"
-        branches = (path for name in _GITS_BRANCHES for path in Path(code, ".git", name).rglob("*"))
+        git = Path(code, ".git")
+        branches = [*git.glob("HEAD"), *(path for name in _GITS_BRANCHES for path in (git / name).rglob("*"))]
         # Only there would a commit that a job made have a name.
         if sent["has_git"] and all(path.lstat().st_mtime_ns <= sent["taken_ns"] for path in branches):
-            shutil.rmtree(f"{code}/.git", ignore_errors=True)
+            shutil.rmtree(git, ignore_errors=True)
         for inner, _, names in os.walk(code, topdown=False):
             for path in (f"{inner}/{name}" for name in names):
                 if inner.endswith("/__pycache__") or signature(os.lstat(path)) == sent["files"].get(

@@ -37,7 +37,7 @@ class SnapshotInUse:
                 self._mirror.step()
         except (OSError, ValueError) as error:
             raise Unusable(f"its snapshot cannot be used: {error}. Send the job anew.") from None
-        self.notes = self._mirror.notes
+        self.notes, self.outdated_settings = self._mirror.notes, self._mirror.outdated_settings
 
     def __enter__(self) -> SnapshotInUse:
         self._thread.start()

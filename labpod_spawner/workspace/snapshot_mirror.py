@@ -30,7 +30,8 @@ MOST_NOTES = 3
 _NOT_SHARED = re.compile(rf"__pycache__|{re.escape(SNAPSHOTS)}|\.nfs[0-9a-f]{{16,}}")
 # SQLite keeps a journal beside the file that a symbolic link leads to. One that came or went late would do harm.
 _DATABASE = re.compile(r".*\.(db|sqlite3?)")
-_JOURNAL = re.compile(r".*\.(db|sqlite3?)-(journal|wal|shm)")
+_JOURNALS = ("-journal", "-wal", "-shm")
+_JOURNAL = re.compile(f"{_DATABASE.pattern}({'|'.join(_JOURNALS)})")
 _TOOLS_FOLDER = re.compile(r"\..*|labpod-jobs")
 Found = Optional[os.stat_result]
 
@@ -64,6 +65,16 @@ class Mirror:
             if _is_emptied(found, sent) if found else f"/{path}" not in self._sent["deleted"]:
                 return str(path)
         return None
+
+    def outdated_settings(self) -> list[str]:
+        """Returns the files of settings that differ in the real folder. They may be an earlier job's result."""
+        found = []
+        for path in self._sent["files"]:
+            with suppress(OSError):
+                is_program = PROGRAM.fullmatch(os.path.basename(path))
+                if not (is_program or filecmp.cmp(f"{self._view}/{path}", f"{self._real}/{path}")):
+                    found.append(path)
+        return found
 
     def step(self) -> None:
         """Brings each side what is new on the other. A deletion follows one step later, after what replaces it."""
@@ -131,8 +142,13 @@ class Mirror:
         elif view and (former := self._former_name(path, view)):
             self._rename(former, path, base, real)
         elif view:
-            self._file(path, view, base, real)
-        elif self._is_the_jobs(path, base, real) and real and not self._is_leaving:
+            if _is_same(view, base) or self._is_leaving or not _may_be_in_wal_mode(self._view + path):
+                self._file(path, view, base, real)
+        elif (
+            real
+            and not self._is_leaving
+            and (_is_same(base, real) or self._is_our_link(self._base, path, base))
+        ):
             self._deleted[path] = real
         else:
             if base:
@@ -142,7 +158,7 @@ class Mirror:
 
     def _subfolder(self, path: str, view: Found, base: Found, real: Found) -> None:
         if base and not _is_folder(base):  # The job has put a folder in the place of a file or a link.
-            if self._is_the_jobs(path, base, real):
+            if _is_same(base, real):
                 os.unlink(self._real + path)
             elif real:
                 self._set_aside(path)
@@ -175,7 +191,7 @@ class Mirror:
         if not (_is_same(view, base) and _is_same(view, real)):
             with self._holding(self._view + path) as held:
                 if not _is_same(os.lstat(held), real):
-                    if self._is_the_jobs(path, base, real):
+                    if _is_same(base, real):
                         self._replace(held, self._real + path)
                     else:
                         if real:
@@ -200,7 +216,7 @@ class Mirror:
     def _rename(self, former: str, path: str, base: Found, real: Found) -> None:
         """Gives a real file or folder the name that the job has given our link to it."""
         if _look(self._real + former):
-            if real and not self._is_the_jobs(path, base, real):
+            if real and not _is_same(base, real):
                 self._set_aside(path)
             os.rename(self._real + former, _with_folder(self._real + path))
         self._forget(path)
@@ -251,12 +267,18 @@ class Mirror:
             self._note(f"Both you and the job changed {path[1:]}. The job's is {os.path.basename(target)}.")
 
     def _delete(self, deleted: dict[str, os.stat_result]) -> None:
-        """Deletes the real files that the job has deleted, unless it is the snapshot that someone is removing."""
+        """Deletes the real files that the job has deleted, unless it is the snapshot that someone is removing.
+
+        One that it had only a symbolic link to is set aside. The job may have moved or copied that link, and no more.
+        """
         for path, found in deleted.items():
             is_whole = os.path.exists(self._view) and os.path.exists(f"{self._folder}/{SENT}")
             with suppress(OSError):
                 if is_whole and _is_same(found, _look(self._real + path)):
-                    os.unlink(self._real + path)
+                    if _is_same(found, _look(self._base + path)):
+                        os.unlink(self._real + path)
+                    else:
+                        self._set_aside(path)
                     os.unlink(self._base + path)
 
     def _forget(self, path: str) -> None:
@@ -274,7 +296,10 @@ class Mirror:
     def _set_aside(self, path: str) -> None:
         name = next(each for each in self._other_names(path, "before-job") if not _look(each))
         os.rename(self._real + path, name)
-        self._note(f"The job replaced {path[1:]}. What was there is now {os.path.basename(name)}.")
+        for ending in _JOURNALS if _DATABASE.fullmatch(path) else ():
+            with suppress(FileNotFoundError):
+                os.rename(self._real + path + ending, name + ending)
+        self._note(f"The job replaced or deleted {path[1:]}. What was there is now {os.path.basename(name)}.")
 
     def _other_names(self, path: str, word: str) -> Iterator[str]:
         stem, suffix = os.path.splitext(self._real + path)
@@ -316,14 +341,6 @@ class Mirror:
         former = target[len(self._links_to) :]
         is_ours = target.startswith(f"{self._links_to}/") and _is_same(view, _look(self._base + former))
         return former if is_ours and not _is_same(view, _look(self._view + former)) else None
-
-    def _is_the_jobs(self, path: str, base: Found, real: Found) -> bool:
-        """Tells whether the real file is the one that the job had, so that the job may replace or delete it."""
-        return (
-            bool(real)
-            and not _is_folder(real)
-            and (_is_same(base, real) or self._is_our_link(self._base, path, base))
-        )
 
     def _is_later_code(self, path: str) -> bool:
         """Tells a program or package that is newer than the snapshot. Code that loads a whole folder would find it."""
@@ -367,6 +384,18 @@ def _names(folder: str) -> list[str]:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def _may_be_in_wal_mode(path: str) -> bool:
+    """Such a database is damaged if it is written under two names, since each gets a journal of its own.
+
+    The header says so in its bytes 18 and 19: https://sqlite.org/fileformat.html
+    """
+    if not (_DATABASE.fullmatch(path) and os.path.isfile(path)) or os.path.islink(path):
+        return False
+    with open(path, "rb") as file:
+        header = file.read(20)
+    return not header or (header.startswith(b"SQLite format 3") and header[18:] == b"\2\2")
 
 
 def _with_folder(path: str) -> str:

@@ -7,8 +7,10 @@ import pytest
 from labpod_spawner.core.errors import Refused
 from labpod_spawner.core.jobs.job import parse_job
 from labpod_spawner.core.wording.reasons import because
+from labpod_spawner.hub import blocking
 from labpod_spawner.service.models import job_model
 from labpod_spawner.store import jobs
+from labpod_spawner.store.owners import HomeInUse, give_home
 
 from .lab import CPU, DEFAULTS, whole
 
@@ -312,3 +314,40 @@ def test_a_job_whose_defaults_changed_gives_them_to_its_later_tickets(lab):
     lab.table.jobs.set_defaults(lab.job("1_0"), own := replace(DEFAULTS, memory_mb=2048))
     lab.tick()
     assert [each.defaults for each in lab.table.tickets.all()] == [own] == [lab.job(sweep).defaults]
+
+
+@pytest.mark.parametrize("how", ["cancelled", "owner_deleted", "owner_blocked"])
+def test_what_runs_on_after_a_backup_can_still_be_ended_and_says_why(lab, how):
+    sent = lab.submit("ann", whole()), lab.submit("ann", whole(), array="0-3%1")
+    finish(lab)
+    restore = lab.back_up()
+    lab.submit("bob", CPU, after=lab.submit("bob", CPU))
+    restore()
+    lab.table.database.journal.file.remove()
+    finish(lab)
+    assert running(lab) == ["1", "2_0"]
+    if how == "cancelled":
+        for each in sent:
+            lab.cancel(each)
+    elif how == "owner_deleted":
+        lab.table.rename_user(lab.accounts.pop("ann"), None)
+    else:
+        blocking.end_work(lab.table, {"ann"})
+        assert lab.table.jobs.open_of({"ann"}) == []
+    finish(lab)
+    assert (running(lab), {lab.job(each).workload.reason.code for each in ("1", "2_0")}) == ([], {how})
+
+
+def test_a_renamed_user_keeps_their_sweep_and_chain_and_no_home_is_given_meanwhile(lab):
+    lab.cancel(lab.submit("old", CPU))
+    lab.table.rename_user(lab.accounts.pop("old"), None)
+    sweep = lab.submit("ann", CPU, array="0-1%1")
+    last = lab.submit("ann", CPU, after=sweep)
+    finish(lab)
+    lab.table.rename_user(lab.account("ann"), "anna")
+    lab.accounts["anna"] = replace(lab.accounts.pop("ann"), name="anna")
+    for each in (f"{sweep}_0", f"{sweep}_1", last):
+        with pytest.raises(HomeInUse), lab.table.database.writing() as connection:
+            give_home(connection, "old", "anna")
+        finish(lab, each)
+    assert shown(lab, last, "anna")["state"] == "succeeded"

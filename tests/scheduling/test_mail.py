@@ -17,6 +17,7 @@ from labpod_spawner.service.notifier import Notifier
 from labpod_spawner.service.outbox import Outbox
 from labpod_spawner.store.notifications import CODE_LASTS_S, MOST_CODES_A_DAY, MOST_TRIES
 from labpod_spawner.store.records import Outcome
+from labpod_spawner.workspace import code_changes
 
 from ..mail_server import MailServer
 from .lab import CPU, Lab, whole
@@ -169,6 +170,23 @@ def test_no_secret_of_a_job_and_none_of_its_output_is_mailed(lab, server, servic
     assert secret in str(lab.job(job).workload.said[-1])
     assert "exit code 1" in message.get_content()
     assert secret not in message["Subject"] + message.get_content()
+
+
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_of_a_runners_notes_only_that_the_code_had_changed_is_mailed(
+    lab, server, service, monkeypatch, has_changed
+):
+    text = code_changes.in_words(["secret.py"]) if has_changed else "Its secret is out."
+    said = Outcome(0, None, (because("job_note", text=text),))
+    monkeypatch.setattr("labpod_spawner.scheduling.outcomes.Outcomes.of", lambda *_: said)
+    sweep = lab.submit("ann", CPU, array="0")
+    lab.tick()
+    lab.end_job(f"{sweep}_0")
+    lab.tick()
+    service.look()
+    body = server.to(ANN)[0].get_content()
+    told = f" Of {sweep}_0: Its code changed after it was sent." * has_changed
+    assert (f"1 task: 1 succeeded.{told}\n" in body, "secret" in body) == (True, False)
 
 
 def test_a_server_that_is_down_is_tried_less_and_less_often_and_also_after_a_restart(

@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -149,6 +149,73 @@ def test_what_both_changed_is_kept_twice_and_a_job_deletes_no_code_and_no_large_
     assert sent.mirror.damaged() is None
 
 
+@pytest.mark.parametrize("ends_at_once", [False, True])
+def test_what_a_job_deletes_and_had_only_a_link_to_is_set_aside_and_does_not_come_back(real, ends_at_once):
+    write(real, "study.db", "study.db-wal", "out/old.db")
+    sent = Sent(real).start()
+    # `mv` and `cp -r` take the link along, and not what it leads to.
+    shell(sent.view, "cp -r study.db out ~; rm -rf data study.db* out/old.db; printf 2 >out/old.db")
+    if not ends_at_once:
+        sent.job("")
+        sent.job("[ ! -e data ]; [ ! -e study.db ]")
+    assert sent.end() == {
+        **{path.replace("data/", "data.before-job-7/"): text for path, text in AT_FIRST.items()},
+        **dict.fromkeys(
+            ["study.before-job-7.db", "study.before-job-7.db-wal", "out/old.before-job-7.db"], "1"
+        ),
+        "out/old.db": "2",
+    }
+    assert len(sent.mirror.notes) == 3
+
+
+def test_a_new_database_in_wal_mode_is_the_jobs_alone_until_it_ends(real):
+    sent = Sent(real).start()
+    job = sqlite3.connect(sent.view / "study.db", isolation_level=None)
+    sent.job("")
+    job.executescript("pragma journal_mode=wal; create table trials (n); insert into trials values (5)")
+    sent.job("")
+    assert contents(real) == AT_FIRST
+    sent.mirror.leave(follows_deletions=True)  # With the database still open, as after a kill.
+    shutil.copytree(real, real.with_name("later"))
+    job.close()
+    with closing(sqlite3.connect(real.with_name("later") / "study.db")) as user:
+        assert user.execute("select n from trials").fetchall() == [(5,)]
+
+
+@pytest.mark.parametrize("follows", [False, True])
+def test_a_job_that_follows_another_reads_its_model_and_is_told_of_settings_that_it_rewrote(real, follows):
+    write(real, "model.ts", "conf/tuned.yaml", "conf/same.yaml")
+    sent = Sent(real)
+    write(real, "model.ts", "conf/tuned.yaml", "train.py", text="22")
+    with job_code.watched({"id": "8", "cwd": str(real), "snapshot": sent.copy, "follows": follows}) as notes:
+        assert (sent.view / "model.ts").read_text() == "22"
+    assert [each.partition(".yaml")[0] for each in notes] == ["It has conf/tuned"] * follows
+
+
+def test_two_snapshots_and_a_plain_job_lose_no_line_of_one_results_file(real):
+    first, second = Sent(real).start(), Sent(real).start()
+    for turn in range(4):
+        # At first each makes the file, before it sees the others'.
+        for name, folder in (("a", first.view), ("b", second.view), ("c", real)):
+            shell(folder, f"echo {name}{turn} >>results.csv")
+        for each in (first, second, first):
+            each.job("")
+    first.end()
+    found = {path: text.split() for path, text in second.end().items() if path.startswith("results")}
+    assert sorted(line for lines in found.values() for line in lines) == [
+        a + b for a in "abc" for b in "0123"
+    ]
+    assert len(found["results.csv"]) == 10
+
+
+def test_a_project_that_its_owner_moves_meanwhile_loses_no_file(real):
+    sent = Sent(real).start()
+    sent.job("printf 2 >out/2.pt")
+    moved = real.rename(real.with_name("moved"))
+    sent.job("printf 3 >out/3.pt")
+    assert (sent.end(), contents(moved)) == ({"out/3.pt": "3"}, {**AT_FIRST, "out/2.pt": "2"})
+
+
 def test_a_file_that_the_job_writes_after_its_owner_deleted_it_stays(real):
     sent = Sent(real).start()
     shell(real, "rm last.pt")
@@ -193,7 +260,7 @@ def test_after_a_kill_at_any_point_the_next_job_finds_all_that_was_written(real,
     assert last_call > 30
 
 
-@pytest.mark.parametrize("commits", [False, True])
+@pytest.mark.parametrize("commits", ["", "on its branch", "on no branch"])
 def test_git_tells_a_job_the_commit_that_was_sent_and_a_jobs_own_commit_is_kept(real, commits):
     commit = "git -c user.name=a -c user.email=a@localhost commit -qam"
     shell(real, f"git init -qb main; git add '*.py'; {commit} First; printf 2 >train.py")
@@ -201,10 +268,11 @@ def test_git_tells_a_job_the_commit_that_was_sent_and_a_jobs_own_commit_is_kept(
     shell(real, f"{commit} Second; git checkout -qb other; git gc -q")
     sent.start().job("(git log --format=%s; git branch --show-current; git diff --name-only) >seen")
     assert (real / "seen").read_text().split() == ["First", "main", "train.py"]
+    sent.job("git checkout -q --detach" if commits == "on no branch" else ":")
     sent.job(f"{commit} Third" if commits else ":")
     sent.mirror.leave(follows_deletions=True)
     command_snapshot.remove(sent.folder)
-    assert os.path.exists(sent.folder) == commits
+    assert os.path.exists(sent.folder) == bool(commits)
     shell(real, "git fsck --no-dangling; [ $(git log -1 --format=%s main) = Second ]")
 
 
@@ -286,7 +354,8 @@ def test_old_snapshots_that_no_job_refers_to_are_removed_but_for_what_a_job_left
     write(written.view, "result.txt", "net/__init__.py", "__pycache__/train.pyc", text="22")
     for each in (used, unused, written):
         os.utime(each.folder, (0, 0))
-    answers = [{"jobs": [{"snapshot": None}, {"snapshot": {"copy": used.copy}}]}]
+    # Another image may have the home at another path.
+    answers = [{"jobs": [{"snapshot": None}, {"snapshot": {"copy": f"/elsewhere{used.copy}"}}]}]
     monkeypatch.setattr(command_snapshot, "route", str)
     monkeypatch.setattr(command_snapshot, "call", lambda *_: answers.pop())
     for _ in range(2):
