@@ -24,7 +24,7 @@ def watched(job: dict[str, Any]) -> Iterator[list[str]]:
             with SnapshotInUse(job["snapshot"], job["id"]) as in_use:
                 if job.get("follows") and (paths := in_use.outdated_settings()):
                     in_use.notes.append(
-                        f"It has {code_changes.named(paths)} as sent, and not as changed since. "
+                        f"It reads {code_changes.named(paths)} as sent, without the changes since. "
                         "A file that an earlier job writes for it belongs in a folder such as outputs."
                     )
                 yield in_use.notes

@@ -185,7 +185,9 @@ class Mirror:
     def _file(self, path: str, view: os.stat_result, base: Found, real: Found) -> None:
         # To lose its real name sets a file's ctime alone, and a write sets both times.
         is_written_since = view.st_mtime_ns == view.st_ctime_ns
-        if _is_same(view, base) and not (_is_same(view, real) or is_written_since):
+        # Another job has set it aside. To take the name back would go on for as long as both write.
+        is_kept_elsewhere = real and view.st_nlink > 2
+        if _is_same(view, base) and not _is_same(view, real) and (is_kept_elsewhere or not is_written_since):
             self._follow_real(path, view, real)
             return
         if not (_is_same(view, base) and _is_same(view, real)):

@@ -1,6 +1,8 @@
 """Random work, with crashes, outages and lost tables at any step. The promises must hold through all of it."""
 
 import random
+import secrets
+import uuid
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +20,14 @@ from .lab import CPU, SHARE, SLICE, whole
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
 SEEDS, ACTIONS = 5, 160
+
+
+@pytest.fixture(autouse=True)
+def seeded_ids(monkeypatch):
+    """Rows are read in the order of their ids, so with random ones a seed would give another history each time."""
+    chance = random.Random(0)
+    monkeypatch.setattr(secrets, "randbits", chance.getrandbits)
+    monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=chance.getrandbits(128)))
 
 
 class History:
@@ -245,7 +255,7 @@ class History:
         ]
         alive = Counter(it.labels[SERVER] for it in machine.alive())
         assert all(count == 1 for label, count in alive.items() if label)
-        alone = Counter(uuid for each in grants if each.mode != "shared" for uuid in each.devices)
+        alone = Counter(it for each in grants if each.mode != "shared" for it in each.devices)
         assert all(count == 1 for count in alone.values())
         for card in machine.inventory.cards:
             caps_mb = [
@@ -280,7 +290,7 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
     )
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [3, 5, 12])
 def test_no_task_is_lost_no_attempt_runs_twice_and_no_job_runs_before_those_that_it_waits_for(make_lab, seed):
     lab = make_lab()
     run = History(lab, seed, mostly_jobs=True)

@@ -189,7 +189,7 @@ def test_a_job_that_follows_another_reads_its_model_and_is_told_of_settings_that
     write(real, "model.ts", "conf/tuned.yaml", "train.py", text="22")
     with job_code.watched({"id": "8", "cwd": str(real), "snapshot": sent.copy, "follows": follows}) as notes:
         assert (sent.view / "model.ts").read_text() == "22"
-    assert [each.partition(".yaml")[0] for each in notes] == ["It has conf/tuned"] * follows
+    assert [each.partition(".yaml")[0] for each in notes] == ["It reads conf/tuned"] * follows
 
 
 def test_two_snapshots_and_a_plain_job_lose_no_line_of_one_results_file(real):
@@ -206,6 +206,16 @@ def test_two_snapshots_and_a_plain_job_lose_no_line_of_one_results_file(real):
         a + b for a in "abc" for b in "0123"
     ]
     assert len(found["results.csv"]) == 10
+
+
+def test_two_jobs_that_keep_writing_one_new_log_do_not_take_its_name_from_each_other_for_ever(real):
+    both = Sent(real).start(), Sent(real).start()
+    with open(both[0].view / "log", "ab", 0) as first, open(both[1].view / "log", "ab", 0) as second:
+        for sent, log, mark in [*zip(both, (first, second), (b"a", b"b"))] * 5:
+            log.write(mark)
+            sent.mirror.step()
+    both[0].end()
+    assert both[1].end() == {**AT_FIRST, "log": "bbbbb", "log.before-job-7": "aaaaa"}
 
 
 def test_a_project_that_its_owner_moves_meanwhile_loses_no_file(real):
