@@ -1,6 +1,7 @@
 """Our Jinja templates. Everything that they are given is escaped."""
 
 import math
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -38,10 +39,17 @@ def _time(at: float) -> Markup:
     return Markup('<time datetime="{0}">{0}</time>').format(wording.moment(at))
 
 
+def _with_flags(text: str) -> Markup:
+    """Draws a `--flag` in backticks as code, which one click selects."""
+    code = Markup('<code class="text-nowrap user-select-all">{}</code>')
+    pieces = re.split(r"`(--[\w. -]{1,60})`", text)
+    return Markup().join(code.format(it) if index % 2 else it for index, it in enumerate(pieces))
+
+
 def _words(said: Figure, owner: str | None = None, reader: str | None = None, brief: bool = False) -> Markup:
     """Words a reason about the `owner`'s work for the `reader`."""
     parts = in_parts(said, None if owner == reader else owner, brief=brief)
-    return Markup().join(part if isinstance(part, str) else _time(part) for part in parts)
+    return Markup().join(_with_flags(part) if isinstance(part, str) else _time(part) for part in parts)
 
 
 def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:

@@ -13,7 +13,7 @@ from .idleness import GPU_FIGURE_LASTS_S
 from .sampler import Sampler, Snapshot
 
 METER_EVERY_S = 0.5
-# A new peak is saved at once, since the job may be about to end.
+# A new peak is saved at once, since the job may be about to end. The rest lags by at most a fifth of its time.
 SAVE_EVERY_S = 5
 TELL_IDLE_AFTER_S = 1800
 
@@ -63,7 +63,7 @@ class JobMeter:
         its.course.add(point, now - its.read_at)
         its.read_at, needs = now, its.course.needs
         peaks = [(each.peak_vram_mb, each.peak_memory_mb, bool(each.measured_s)) for each in (before, needs)]
-        if peaks[0] != peaks[1] or now - its.saved_at > SAVE_EVERY_S:
+        if peaks[0] != peaks[1] or now - its.saved_at > min(SAVE_EVERY_S, its.course.ran_s / 5):
             its.saved_at = now
             self._files.save_course(job_id, its.course)
 

@@ -23,7 +23,10 @@ def job_news(job: Job) -> Reason:
 
 def how_it_ended(job: Job) -> tuple[Reason, ...]:
     """Returns what is said of a job that has ended."""
-    return tuple(filter(None, (task_counts(job), *job.workload.said, advice_for(job))))
+    reason = job.workload.reason
+    needed_time = reason and reason.code == "time_limit" and not job.request.requeue
+    more_time = because("try_requeue") if needed_time else None
+    return tuple(filter(None, (task_counts(job), *job.workload.said, more_time, advice_for(job))))
 
 
 def advice_for(job: Job) -> Reason | None:

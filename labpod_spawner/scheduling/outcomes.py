@@ -89,7 +89,8 @@ class Outcomes:
             elif why.code == "exited" and (last_words := programs_last_words(output)):
                 private = self._jobs.files.private(job_id)
                 shown = masked([last_words], private.environment if private else {})[0]
-                remarks.append(because("last_words", text=shown))
+                # More sentences may follow.
+                remarks.append(because("last_words", text=shown + "." * (shown[-1] not in ".!?")))
         remarks += notes_in(output)
         return Outcome(exit_code, reason, tuple(remarks), needs=self._needs(run, job_id, lacked))
 

@@ -76,6 +76,8 @@ class JobActions(Actions):
         except ValueError as allowed:
             raise Problem(400, f"failed and larger must be {allowed}.") from None
         body = await self.ask(lambda: self.jobs.body_of(job, **chosen))
+        if "after" not in how:
+            await self.ask(self.jobs.check_needed, job, body["after"])
         body |= {key: value for key, value in how.items() if key not in choices}
         return await self.submit(job.workload.account.name, body, job.request.server, job)
 

@@ -83,7 +83,8 @@ class JobStatus:
             return because(
                 "several", reasons=(reason.adding(job=job.id), task_counts(job), *job.workload.remarks)
             )
-        state = {"queued": "is queued", "running": "is running", "cancelled": "was cancelled"}
+        state = {"queued": "is queued", "cancelled": "was cancelled"}
+        state["running"] = "is stopping" if job.is_stopping else "is running"
         return because("job_stands", job=job.id, state=state.get(job.state, job.state), why=self.said or None)
 
     @property

@@ -24,6 +24,7 @@ from .workspaces import WorkspaceService
 
 # A sweep's output is the end of so many tasks'.
 TASKS_IN_OUTPUT = 20
+LINES_OF_A_TASK = 20
 
 
 class JobService:
@@ -85,9 +86,10 @@ class JobService:
         if not job.is_sweep:
             return self._output(job)[-MAX_OUTPUT_BYTES:].decode(errors="replace")
         begun = self._jobs.indices_in(job, "running", "succeeded", "failed")[-TASKS_IN_OUTPUT:]
-        tasks, most_bytes = self._jobs.tasks(job, begun), MAX_OUTPUT_BYTES // TASKS_IN_OUTPUT
-        ends = (f"==> {it.id} <==\n".encode() + self._output(it)[-most_bytes:] for it in tasks)
-        return b"\n".join(ends).decode(errors="replace")
+        tasks, most_chars = self._jobs.tasks(job, begun), MAX_OUTPUT_BYTES // TASKS_IN_OUTPUT
+        return "\n".join(
+            f"==> {it.id} <==\n{self.screen(it, LINES_OF_A_TASK)[-most_chars:]}\n" for it in tasks
+        )
 
     def screen(self, job: Job, most_lines: int) -> str:
         """Returns the last lines of a job's output, as a terminal shows them."""
@@ -155,6 +157,15 @@ class JobService:
         ):
             raise Refused(f"All tasks of job {job.id} succeeded.")
         return str(sweep_of(job.request.array).only(indices))
+
+    def check_needed(self, job: Job, after: Sequence[str]) -> None:
+        """Raises Refused if the job, sent again after these, would only be cancelled again."""
+        for other in filter(None, map(self._jobs.get, after)):
+            if other.ended_at and other.state != "succeeded":
+                raise Refused(
+                    f"Job {job.id} needs job {other.id}, which did not succeed. Run that one again first, with: "
+                    f"labpod again {other.id}{' --failed' * other.is_sweep}"
+                )
 
     def _latest_of(self, job_id: str) -> str | None:
         """Returns the id of the last job that was sent in this one's place, or None if it is forgotten."""

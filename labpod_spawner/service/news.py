@@ -7,12 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..core.notifications import TOPIC_OF
-from ..core.wording.reasons import Figure, Reason
+from ..core.wording.reasons import Figure
 from ..hub.links import detail_url
 from ..store.events import Event
 from ..store.records import Run
 from ..store.table import AllocationTable
-from ..workspace.code_changes import CHANGED
 from .outbox import news_in
 from .pages import Links
 from .workspaces import WorkspaceService
@@ -29,8 +28,6 @@ _TITLES = {
     "lease": "{it} is near the end of its GPU lease",
     "reservation": "{it} will be stopped for a reservation",
 }
-# These are lines of a job's output, in which no masking finds every secret.
-_FROM_OUTPUT = ("last_words", "last_output", "job_note")
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class NewsDesk:
             if kind != "job":
                 return News(event, topic, _TITLES[kind].format(it=it), said, path)
             title = f"{it} {job.state.replace('cancelled', 'was cancelled')}"
-            return News(event, topic, title, _without_output(said), path, job.state != "succeeded")
+            return News(event, topic, title, said, path, job.state != "succeeded")
         if event.server is None:
             return None
         it = f"Your workspace {event.server}".strip()
@@ -115,15 +112,3 @@ def _is_about(event: Event, run: Run) -> bool:
     if workload.job_id:
         return event.job_id in (workload.job_id, workload.job_id.partition("_")[0])
     return workload.server == event.server and run.created_at <= event.at
-
-
-def _without_output(said: Figure) -> Figure:
-    if isinstance(said, tuple):
-        return tuple(filter(None, map(_without_output, said))) or None  # type: ignore[arg-type]
-    if not isinstance(said, Reason):
-        return said
-    if said.code == "job_note" and str(said.figures["text"]).startswith(CHANGED):
-        return said.adding(text=f"{CHANGED}.")
-    figures = {name: _without_output(it) for name, it in said.figures.items()}
-    is_empty = said.code == "of_task" and not figures["why"]
-    return None if is_empty or said.code in _FROM_OUTPUT else Reason(said.code, figures)

@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import cast
 
 import aiohttp
 
@@ -17,6 +18,7 @@ from ..core.wording.sentences import ANSWERS
 from ..scheduling.notices import job_news
 from ..store.events import Event
 from ..store.table import AllocationTable
+from ..workspace.code_changes import CHANGED
 
 TELL_EVERY_S = 0.3
 # What has lain untold for longer is from a backup, or from before a long outage.
@@ -25,6 +27,8 @@ WEBHOOK_TIMEOUT_S = 10
 AT_ONCE = 8
 # A restore may end hundreds of jobs at once, and their list says so.
 _NO_NEWS = ("start_cancelled", "from_a_backup")
+# These are lines of a job's output, in which no masking finds every secret.
+_FROM_OUTPUT = ("last_words", "last_output", "job_note")
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +101,19 @@ def news_in(event: Event, table: AllocationTable) -> tuple[str, Reason] | None:
         return reason.kind, reason
     if event.job_id:  # Its end says all that its stop, or its leaving the queue, would.
         job = table.jobs.get(event.job_id) if event.kind == "job_ended" else None
-        return ("job", job_news(job)) if job else None
+        return ("job", cast(Reason, _without_output(job_news(job)))) if job else None
     if event.kind == "left_queue" and reason:
         return "left", reason
     return ("stopped", reason) if reason and reason.code == "stopped" else None
+
+
+def _without_output(said: Figure) -> Figure:
+    if isinstance(said, tuple):
+        return tuple(filter(None, map(_without_output, said))) or None  # type: ignore[arg-type]
+    if not isinstance(said, Reason):
+        return said
+    if said.code == "job_note" and str(said.figures["text"]).startswith(CHANGED):
+        return said.adding(text=f"{CHANGED}.")
+    figures = {name: _without_output(it) for name, it in said.figures.items()}
+    is_empty = said.code == "of_task" and not figures["why"]
+    return None if is_empty or said.code in _FROM_OUTPUT else Reason(said.code, figures)

@@ -14,7 +14,7 @@ from io import FileIO
 from typing import Any
 
 from . import job_code, job_command, processes
-from .screen import split_off
+from .screen import Screen, split_off
 from .shortages import Shortages
 from .snapshot import Unusable
 from .stop import Stop
@@ -56,9 +56,13 @@ class Output:
         return b"\n" * self._is_mid_line + f"labpod: {sentence}\n".encode(errors="replace")
 
     def begin_attempt(self, number: int, most: int) -> None:
-        """Marks where an attempt's output begins. The one before may have ended within a line."""
+        """Marks where an attempt's output begins. The one before may have ended within a line, or above a bar."""
+        breaks = int(number > 1)
+        with suppress(OSError), open(self._path, "rb") as log:
+            log.seek(max(0, os.path.getsize(self._path) - TAIL_BYTES))
+            breaks += Screen(log.read(TAIL_BYTES)).lines_below
         began = time.strftime("%a %d %b %H:%M %Z")
-        self.write(b"\n" * (number > 1) + f"--- Attempt {number} of {most}, {began} ---\n".encode())
+        self.write(b"\n" * breaks + f"--- Attempt {number} of {most}, {began} ---\n".encode())
 
     def note(self, sentence: str) -> None:
         """Writes something that the job's message must say, once."""

@@ -31,9 +31,14 @@ class Screen:
         """Returns the last lines."""
         return "\n".join("\n".join(map(str.rstrip, self.lines)).rstrip().split("\n")[-most_lines:])
 
+    @property
+    def lines_below(self) -> int:
+        """How many lines are below the cursor, as a nested bar is."""
+        return len(self.lines) - 1 - self._row
+
     def redrawn(self) -> bytes:
         """Returns the least output that draws this, and leaves the cursor on the same line."""
-        below = len(self.lines) - 1 - self._row
+        below = self.lines_below
         return ("\n".join(self.lines) + f"\x1b[{below}A" * (below > 0)).encode()
 
     def _print(self, text: str) -> None:

@@ -112,6 +112,8 @@ def test_run_again_follows_the_job_that_was_sent_in_the_place_of_the_one_it_need
     evaluation = lab.submit("ann", CPU, after=train)
     lab.tick()
     finish(lab, train, exit_code=1)
+    with pytest.raises(Refused, match=f"Run that one again first, with: labpod again {train}$"):
+        lab.service.jobs.check_needed(lab.job(evaluation), [train])
     retrained = again(lab, train)
     assert again(lab, evaluation).waits_for == (retrained.id,)
 

@@ -3,7 +3,9 @@
 import pytest
 
 from labpod_spawner.core.errors import Refused
-from labpod_spawner.core.wording.reasons import in_words
+from labpod_spawner.core.wording.reasons import because, in_words
+from labpod_spawner.hub.templates import environment
+from labpod_spawner.service.outbox import news_in
 
 from .lab import CPU, SHARE, SLICE, whole
 from .test_job_chains import again, finish, shown
@@ -62,6 +64,7 @@ def test_after_it_ran_out_it_can_be_run_again_larger(lab, options, flags):
     finish(lab, job_id, exit_code=1)
     found = shown(lab, job_id)
     assert "Its log ends: torch.OutOfMemoryError" in found["message"]
+    assert "2 GiB. It needs more" in found["message"]
     if flags is None:
         assert "offers no more" in found["advice"]
         with pytest.raises(Refused, match="offers no more"):
@@ -71,6 +74,42 @@ def test_after_it_ran_out_it_can_be_run_again_larger(lab, options, flags):
     larger = again(lab, job_id, larger=True)
     lab.tick()
     assert lab.job(larger.id).attempt.grant.vram_limit_mb >= 1.5 * found["vram_limit_mb"]
+
+
+def test_a_programs_own_words_do_not_leave_the_hub(lab):
+    job_id = run(lab, CPU)
+    lab.table.jobs.files.save_output(job_id, b"KeyError: 'patient 7'\n")
+    lab.service.table.events.mark_told = lambda ids: None
+    finish(lab, job_id, exit_code=1)
+    told = [in_words(it[1]) for event in lab.table.events.new() if (it := news_in(event, lab.table))]
+    assert ("patient 7" in shown(lab, job_id)["message"], told[-1][-12:]) == (True, "exit code 1.")
+
+
+def test_a_short_jobs_course_reaches_its_end(lab):
+    finish(lab, job_id := run(lab, whole(), *[500] * 4))
+    assert lab.table.jobs.files.course(job_id).ran_s >= 3
+
+
+def test_a_job_that_never_used_its_gpu_or_ran_out_of_time_is_told_what_to_do(lab):
+    short, long = run(lab, whole(), 0, busy=False), run(lab, whole(), 0, busy=False, time_limit=300)
+    finish(lab, short)
+    lab.wait(400, 2)
+    assert shown(lab, short)["message"] is None
+    assert "`--requeue 3` gives it three more attempts. It never used its GPU." in shown(lab, long)["message"]
+
+
+def test_a_page_draws_advice_as_code_and_a_programs_words_as_text():
+    said = because("last_words", text="`<b>` `--x <b>`"), because("ask_for_more", flags="--memory 8GB")
+    drawn = environment().filters["words"](said)
+    assert (drawn.count("<code"), ">--memory 8GB</code>" in drawn, "<b>" in drawn) == (1, True, False)
+
+
+def test_a_sweeps_log_has_each_bar_once(lab):
+    sweep = lab.submit("ann", CPU, array="0")
+    finish(lab)
+    lab.table.jobs.files.save_output(f"{sweep}_0", b"\r1/2\r2/2\ndone\n")
+    finish(lab, f"{sweep}_0")
+    assert lab.service.jobs.output(lab.job(sweep)) == f"==> {sweep}_0 <==\n2/2\ndone\n"
 
 
 def test_a_sweeps_advice_does_for_its_largest_task(lab):

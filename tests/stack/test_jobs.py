@@ -440,4 +440,4 @@ def test_a_sweep_and_a_notebook_run_with_the_browser_closed_and_another_user_has
     hub.start(user)
     page.goto(f"user/{user}/lab")
     wait_for_lab(page)
-    expect(page.locator(".Toastify")).to_contain_text("In the last day, 1 job failed and 10 jobs succeeded.")
+    expect(page.locator(".Toastify")).to_contain_text("In the last day, 1 job failed, 10 jobs succeeded.")

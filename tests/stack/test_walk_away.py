@@ -117,9 +117,7 @@ def test_a_sweep_an_evaluation_and_a_long_run_go_on_unattended_and_end_in_three_
     page.get_by_role("link", name="Task 1", exact=True).click()
     expect(page.locator("#labpod-output")).to_have_text(re.compile(r"epoch: 100%\S+ 3/3 \[[^\n]*\]\s*$"))
     expect(page.locator("#labpod-output")).not_to_contain_text("step:")
-    expect(
-        page.get_by_role("img", name=re.compile("VRAM over time: 8.* GB at most, of 80 GB"))
-    ).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile("VRAM over time: peak 8.* GB of 80 GB"))).to_be_visible()
     page.goto(f"services/labpod/jobs/{user}/{long}")
     expect(page.locator("#labpod-attempts li")).to_contain_text(
         ["ran out of time", "GPU failed", "succeeded"]

@@ -5,6 +5,7 @@ import io
 import pytest
 from tqdm import tqdm
 
+from labpod_spawner.workspace.job import Output, log_path
 from labpod_spawner.workspace.screen import Screen, split_off
 
 
@@ -42,3 +43,11 @@ def test_nested_bars_leave_what_a_terminal_shows_however_often_the_output_is_sho
 )
 def test_moves_and_erasures(output, shown):
     assert Screen(output).text(10) == shown
+
+
+def test_an_attempt_begins_below_the_bars_that_the_last_one_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Output(1).write(b"\repoch 0/4\n\rstep 6/10\x1b[A")
+    Output(1).begin_attempt(2, 3)
+    lines = Screen((tmp_path / log_path(1)).read_bytes()).lines
+    assert (lines[:2], lines[2][:18]) == (["epoch 0/4", "step 6/10"], "--- Attempt 2 of 3")

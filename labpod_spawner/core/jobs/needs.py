@@ -13,6 +13,8 @@ from ..wording.reasons import Reason, because
 HEADROOM = 1.25
 # A smaller size is advised only if it is at most this part of what the job had.
 WORTH_SAYING = 0.8
+# A shorter job may use its GPU between two readings.
+SURELY_UNUSED_S = 60
 GB = 1024
 Lack = Literal["vram", "ram"]
 Options = dict[str, Any]
@@ -120,6 +122,8 @@ def advice(needs: Needs, *, ran_through: bool) -> Reason | None:
     """Returns what an ended job's owner should know for the next one. A job that failed early shows no need."""
     if needs.lacked:
         return because("ask_for_more", is_ram=needs.lacked == "ram", flags=as_flags(needs.larger or {}))
+    if ran_through and needs.peak_vram_mb == 0 and not needs.busy_s and needs.measured_s >= SURELY_UNUSED_S:
+        return because("gpu_unused")
     if not (ran_through and needs.peak_vram_mb and needs.vram_limit_mb):
         return None
     is_smaller = needs.enough_mb and needs.enough_mb <= WORTH_SAYING * needs.vram_limit_mb

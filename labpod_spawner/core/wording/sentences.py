@@ -218,7 +218,7 @@ _NOTICES = {
     },
     # JupyterLab shows only the first 140 characters, so the counts come first.
     "job": {
-        "job_news": "{counts:?In the last day, {counts:and}. }Job {job} ({name}) {state} at {at:time}.{why:? {why}}"
+        "job_news": "{counts:?In the last day, {counts:commas}. }Job {job} ({name}) {state} at {at:time}.{why:? {why}}"
     },
     "memory": {
         "out_of_ram": "Out of RAM at {at:time}: a kernel or program was ended. This workspace's limit is "
@@ -287,7 +287,9 @@ _REMARKS = {
     "in_state": "{count:,} {state}",
     "peaked": "It peaked at {peak_mb:gb} of {limit_mb:gb}.{flags:?{own:? `{flags}` would do.}}",
     "ask_for_more": "{is_ram:?It needs more RAM|It needs more GPU memory}{own:?{flags:?: run it again with `{flags}`|"
-    ", and this hub offers no more: have it use less}}.",
+    ", and this hub offers no more for such a job: have it use less}}.",
+    "gpu_unused": "It never used its GPU.{own:? If it needs none, it starts sooner without one.}",
+    "try_requeue": "{own:?If it can resume from a checkpoint, `--requeue 3` gives it three more attempts.}",
     "job_count": "{count:#job} {state}",
     # Free text that may speak to the owner: a refusal, or a message that an earlier release stored.
     "told": '{own:?{text}|{You} was told: "{text}"}',
