@@ -36,12 +36,23 @@ def test_the_peak_outlives_the_service_and_the_advice_is_granted_as_it_is(lab):
 
 @pytest.mark.parametrize(
     ("options", "policy"),
-    [(whole(2), {}), ({**SHARE, "gpu_memory_mb": 13000}, {}), (whole(), {"max_gpu_memory_mb": 8192})],
+    [
+        (whole(2), {}),
+        ({**SHARE, "gpu_memory_mb": 13000}, {}),
+        (whole(), {"max_gpu_memory_mb": 8192, "max_mig_slices": 0}),
+    ],
 )
 def test_no_size_is_advised_that_saves_nothing_or_could_not_be_had(make_lab, options, policy):
     lab = make_lab(**policy)
     finish(lab, job_id := run(lab, options, 9216))
-    assert ("It peaked at" in (said := shown(lab, job_id)["advice"]), "--memory" in said) == (True, False)
+    assert ("It peaked at" in (said := shown(lab, job_id)["advice"]), "--" in said) == (True, False)
+
+
+def test_where_no_share_would_do_a_smaller_size_is_advised(make_lab):
+    lab = make_lab(max_gpu_memory_mb=1024)
+    finish(lab, job_id := run(lab, whole(), 4000))
+    assert shown(lab, job_id)["advice"] == "It peaked at 3.9 GB of 80 GB. `--size light` would do."
+    assert 5000 <= lab.job(run(lab, {"size": "light"})).attempt.grant.vram_limit_mb <= 40960
 
 
 def test_a_job_that_failed_early_gets_no_advice_and_what_cannot_be_known_is_null(lab):

@@ -16,9 +16,9 @@ _SECRET_WORD = re.compile(
     r".*(token|secret|passwd|password|passphrase|credential|(api|access|secret|private|wandb)keys?)"
     r"|key|secrets|passwords|credentials|creds|pass|pw|pwd|pat|auth|authorization|cookie|webhook|dsn"
 )
-# As in --token-file and --eos_token, which say where a secret is or have none.
+# As in --token-file, --eos_token and KeyError, which say where a secret is or have none.
 _HARMLESS_END = {"file", "path", "dir", "id", "ids", "name", "type", "mode", "len", "length", "size", "limit"}
-_HARMLESS_END |= {"count", "budget", "dim", "dropout", "rate", "ratio", "k", "level"}
+_HARMLESS_END |= {"count", "budget", "dim", "dropout", "rate", "ratio", "k", "level", "error"}
 _HARMLESS_BEFORE = {
     "bos",
     "eos",

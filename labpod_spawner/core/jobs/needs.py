@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
 from ..limits.admission import Admission
@@ -27,7 +28,8 @@ class Needs:
     """The figures of one attempt, or of several together. One that cannot be known is None.
 
     `busy_s` is the part of `measured_s` in which its GPU worked. `enough_mb` is the smallest share that would have
-    done, or else what it had. If it ran out, `lacked` says of what, and `larger` are the options that give more.
+    done, or the VRAM of the `enough_size` where no share would, or else what it had. If it ran out, `lacked` says of
+    what, and `larger` are the options that give more.
     """
 
     peak_vram_mb: int | None = None
@@ -37,6 +39,7 @@ class Needs:
     vram_limit_mb: int | None = None
     memory_limit_mb: int | None = None
     enough_mb: int | None = None
+    enough_size: str | None = None
     lacked: Lack | None = None
     larger: Options | None = None
 
@@ -48,6 +51,7 @@ class Needs:
     def __add__(self, later: "Needs") -> "Needs":
         return replace(
             later if later.lacked else self,
+            enough_size=max(self, later, key=lambda it: it.enough_mb or 0).enough_size,
             busy_s=self.busy_s + later.busy_s,
             measured_s=self.measured_s + later.measured_s,
             **{name: most(it, vars(later)[name]) for name, it in vars(self).items() if name.endswith("_mb")},
@@ -60,16 +64,21 @@ def most(first_mb: int | None, second_mb: int | None) -> Any:
 
 
 def with_advice(needs: Needs, options: Options, ask: Ask) -> Needs:
-    """Adds what would have done to an attempt's figures: a smaller share, or more of what it lacked."""
+    """Adds what would have done to an attempt's figures: a smaller share or size, or more of what it lacked."""
     if needs.lacked:
         return replace(needs, larger=_larger(needs, options, ask))
     if not (needs.peak_vram_mb and needs.vram_limit_mb):
         return needs
     # RAM goes by a share's size, so it must do too. Several cards are asked for to be quick, and not for their memory.
     least_gb, ram_mb = math.ceil(needs.peak_vram_mb * HEADROOM / GB), (needs.peak_memory_mb or 0) * HEADROOM
-    for size_gb in range(least_gb, needs.vram_limit_mb // GB) if options.get("gpu_count", 1) == 1 else ():
-        if (found := ask(_share(options, size_gb))) and found.limits.memory_mb >= ram_mb:
-            return replace(needs, enough_mb=size_gb * GB)
+    shares = (_share(options, size_gb) for size_gb in range(least_gb, needs.vram_limit_mb // GB))
+    # On a hub with no shares, a size may be a slice or a smaller card.
+    sizes = ({**_beside_the_gpu(options), "size": each} for each in SIZES)
+    for each in chain(shares, sizes) if options.get("gpu_count", 1) == 1 else ():
+        if (found := ask(each)) and found.limits.memory_mb >= ram_mb:
+            gets_mb = found.grant.vram_limit_mb or 0
+            if needs.peak_vram_mb * HEADROOM <= gets_mb < needs.vram_limit_mb:
+                return replace(needs, enough_mb=gets_mb, enough_size=each.get("size"))
     return replace(needs, enough_mb=needs.vram_limit_mb)
 
 
@@ -127,9 +136,10 @@ def advice(needs: Needs, *, ran_through: bool) -> Reason | None:
     if not (ran_through and needs.peak_vram_mb and needs.vram_limit_mb):
         return None
     is_smaller = needs.enough_mb and needs.enough_mb <= WORTH_SAYING * needs.vram_limit_mb
+    enough = {"size": needs.enough_size} if needs.enough_size else {"gpu_memory_mb": needs.enough_mb}
     return because(
         "peaked",
         peak_mb=needs.peak_vram_mb,
         limit_mb=needs.vram_limit_mb,
-        flags=as_flags({"gpu_memory_mb": needs.enough_mb}) if is_smaller else None,
+        flags=as_flags(enough) if is_smaller else None,
     )
