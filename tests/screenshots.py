@@ -27,6 +27,7 @@ PAGES = {
     "ask": "services/labpod/ask/rechoose/researcher",
     "jobs": "services/labpod/jobs",
     "job": "services/labpod/jobs/researcher/{job}",
+    "sweep": "services/labpod/jobs/researcher/{sweep}",
     "notifications": "services/labpod/notifications",
     "calendar": "services/labpod/calendar",
     "gpus": "services/labpod/",
@@ -38,6 +39,8 @@ def fill(hub):
     user = hub.add_user("researcher")
     failing = "print('epoch 1: loss 0.91'); 1 / 0"
     failed = hub.ended_job(user, hub.submit(user, "python3", "-c", failing, name="baseline"))["id"]
+    sweep = hub.submit(user, "python3", "-c", "1 / ($LABPOD_TASK_ID - 1)", array="0-3", name="seeds")
+    hub.ended_job(user, sweep)
     hub.start(user, {"size": "medium"})
     hub.start(hub.add_user("neighbour"), {"size": "heavy"})
     hub.start_fails(user, {"gpu_mode": "whole", "gpu_count": 3}, "big-run")
@@ -61,7 +64,7 @@ def fill(hub):
         start, end = (f"{date.today() + timedelta(day)}T{hour}:00Z" for hour in (10, 14))
         body = {"name": name, "start": start, "end": end, **more}
         hub.request("POST", "/services/labpod/api/reservations", json=body).raise_for_status()
-    return {name: path.format(job=failed) for name, path in PAGES.items()}
+    return {name: path.format(job=failed, sweep=sweep) for name, path in PAGES.items()}
 
 
 def main(folder):
@@ -78,7 +81,7 @@ def main(folder):
                     page.click("summary")
                     page.screenshot(path=folder / f"advanced-{look}.png", full_page=True)
             admin = hub.log_in(browser.new_page(**options), "admin")
-            for name in ("gpus", "detail", "saved", "queued", "broken", "waiting-form", "jobs"):
+            for name in ("gpus", "detail", "saved", "queued", "broken", "waiting-form", "jobs", "sweep"):
                 admin.goto(f"{hub.url}/{pages[name]}")
                 admin.screenshot(path=folder / f"admin-{name}-{look}.png", full_page=True)
             admin.goto(f"{hub.url}/services/labpod/ask/leave/researcher/sweep")

@@ -15,7 +15,9 @@ TOPICS = {
     "warning": "My work will be stopped, or a job does not use its GPU",
 }
 # By the kind of a notice.
-TOPIC_OF = {"job": "job", "ready": "ready", "idle": "warning", "lease": "warning", "reservation": "warning"}
+TOPIC_OF = {"job": "job", "ready": "ready"} | dict.fromkeys(
+    ("idle", "idle_job", "lease", "reservation"), "warning"
+)
 
 MAX_ADDRESS = 254
 # Narrower than RFC 5322. Quotes, % and ! can make a mail server pass a message on to another address.

@@ -25,6 +25,7 @@ MOST_RECENT = 500
 _TITLES = {
     "ready": "Your GPU is ready{for_it}",
     "idle": "{it} is not using its GPU",
+    "idle_job": "{it} is not using its GPU",
     "lease": "{it} is near the end of its GPU lease",
     "reservation": "{it} will be stopped for a reservation",
 }

@@ -142,7 +142,7 @@ def test_the_owner_of_an_idle_job_is_told_once_after_half_an_hour_and_it_runs_on
     lab.wait(1740)
     assert lab.notices == []
     lab.wait(7200, 600)
-    assert (lab.notices, lab.running_jobs()[:2]) == ([("ann", "idle")], [idle, busy])
+    assert (lab.notices, lab.running_jobs()[:2]) == ([("ann", "idle_job")], [idle, busy])
     for said in (shown(lab, idle)["message"], in_words(lab.status("ann").notices)):
         assert "has held a GPU for 30 minutes without using it" in said
     lab.machine.computing.add(lab.job(idle).attempt.id)

@@ -67,7 +67,7 @@ def test_only_its_time_limit_ends_an_idle_job_and_a_waiting_one_does_not_expire(
     job = lab.job(first)
     assert (job.state, job.attempt.exit_code, lab.running_jobs()) == ("failed", 143, [second])
     assert in_words(job.workload.said) == "It ran out of time, and was stopped. Its time limit was 2 hours."
-    assert lab.notices == [("ann", "idle"), ("ann", "job")]
+    assert lab.notices == [("ann", "idle_job"), ("ann", "job")]
     (day,) = lab.table.usage.since("", daily=False)
     assert (day.user, day.seconds.granted_s > 3 * 7200) == ("ann", True)
 

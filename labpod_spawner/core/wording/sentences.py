@@ -192,8 +192,9 @@ _THIS = "{is_job:?job|workspace}"
 
 # What an owner should know or act on, by the `kind` that the API and the webhook give.
 _NOTICES = {
-    "idle": {
-        "idle_warning": "{Your} GPU is idle." + _STOPS_IN,
+    "idle": {"idle_warning": "{Your} GPU is idle." + _STOPS_IN},
+    # Apart from `idle`, whose buttons keep the workspace.
+    "idle_job": {
         "idle_job_warning": "Job {job} ({name}) has held a GPU for {idle_s:duration} without using it."
         "{stop_at:? It will be stopped at {stop_at:time}, unless it does.}"
         "{own:? To look inside: labpod exec {job} -- bash. To end it: labpod cancel {job}}",

@@ -112,6 +112,7 @@
         ready: { label: "Switch", callback: () => (saveEdits(), details().callback()) },
         refused: details("What to do"),
         job: details("Jobs", `${service}jobs`),
+        idle_job: details("Jobs", `${service}jobs`),
       };
       // By id. One that its reader has closed stays closed for as long as it applies.
       const shown = new Map();
