@@ -14,6 +14,7 @@ import os
 import re
 import shutil
 import stat
+import time
 from contextlib import contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
@@ -27,6 +28,8 @@ from .snapshot import BASE, CODE, SENT, SNAPSHOTS, signature
 SMALL_FOLDER_ENTRIES = 300
 MOST_LINKED_ENTRIES = 3000
 MOST_NOTES = 3
+STANDSTILL_S = 0.2
+MOST_REMOVAL_S = 120
 _NOT_SHARED = re.compile(rf"__pycache__|{re.escape(SNAPSHOTS)}|\.nfs[0-9a-f]{{16,}}")
 # SQLite keeps a journal beside the file that a symbolic link leads to. One that came or went late would do harm.
 _DATABASE = re.compile(r".*\.(db|sqlite3?)")
@@ -54,6 +57,7 @@ class Mirror:
         self._is_leaving = False
         # What the job has deleted, with the real file as it was then.
         self._deleted: dict[str, os.stat_result] = {}
+        self._vanishing = time.monotonic(), self._deleted
         self._failures: dict[str, OSError] = {}
         self.notes: list[str] = []
 
@@ -77,10 +81,19 @@ class Mirror:
         return found
 
     def step(self) -> None:
-        """Brings each side what is new on the other. A deletion follows one step later, after what replaces it."""
-        earlier = self._deleted
+        """Brings each side what is new on the other. A deletion follows later, after what replaces it.
+
+        While files go on vanishing, someone may be removing the snapshot. That is over within MOST_REMOVAL_S.
+        """
+        earlier, missing_code = self._deleted, len(self._sent["deleted"])
         self._pass()
-        self._delete({path: found for path, found in earlier.items() if path in self._deleted})
+        if (earlier.keys(), missing_code) == (self._deleted.keys(), len(self._sent["deleted"])):
+            self._delete(earlier)
+        elif not earlier:
+            self._vanishing = time.monotonic(), self._deleted
+        elif time.monotonic() - self._vanishing[0] > MOST_REMOVAL_S:
+            self._delete({path: found for path, found in self._vanishing[1].items() if path in self._deleted})
+            self._vanishing = time.monotonic(), self._deleted
         # A folder that appears later may be only the start of a large one.
         self._room = 0
 
@@ -90,7 +103,8 @@ class Mirror:
         if os.path.exists(self._base):
             self._pass()
             if follows_deletions and self._deleted:
-                self._delete(self._deleted)
+                time.sleep(STANDSTILL_S)
+                self.step()
                 self._pass()
         self._is_leaving = True
         self._pass()

@@ -359,6 +359,17 @@ def test_removing_a_snapshot_that_is_in_use_deletes_no_real_file(real):
     assert contents(real) == AT_FIRST
 
 
+@pytest.mark.parametrize("ends", [False, True])
+def test_nor_does_a_slow_removal_that_begins_with_the_data(real, monkeypatch, ends):
+    sent = Sent(real).start()
+    rest = ["last.pt", "out/1.pt", "net/__init__.py", "train.py"]
+    monkeypatch.setattr(snapshot_mirror.time, "sleep", lambda _: (sent.view / rest.pop(0)).unlink())
+    while len(rest) > 2 * ends:
+        (sent.view / rest.pop(0)).unlink()
+        sent.end() if ends else sent.mirror.step()
+    assert contents(real) == AT_FIRST
+
+
 def test_old_snapshots_that_no_job_refers_to_are_removed_but_for_what_a_job_left_in_them(real, monkeypatch):
     used, unused, written, new = (Sent(real) for _ in range(4))
     write(written.view, "result.txt", "net/__init__.py", "__pycache__/train.pyc", text="22")
