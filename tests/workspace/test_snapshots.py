@@ -211,7 +211,7 @@ def test_two_snapshots_and_a_plain_job_lose_no_line_of_one_results_file(real):
 def test_two_jobs_that_keep_writing_one_new_log_do_not_take_its_name_from_each_other_for_ever(real):
     both = Sent(real).start(), Sent(real).start()
     with open(both[0].view / "log", "ab", 0) as first, open(both[1].view / "log", "ab", 0) as second:
-        for sent, log, mark in [*zip(both, (first, second), (b"a", b"b"))] * 5:
+        for sent, log, mark in [*zip(both, (first, second), (b"a", b"b"), strict=False)] * 5:
             log.write(mark)
             sent.mirror.step()
     both[0].end()
