@@ -79,7 +79,7 @@ def run_job(encoded: str) -> int:
         sys.exit("labpod: the job's report cannot be written: no space left on device.")
     told_to_stop: list[int] = []
     exit_code = job.main(encoded, told_to_stop)
-    report.job_was_stopped, report.job_succeeded = bool(told_to_stop), exit_code == 0
+    report.job_ended, report.job_was_stopped, report.job_succeeded = True, bool(told_to_stop), exit_code == 0
     report.job_ran_out_of_ram = processes.kills_for_ram() > 0
     report.write()
     return exit_code

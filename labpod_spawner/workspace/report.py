@@ -27,6 +27,7 @@ class Report:
         self.installed_outside_home = False
         self.job_began = False
         self.job_ran_out_of_ram = False
+        self.job_ended = False
         self.job_was_stopped = False
         self.job_succeeded = False
         self.server_ran_out_of_ram = False

@@ -81,6 +81,10 @@ def test_a_researcher_trains_and_resumes_after_a_reboot(lab, log_in):
     page.screenshot(path=lab.folder / "lab.png")
     page.close()
 
+    script = "echo attempt $LABPOD_ATTEMPT; [ $LABPOD_ATTEMPT = 2 ] || exec sleep 9999"
+    job_id = lab.submit("bo", "sh", "-c", script, options={"size": "light"}, requeue=1)
+    eventually(lambda: "attempt 1" in lab.job_log("bo", job_id))
+
     # The Hub's folder is on a disk that is mounted late.
     lab.reboot()
     lab.wait_for_hub()
@@ -89,6 +93,9 @@ def test_a_researcher_trains_and_resumes_after_a_reboot(lab, log_in):
     expect(home.locator("#labpod")).to_contain_text("It stopped because the machine restarted", **WAIT)
     home.close()
     assert lab.shell("systemctl show --property=NRestarts --value labpod-proxy") == "0"
+    job = lab.ended_job("bo", job_id)
+    assert [each["end_reason"] for each in job["attempts"]] == ["machine_restarted", None]
+    assert job["state"] == "succeeded" and job["attempts"][0]["peak_memory_mb"]
     start_light_in_browser(lab, log_in).close()
     epoch, later_loss = lab.kernel("bo").run(training).split()
     assert (epoch, float(later_loss) < float(loss)) == ("4", True)

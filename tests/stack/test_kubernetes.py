@@ -238,9 +238,12 @@ def test_the_bar_reads_hami_and_dcgm_from_prometheus_and_is_unknown_without_them
         "blind": {"gpu_mode": "shared"},
     }
     users = {name: hub.add_user() for name in asked}
+    job_id = hub.submit(users["old"], "sleep", "999", options=asked.pop("old"))
     for name, options in asked.items():
         hub.start(users[name], options, "tiny")
-    pod = {name: hub.pod(user, "tiny")["metadata"]["name"] for name, user in users.items()}
+    wait_for(lambda: hub.job(users["old"], job_id)["state"] == "running")
+    servers = dict.fromkeys(asked, "tiny") | {"old": f"job/{job_id}"}
+    pod = {name: hub.pod(user, servers[name])["metadata"]["name"] for name, user in users.items()}
     here = f'namespace="{NAMESPACE}"'
     (tmp_path / "metrics.txt").write_text(f"""\
 hami_vgpu_memory_used_bytes{{{here},pod="{pod["new"]}",device_uuid="a"}} {3000 * 2**20}
@@ -259,7 +262,10 @@ hami_vgpu_memory_used_bytes{{namespace="elsewhere",pod="{pod["blind"]}",device_u
     )
 
     def used_mb():
-        return [hub.workspace(user, "tiny")["vram_used_mb"] for user in users.values()]
+        found = (
+            hub.workspace(it, "tiny") if name in asked else hub.job(it, job_id) for name, it in users.items()
+        )
+        return [each["vram_used_mb"] for each in found]
 
     assert used_mb() == [None] * 4
     with ExitStack() as running:
@@ -267,6 +273,7 @@ hami_vgpu_memory_used_bytes{{namespace="elsewhere",pod="{pod["blind"]}",device_u
         for command in (exporter, [KUBERNETES / "prometheus", "--web.listen-address=127.0.0.1:9090"]):
             running.callback(running.enter_context(hub.inside(*command, cwd=tmp_path)).kill)
         wait_for(lambda: used_mb() == [3000, 500, 1234, None])
+        wait_for(lambda: hub.job(users["old"], job_id)["peak_vram_mb"] == 500)
         assert hub.workspace(users["new"], "tiny")["compute_used_percent"] == 40
         page = hub.request("GET", f"/services/labpod/workspaces/{users['new']}/tiny").text
         assert 'aria-valuetext="3,000 MB of 40,960 MB"' in page

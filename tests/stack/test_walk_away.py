@@ -124,6 +124,17 @@ def test_a_sweep_an_evaluation_and_a_long_run_go_on_unattended_and_end_in_three_
     )
 
 
+def test_a_job_whose_container_is_killed_or_stopped_goes_on_and_one_that_kills_itself_does_not(hub):
+    user = hub.add_tiny_user()
+    script = "echo attempt $LABPOD_ATTEMPT.; [ $LABPOD_ATTEMPT = 3 ] && kill -9 $$; exec sleep 999"
+    job_id = hub.submit(user, "sh", "-c", script, requeue=9)
+    for number, action in enumerate(("kill", "stop"), 1):
+        wait_for_output(hub, user, job_id, f"attempt {number}.")
+        hub.podman.run(action, hub.container(user, f"job/{job_id}"))
+    ends = [each["end_reason"] for each in hub.ended_job(user, job_id)["attempts"]]
+    assert ends == ["killed", "stopped_outside", "killed"]
+
+
 def test_failed_tasks_run_again_larger_and_no_row_moves_under_the_pointer(hub, log_in):
     user = hub.add_tiny_user()
     hungry = on_gpu("import os; gpu.allocate(300 + 1000 * int(os.environ['LABPOD_TASK_ID']))")

@@ -101,7 +101,7 @@ def state_after(exit_code: int | None, reason: Reason | None) -> JobState:
 
 def may_be_tried_again(reason: Reason | None) -> bool:
     """Tells whether an attempt that ended for this reason may be followed by another."""
-    return reason is not None and reason.code in _SETBACKS
+    return reason is not None and (reason.code in _SETBACKS or "with_its_container" in reason.figures)
 
 
 def no_such_job(typed_id: str, user: str) -> str:

@@ -46,6 +46,8 @@ def explain(host: PodmanHost, run: Run, container: Container | None) -> Reason:
         report.job_ran_out_of_ram or (report.server_ran_out_of_ram and exit_code == SIGKILL_EXIT)
     )
     reason = ended_with(exit_code, run.limits.memory_mb, for_ram=bool(for_ram))
+    if reason.code == "killed" and report and report.job_began and not report.job_ended:
+        return reason.adding(with_its_container=True)
     with suppress(OSError):
         if run.workload.is_job and (ledger := GuardFiles(host.guard_dir / run.id).read()).refused_ns:
             asked_mb, left_mb = -(-ledger.refused_bytes // MB), ledger.refused_left_bytes // MB
