@@ -95,7 +95,7 @@ def test_a_researcher_trains_and_resumes_after_a_reboot(lab, log_in):
     assert lab.shell("systemctl show --property=NRestarts --value labpod-proxy") == "0"
     job = lab.ended_job("bo", job_id)
     assert [each["end_reason"] for each in job["attempts"]] == ["machine_restarted", None]
-    assert job["state"] == "succeeded" and job["attempts"][0]["peak_memory_mb"]
+    assert (job["state"], job["attempts"][0]["peak_memory_mb"] > 0) == ("succeeded", True)
     start_light_in_browser(lab, log_in).close()
     epoch, later_loss = lab.kernel("bo").run(training).split()
     assert (epoch, float(later_loss) < float(loss)) == ("4", True)
