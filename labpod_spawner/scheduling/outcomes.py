@@ -78,7 +78,7 @@ class Outcomes:
         # After a restart, an engine may report an exit code that it never saw.
         exit_code = container.exit_code if container and why.code != "machine_restarted" else None
         reason, lacked = run.reason, None
-        remarks: list[Reason] = []
+        remarks = list(notes_in(output))
         if exit_code != 0 and not reason:
             reason, lacked = why, _lacked(run, why, output)
             self._wait_for_faults(run, job_id, why)
@@ -91,7 +91,6 @@ class Outcomes:
                 shown = masked([last_words], private.environment if private else {})[0]
                 # More sentences may follow.
                 remarks.append(because("last_words", text=shown + "." * (shown[-1] not in ".!?")))
-        remarks += notes_in(output)
         return Outcome(exit_code, reason, tuple(remarks), needs=self._needs(run, job_id, lacked))
 
     def _wait_for_faults(self, run: Run, job_id: str, why: Reason) -> None:

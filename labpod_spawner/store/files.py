@@ -12,7 +12,7 @@ def write_durably(path: Path, content: bytes, mode: int | None = None) -> None:
 
     The file has its `mode` before it has any content. Without one, the umask decides.
     """
-    new = path.with_suffix(".new")
+    new = path.with_name(f"{path.name}.new")
     try:
         with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode or 0o666), "wb") as file:
             if mode:

@@ -131,8 +131,9 @@ class Run:
 
     def wait(self, told_to_stop: list[int], grace_s: float) -> int:
         """Returns its exit code. `grace_s` is for what the command leaves running."""
+        pause_s = 0.001  # Most programs close their output just before they end.
         while self._exit_code is None and not told_to_stop:
-            self._copy_output(LOOK_EVERY_S if self._pipes else LOOK_EVERY_S / 10)
+            self._copy_output(LOOK_EVERY_S if self._pipes else (pause_s := min(1.5 * pause_s, LOOK_EVERY_S)))
         was_stopped = self._exit_code is None
         # Whoever stops the container kills it after the grace time.
         deadline = math.inf if was_stopped else time.monotonic() + grace_s

@@ -8,10 +8,9 @@ import shlex
 import shutil
 import sys
 
-from . import home, processes, relay
+from . import home, processes
 from .installs import installed_outside_home, keep_installs_in_home
 from .report import Report
-from .supervisor import Supervisor
 
 JOB_FLAG = "--job"
 NO_COMMAND = 127
@@ -88,7 +87,11 @@ def run_job(encoded: str) -> int:
 def main(command: list[str]) -> None:
     """Runs the server's command under the supervisor, or a job, and exits with its code."""
     if command[0] == JOB_FLAG:
-        sys.exit(run_job(command[1]))
+        # At once, since the next job waits for this container's end.
+        os._exit(run_job(command[1]))
+    from . import relay  # Nor should a job's start pay for these.
+    from .supervisor import Supervisor
+
     folder = os.environ["HOME"]
     safe_mode = bool(os.environ.pop("LABPOD_SAFE_MODE", None))
     report = Report(os.getuid(), os.getgid(), safe_mode=safe_mode)

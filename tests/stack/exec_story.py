@@ -67,4 +67,4 @@ def look_inside(hub, user, job_id):
         "1",
     )
     job = hub.job(user, job_id)
-    assert (job["state"], job["message"], hub.job_log(user, job_id)) == ("succeeded", None, "")
+    assert (job["state"], job["end_reason"], hub.job_log(user, job_id)) == ("succeeded", None, "")

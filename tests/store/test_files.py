@@ -30,3 +30,16 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monke
     with pytest.raises(OSError, match="No space"):
         write_durably(path, b"new")
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == {path: b"old"}
+
+
+def test_two_files_of_one_job_can_be_written_at_once(tmp_path, monkeypatch):
+    def write_the_other(descriptor):
+        monkeypatch.undo()
+        write_durably(tmp_path / "1.course", b"figures")
+
+    monkeypatch.setattr(os, "fsync", write_the_other)
+    write_durably(tmp_path / "1.output", b"log")
+    assert {it.name: it.read_bytes() for it in tmp_path.iterdir()} == {
+        "1.course": b"figures",
+        "1.output": b"log",
+    }

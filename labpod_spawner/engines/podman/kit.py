@@ -4,7 +4,9 @@ A container cannot reach a Hub that listens on loopback, and a socket needs no n
 """
 
 import asyncio
+import compileall
 import os
+import py_compile
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -14,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from ... import workspace
 from ...store.files import opened, write_durably
 from ...workspace.jupyter_files import jupyter_files
-from ...workspace.program_files import COMMAND, program_files, script
+from ...workspace.program_files import COMMAND, FOLDER, program_files, script
 
 
 def write_kit(folder: Path) -> None:
@@ -32,8 +34,15 @@ def write_kit(folder: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not (path.exists() and path.read_bytes() == text.encode()):
             write_durably(path, text.encode(), 0o755 if name == COMMAND else 0o644)
+    # No container can write here. With the Hub's version of Python, it is spared compiling these at each start.
+    by_content = py_compile.PycInvalidationMode.CHECKED_HASH
+    compileall.compile_dir(
+        folder / "workspace", 0, f"{FOLDER}/workspace", quiet=2, invalidation_mode=by_content
+    )
     for inner in folder.glob("**"):
         inner.chmod(0o755)
+    for compiled in folder.glob("**/*.pyc"):
+        compiled.chmod(0o644)
 
 
 def is_whole(folder: Path) -> bool:
