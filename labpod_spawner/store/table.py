@@ -161,7 +161,9 @@ class AllocationTable:
                 update_workload(connection, found.id, server=new_name)
             # The Hub deletes a default server only with its user. It may be killed before we hear of that.
             if (server, new_name) == ("", None):
-                update_owner(connection, owner_id, is_leaving=True)
+                connection.execute(
+                    update(owners).where(owners.c.id == owner_id, IS_PERSON).values(is_leaving=True)
+                )
 
     def rename_user(self, account: Account, new_name: str | None) -> None:
         """Renames a user. A new name of None deletes them: their home stays, and goes to nobody."""

@@ -63,7 +63,7 @@ class Results:
     def __init__(self, source: str, document: Any, *, in_place: bool) -> None:
         self._document = document
         self._stem = os.path.splitext(source)[0]
-        self._job = os.environ.get("LABPOD_JOB_ID")
+        self._job = "_".join(filter(None, map(os.environ.get, ("LABPOD_JOB_ID", "LABPOD_TASK_ID"))))
         self._label = f"job-{self._job}" if self._job else "executed"
         if in_place:
             self.path = source

@@ -198,6 +198,10 @@ def test_results_never_take_the_place_of_edits_or_of_other_results(hub, user):
     hub.ended_job(user, job_id)
     assert [printed_in(hub, user, f"b.job-{job_id}{end}.ipynb") for end in ("", "-2")] == [["1\n"], ["2\n"]]
 
+    job_id = hub.submit(user, "env", "N=$LABPOD_TASK_ID", "labpod", "notebook", "b.ipynb", array="0-1")
+    hub.ended_job(user, job_id)
+    assert [printed_in(hub, user, f"b.job-{job_id}_{task}.ipynb") for task in "01"] == [["0\n"], ["1\n"]]
+
     told = hub.run(user, "sh", "-c", "mkdir r; cp b.ipynb r; chmod 555 r; labpod notebook r/b.ipynb; echo $?")
     assert told.endswith("cannot be written to r/b.executed.ipynb: Permission denied.\n1"), told
 

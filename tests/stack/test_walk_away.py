@@ -54,7 +54,9 @@ LONG = "exec python3 /opt/programs/trainer.py --wait-at $((LABPOD_ATTEMPT * 8))\
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("walk-away")
-    with MailServer(folder) as mail, Demo(folder / "hub", config=mail.config) as demo:
+    # Advice goes by RAM too, which would otherwise follow this machine's.
+    ram = "c.Spawner.mem_limit = '1500M'\n"
+    with MailServer(folder) as mail, Demo(folder / "hub", config=ram + mail.config) as demo:
         demo.mail = mail
         yield demo
 

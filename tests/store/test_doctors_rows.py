@@ -20,3 +20,11 @@ def test_a_trial_is_not_in_the_workspaces_the_usage_or_the_homes(tmp_path):
     assert [home.user for home in table.homes()] == ["ann"]
     with pytest.raises(Refused, match="There is no home"):
         table.give_home(trial.home, "ann")
+
+
+def test_the_end_of_a_trial_is_not_taken_for_a_users_deletion_which_would_stop_the_next_trial(tmp_path):
+    table = AllocationTable(tmp_path / "allocations.sqlite")
+    for account in (DOCTOR, Account("1", "ann")):
+        table.save_request(account, "", {})
+        table.rename_server(account, "", None)
+    assert [name for name, owner in table.owners_by_name().items() if owner.is_leaving] == ["ann"]
