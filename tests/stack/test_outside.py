@@ -215,6 +215,7 @@ def test_what_an_editor_needs_works_and_only_for_that_key_token_and_workspace(hu
     expect(admin.locator("#labpod-apps")).to_contain_text("8000")
     expect(admin.locator("#labpod-public-key, [name=revoke]")).to_have_count(0)
 
+    page.goto("about:blank")  # The workspace's page would open JupyterLab once its turn has come.
     hub.stop(user, "big-run")
     assert "Your workspace is stopped." in laptop.refusal()
     hub.start(holder := hub.add_tiny_user(), whole(3))
