@@ -136,7 +136,7 @@ def test_a_researcher_works_over_ssh_watches_tensorboard_and_is_stopped_only_onc
     stranger = hub.request(
         "GET", f"/user/{user}/proxy/6006/", hub.token_of(hub.add_user()), allow_redirects=False
     )
-    assert stranger.status_code in (302, 403)
+    assert (stranger.status_code in (302, 403), stranger.headers["Connection"]) == (True, "close")
 
     # The tab and the connection stay open from here on.
     with laptop.shell("-o", "ServerAliveInterval=1") as shell:

@@ -63,9 +63,16 @@ class AppProxy(LocalProxyHandler):  # type: ignore[misc]
         self._as_localhost = False
         self._carried_bytes = 0
 
+    def set_default_headers(self) -> None:
+        """Says that a refusal ends the connection. The Hub's proxy would otherwise send another request on it."""
+        super().set_default_headers()
+        self.set_header("Connection", "close")
+
     async def prepare(self) -> None:
         """Checks the login, and then begins to pass the request on while its body is still arriving."""
         await super().prepare()
+        if self.current_user:
+            self.clear_header("Connection")
         self._port = self.path_args[0]
         self._prefix = Prefix(self.base_url, os.environ.get("JUPYTERHUB_BASE_URL", "/") + "hub/", self._port)
         if opens_a_page(self.request):
