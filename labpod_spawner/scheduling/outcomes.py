@@ -11,6 +11,7 @@ from ..core.jobs.job import MAX_OUTPUT_BYTES, MAX_TASK_OUTPUT_BYTES, may_be_trie
 from ..core.jobs.masking import masked
 from ..core.jobs.needs import Lack, Needs, Options, with_advice
 from ..core.jobs.runners_lines import own_last_words, programs_last_words, runners_notes
+from ..core.jobs.sweep import split_id
 from ..core.limits.admission import Admission, admit
 from ..core.placement.pool import Pool
 from ..core.requests.request import parse_request
@@ -48,7 +49,7 @@ class Outcomes:
             self._keep(run.workload.job_id, output)
 
     def _keep(self, job_id: str, output: bytes) -> None:
-        most_bytes = MAX_TASK_OUTPUT_BYTES if "_" in job_id else MAX_OUTPUT_BYTES
+        most_bytes = MAX_OUTPUT_BYTES if split_id(job_id)[1] is None else MAX_TASK_OUTPUT_BYTES
         self._jobs.files.save_output(job_id, b"".join(split_off(output, most_bytes)))
 
     def of(self, run: Run, container: Container | None) -> Outcome:

@@ -101,7 +101,7 @@ class JobExec(WebSocketHandler, JobActions):
         if job.ended_at:
             raise Problem(409, f"Job {job.id} has ended. For its output: labpod logs {job.id}")
         if job.is_sweep:
-            tasks = await self.ask(self.insides.running_tasks, job.id)
+            tasks = [each.id for each in job.open_tasks if each.state == "running"]
             such_as = f", such as {tasks[0]}" if tasks else ". None runs at the moment"
             raise Problem(400, f"Job {job.id} is a sweep. Name one of its running tasks{such_as}.")
         if job.is_stopping:

@@ -48,11 +48,6 @@ class Insides:
         run = self._allocator.table.run_of(workload)
         return run if run and run.state == "running" and run.location else None
 
-    def running_tasks(self, sweep_id: str) -> list[str]:
-        """Returns the ids of a sweep's tasks that run."""
-        ids = (it.workload.job_id or "" for it in self._allocator.table.live() if it.state == "running")
-        return [each for each in ids if each.startswith(f"{sweep_id}_")]
-
     def open_pipe(self, run: Run, command: Sequence[str]) -> AbstractAsyncContextManager[Pipe]:
         """Runs a program in a run's container. It is for the event loop, and does not block."""
         return self._allocator.engine.open_pipe(run, command)

@@ -1,5 +1,6 @@
 """The pages of jobs, and their buttons."""
 
+import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -32,7 +33,7 @@ class JobsPage(Page, JobActions):
         ended = [each for each in found if each.job.ended_at]
         groups = {
             "Running": [each for each in found if each.job.state == "running"],
-            "Waiting": sorted(waiting, key=lambda each: each.position or len(found) + 1e6),
+            "Waiting": sorted(waiting, key=lambda each: each.position or math.inf),
             "Ended": sorted(ended, key=lambda each: each.job.ended_at or 0, reverse=True),
         }
         shown = ROWS_SHOWN if self.is_live else None

@@ -17,14 +17,13 @@ OTHERS_NAMED = 5
 class JobStatus:
     """`held` is its ticket or its grant, until it has ended. A sweep has its open `tasks` for that.
 
-    `measured` are the figures of its attempt under way, and `warning` says that it does not use its GPU.
+    `measured` are the figures of its attempt under way.
     """
 
     job: Job
     held: WorkloadStatus | None
     tasks: tuple["JobStatus", ...] = ()
     measured: Needs | None = None
-    warning: Reason | None = None
     # What its runner has noted so far, such as code that has changed. Lists leave that out.
     notes: tuple[Reason, ...] = ()
 
@@ -59,6 +58,12 @@ class JobStatus:
     def place(self) -> QueuePlace | None:
         """Its place in the queue, or that of a sweep's next task."""
         return next((it.held.place for it in (self, *self.tasks) if it.held and it.held.place), None)
+
+    @property
+    def warning(self) -> Reason | None:
+        """The notice that it does not use its GPU, while that holds."""
+        notices = self.held.notices if self.held else ()
+        return next((each for each in notices if each.kind == "idle_job"), None)
 
     @property
     def position(self) -> int | None:

@@ -56,10 +56,7 @@ class JobService:
         return self._with_figures(self._jobs.tasks(sweep, indices[which])), len(indices)
 
     def _with_figures(self, jobs: list[Job]) -> list[JobStatus]:
-        live, idle = (
-            {run.workload.id: run for run in self._allocator.table.live()},
-            self._workspaces.idle_jobs,
-        )
+        live = {run.workload.id: run for run in self._allocator.table.live()}
         own = (it for job in jobs for it in (job.open_tasks if job.is_sweep else [job]))
         rows = [
             (it.workload, live.get(it.workload.id))
@@ -69,11 +66,8 @@ class JobService:
         held = {each.job_id: each for each in self._workspaces.statuses_of(rows)} if rows else {}
 
         def status(job: Job) -> JobStatus:
-            if not (run := job.under_way):
-                return JobStatus(job, held.get(job.id), tuple(map(status, job.open_tasks)))
-            return JobStatus(
-                job, held.get(job.id), (), self.course(job).for_run(run.id).needs, idle.get(run.id)
-            )
+            measured = self.course(job).for_run(job.under_way.id).needs if job.under_way else None
+            return JobStatus(job, held.get(job.id), tuple(map(status, job.open_tasks)), measured)
 
         return list(map(status, jobs))
 

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ..core.jobs.sweep import split_id
 from ..core.notifications import TOPIC_OF
 from ..core.wording.reasons import Figure
 from ..hub.links import detail_url
@@ -111,5 +112,5 @@ def _is_about(event: Event, run: Run) -> bool:
     if run.state != "running" or workload.account.key != event.account_key:
         return False
     if workload.job_id:
-        return event.job_id in (workload.job_id, workload.job_id.partition("_")[0])
+        return event.job_id in (workload.job_id, str(split_id(workload.job_id)[0]))
     return workload.server == event.server and run.created_at <= event.at

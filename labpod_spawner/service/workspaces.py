@@ -56,11 +56,6 @@ class WorkspaceService:
         """The current warnings for the admin."""
         return [text for texts in self._sampler.latest.warnings.values() for text in texts]
 
-    @property
-    def idle_jobs(self) -> Mapping[str, Reason]:
-        """The warning for each job that does not use its GPU, by its run's id."""
-        return self._sampler.latest.idle_jobs
-
     def stamp(self) -> object:
         """Returns something cheap that stays equal for as long as every answer here does."""
         return (

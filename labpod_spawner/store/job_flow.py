@@ -187,7 +187,8 @@ class JobFlow:
 
     def _end(self, job: JobRow, exit_code: int | None = None) -> None:
         """Unless it succeeded, its reason decides how it ends."""
-        reason = self._connection.scalar(select(workloads.c.reason).filter_by(id=job.workload_id))
+        said = select(*workloads.c["reason", "remarks"]).filter_by(id=job.workload_id)
+        reason, remarks = self._connection.execute(said).one()
         state = state_after(exit_code, reason)
         if job.tally:
             state, reason = _end_of_sweep(job)
@@ -198,9 +199,8 @@ class JobFlow:
         add_event(self._connection, job.workload_id, kind, reason, state=state, exit_code=exit_code)
         if sweep := self._sweep_of(job):
             self._set(sweep, tally=replace(sweep.tally, **{state: getattr(sweep.tally, state) + 1}))
+            remarks = remarks or ()
             # Such as that its code had changed.
-            said = select(workloads.c.remarks).filter_by(id=job.workload_id)
-            remarks = self._connection.scalar(said) or ()
             if notes := tuple(each for each in remarks if each.code == "job_note"):
                 update_workload(
                     self._connection, sweep.workload_id, remarks=(because("of_task", task=job.id, why=notes),)
