@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..core.errors import LabPodError, Refused, Unavailable
-from ..core.placement.grant import Defaults, Grant
+from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.placement.inventory import Inventory
 from ..core.placement.pool import Pool
 from ..core.requests.request import Request
-from ..core.wording.reasons import Reason
+from ..core.status.workload import Program
+from ..core.wording.reasons import Reason, because
 from ..store.records import Account, ContainerLocation, Run, Workload
 from .server import JupyterServer
 
@@ -90,16 +91,47 @@ class DeviceControl(Protocol):
     """Moves the devices of a run's grant into or out of its live container. Methods block, and can be repeated."""
 
     def add(self) -> None:
-        """Lets the container reach them, or raises Refused."""
+        """Lets the container reach them, or raises Refused. From before it can, `Engine.grant_in` gives this grant."""
+
+    def raise_ram(self, limits: Limits) -> Limits:
+        """Raises the container's RAM and /dev/shm to these limits where it can. Returns what it then has."""
+
+    def holders(self) -> list[Program]:
+        """Returns the processes whose work a release would end. A monitor is none, since it has no work to lose."""
 
     def end_holders(self, grace_s: int) -> None:
-        """Ends the processes that hold them, with this time from SIGTERM to SIGKILL."""
+        """Has every process let go of them, and ends each that does not, but for the server.
+
+        `grace_s` is from SIGTERM to SIGKILL. A program that asks for a GPU on demand from now on waits.
+        """
 
     def remove(self) -> None:
-        """Takes them out of the container's reach."""
+        """Lets no process open them any more. What is open stays so, and `add` undoes this."""
 
     def is_in_reach(self) -> bool:
         """Tells whether anything in the container could still use one of them."""
+
+    def forget(self) -> None:
+        """Notes that they are out of reach, so that `Engine.grant_in` gives no grant."""
+
+    def gave_up(self) -> list[Program]:
+        """Returns the processes that looked for a GPU while there was none. CUDA never lets them look again."""
+
+
+class Demand(Protocol):
+    """The programs in one workspace on demand that need its GPU. Methods are quick."""
+
+    def is_wanted(self) -> bool:
+        """Tells whether a process lives that waits for the GPU or has used CUDA."""
+
+    def is_waited_for(self) -> bool:
+        """Tells whether a process waits for the GPU, and has not been refused."""
+
+    def tell(self, text: str) -> None:
+        """Has each waiting process print this, unless it is what they printed last."""
+
+    def refuse(self, text: str) -> None:
+        """Has each process that waits now print this, and go on without a GPU. A later one asks anew."""
 
 
 class Pipe(ABC):
@@ -220,11 +252,21 @@ class Engine(ABC, Generic[Spec]):
         """Returns the grant as the run's container has it now. It may have changed since the labels were made."""
         return run.grant
 
+    def why_gpus_stay(self) -> str | None:
+        """Says why no workspace here can take or give back a GPU while it runs, or None if they can. It is cheap."""
+        return "Its engine cannot change the devices of a running container."
+
     def device_control(self, run: Run) -> DeviceControl:
         """Returns the means to change a live container's devices, or raises Refused with why there are none."""
-        raise Refused(
-            "On this hub a running workspace cannot take or give back a GPU. Stop it and choose again."
-        )
+        raise Refused(because("gpus_stay", why=self.why_gpus_stay()))
+
+    def demand_of(self, run: Run) -> Demand:
+        """Returns the programs' side of a running workspace on demand, or raises Refused."""
+        raise Refused(because("gpus_stay", why=self.why_gpus_stay()))
+
+    def wait_for_a_demand(self, runs: Sequence[Run], most_s: float) -> None:
+        """Waits for this long, or less if a process in one of these runs begins to wait for the GPU."""
+        time.sleep(most_s)
 
     def share_control(self, run: Run) -> ShareControl:
         """Returns the means to resize a running share, or raises Refused with why there are none."""

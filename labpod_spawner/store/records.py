@@ -133,13 +133,17 @@ class Ticket:
 
 @dataclass(frozen=True)
 class ContainerLocation:
-    """Where a run's container is. `ready_uptime_s` is the machine's uptime when its server answered."""
+    """Where a run's container is. `ready_uptime_s` is the machine's uptime when its server answered.
+
+    If it `takes_gpus`, it was made so that devices can enter and leave it while it runs.
+    """
 
     container_id: str
     pid: int
     port: int
     unapplied_limits: tuple[str, ...] = ()
     ready_uptime_s: float | None = None
+    takes_gpus: bool = False
 
 
 @dataclass(frozen=True)
@@ -182,6 +186,16 @@ class Run:
     leased_at: float = 0
     # When its owner was warned that its lease would end it.
     lease_stops_at: float | None = None
+
+    @property
+    def takes_gpus(self) -> bool:
+        """Whether a GPU can come and go while it runs."""
+        return bool(self.location and self.location.takes_gpus)
+
+    @property
+    def is_on_demand(self) -> bool:
+        """Whether its programs ask for its GPU."""
+        return bool(self.workload.request and self.workload.request.on_demand)
 
     @property
     def time_runs_out_at(self) -> float | None:

@@ -30,6 +30,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "memory_gb": lambda value: typed.gigabytes(value, MIN_MEMORY_GB),
     "cpus": lambda value: typed.number(value, MIN_CPUS),
     "image": typed.text,
+    "on_demand": lambda value: typed.flag(value) or None,
 }
 MODE_OF_KEY: dict[str, Mode] = {
     "gpu_count": "whole",
@@ -47,7 +48,8 @@ OPTION_NAMES = (*_READERS, SAFE_MODE)
 class Request:
     """What a workspace's owner asked for, after parsing.
 
-    Exactly one of `size` and `gpu_mode` is set. None elsewhere means the default.
+    Exactly one of `size` and `gpu_mode` is set. None elsewhere means the default. A workspace that is `on_demand`
+    starts with no device, and has the GPU only while a program needs it.
     """
 
     size: Size | None = None
@@ -60,6 +62,7 @@ class Request:
     memory_gb: float | None = None
     cpus: float | None = None
     image: str | None = None
+    on_demand: Literal[True] | None = None
 
     @property
     def wants_gpu(self) -> bool:
@@ -119,7 +122,7 @@ def parse_request(options: Mapping[str, object], also_known: Collection[str] = (
     if not size and mode in (None, "none"):
         if "gpu_model" in values:
             raise Refused("gpu_model goes only with a size, or with gpu_mode whole, shared or mig.")
-        values["gpu_mode"] = "none"
+        values |= {"gpu_mode": "none", "on_demand": None}
     return Request(**values)
 
 

@@ -33,6 +33,30 @@ class DeviceUse:
 
 
 @dataclass(frozen=True)
+class Program:
+    """A process in a workspace, by its pid in there. `notebook` is the path of the notebook whose kernel it is."""
+
+    pid: int
+    name: str
+    is_server: bool = False
+    notebook: str | None = None
+
+
+@dataclass(frozen=True)
+class GpuAccess:
+    """How a running workspace gets and loses its GPU.
+
+    If it `can_change`, a GPU comes and goes while it runs. `last_request` is what a take with no options asks for.
+    A grant that a program asked for `returns_by_itself`. One that `is_leaving` is being taken back.
+    """
+
+    can_change: bool = False
+    last_request: Request | None = None
+    returns_by_itself: bool = False
+    is_leaving: bool = False
+
+
+@dataclass(frozen=True)
 class Refusal:
     """An allocation that the cap refused."""
 
@@ -144,6 +168,7 @@ class WorkloadStatus(GpuUse):
     # Until when its owner has asked to keep it, and the time that the button for that offers.
     kept_until: float | None = None
     usual_keep_s: float | None = None
+    gpu_access: GpuAccess = GpuAccess()
 
     @property
     def name(self) -> str:

@@ -175,6 +175,12 @@ _STARTS = {
     "{own:? Try again, or tell your admin.}{said:? It last said: {said}}",
 }
 
+# Why a running workspace cannot take or give back a GPU.
+_TAKES = {
+    "gpus_stay": "On this hub a running workspace cannot take or give back a GPU. {why}"
+    "{own:? Stop it and choose again.}",
+}
+
 # For the admin who books.
 _BOOKINGS = {
     "booked_at": "{title} at {at:time}",
@@ -303,4 +309,4 @@ _REMARKS = {
 
 NOTICE_KINDS = {code: kind for kind, codes in _NOTICES.items() for code in codes}
 SENTENCES = _STOPS | _ENDS | _LEAVING_THE_QUEUE | _NO_ROOM | _WAITS | _PLACES | _STARTS | _BOOKINGS | _REMARKS
-SENTENCES |= {code: _NOTICES[kind][code] for code, kind in NOTICE_KINDS.items()}
+SENTENCES |= _TAKES | {code: _NOTICES[kind][code] for code, kind in NOTICE_KINDS.items()}
