@@ -11,6 +11,7 @@ SOURCE = Path(__file__).with_name("driver")
 NVML, CUDA, CONTROL = "libnvidia-ml.so.1", "libcuda.so.1", "libcontrol.so"
 
 _PARTS = {NVML: "nvml_*.c", CUDA: "cuda_*.c", CONTROL: "control.c"}
+_COMMON = ("state.c", "nodes.c", "time_slices.c")
 _FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror"),
     *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden"),
@@ -53,7 +54,7 @@ def built_driver() -> Path:
 def compile_driver(compiler: list[str], folder: Path) -> None:
     """Compiles each of the driver's libraries into the folder, or raises BuildError."""
     for name, pattern in _PARTS.items():
-        files = [SOURCE / "state.c", SOURCE / "time_slices.c", *sorted(SOURCE.glob(pattern))]
+        files = [*(SOURCE / each for each in _COMMON), *sorted(SOURCE.glob(pattern))]
         command = [*compiler, *_FLAGS, f"-Wl,-soname,{name}", "-o", folder / name, *files, "-ldl"]
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
         if done.returncode:

@@ -122,24 +122,31 @@ def _slices(card: Device, card_entry: "_Entry") -> Iterator[Device]:
     position = 0
     for entry in card_entry.entries("mig", _SLICE_KEYS):
         profile = entry.required("profile", _profile)
-        first = _uuid("MIG", card.uuid, position, profile)
+        first, first_position = _uuid("MIG", card.uuid, position, profile), position
         for _ in range(entry.count()):
             if position == MAX_SLICES_ON_CARD:
                 raise HostFileError(f"{card_entry.where} has more than {MAX_SLICES_ON_CARD} slices.")
             own = _uuid("MIG", card.uuid, position, profile)
-            capability = f"/dev/nvidia-caps/nvidia-cap{card.position * MAX_SLICES_ON_CARD + position}"
+            shared = entry.optional("one_instance", _flag)
+            instance = first_position if shared else position
             yield Device(
                 uuid=own,
                 name=f"{card.name} MIG {profile}",
-                nodes=(*card.nodes, capability),
+                nodes=(*card.nodes, *_capabilities(card.position, instance, position - instance)),
                 position=position,
                 memory_mb=entry.required("memory_mb", _memory),
                 card=card.uuid,
-                memory_of=first if entry.optional("one_instance", _flag) else own,
+                memory_of=first if shared else own,
                 context_mb=card.context_mb,
                 compute_capability=card.compute_capability,
             )
             position += 1
+
+
+def _capabilities(card: int, gpu_instance: int, compute_instance: int) -> tuple[str, ...]:
+    """Returns the nodes of a slice's two instances, numbered as in /proc/driver/nvidia-caps/mig-minors."""
+    minor = 3 + 135 * card + 9 * gpu_instance
+    return tuple(f"/dev/nvidia-caps/nvidia-cap{each}" for each in (minor, minor + 1 + compute_instance))
 
 
 class _Entry:

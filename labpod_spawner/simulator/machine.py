@@ -4,16 +4,15 @@ import ctypes
 import hashlib
 import json
 import os
-import re
 import shutil
-import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ..store.files import write_durably
 from .build import CONTROL, CUDA, NVML, built_driver
-from .hostfile import COMPUTE_MODES, MAX_CARDS, Device
+from .hostfile import COMPUTE_MODES, Device
+from .nodes import CONTROL_NODES, make_node
 
 Fault = Literal["none", "fails", "hangs"]
 
@@ -21,9 +20,6 @@ Fault = Literal["none", "fails", "hangs"]
 CDI_VERSION = "0.5.0"
 # Every glibc loader searches one of these without a cache.
 LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
-# Linux's `mem` driver owns all of major 1 and has nothing past minor 12, so it only refuses these: `memory_open` in
-# drivers/char/mem.c. With a major that no driver owns, each open would have the kernel look for a module.
-NODE_MAJOR, FIRST_MINOR = 1, 128
 
 
 class SimulatedMachine:
@@ -40,6 +36,8 @@ class SimulatedMachine:
             shutil.copytree(built, folder, dirs_exist_ok=True)
         self._control = ctypes.CDLL(str(folder / CONTROL), use_errno=True)
         self._call("sim_open", bytes(folder / "state"))
+        for node in CONTROL_NODES:
+            make_node(folder, node)
 
     @property
     def cdi_kind(self) -> str:
@@ -58,11 +56,13 @@ class SimulatedMachine:
     def set_devices(self, devices: Sequence[Device]) -> None:
         """Replaces the machine's cards and slices. Processes keep their memory on a device that stays."""
         for device in devices:
+            for node in device.nodes:
+                make_node(self.folder, node)
             self._call(
                 "sim_put_device",
                 device.uuid.encode(),
                 device.name.encode(),
-                device.nodes[-1].encode(),
+                " ".join(device.nodes[-2:]).encode(),
                 ctypes.c_uint64(device.memory_mb or 0),
                 ctypes.c_uint64(device.reserved_mb),
                 device.card and device.card.encode(),
@@ -84,42 +84,37 @@ class SimulatedMachine:
     def write_cdi_spec(self, devices: Sequence[Device], spec_dir: Path, *, rootless: bool = False) -> Path:
         """Writes the CDI spec for these devices, and returns its path. With no devices it writes no file.
 
-        A spec that root writes has real device nodes, unless it is for a `rootless` Podman.
+        It has the shape of `nvidia-ctk cdi generate`'s. A spec that root writes has real device nodes, unless it is
+        for a `rootless` Podman.
         """
-        rootless = rootless or os.geteuid() != 0
-        libraries = [
-            _mount(self.folder / name, f"{target}/{name}") for name in (NVML, CUDA) for target in LIBRARY_DIRS
+        common = self._edits(CONTROL_NODES, rootless)
+        common["env"] = ["NVIDIA_VISIBLE_DEVICES=void"]
+        common["mounts"] = [
+            *common.get("mounts", ()),
+            *(_mount(self.folder / name, f"{to}/{name}") for name in (NVML, CUDA) for to in LIBRARY_DIRS),
+            _mount(self.folder / "state", "/run/nvidia-sim/state", "rw"),
         ]
+        named = _nodes_by_name(devices)
         spec = {
             "cdiVersion": CDI_VERSION,
             "kind": self.cdi_kind,
-            "containerEdits": {
-                "mounts": [*libraries, _mount(self.folder / "state", "/run/nvidia-sim/state", "rw")]
-            },
+            "containerEdits": common,
             "devices": [
-                {"name": device.uuid, "containerEdits": self._edits(device, rootless)} for device in devices
+                {"name": name, "containerEdits": self._edits(named[name], rootless)} for name in named
             ],
         }
         path = spec_dir / f"{self.cdi_kind.replace('/', '-')}.json"
         spec_dir.mkdir(parents=True, exist_ok=True)
-        if devices:  # A spec with no device is invalid.
+        if named:  # A spec with no device is invalid.
             write_durably(path, json.dumps(spec, indent=2).encode())
         return path
 
-    def _edits(self, device: Device, rootless: bool) -> dict[str, Any]:
-        if rootless:  # It can make no node, and has no device rules that a mount would get past.
-            return {"mounts": [_mount(os.devnull, node) for node in device.nodes]}
-        return {"deviceNodes": [{"path": node, "hostPath": str(self._node(node))} for node in device.nodes]}
-
-    def _node(self, path: str) -> Path:
-        """Returns our character device for this path of a container's, and makes it if it is not there."""
-        node = self.folder / path.lstrip("/")
-        if not node.exists():
-            number = int(re.sub(r"\D", "", node.name)) + (MAX_CARDS if "-cap" in node.name else 0)
-            node.parent.mkdir(parents=True, exist_ok=True)
-            os.mknod(node, stat.S_IFCHR, os.makedev(NODE_MAJOR, FIRST_MINOR + number))
-            node.chmod(0o666)
-        return node
+    def _edits(self, paths: Iterable[str], rootless: bool) -> dict[str, Any]:
+        nodes = {path: make_node(self.folder, path) for path in paths}
+        # Rootless Podman can make no node, and has no device rules that a mount would get past.
+        if rootless or not all(node.is_char_device() for node in nodes.values()):
+            return {"mounts": [_mount(node, path, "rw") for path, node in nodes.items()]}
+        return {"deviceNodes": [{"path": path, "hostPath": str(node)} for path, node in nodes.items()]}
 
     def set_fault(self, fault: Fault) -> None:
         """Makes the driver fail, hang, or work again."""
@@ -140,9 +135,22 @@ class SimulatedMachine:
             raise OSError(ctypes.get_errno(), f"{name} failed on the simulated machine in {self.folder}")
 
 
+def _nodes_by_name(devices: Sequence[Device]) -> dict[str, tuple[str, ...]]:
+    """Names each device by its index and its UUID, and all as `all`. A card in MIG mode has only its slices' names."""
+    prefixes = {card.uuid: f"{card.position}:" for card in devices}
+    named = {
+        name: device.nodes
+        for device in devices
+        if not device.mig
+        for name in (f"{prefixes.get(device.card or '', '')}{device.position}", device.uuid)
+    }
+    every_node = tuple(dict.fromkeys(node for nodes in named.values() for node in nodes))
+    return {**named, "all": every_node} if named else {}
+
+
 def _same(first: Path, second: Path) -> bool:
     return second.exists() and first.read_bytes() == second.read_bytes()
 
 
-def _mount(source: Path | str, target: str, access: str = "ro") -> dict[str, Any]:
+def _mount(source: Path, target: str, access: str = "ro") -> dict[str, Any]:
     return {"hostPath": str(source), "containerPath": target, "options": [access, "nosuid", "bind"]}

@@ -13,7 +13,7 @@ static int find(const char *uuid) {
 EXPORT bool sim_open(const char *path) { return state_open(path, true); }
 
 /* Adds the device, or changes the one with this UUID. Its tenants stay. */
-EXPORT bool sim_put_device(const char *uuid, const char *name, const char *node, uint64_t total_mb,
+EXPORT bool sim_put_device(const char *uuid, const char *name, const char *nodes, uint64_t total_mb,
                            uint64_t reserved_mb, const char *card, const char *memory_of, int position,
                            int nvlink_group, bool mig) {
     int index = find(uuid);
@@ -22,7 +22,7 @@ EXPORT bool sim_put_device(const char *uuid, const char *name, const char *node,
     struct device *device = &state->devices[index];
     snprintf(device->uuid, sizeof device->uuid, "%s", uuid);
     snprintf(device->name, sizeof device->name, "%s", name);
-    snprintf(device->node, sizeof device->node, "%s", node);
+    sscanf(nodes, "%47s %47s", device->nodes[0], device->nodes[1]);
     device->total_bytes = total_mb * MIB;
     device->reserved_bytes = reserved_mb * MIB;
     device->card = find(card);

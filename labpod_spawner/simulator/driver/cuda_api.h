@@ -6,7 +6,6 @@
 
 #include "state.h"
 
-#define DRIVER_VERSION 13050
 #define MULTIPROCESSORS 108
 #define THREADS_PER_MULTIPROCESSOR 2048
 

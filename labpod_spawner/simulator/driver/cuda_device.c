@@ -63,15 +63,26 @@ static void list_devices(void) {
     visible_count = wanted ? filter_devices(wanted, all, count) : count;
 }
 
+static CUresult find_devices(void) {
+    if (!open_node("/dev/nvidiactl")) return CUDA_ERROR_NO_DEVICE;
+    if (!open_node("/dev/nvidia-uvm")) return CUDA_ERROR_UNKNOWN;
+    open_devices();
+    list_devices();
+    return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+/* After a failure, another call looks again. */
 API(cuInit, , 2000, unsigned flags) {
     __attribute__((cleanup(leave_driver))) CUresult entered = enter_driver();
     REQUIRE(flags == 0);
     if (entered == CUDA_SUCCESS || forked) return entered;
     if (!state_attach()) return CUDA_ERROR_NO_DEVICE;
     if (state->fault == FAULT_FAILS) return CUDA_ERROR_UNKNOWN;
-    open_devices();
-    list_devices();
-    if (!visible_count) return CUDA_ERROR_NO_DEVICE;
+    CUresult found = find_devices();
+    if (found != CUDA_SUCCESS) {
+        close_nodes();
+        return found;
+    }
     pthread_atfork(NULL, NULL, disable_in_child);
     initialised = true;
     return CUDA_SUCCESS;

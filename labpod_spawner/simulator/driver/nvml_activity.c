@@ -34,6 +34,11 @@ static uint64_t busy_ns(const struct tenant *tenant, uint64_t before_period) {
     return total;
 }
 
+static unsigned percent_of(uint64_t busy) {
+    const uint64_t percent_ns = SAMPLE_PERIODS * USE_PERIOD_NS / 100;
+    return (busy + percent_ns / 2) / percent_ns;
+}
+
 /* One sample for each process that worked in the last second. */
 EXPORT nvml_result nvmlDeviceGetProcessUtilization(struct device *device, struct sample *samples,
                                                    unsigned *count, unsigned long long since_us) {
@@ -61,10 +66,23 @@ EXPORT nvml_result nvmlDeviceGetProcessUtilization(struct device *device, struct
     *count = found;
     if (!found) return NVML_NOT_FOUND;
     if (found > room) return NVML_INSUFFICIENT_SIZE;
-    const uint64_t percent_ns = SAMPLE_PERIODS * USE_PERIOD_NS / 100;
     for (unsigned place = 0; place < found; place++)
-        samples[place] = (struct sample){pids[place], timestamp_us,
-                                         .compute = (total_ns[place] + percent_ns / 2) / percent_ns};
+        samples[place] = (struct sample){pids[place], timestamp_us, .compute = percent_of(total_ns[place])};
+    return NVML_SUCCESS;
+}
+
+/* The part of the last second in which any process worked. */
+EXPORT nvml_result nvmlDeviceGetUtilizationRates(struct device *device, unsigned percents[2]) {
+    TRY(check_device(device, percents));
+    if (device->mig || device->card != NO_DEVICE) return NVML_NOT_SUPPORTED;
+    uint64_t total_ns = 0, period = now_ns() / USE_PERIOD_NS;
+    state_lock();
+    device_advance(index_of(device));
+    for (int index = 0; index < state->tenant_count; index++)
+        if (state->tenants[index].device == index_of(device))
+            total_ns += busy_ns(&state->tenants[index], period);
+    state_unlock();
+    percents[0] = percent_of(total_ns), percents[1] = 0;
     return NVML_SUCCESS;
 }
 

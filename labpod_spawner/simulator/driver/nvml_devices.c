@@ -1,4 +1,6 @@
 /* NVML: starting it, and the cards, their slices and their memory. */
+#include <errno.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -19,6 +21,11 @@ struct memory_v2 {
 };
 
 static _Atomic int users;
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+static void unlock_in_child(void) { pthread_mutex_init(&opening, NULL); }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, unlock_in_child); }
 
 static bool driver_answers(void) {
     while (state->fault == FAULT_HANGS) usleep(20000);
@@ -49,20 +56,31 @@ static nvml_result copy_text(const char *text, char *buffer, unsigned size) {
     return NVML_SUCCESS;
 }
 
+static nvml_result open_library(void) {
+    if (!open_node("/dev/nvidiactl"))
+        return errno == EPERM ? NVML_UNKNOWN : errno == EACCES ? NVML_NO_PERMISSION : NVML_DRIVER_NOT_LOADED;
+    open_devices();
+    return NVML_SUCCESS;
+}
+
 EXPORT nvml_result nvmlInitWithFlags(unsigned flags) {
     (void)flags;
     if (!state_attach() || !driver_answers()) return NVML_DRIVER_NOT_LOADED;
-    open_devices();
-    users++;
-    return NVML_SUCCESS;
+    pthread_mutex_lock(&opening);
+    nvml_result result = users ? NVML_SUCCESS : open_library();
+    users += result == NVML_SUCCESS;
+    pthread_mutex_unlock(&opening);
+    return result;
 }
 
 EXPORT nvml_result nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 EXPORT nvml_result nvmlShutdown(void) {
-    if (!users) return NVML_UNINITIALIZED;
-    if (--users == 0) close_devices();
-    return NVML_SUCCESS;
+    pthread_mutex_lock(&opening);
+    nvml_result result = users ? NVML_SUCCESS : NVML_UNINITIALIZED;
+    if (users && --users == 0) close_nodes();
+    pthread_mutex_unlock(&opening);
+    return result;
 }
 
 EXPORT const char *nvmlErrorString(nvml_result result) { return result ? "Simulated NVML error" : "Success"; }

@@ -22,13 +22,14 @@
 #define UNIFIED_BYTES (128 * 1024 * MIB)
 
 struct state *state;
+bool in_container;
+char node_root[PATH_MAX - sizeof "/state"];
 
 static char state_path[PATH_MAX];
 /* Never closed while we hold a tenant: closing any descriptor of a file drops the process's locks on it. */
 static int descriptor = -1;
 /* Unlike `descriptor`, a forked child keeps this one. */
 static int device_file = -1;
-static bool in_container;
 static pthread_mutex_t threads = PTHREAD_MUTEX_INITIALIZER;
 
 static int lock_through(int file, int command, short type, off_t byte, struct flock *answer) {
@@ -83,11 +84,12 @@ bool state_attach(void) {
     const char *slash = dladdr(&state, &library) ? strrchr(library.dli_fname, '/') : NULL;
     if (!slash) return false;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s/state", (int)(slash - library.dli_fname), library.dli_fname);
+    snprintf(node_root, sizeof node_root, "%.*s", (int)(slash - library.dli_fname), library.dli_fname);
+    snprintf(path, sizeof path, "%s/state", node_root);
     return state_open(path, false);
 }
 
-void open_devices(void) {
+void keep_awake(void) {
     if (device_file < 0) device_file = open(state_path, O_RDWR | O_CLOEXEC);
     for (int index = 0; index < state->device_count; index++)
         if (state->devices[index].wake_ns && !is_locked(AWAKE_BYTE, &(struct flock){0}))
@@ -95,7 +97,7 @@ void open_devices(void) {
     lock_through(device_file, F_OFD_SETLK, F_RDLCK, AWAKE_BYTE, NULL);
 }
 
-void close_devices(void) { lock_through(device_file, F_OFD_SETLK, F_UNLCK, AWAKE_BYTE, NULL); }
+void let_sleep(void) { lock_through(device_file, F_OFD_SETLK, F_UNLCK, AWAKE_BYTE, NULL); }
 
 void state_lock(void) {
     pthread_mutex_lock(&threads);
@@ -105,26 +107,6 @@ void state_lock(void) {
 void state_unlock(void) {
     lock_byte(F_OFD_SETLK, F_UNLCK, STATE_LOCK_BYTE, NULL);
     pthread_mutex_unlock(&threads);
-}
-
-/* No driver answers at a simulated node, so an open that the container's device rules allow ends in ENXIO. */
-static bool can_open(const char *node) {
-    int opened = open(node, O_RDWR | O_CLOEXEC);
-    return opened < 0 ? errno == ENXIO : close(opened) == 0;
-}
-
-int devices_on(int card, int found[MAX_DEVICES]) {
-    int count = 0;
-    for (int index = 0; index < state->device_count; index++) {
-        const struct device *device = &state->devices[index];
-        if (device->card != card || device->position < 0) continue;
-        if (in_container && !can_open(device->node)) continue;
-        int place = count++;
-        for (; place > 0 && state->devices[found[place - 1]].position > device->position; place--)
-            found[place] = found[place - 1];
-        found[place] = index;
-    }
-    return count;
 }
 
 static uint64_t pid_namespace(void) {

@@ -7,6 +7,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+#define DRIVER_VERSION 13050
 #define MIB ((uint64_t)1 << 20)
 #define MAX_DEVICES 128
 #define MAX_TENANTS 512
@@ -21,7 +22,7 @@ enum { COMPUTE_DEFAULT = 0, COMPUTE_PROHIBITED = 2, COMPUTE_EXCLUSIVE_PROCESS = 
 struct device {
     char uuid[48];
     char name[96];
-    char node[48];        /* A container has the device only if it may open this path. */
+    char nodes[2][48];    /* A card's node, or a slice's two. */
     uint64_t total_bytes; /* 0 where the card has no memory figures. */
     uint64_t reserved_bytes;
     int32_t card;         /* For a slice, the card that it is on. Otherwise NO_DEVICE. */
@@ -74,16 +75,24 @@ struct state {
 };
 
 extern struct state *state;
+extern bool in_container;
+/* What stands before /dev: nothing in a container, and on the host the machine's folder. */
+extern char node_root[];
 
 bool state_open(const char *path, bool create);
 /* Finds the file that CDI mounted, or else the one beside this library. */
 bool state_attach(void);
-/* Opens what stands for the device files. Without persistence mode, that is slow for the first to do it. */
-void open_devices(void);
-void close_devices(void);
+/* Without persistence mode, the first process to wake the cards waits for that. */
+void keep_awake(void);
+void let_sleep(void);
 void state_lock(void);
 void state_unlock(void);
 
+/* Opens the node and keeps it open. If it cannot, errno says why. */
+bool open_node(const char *node);
+/* Does so for each device that it can. Those are the process's devices, until `close_nodes`. */
+void open_devices(void);
+void close_nodes(void);
 /* The cards that this process can see (with NO_DEVICE), or one card's slices, in order. Returns how many. */
 int devices_on(int card, int found[MAX_DEVICES]);
 
