@@ -1,4 +1,4 @@
-"""Makes, reads and writes the guard's files for one share. `library/files.h` is the other side of these layouts.
+"""Makes, reads and writes the guard's files for one run. `library/files.h` is the other side of these layouts.
 
 The workspace can write anything into its ledger, or truncate it. So the host never maps it, and trusts it only with
 figures that can harm nobody else.
@@ -9,7 +9,10 @@ import os
 import platform
 import struct
 import weakref
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +23,6 @@ from ..core.wording.figures import MB
 GUARD_PATH = "/run/labpod-guard"
 FORMAT = 2
 SLOTS = 256
-RANKS = 8
 LIBRARY = "libguard.so"
 # Until a model's own figure is measured. It lies between a desktop card's and an H100's.
 CONTEXT_ESTIMATE_MB = 400
@@ -31,11 +33,29 @@ _DEADLINES = struct.Struct("=QQ")
 _MEASURED = struct.Struct("=II")
 _RANK = struct.Struct("=QQ")
 _RANK_AT = _TURN_HEAD.size + _DEADLINES.size + SLOTS * _MEASURED.size
-_CARD_BYTES = 8 * RANKS
-_LEDGER_HEAD = struct.Struct("=QQQQQ24x")
+_STATE = struct.Struct("=QQ")
+_STATE_AT = _RANK_AT + _RANK.size
+_PROMISE = struct.Struct("=QQ")
+_PROMISE_AT = _STATE_AT + _STATE.size
+_CARD = struct.Struct("=63sx")
+_CARD_AT = _PROMISE_AT + _PROMISE.size
+_TEXT = struct.Struct("=1023sx")
+NEWS_AT = _CARD_AT + _CARD.size
+REFUSAL_AT = NEWS_AT + _NUMBER.size + _TEXT.size
+_TURN_BYTES = REFUSAL_AT + _NUMBER.size + _TEXT.size
+_LEDGER_HEAD = struct.Struct("=QQQQQQ16x")
 _SLOT = struct.Struct("=QQIIIHHQQQII")
 _LOCK = struct.Struct("hhqqi4x")
 _LEDGER_BYTES = _LEDGER_HEAD.size + SLOTS * _SLOT.size
+
+
+class State(IntEnum):
+    """Whether a run's programs may begin to use a GPU. `gate.py` has the order of these."""
+
+    ABSENT = 0
+    OPEN = 1
+    CLOSED = 2
+    LETTING_GO = 3
 
 
 class Slot(NamedTuple):
@@ -64,6 +84,14 @@ class Ledger:
     refused_bytes: int
     refused_left_bytes: int
     starved_ns: int
+    passed_ns: int
+
+
+class Promise(NamedTuple):
+    """What a workspace on demand gets when it asks: so many devices, each with this much VRAM."""
+
+    devices: int
+    vram_mb: int
 
 
 def built_library() -> bytes:
@@ -71,39 +99,62 @@ def built_library() -> bytes:
     return (resources.files(__package__) / f"libguard-{platform.machine()}.so").read_bytes()
 
 
-def create_files(folder: Path, cap_mb: int, card_file: Path, context_mb: int | None = None) -> None:
-    """Makes the folder for a new share, with the guard's library and files in it.
+def create_folder(
+    folder: Path, cards_dir: Path, cards: Iterable[str], on_demand: Promise | None = None
+) -> list[str]:
+    """Makes the folder of a run with no grant. Returns the names of the files in it that the run must be able to write.
 
-    The library is copied, so a running workspace keeps its own through an upgrade. All shares of a card must be given
-    the same `card_file`, on the folder's file system.
+    `cards` are those on which it may ever get a share. All runs must be given the same `cards_dir`, on the folder's
+    file system. The library is copied, so a running workspace keeps its own through an upgrade.
     """
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir()
-    (folder / LIBRARY).write_bytes(built_library())
-    # Even the smallest share must be able to make its first context.
-    context_mb = context_mb or min(CONTEXT_ESTIMATE_MB, cap_mb * 3 // 4)
-    turn = _TURN_HEAD.pack(FORMAT, cap_mb * MB, context_mb * MB)
+    folder.chmod(0o755)
+    promise = on_demand or Promise(0, 0)
+    turn = _NUMBER.pack(FORMAT).ljust(_PROMISE_AT, b"\0") + _PROMISE.pack(
+        promise.devices, promise.vram_mb * MB
+    )
     # Written out in full: a hole that the disk could not fill later would be a bus error.
-    (folder / "turn").write_bytes(turn.ljust(_RANK_AT + _RANK.size, b"\0"))
-    (folder / "ledger").write_bytes(bytes(_LEDGER_BYTES))
-    (folder / "ld.so.preload").write_text(f"{GUARD_PATH}/{LIBRARY}\n")
-    card_file.parent.mkdir(mode=0o700, exist_ok=True)
-    card_file.write_bytes(bytes(_CARD_BYTES))
-    os.link(card_file, folder / "card")
-    modes = {
-        ".": 0o755,
-        LIBRARY: 0o755,
-        "turn": 0o644,
-        "ld.so.preload": 0o644,
-        "ledger": 0o666,
-        "card": 0o666,
-    }
-    for name, mode in modes.items():
+    for name, mode, content in (
+        (LIBRARY, 0o755, built_library()),
+        ("ld.so.preload", 0o644, f"{GUARD_PATH}/{LIBRARY}\n".encode()),
+        ("turn", 0o644, turn.ljust(_TURN_BYTES, b"\0")),
+        ("ledger", 0o666, bytes(_LEDGER_BYTES)),
+    ):
+        (folder / name).write_bytes(content)
         (folder / name).chmod(mode)
+    writable = ["ledger"]
+    cards_dir.mkdir(mode=0o700, exist_ok=True)
+    for card in cards:
+        (cards_dir / card).touch()
+        (cards_dir / card).chmod(0o666)
+        writable.append(f"card-{card}")
+        os.link(cards_dir / card, folder / writable[-1])
+    if on_demand:
+        os.link(make_bell(cards_dir), folder / "bell")
+    return writable
+
+
+def create_files(folder: Path, cap_mb: int, card_file: Path, context_mb: int | None = None) -> list[str]:
+    """Makes the folder of a run that has one share for all its life. Returns what `create_folder` does."""
+    writable = create_folder(folder, card_file.parent, [card_file.name])
+    files = GuardFiles(folder)
+    files.write_share(cap_mb, card_file.name, context_mb)
+    files.write_state(State.OPEN)
+    return writable
+
+
+def make_bell(cards_dir: Path) -> Path:
+    """Returns the pipe by which any waiting program wakes the service. A read-only mount lets a pipe be written."""
+    cards_dir.mkdir(mode=0o700, exist_ok=True)
+    with suppress(FileExistsError):
+        os.mkfifo(cards_dir / "bell")
+    (cards_dir / "bell").chmod(0o622)
+    return cards_dir / "bell"
 
 
 class GuardFiles:
-    """The host's access to one share's files. They stay open until no thread refers to this object."""
+    """The host's access to one run's files. They stay open until no thread refers to this object."""
 
     def __init__(self, folder: Path) -> None:
         self._ledger = self._open(folder / "ledger", os.O_RDONLY)
@@ -138,12 +189,47 @@ class GuardFiles:
 
     @property
     def cap_mb(self) -> int:
-        """The cap that the guard holds the share to now."""
+        """The cap that the guard holds the share to now, or 0 if it has no share."""
         return int(_TURN_HEAD.unpack(os.pread(self._turn, _TURN_HEAD.size, 0))[1] // MB)
 
     def write_cap(self, cap_mb: int) -> None:
         """Changes the cap. Every process of the share follows it from its next call."""
         os.pwrite(self._turn, _NUMBER.pack(cap_mb * MB), _NUMBER.size)
+
+    def write_share(self, cap_mb: int, card: str, context_mb: int | None) -> None:
+        """Names the share that processes are held to from now on."""
+        # Even the smallest share must be able to make its first context.
+        context_mb = context_mb or min(CONTEXT_ESTIMATE_MB, cap_mb * 3 // 4)
+        os.pwrite(self._turn, _CARD.pack(f"card-{card}".encode()), _CARD_AT)
+        os.pwrite(self._turn, _TURN_HEAD.pack(self.format, cap_mb * MB, context_mb * MB), 0)
+
+    @property
+    def state(self) -> State:
+        """Whether its programs may begin to use a GPU."""
+        return State(self.read_number(_STATE_AT))
+
+    def write_state(self, state: State) -> None:
+        """Changes the state, and counts each time that a GPU comes or has gone."""
+        if state != self.state:
+            changes = self.read_number(_STATE_AT + _NUMBER.size) + (state in (State.OPEN, State.ABSENT))
+            os.pwrite(self._turn, _STATE.pack(state, changes), _STATE_AT)
+
+    def read_number(self, at: int) -> int:
+        """Returns the number at this place of the host's own file."""
+        return int(_NUMBER.unpack(os.pread(self._turn, _NUMBER.size, at))[0])
+
+    def write_text(self, at: int, text: str) -> None:
+        """Writes the text at NEWS_AT or REFUSAL_AT, and adds 2 to the number before it, which is odd meanwhile."""
+        number = self.read_number(at) | 1
+        os.pwrite(self._turn, _NUMBER.pack(number), at)
+        os.pwrite(self._turn, _TEXT.pack(text.encode(errors="replace")), at + _NUMBER.size)
+        os.pwrite(self._turn, _NUMBER.pack(number + 1), at)
+
+    def find_mark(self, start: int, end: int) -> int | None:
+        """Returns one byte in this range of the host's own file that a process has locked, if there is any."""
+        asked = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, end - start, 0)
+        kind, _, found, _, _ = _LOCK.unpack(fcntl.fcntl(self._turn, fcntl.F_OFD_GETLK, asked))
+        return None if kind == fcntl.F_UNLCK else max(start, int(found))
 
     def used_mb(self) -> int:
         """Returns what counts against the cap, as `used_bytes` in `library/ledger.c` does."""

@@ -59,7 +59,8 @@ env -i /tmp/linked {(CAP_MB + 1) * 2**20}; echo $?
 for file in /etc/ld.so.preload /run/labpod-guard/*; do true 2>/dev/null >>$file && echo $file; done; true
 """
         said = hub.podman.run("exec", "--user=0", hub.container(guarded), "bash", "-c", script)
-        assert said.split() == ["2", "/run/labpod-guard/card", "/run/labpod-guard/ledger"]
+        names = [word.partition("-GPU-")[0] for word in said.split()]
+        assert list(dict.fromkeys(names)) == ["2", "/run/labpod-guard/card", "/run/labpod-guard/ledger"]
 
     def test_nvml_replaces_the_estimate_and_charges_what_no_hook_sees(self, pair):
         hub, guarded, _ = pair

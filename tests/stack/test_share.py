@@ -86,10 +86,11 @@ def test_a_share_that_waits_for_each_short_kernel_gets_more_than_without_the_gua
 
 def test_whatever_a_neighbour_writes_in_the_cards_file_a_share_gets_its_part(tenants, shared_demo):
     code = """
-import os, struct, time
-card, end = os.open("/run/labpod-guard/card", os.O_WRONLY), time.monotonic() + 5
+import glob, os, struct, time
+cards = [os.open(path, os.O_WRONLY) for path in glob.glob("/run/labpod-guard/card-*")]
+end = time.monotonic() + 5
 while time.monotonic() < end:
-    os.pwrite(card, struct.pack("8Q", *[time.monotonic_ns() + 10**8] * 8), 0)
+    assert [os.pwrite(card, struct.pack("8Q", *[time.monotonic_ns() + 10**8] * 8), 0) for card in cards]
     time.sleep(0.001)
 """
     vandal = shared_demo.popen(tenants.users[0], "python3", "-c", code)

@@ -152,7 +152,8 @@ def _guard_mounts(host: PodmanHost, run: Run, context_mb: int | None) -> list[Mo
         return []
     folder = host.guard_dir / run.id
     try:
-        create_files(folder, run.grant.vram_limit_mb or 0, host.cards_dir / run.grant.cards[0], context_mb)
+        card_file = host.cards_dir / run.grant.cards[0]
+        writable = create_files(folder, run.grant.vram_limit_mb or 0, card_file, context_mb)
     except OSError as error:
         raise GuardFailed(
             because("guard_failed"),
@@ -161,8 +162,7 @@ def _guard_mounts(host: PodmanHost, run: Run, context_mb: int | None) -> list[Mo
         ) from error
     return [
         bind(folder, GUARD_PATH),
-        bind(folder / "ledger", f"{GUARD_PATH}/ledger", read_only=False),
-        bind(folder / "card", f"{GUARD_PATH}/card", read_only=False),
+        *(bind(folder / name, f"{GUARD_PATH}/{name}", read_only=False) for name in writable),
         # Unlike LD_PRELOAD, this survives `env -i`, sudo and ssh.
         bind(folder / "ld.so.preload", "/etc/ld.so.preload"),
     ]

@@ -31,8 +31,8 @@ class MountedFiles:
         live, outputs = self._table.live(), self._outputs
         # As text, which is several times quicker to make than a Path.
         files = [f"{self._host.report_dir}/{each.id}" for each in live]
-        shares = [f"{self._host.guard_dir}/{each.id}" for each in live if each.grant.mode == "shared"]
-        files += [f"{folder}/{name}" for folder in shares for name in ("ledger", "card")]
+        files += [f"{self._host.guard_dir}/{each.id}/ledger" for each in live]
+        files += map(str, self._host.cards_dir.glob("*"))
         self._outputs = {self._jobs.output_path(it) for each in live if (it := each.workload.job_id)}
         self._cut(files, keep_end=False)
         self._cut(outputs | self._outputs, keep_end=True)

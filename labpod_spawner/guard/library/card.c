@@ -16,7 +16,7 @@ static struct stat opened;
 static uint64_t said_until_ns;
 
 static void open_card(void) {
-    descriptor = open_file("card", O_RDWR);
+    descriptor = open_file(turn->card, O_RDWR);
     fstat(descriptor, &opened);
 }
 

@@ -9,6 +9,13 @@
 #define SLOTS 256
 #define RANKS 8
 
+enum state { ABSENT, OPEN, CLOSED, LETTING_GO };
+
+struct text {
+    _Atomic uint64_t number; /* Odd while the host writes. */
+    char words[1024];
+};
+
 /* "turn": only the host can write it. Each deadline lapses by itself if the host dies. */
 struct turn {
     uint64_t format;
@@ -22,6 +29,12 @@ struct turn {
     /* Until then a neighbour is at work too, and this share gives way to those of a lower `rank`. */
     _Atomic uint64_t contended_until_ns;
     _Atomic uint64_t rank;
+    _Atomic uint64_t state;
+    _Atomic uint64_t changes; /* Counts each time that a GPU has come or gone. */
+    /* What a workspace on demand gets when it asks. 0 devices for any other. */
+    uint64_t promised_devices, promised_bytes;
+    char card[64];             /* The name of the share's card file. */
+    struct text news, refusal; /* For the processes that wait. */
 };
 
 /* One process's part of the ledger. It counts while its first byte is locked, by that process or by a child
