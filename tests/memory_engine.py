@@ -1,15 +1,18 @@
 """An engine that keeps its containers in a dict. Like the real ones, it passes `engines/contract.py`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from labpod_spawner.core.errors import Cancelled, Refused, StartFailed, Unavailable
 from labpod_spawner.core.placement.inventory import Inventory, Process
+from labpod_spawner.core.status.workload import Program
 from labpod_spawner.core.wording.endings import ended_with
 from labpod_spawner.core.wording.reasons import because
 from labpod_spawner.scheduling.engine import Container, Engine
 from labpod_spawner.scheduling.labels import HUB, RUN, labels_for
+from labpod_spawner.scheduling.server import Inside, Kernel
 from labpod_spawner.store.records import NO_GRANT, ContainerLocation
 
 CUT_SHORT = "Its start was cut short."
@@ -34,10 +37,16 @@ class Machine:
     begun: set = field(default_factory=set)
     runs: Counter = field(default_factory=Counter)
     shares: dict = field(default_factory=dict)
-    # The grant that each container can reach, and the containers from which no device can be taken.
-    reach: dict = field(default_factory=dict)
-    clinging: set = field(default_factory=set)
+    # Whether new workspaces take GPUs while they run, as on Podman and not in a cluster, and whether one now would.
+    gpus_move: bool = False
     takes_devices: bool = True
+    # The grant that each container has a record of, and the containers in which its nodes cannot be opened.
+    reach: dict = field(default_factory=dict)
+    closed: set = field(default_factory=set)
+    # The containers that keep a card open whatever is ended, and the GPU programs in each.
+    clinging: set = field(default_factory=set)
+    programs: dict = field(default_factory=lambda: defaultdict(list))
+    pids: count = field(default_factory=lambda: count(100))
 
     def end(self, run_id, exit_code):
         container = self.containers[run_id]
@@ -45,6 +54,31 @@ class Machine:
 
     def alive(self):
         return [each for each in self.containers.values() if each.is_alive]
+
+    def is_open(self, run_id):
+        return self.reach[run_id] != NO_GRANT and run_id not in self.closed
+
+    def call_cuda(self, run, notebook=None):
+        """Starts a program that needs the GPU."""
+        state = "computes" if self.is_open(run.id) else "waits" if run.is_on_demand else "gave up"
+        self.programs[run.id].append(program := GpuProgram(next(self.pids), state, notebook))
+        return program
+
+    def programs_in(self, run_id, *states):
+        return [each for each in self.programs[run_id] if each.state in states]
+
+
+@dataclass
+class GpuProgram:
+    """Its `state` is "waits", "computes", "gave up" or "ended"."""
+
+    pid: int
+    state: str
+    notebook: str | None = None
+    output: list = field(default_factory=list)
+
+    def end(self):
+        self.state = "ended"
 
 
 @dataclass
@@ -61,6 +95,11 @@ class Server:
 
     def last_used(self, now):
         return self.used_at
+
+    def inside(self):
+        programs = self.machine.programs[self.run_id]
+        kernels = [Kernel(id="k", notebook=it.notebook, pids={it.pid}) for it in programs if it.notebook]
+        return Inside(kernels=kernels, ports=(), has_proxy=False, ssh_user="", ssh_lacks=())
 
     @contextmanager
     def request(self, path):
@@ -109,21 +148,64 @@ class DeviceControl:
             raise Refused("Its container takes no device.")
         self.machine.reach[self.run.id] = self.run.grant
         self.machine.shares[self.run.id].cap_mb = self.run.grant.vram_limit_mb
+        self.machine.closed.discard(self.run.id)
+        for program in self.machine.programs_in(self.run.id, "waits"):
+            program.state = "computes"
         self.step("added")
+
+    def raise_ram(self, limits):
+        share = self.machine.shares[self.run.id]
+        share.ram_mb = max(share.ram_mb, limits.memory_mb) if share.ram_can_change else share.ram_mb
+        return replace(limits, memory_mb=share.ram_mb)
+
+    def holders(self):
+        return [Program(it.pid, "python") for it in self.machine.programs_in(self.run.id, "computes")]
+
+    def gave_up(self):
+        return [Program(it.pid, "python") for it in self.machine.programs_in(self.run.id, "gave up")]
 
     def end_holders(self, grace_s):
         self.step("before ending holders")
         self.machine.computing.discard(self.run.id)
+        for program in self.machine.programs_in(self.run.id, "computes"):
+            self.machine.graces_s[program.pid] = grace_s
+            program.end()
 
     def remove(self):
         self.step("before taking devices")
-        if self.run.id not in self.machine.computing | self.machine.clinging:
-            self.machine.reach[self.run.id] = NO_GRANT
-            self.machine.shares[self.run.id].cap_mb = None
+        self.machine.closed.add(self.run.id)
         self.step("devices taken")
 
     def is_in_reach(self):
-        return self.machine.reach[self.run.id] != NO_GRANT
+        machine = self.machine
+        return machine.is_open(self.run.id) or self.run.id in machine.clinging or bool(self.holders())
+
+    def forget(self):
+        self.step("before forgetting")
+        self.machine.reach[self.run.id] = NO_GRANT
+        self.machine.shares[self.run.id].cap_mb = None
+        self.step("forgotten")
+
+
+@dataclass
+class Demand:
+    machine: Machine
+    run_id: str
+
+    def is_wanted(self):
+        return bool(self.machine.programs_in(self.run_id, "waits", "computes"))
+
+    def is_waited_for(self):
+        return bool(self.machine.programs_in(self.run_id, "waits"))
+
+    def tell(self, text):
+        for program in self.machine.programs_in(self.run_id, "waits"):
+            program.output += [text] * (program.output[-1:] != [text])
+
+    def refuse(self, text):
+        self.tell(text)
+        for program in self.machine.programs_in(self.run_id, "waits"):
+            program.state = "gave up"
 
 
 class MemoryEngine(Engine):
@@ -173,9 +255,8 @@ class MemoryEngine(Engine):
             raise StartFailed("Its image is broken.")
         machine.begun.add(name)
         machine.runs[run.workload.job_id] += 1
-        machine.containers[name] = running = replace(
-            made, is_alive=True, location=ContainerLocation(name, 1, 1)
-        )
+        location = ContainerLocation(name, 1, 1, takes_gpus=machine.gpus_move and not run.workload.is_job)
+        machine.containers[name] = running = replace(made, is_alive=True, location=location)
         machine.servers[name] = Server(machine, name, start.spec)
         machine.mounted.add((run.workload.home, start.account.key))
         self._step("started")
@@ -235,8 +316,14 @@ class MemoryEngine(Engine):
             grant = run.grant
         return grant.with_cap(self.machine.shares[run.id].cap_mb) if grant.mode == "shared" else grant
 
+    def why_gpus_stay(self):
+        return None if self.machine.gpus_move else super().why_gpus_stay()
+
     def device_control(self, run):
-        return DeviceControl(self.machine, run, self._step)
+        return DeviceControl(self.machine, run, self._step) if run.takes_gpus else super().device_control(run)
+
+    def demand_of(self, run):
+        return Demand(self.machine, run.id)
 
     def share_control(self, run):
         return ShareControl(self.machine.shares[run.id], self.at_step)

@@ -1,5 +1,8 @@
 """The three kinds of failure: refused, busy and unavailable. Callers branch on the type, and never on the text."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from .wording.reasons import Reason, because, in_words
 
 
@@ -57,11 +60,20 @@ class Busy(LabPodError):
 
 
 class Clash(Busy):
-    """A resize or a reservation has no room, and nothing is saved for later. `figures` are by their JSON key."""
+    """A change cannot be made now, and nothing is saved for later. `figures` are by their JSON key."""
 
-    def __init__(self, reason: Reason | str, **figures: int) -> None:
+    def __init__(self, reason: Reason | str, **figures: Any) -> None:
         super().__init__(reason)
         self.reason, self.figures = self.why, figures
+
+
+class InUse(Clash):
+    """A GPU cannot be given back, because these programs hold it."""
+
+    def __init__(self, reason: Reason, holders: Sequence[Any]) -> None:
+        super().__init__(
+            reason, holders=[{"pid": it.pid, "name": it.name, "notebook": it.notebook} for it in holders]
+        )
 
 
 class Unavailable(LabPodError):

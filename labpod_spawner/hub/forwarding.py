@@ -64,7 +64,7 @@ class ForwardingHandler(RequestHandler):
         self.finish(content or None)
         return None
 
-    post = patch = delete = get
+    post = put = patch = delete = get
 
     async def _pass_on_websocket(self, url: URL, headers: dict[str, str]) -> None:
         """Joins the two connections once the service has agreed. From then on it copies bytes, and reads none."""

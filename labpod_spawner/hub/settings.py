@@ -189,7 +189,12 @@ class LabPod(Configurable):
     queue_hold = Setting(
         typed.seconds,
         Policy.queue_hold,
-        help="How long a GPU is held for someone who waits in a CPU workspace.",
+        help="How long a GPU is held for someone who waits in a CPU workspace that must restart to have it.",
+    )
+    gpu_linger = Setting(
+        typed.seconds,
+        Policy.gpu_linger,
+        help="How long a workspace on demand keeps its GPU after the last program that used it has ended.",
     )
     unopened_timeout = Setting(
         typed.seconds,

@@ -16,6 +16,7 @@ from ..core.planning.timeline import Timeline
 from ..core.planning.waiter import Waiter
 from ..core.requests.offers import Offers, make_offers
 from ..core.requests.request import Request
+from ..core.requests.take import Terms
 from ..core.reservations.calendar import Calendar, Departure, Occurrence
 from ..core.reservations.members import open_seats, seats_to_come
 from ..core.reservations.reservation import WEEK_S, Reservation
@@ -86,10 +87,17 @@ class AllocationSnapshot:
         """Returns a workload's ticket, or None."""
         return self._tickets().get(workload.id) if workload else None
 
-    def ticket_for(self, workload: Workload | None, request: Request) -> Ticket | None:
-        """Returns the workload's ticket if this request may take its place: it is the same, or a smaller GPU."""
+    def ticket_for(
+        self, workload: Workload | None, request: Request, terms: Terms | None = None
+    ) -> Ticket | None:
+        """Returns the workload's ticket if this request may take its place: it is the same, or a smaller GPU.
+
+        A take may not have the place of one with a shorter time, which others have been planned around.
+        """
         ticket = self.ticket_of(workload)
-        if ticket is None or request == ticket.request:
+        if ticket is None or _length_s(terms) > _length_s(ticket.terms):
+            return None
+        if request == ticket.request:
             return ticket
         pool = Pool(self.inventory, self.calendar.policy.for_groups(ticket.workload.account.groups))
         defaults = ticket.defaults or self.timeline.defaults
@@ -103,12 +111,19 @@ class AllocationSnapshot:
     # One start
 
     def admit(
-        self, account: Account, workload: Workload | None, request: Request, defaults: Defaults
+        self,
+        account: Account,
+        workload: Workload | None,
+        request: Request,
+        defaults: Defaults,
+        terms: Terms | None = None,
     ) -> Admission:
-        """Returns what a start gets now, which is what joining the queue would. Raises Refused or Busy."""
-        waiter = self._waiter(account, workload, request, defaults)
+        """Returns what a start or a take gets now, which is what joining the queue would. Raises Refused or Busy."""
+        waiter = self._waiter(account, workload, request, defaults, terms)
         if request.wants_gpu or waiter.is_job or self.timing.counts_cpu_workspaces:
-            return start_now(self._left_for(account, workload, self.ticket_for(workload, request)), waiter)
+            return start_now(
+                self._left_for(account, workload, self.ticket_for(workload, request, terms)), waiter
+            )
         return start_now(self.timeline, waiter)
 
     def pool_for(self, account: Account, workload: Workload | None) -> Pool:
@@ -117,10 +132,15 @@ class AllocationSnapshot:
         return left.pool(self._waiter(account, workload, _ANY_GPU, None), left.now)
 
     def _waiter(
-        self, account: Account, workload: Workload | None, request: Request, defaults: Defaults | None
+        self,
+        account: Account,
+        workload: Workload | None,
+        request: Request,
+        defaults: Defaults | None,
+        terms: Terms | None = None,
     ) -> Waiter:
         run_id = next((each.id for each in self.live if workload and each.workload.id == workload.id), None)
-        return self.timing.waiter(account, workload, request, defaults, run_id)
+        return self.timing.waiter(account, workload, request, defaults, run_id, terms)
 
     def _left_for(self, account: Account, workload: Workload | None, ticket: Ticket | None) -> Timeline:
         """Returns the timeline at a ticket's turn, or at that of a new one."""
@@ -207,6 +227,10 @@ class AllocationSnapshot:
     @derived
     def _wanted(self, but_for: str | None) -> set[str]:
         return wanted_devices(self.schedule(), but_for)
+
+
+def _length_s(terms: Terms | None) -> float:
+    return (terms and terms.time_limit_s) or math.inf
 
 
 @derived

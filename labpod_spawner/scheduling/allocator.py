@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..core.errors import WrongValue
 from ..core.limits.memory import Ram, budget_mb
 from ..core.limits.policy import Policy
 from ..core.placement.grant import Defaults
 from ..core.planning.timeline import Timeline
+from ..core.requests.request import Request
 from ..core.reservations.reservation import Reservation
 from ..store.records import Account, Owner, Run, Ticket, Workload
 from ..store.table import AllocationTable
@@ -59,6 +61,7 @@ class Allocator:
         self.workspace_ram = WorkspaceRam(state_dir)
         # It is 0 in a cluster.
         self.ram_budget_mb = budget_mb(defaults.host_memory_mb, policy.total_memory_gb)
+        self.grace_s = grace_s
         self.timing = Timing(policy, grace_s)
         self._last: tuple[object, AllocationSnapshot] | None = None
         self._for_forms: tuple[float, AllocationSnapshot | None] = 0, None
@@ -121,7 +124,10 @@ class Allocator:
         if ram:  # What workspaces use decides only for jobs.
             inventory = replace(inventory, ram=ram if has_jobs else Ram(ram.budget_mb))
         calendar = self.timing.calendar(
-            now if has_jobs or self.timing.matters(live, reservations) else 0, live, tickets, reservations
+            now if has_jobs or self.timing.matters(live, tickets, reservations) else 0,
+            live,
+            tickets,
+            reservations,
         )
         calendar = last.calendar if last and last.calendar == calendar else calendar
         if not (last and last.calendar is calendar and last.inventory.without_use == inventory.without_use):
@@ -131,6 +137,12 @@ class Allocator:
         is_same_queue = (last.live, last.tickets, last.owners) == (live, tickets, owners)
         answers = last.answers if is_same_queue else {}
         return replace(last, inventory=inventory, live=live, tickets=tickets, owners=owners, answers=answers)
+
+    def check_on_demand(self, request: Request) -> None:
+        """Raises Refused for a request on demand where no GPU can come to a live workspace."""
+        if request.on_demand and (why := self.engine.why_gpus_stay()):
+            problem = f"This hub cannot bring a GPU to a running workspace. {why}"
+            raise WrongValue(f"on_demand is not offered. {problem}", "on_demand", problem)
 
     def unless_usual(self, defaults: Defaults) -> Defaults | None:
         """Returns what to store with a ticket. With None, the ticket follows the hub's settings as they change."""

@@ -2,8 +2,11 @@
 
 import math
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from ..core.errors import Busy, Refused, Unavailable
+from ..core.errors import Busy, Cancelled, Refused, Unavailable
 from ..core.limits.policy import Policy
 from ..core.placement.inventory import Inventory
 from ..core.placement.pool import Pool
@@ -13,19 +16,23 @@ from ..core.requests.picker import pick
 from ..core.requests.request import MODES
 from ..core.wording.reasons import Reason, because
 from ..store.clock import sure_time
-from ..store.records import Run, Ticket
+from ..store.records import NO_TERMS, Run, Ticket, Workload
 from .allocator import Allocator
 from .commands import HubCommand
+from .lifecycle import Lifecycle
 
 
 class Dispatcher:
     """Starts the tickets whose turn has come, and ends those that must end.
 
     There are four reasons: a ticket can never be granted, it expired, its server is gone, or its own start failed
-    three times. Nothing else ends one, however long a part is down.
+    three times. Nothing else ends one, however long a part is down. `begin` runs a slow step in the background.
     """
 
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, allocator: Allocator, begin: Callable[[Workload, Callable[[], object]], None]) -> None:
+        self._lifecycle = Lifecycle(allocator)
+        self._begin = begin
+        self._takes: list[Ticket] = []
         self._allocator = allocator
         self._tickets = allocator.table.tickets
         self._seen: object = None
@@ -34,30 +41,46 @@ class Dispatcher:
         self._starts: list[HubCommand] = []
 
     def look(self) -> list[HubCommand]:
-        """Returns the workspaces to start.
+        """Returns the workspaces to start, and brings their GPU to those that run.
 
-        It goes through the queue only after a change or a deadline. Until then it asks for the same starts again.
+        It goes through the queue only after a change or a deadline. Until then it asks for the same again.
         """
-        if not self._allocator.table.snapshot()[1]:
+        if not (self._allocator.table.snapshot()[1] and self._go_through()):
             return []
+        for ticket in self._takes:
+            self._begin(ticket.workload, partial(self._take, ticket))
+        return self._starts
+
+    def _go_through(self) -> bool:
+        """Sees to each ticket, and returns whether those whose turn has come are known."""
         allocations = self._allocator.current()
         places = allocations.places()
         if places is self._seen and time.time() < self._due_at:
-            return self._starts
+            return True
         self._seen, self._due_at = None, math.inf
         by_workload = {ticket.workload.id: ticket for ticket in allocations.tickets}
         overdue = passed_over(allocations.schedule())
         for index, name in enumerate(overdue or to_stay_protected(allocations.schedule())):
             self._tickets.change(by_workload[name], protected_at=time.time() + index / 1000)
         if overdue:  # The next look has them at the front.
-            return []
+            return False
 
-        runs, self._starts = {run.workload.id: run for run in allocations.live}, []
+        runs, self._starts, self._takes = {run.workload.id: run for run in allocations.live}, [], []
         for name, ticket in by_workload.items():
             _, turn = places.get(name, (0, None))
             self._see_to(ticket, turn, runs.get(name), allocations.inventory)
         self._seen = places
-        return self._starts
+        return True
+
+    def _take(self, ticket: Ticket) -> None:
+        terms = replace(ticket.terms or NO_TERMS, has_waited=True)
+        defaults = ticket.defaults or self._allocator.defaults
+        try:
+            self._lifecycle.take(ticket.workload, ticket.request, defaults, terms)
+        except (Busy, Cancelled):
+            pass  # Something has changed since the pass, so there will be another.
+        except Refused as refusal:
+            self._tickets.end(ticket, because("no_longer_possible", text=refusal.reason))
 
     def start_failed(self, ticket: Ticket, why: str) -> None:
         """Counts a failed start against its ticket, unless a part is down."""
@@ -79,7 +102,7 @@ class Dispatcher:
         timeout_s = self._allocator.policy.queue_timeout
         if run and run.state != "stopping" and ticket.is_served_by(run.grant):
             # It may have joined just as a start of its own came up.
-            if (run.state, run.grant_state) == ("running", "held"):
+            if run.state == "running" and not run.is_half_way:
                 self._tickets.leave(ticket.workload)
         # Cards come back after a driver upgrade or a new MIG layout, so only policy ends a ticket early.
         elif turn and isinstance(turn.obstacle, Refused) and _machine_could_grant(ticket, cards):
@@ -89,13 +112,19 @@ class Dispatcher:
         elif turn is None or turn.obstacle:
             if ticket.ready_at:
                 self._tickets.change(ticket, ready_at=None)
+        elif run is None and ticket.terms:  # Its run was lost with the table.
+            self._tickets.leave(ticket.workload)
         elif run is None:
             self._starts.append(HubCommand("start", ticket.workload, ticket.options, ticket))
-        elif run.state == "running":  # Otherwise it is on its way up on CPU, or on its way down to switch.
+        elif run.state != "running":
+            pass  # It is on its way up on CPU, or on its way down.
+        elif ticket.terms or ticket.arrives_in(run):
+            self._takes.append(ticket)
+        else:
             self._hold(ticket)
 
     def _hold(self, ticket: Ticket) -> None:
-        """Holds a GPU for a workspace that runs on CPU meanwhile, and pauses its ticket if its owner does not come."""
+        """Holds a GPU for a workspace that must restart to have it, and pauses its ticket if nobody comes."""
         hold_s = self._allocator.policy.queue_hold
         if ticket.ready_at is None:
             self._tickets.change(ticket, because("held", left_s=hold_s), ready_at=time.time())

@@ -46,9 +46,18 @@ class Idleness:
                 del known[name]
 
     def was_used(self, run: Run) -> bool:
-        """Tells whether anyone has used it since it started."""
-        watched = self._watched[run.id]
-        return watched.active_at > watched.first_seen + SETTLING_S or run.id in self._touched_at
+        """Tells whether anyone has used it since it started, or since it took its GPU."""
+        watched, touched_at = self._watched[run.id], self._touched_at.get(run.id, 0)
+        return (
+            watched.active_at > max(watched.first_seen, run.leased_at) + SETTLING_S
+            or touched_at >= run.leased_at
+        )
+
+    def gpu_worked_at(self, run: Run, snapshot: Snapshot) -> float:
+        """Returns when its GPU last did work or came, or its owner last said that they need it."""
+        gpu, now = snapshot.activity.get(run.id), time.time()
+        worked_at = gpu.gpu_worked_at if gpu and now - gpu.seen_at < GPU_FIGURE_LASTS_S else now
+        return max(worked_at, self._touched_at.get(run.id, 0), run.grant_began_at if run.last_take else 0)
 
     def active_at(self, run: Run, snapshot: Snapshot, *, ask_after_s: float) -> float:
         """Returns when it was last in use. Its server is asked once the cheaper signs are `ask_after_s` old.
@@ -60,8 +69,7 @@ class Idleness:
             watched = self._watched[run.id] = _Watched(self._engine.server_of(run), now, now)
         signs = [watched.active_at, self._touched_at.get(run.id, 0)]
         if run.grant.devices:
-            gpu = snapshot.activity.get(run.id)
-            signs.append(gpu.gpu_worked_at if gpu and now - gpu.seen_at < GPU_FIGURE_LASTS_S else now)
+            signs.append(self.gpu_worked_at(run, snapshot))
         cpu = snapshot.resources.get(run.id)
         signs.append(cpu.cpu_worked_at if cpu and now - cpu.seen_at < CPU_FIGURE_LASTS_S else now)
         if now - max(*signs, watched.asked_at) >= ask_after_s and now >= watched.silent_until:

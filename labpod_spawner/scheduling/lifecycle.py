@@ -1,4 +1,5 @@
-"""Moves runs and grants from state to state, for both kinds of workload and on any engine. No other module does.
+"""Moves runs and grants from state to state, for both kinds of workload and on any engine. No other module does,
+but for its own steps in `live_grants.py`.
 
 A run goes starting, running, stopping, ended. Its row comes before its container, and ends only once the engine has
 removed that. A grant's row likewise comes before its devices are in reach, and outlives that, or else
@@ -18,24 +19,27 @@ from typing import Any
 from ..core.errors import (
     Busy,
     Cancelled,
+    Clash,
     LabPodError,
     NoRoom,
     Outage,
-    Refused,
     StartFailed,
     TryAgain,
     Unavailable,
 )
-from ..core.placement.grant import Defaults, Grant, Limits
+from ..core.placement.grant import Defaults
 from ..core.requests.request import Request
+from ..core.requests.take import Terms
 from ..core.wording.reasons import Reason, because
 from ..store.database import TableError
 from ..store.locks import WorkloadLocks
-from ..store.records import Outcome, Run, Ticket, Workload
+from ..store.records import NO_TERMS, Outcome, Run, Ticket, Workload
+from ..store.table import AllocationTable
 from .allocator import Allocator
 from .choice import Choice
 from .engine import Container, Start
 from .labels import rebuilt
+from .live_grants import LiveGrants
 from .outcomes import Outcomes
 
 # Outcomes that the table could not take yet, by their run's id. On a full disk, it is removing the container that
@@ -43,6 +47,14 @@ from .outcomes import Outcomes
 _UNSAVED: dict[str, Outcome] = {}
 
 log = logging.getLogger(__name__)
+
+
+def running(table: AllocationTable, workload: Workload | None) -> Run:
+    """Returns a workspace's run, or raises Clash unless that is running."""
+    run = workload and table.run_of(workload)
+    if not run or run.state != "running":
+        raise Clash(because("not_running"))
+    return run
 
 
 class Lifecycle:
@@ -54,6 +66,7 @@ class Lifecycle:
         self._runs = allocator.table.runs
         self._engine = allocator.engine
         self._outcomes = Outcomes(allocator)
+        self._live_grants = LiveGrants(allocator, self._stop)
         self._locks = WorkloadLocks(allocator.state_dir / "claims")
 
     # Starting
@@ -199,55 +212,26 @@ class Lifecycle:
 
     # A grant in a live run
 
-    def take(self, workload: Workload, request: Request, defaults: Defaults) -> Run:
-        """Gives devices to a run that has none. It raises as a start of this request would."""
+    def take(self, workload: Workload, request: Request, defaults: Defaults, terms: Terms = NO_TERMS) -> Run:
+        """Gives devices to a running workspace that has none. It raises as a start of this request would."""
         with self._locks.hold(workload):
-            run = self._running(workload)
-            if run.grant.devices or not request.wants_gpu:
-                raise Refused("Only a workspace that has no GPU can take one.")
-            self._engine.device_control(run)
-            choose = Choice(
-                self._allocator, workload.account, workload, request, defaults
-            ).with_fresh_devices()
+            if (run := running(self._table, workload)).grant.devices:
+                raise Clash(
+                    because("has_a_gpu", what=run.grant.describe(), is_share=run.grant.mode == "shared")
+                )
+            return self._live_grants.take(run, request, defaults, terms)
 
-            def with_its_own_limits(live: list[Run], tickets: list[Ticket]) -> tuple[Grant, Limits]:
-                return choose(live, tickets)[0], run.limits
+    def give_back(self, workload: Workload, *, leased_at: float | None = None) -> None:
+        """Ends a running workspace's grant, if it has one. Unless a release was ordered, it raises InUse while in use.
 
-            if not (granted := self._runs.regrant(run, with_its_own_limits, "adding")):
-                raise Cancelled
-            return self._add_devices(granted)
-
-    def give_back(self, workload: Workload, grace_s: int) -> None:
-        """Ends a run's grant and the processes that hold its devices. The run goes on, if they can be taken away."""
+        With `leased_at`, it ends only the grant that a program asked for at that time.
+        """
         with self._locks.hold(workload):
-            if (run := self._running(workload)).grant.devices:
-                self._engine.device_control(run)
-                self._remove_devices(run, grace_s)
-
-    def _running(self, workload: Workload) -> Run:
-        run = self._table.run_of(workload)
-        if run is None or run.state != "running":
-            raise Refused("This workspace is not running.")
-        return run
-
-    def _add_devices(self, run: Run) -> Run:
-        try:
-            self._engine.device_control(run).add()
-        except Refused:
-            self._remove_devices(run, 0)
-            raise
-        return self._runs.move_grant(run, "held")
-
-    def _remove_devices(self, run: Run, grace_s: int) -> None:
-        self._runs.move_grant(run, "removing")
-        with suppress(Refused):
-            control = self._engine.device_control(run)
-            control.end_holders(grace_s)
-            control.remove()
-            if not control.is_in_reach():
-                return self._runs.end_grant(run)
-        # A card is never given to two.
-        return self._stop(run, because("kept_its_gpu"))
+            run = running(self._table, workload)
+            if run.grant.devices and (
+                leased_at is None or (run.terms.by_program and run.leased_at == leased_at)
+            ):
+                self._live_grants.give_back(run)
 
     # What was left half way
 
@@ -275,11 +259,8 @@ class Lifecycle:
                 self._stop(run, because("time_limit", limit_s=run.workload.time_limit_s))
             elif run.state == "starting" and resume_until:
                 self._resume(run, container, resume_until)
-            elif run.grant_state == "adding":
-                with suppress(Refused):
-                    self._add_devices(run)
-            elif run.grant_state == "removing":
-                self._remove_devices(run, run.owners_grace_s or 0)
+            elif run.state == "running" and (run.is_half_way or run.takes_gpus):
+                self._live_grants.settle(run)
 
     def _resume(self, run: Run, container: Container, abort: threading.Event) -> None:
         try:

@@ -1,11 +1,14 @@
-"""Makes the notices of jobs that have ended, and of reservations."""
+"""Makes the notices of jobs that have ended, of reservations, and of a GPU that comes and goes."""
 
 from collections.abc import Sequence
 
 from ..core.jobs.needs import advice
 from ..core.reservations.calendar import Departure, Occurrence
+from ..core.status.workload import Program, QueuePlace
 from ..core.wording.reasons import Reason, because
-from ..store.records import Job, Workload
+from ..store.records import Job, Run
+
+MOST_NAMED = 5
 
 
 def job_news(job: Job) -> Reason:
@@ -58,10 +61,12 @@ def jobs_notice(news: Sequence[tuple[Job, int]]) -> Reason:
     return job_news(latest).adding(counts=counts if sum(count for _, count in news) > 1 else None)
 
 
-def departure_warning(departure: Departure, workload: Workload) -> Reason:
+def departure_warning(departure: Departure, run: Run) -> Reason:
     """Warns the owner of a workspace or a job that a reservation needs its GPU."""
-    title = departure.occurrence.reservation.title
-    return because("reservation_warning", is_job=workload.is_job, stop_at=departure.stop_at, title=title)
+    title, is_job = departure.occurrence.reservation.title, run.workload.is_job
+    return because(
+        "reservation_warning", is_job=is_job, stays=run.takes_gpus, stop_at=departure.stop_at, title=title
+    )
 
 
 def maintenance_notice(occurrence: Occurrence, card_count: int) -> Reason:
@@ -74,3 +79,41 @@ def maintenance_notice(occurrence: Occurrence, card_count: int) -> Reason:
         until=occurrence.end,
         name=name,
     )
+
+
+def program_names(programs: Sequence[Program]) -> tuple[Reason, ...]:
+    """Names the first few of these programs. A notebook stands once for all of its processes."""
+    names = [because("notebook", path=path) for path in _notebooks(programs)]
+    names += [
+        because("program", name=it.name, pid=it.pid, is_server=it.is_server)
+        for it in programs
+        if not it.notebook
+    ]
+    more = len(names) - MOST_NAMED
+    return (*names[:MOST_NAMED], because("more_programs", count=more)) if more > 0 else tuple(names)
+
+
+def _notebooks(programs: Sequence[Program]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.notebook for each in programs if each.notebook))
+
+
+def missed_notice(programs: Sequence[Program]) -> Reason | None:
+    """Names the programs that gave up on CUDA before their workspace had a GPU, if there are any."""
+    if not (names := program_names(programs)):
+        return None
+    notebooks = _notebooks(programs)[:MOST_NAMED]
+    return because(
+        "gpu_missed", programs=names, is_one=len(names) == 1, count=len(programs), notebooks=notebooks
+    )
+
+
+def wait_notice(place: QueuePlace, usual_s: float | None) -> Reason:
+    """Says where a program stands that waits for a GPU. `usual_s` is how long such programs keep one."""
+    when = None if place.starts_by or usual_s else place.when
+    figures = {
+        "what": place.request.describe(),
+        "position": place.position,
+        "why": place.reason,
+        "when": when,
+    }
+    return Reason("gpu_wait", {**figures, "starts_at": place.starts_by, "usual_s": usual_s})

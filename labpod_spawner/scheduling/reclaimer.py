@@ -53,7 +53,7 @@ class Reclaimer:
         near, active, commands = {}, {}, []
         for name, run in running.items():
             warned = snapshot.deadlines.get(name, ())
-            policy = self._allocator.policy.for_groups(run.workload.account.groups)
+            policy = self._allocator.timing.policy_of(run)
             shortest_s = min(policy.unopened_timeout, policy.idle_gpu_timeout or policy.unopened_timeout)
             # Nothing is stopped on an answer that is seconds old.
             ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S * slower, shortest_s / 4)
@@ -67,13 +67,16 @@ class Reclaimer:
                 self._reported_at[name] = needed_at
                 commands.append(HubCommand("report activity", run.workload, {"at": needed_at}))
             # Nobody else could have a seat, so it is left alone for as long as its reservation lasts.
-            if run.grant.devices and not (allocations and allocations.seat_of(run)):
-                unopened = run.from_queue and not self._idleness.was_used(run)
-                if run.from_queue and not unopened:
-                    table.runs.note(run, from_queue=False)
+            if run.grant.devices and not (run.is_half_way or (allocations and allocations.seat_of(run))):
                 is_wanted = allocations is not None and allocations.is_wanted(run)
+                unused_s = now - self._idleness.gpu_worked_at(run, snapshot) if run.terms.by_program else None
                 times = GrantTimes(
-                    now - active[name], now - run.leased_at, is_wanted, unopened, kept_until - now
+                    now - active[name],
+                    now - run.leased_at,
+                    is_wanted,
+                    self._is_unopened(run),
+                    kept_until - now,
+                    unused_s,
                 )
                 near[name] = deadlines(policy, times, warned, now)
                 lease_stops_at = next((each.at_s for each in near[name] if each.reason == "lease"), None)
@@ -85,14 +88,26 @@ class Reclaimer:
         self._accounting.count(live, self._sampler.update(deadlines=near, active_at=active))
         return commands
 
+    def _is_unopened(self, run: Run) -> bool:
+        """Tells whether its GPU came from the queue, and nobody has been there since. A program counts."""
+        has_arrived = run.terms.has_waited and not run.terms.by_program
+        if not (run.from_queue or has_arrived):
+            return False
+        if was_used := self._idleness.was_used(run):
+            self._allocator.table.runs.note_opened(run)
+        return not was_used
+
     def _warn_or_stop(
         self, run: Run, policy: Policy, near: Sequence[Deadline], warned: Sequence[Deadline]
     ) -> None:
         table = self._allocator.table
         for deadline in near:
             if warned and sure_time() >= deadline.at_s:
-                if table.runs.order_stop(run.workload, deadline.explanation(policy)):
+                # A workspace that nobody has ever opened has nothing to lose, and its RAM is needed too.
+                stays = run.takes_gpus and not (deadline.reason == "unopened" and run.from_queue)
+                why = deadline.explanation(policy, stays=stays)
+                if table.runs.order_release(run, why) if stays else table.runs.order_stop(run.workload, why):
                     log.info("Taking back %r's GPU: %s", run.workload.account.name, deadline.reason)
                 return
             if deadline.reason != "unopened" and deadline not in warned:
-                table.events.notify(run.workload.id, deadline.warning(time.time()))
+                table.events.notify(run.workload.id, deadline.warning(time.time(), stays=run.takes_gpus))

@@ -50,7 +50,7 @@ class Reconciler:
         live = {run.id: run for run in self._table.live()}
         for run_id, run in live.items():
             container = containers.get(run_id)
-            if not (container and container.is_alive) or run.state == "stopping" or run.grant_state != "held":
+            if not (container and container.is_alive) or run.state == "stopping" or self._is_unsettled(run):
                 _try(self._lifecycle.settle, run, run_id)
             elif run.grant.mode == "shared":
                 _try(self._resizer.settle, run, run_id)
@@ -59,6 +59,12 @@ class Reconciler:
         for run_id in with_parts - live.keys() - containers.keys():
             _try(self._engine.remove_parts, run_id, run_id)
         self._compared = before
+
+    def _is_unsettled(self, run: Run) -> bool:
+        if run.release_reason:  # That takes as long as a stop, so the run monitor sees to it.
+            return False
+        can_differ = run.takes_gpus and run.state == "running"
+        return run.is_half_way or (can_differ and self._engine.grant_in(run).devices != run.grant.devices)
 
     def is_running(self, account: Account, server: str, max_age_s: float, abort: threading.Event) -> bool:
         """Answers one of the Hub's polls. All polls within `max_age_s` share one call to the engine."""

@@ -13,7 +13,7 @@ from ..core.errors import Refused
 from ..core.reservations.calendar import Departure
 from ..core.reservations.reservation import MOST_RESERVATIONS, Reservation, parse_reservation
 from ..core.reservations.seating import Seating
-from ..core.wording.reasons import Reason, because
+from ..core.wording.reasons import Figure, Reason, because
 from ..store.clock import sure_time
 from ..store.records import Run
 from .allocations import AllocationSnapshot
@@ -167,10 +167,15 @@ class ReservationKeeper:
         # Until it has settled, others may yet be chosen.
         if not occurrence.has_settled and left_s > 0:
             return
-        warning = departure_warning(departure, workload)
+        warning = departure_warning(departure, run)
         self._table.events.notify(workload.id, warning, once_for=f"{run.id} {occurrence.tag}")
-        if left_s <= 0 and not run.reason:
+        if left_s <= 0 and not (run.reason or run.release_reason):
             reservation = occurrence.reservation
-            log.info("Stopping %r's %s for %s.", workload.account.name, workload.kind, reservation.title)
-            reason = because("reservation", name=reservation.name, is_maintenance=not reservation.group)
-            self._table.runs.order_stop(workload, reason)
+            log.info(
+                "Taking the GPU of %r's %s for %s.", workload.account.name, workload.kind, reservation.title
+            )
+            figures: dict[str, Figure] = {"name": reservation.name, "is_maintenance": not reservation.group}
+            if run.takes_gpus and run.state == "running":
+                self._table.runs.order_release(run, Reason("gpu_reserved", figures))
+            else:
+                self._table.runs.order_stop(workload, Reason("reservation", figures))

@@ -18,9 +18,9 @@ from .allocator import Allocator
 from .engine import ShareControl
 
 _NOT_A_SHARE = {
-    "none": "it has no GPU. For one, send a job with `labpod run`, or stop it and choose again",
-    "whole": "it has whole GPUs. For another size, stop it and choose again",
-    "mig": "it has a MIG slice, whose size is fixed in the hardware. For another, stop it and choose again",
+    "none": "it has no GPU. For one, send a job with `labpod run`, or {way}",
+    "whole": "it has whole GPUs. For another size, {way}",
+    "mig": "it has a MIG slice, whose size is fixed in the hardware. For another, {way}",
 }
 
 
@@ -51,7 +51,15 @@ class Resizer:
         if not run or run.state != "running":
             raise Refused("Only a running share can be resized, and this workspace is not running.")
         if why := _NOT_A_SHARE.get(run.grant.mode):
-            raise Refused(f"Only a shared GPU can be resized, and {why}.")
+            take = (
+                "use `labpod gpu release` and `labpod gpu take`"
+                if run.grant.devices
+                else "use `labpod gpu take`"
+            )
+            way = take if run.takes_gpus else "stop it and choose again"
+            raise Refused(f"Only a shared GPU can be resized, and {why.format(way=way)}.")
+        if run.is_half_way:
+            raise Clash("Its GPU is coming or going just now.")
         return run
 
     def _change(self, run: Run, control: ShareControl, change: Change, defaults: Defaults) -> None:
@@ -84,7 +92,8 @@ class Resizer:
         """Makes a share's row agree with its guard, after a crash in a resize or a restore from a backup."""
         if seen.state == "running" and self._engine.grant_in(seen) != seen.grant:
             with self._locks.hold(seen.workload, wait=False) as is_ours, suppress(Refused):
-                if is_ours and (run := self._table.run_of(seen.workload)) and run.grant.mode == "shared":
+                run = self._table.run_of(seen.workload) if is_ours else None
+                if run and run.grant.mode == "shared" and not run.is_half_way:
                     self._settle(run)
 
     def _settle(self, run: Run) -> Run:
@@ -92,6 +101,6 @@ class Resizer:
         in_force = self._engine.grant_in(run)
         if not in_force.is_within(run.grant):
             self._table.restore(replace(run, grant=in_force))
-        elif in_force != run.grant:
+        elif in_force.devices and in_force != run.grant:
             self._engine.share_control(run).set_cap(run.grant.vram_limit_mb or 0)
         return self._table.run(run.id) or run

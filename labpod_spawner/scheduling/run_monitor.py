@@ -1,4 +1,4 @@
-"""Carries out the orders to stop, and follows the runs that the Hub does not poll, which are the jobs'."""
+"""Carries out the orders to stop or to release, and follows the jobs' runs, which the Hub does not poll."""
 
 import logging
 import threading
@@ -71,6 +71,9 @@ class RunMonitor:
         # Only the Hub can take a server's route away, and it then calls the lifecycle.
         ordered = (run.workload for run in live if run.reason and run.state != "stopping")
         send([HubCommand("stop", each) for each in ordered if each.server is not None])
+        for run in live:
+            if run.release_reason and run.state == "running" and not run.reason:
+                self._begin(run.workload, partial(self._lifecycle.settle, run))
         self._aborts = {run.id: self._aborts.get(run.id) or threading.Event() for run in jobs}
         for run in filter(self._needs_a_step, jobs):
             if run.reason:  # A pod can be pending for minutes, and would then run.

@@ -71,6 +71,7 @@ class Sampler:
     def sample(self, refusals: Mapping[str, Refusal]) -> Snapshot:
         """Reads the devices afresh, and adds that to each run's history. With none granted, it leaves them alone."""
         if not any(run.grant.devices for run in self._allocator.table.live()):
+            self._histories = {}
             return self.update(allocations=None, gpu_use={}, activity={})
         snapshot = self.current(max_age_s=0)
         now = time.time()

@@ -10,9 +10,10 @@ from ..core.placement.grant import Defaults
 from ..core.planning.order import Standing
 from ..core.planning.waiter import Waiter
 from ..core.requests.request import Request
+from ..core.requests.take import Terms
 from ..core.reservations.calendar import LOOK_AHEAD_S, STOP_MARGIN_S, Calendar, Held
 from ..core.reservations.reservation import WEEK_S, Reservation
-from ..store.records import Account, Run, Ticket, Workload
+from ..store.records import NO_TERMS, Account, Run, Ticket, Workload
 
 CLOCK_STEP_S = 30
 # A pass's time is up to a step behind, and a start takes a moment.
@@ -47,9 +48,17 @@ class Timing:
             self._step = reservations, first, last
         return first
 
-    def matters(self, live: Sequence[Run], reservations: Sequence[Reservation]) -> bool:
+    def matters(
+        self, live: Sequence[Run], tickets: Sequence[Ticket], reservations: Sequence[Reservation]
+    ) -> bool:
         """Tells whether anything has an end. If not, a pass is for time 0, and lasts until the table changes."""
-        return any((self._anyone_has("max_lease"), reservations, *(it.workload.is_job for it in live)))
+        held = (it.workload.is_job or it.terms.time_limit_s for it in live)
+        asked = (it.terms.time_limit_s for it in tickets if it.terms)
+        return any((self._anyone_has("max_lease"), reservations, *held, *asked))
+
+    def policy_of(self, run: Run) -> Policy:
+        """Returns the policy for a run's grant."""
+        return run.terms.applied_to(self.policy.for_groups(run.workload.account.groups))
 
     def calendar(
         self, now: float, live: Sequence[Run], tickets: Sequence[Ticket], reservations: Sequence[Reservation]
@@ -64,17 +73,17 @@ class Timing:
         """Returns when a run's time limit or lease ends its grant, if someone waits. A warning always comes first."""
         if limit_s := run.workload.time_limit_s:
             return (run.started_at or max(now, run.created_at + CLOCK_STEP_S)) + limit_s
-        policy = self.policy.for_groups(run.workload.account.groups)
+        policy = self.policy_of(run)
         if not (policy.max_lease and run.grant.devices):
             return None
-        after_a_warning = now + CLOCK_STEP_S + min(policy.idle_gpu_warning, policy.max_lease / 2)
+        after_a_warning = now + CLOCK_STEP_S + policy.warning_s(policy.max_lease)
         return run.lease_stops_at or max(run.leased_at + policy.max_lease, after_a_warning)
 
     def _held(self, run: Run, now: float) -> Held:
         account, is_job, is_stopping = (
             run.workload.account,
             run.workload.is_job,
-            run.state == "stopping" or bool(run.reason),
+            run.state == "stopping" or bool(run.reason or run.release_reason),
         )
         ends_at = (now if is_stopping else self.stops_at(run, now) or math.inf) + self.handover_s
         may_stay = not (is_job or is_stopping)
@@ -97,13 +106,16 @@ class Timing:
         request: Request,
         defaults: Defaults | None,
         run_id: str | None,
+        terms: Terms | None = None,
     ) -> Waiter:
-        """Returns a request as the pass sees it. `run_id` is of the run that its workload has meanwhile."""
+        """Returns a request as the pass sees it. `run_id` is of the run that its workload has meanwhile.
+
+        A take has `terms`. Any other GPU for a live run may have to wait for its owner to switch.
+        """
         limit_s = workload.time_limit_s if workload else None
-        length_s = (
-            limit_s or (request.wants_gpu and self.policy.for_groups(account.groups).max_lease) or math.inf
-        )
-        held_s = self.policy.queue_hold + self.handover_s if run_id else 0
+        lease_s = (terms or NO_TERMS).time_limit_s or self.policy.for_groups(account.groups).max_lease
+        length_s = limit_s or (request.wants_gpu and lease_s) or math.inf
+        held_s = self.policy.queue_hold + self.handover_s if run_id and not terms else 0
         runs_for_s = START_MARGIN_S + held_s + length_s + self.handover_s
         return Waiter(
             account.name,
@@ -139,7 +151,7 @@ class Timing:
 @derived
 def _standing(ticket: Ticket, timing: Timing, run_id: str | None) -> Standing:
     workload = ticket.workload
-    waiter = timing.waiter(workload.account, workload, ticket.request, ticket.defaults, run_id)
+    waiter = timing.waiter(workload.account, workload, ticket.request, ticket.defaults, run_id, ticket.terms)
     return Standing(
         workload.id, waiter, ticket.served_at or 0, ticket.ready_at, ticket.first_at, ticket.protected_at
     )

@@ -1,6 +1,7 @@
 """What a caller may change. The JSON routes and the pages' buttons both come through here."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from ..core.requests.request import Request, parse_request
 from ..core.requests.resize import parse_change
@@ -8,6 +9,9 @@ from ..core.wording.reasons import because
 from ..hub.links import MAX_NOTE
 from .base import Handler, require_ok
 from .problems import Problem
+
+# A release can take its whole grace time, and must not use up the threads that every page needs.
+_SLOW = ThreadPoolExecutor(32, "labpod-gpu")
 
 
 def checked_note(typed: str) -> str:
@@ -27,6 +31,11 @@ class Actions(Handler):
         if not self.may_read(user, server):
             raise Problem(404, "There is no such workspace, or it is not yours.")
         raise Problem(403, "This login or token lacks the scope start:servers.")
+
+    def require_change_or_own_token(self, user: str, server: str) -> None:
+        """Raises as `require_change` does, unless the caller has that workspace's own token."""
+        if self.only_workspace != (user, server):
+            self.require_change(user, server)
 
     def require_owner(self, user: str, server: str) -> None:
         """Raises Problem unless the caller owns that workspace. An admin may stop it, but not reach into it here."""
@@ -69,8 +78,7 @@ class Actions(Handler):
 
         A workspace's own token may do this: it could as well keep a kernel busy.
         """
-        if self.only_workspace != (user, server):
-            self.require_change(user, server)
+        self.require_change_or_own_token(user, server)
         await self.ask(lambda: self.service.keep(user, server, renew=renew, length=length))
 
     async def shut_down_kernel(self, user: str, server: str, kernel_id: str) -> None:
@@ -80,13 +88,25 @@ class Actions(Handler):
 
     async def resize(self, user: str, server: str, options: Mapping[str, object]) -> None:
         """Gives a running share a new size. A workspace's own token may do this, within its owner's policy."""
-        if self.only_workspace != (user, server):
-            self.require_change(user, server)
+        self.require_change_or_own_token(user, server)
         change = await self.ask(parse_change, options)
         request = (await self.find_workspace(user, server)).request or Request()
         await self.ask(
             self.service.resize, user, server, change, await self.defaults_for(user, server, request)
         )
+
+    async def take_gpu(self, user: str, server: str, options: Mapping[str, object]) -> bool:
+        """Has a running workspace take a GPU. Returns False if it waits for it. Its own token may do this."""
+        self.require_change_or_own_token(user, server)
+        request, terms = await self.ask(self.service.read_take, user, server, options)
+        defaults = await self.defaults_for(user, server, request)
+        return await self.ask(self.service.take_gpu, user, server, request, terms, defaults, threads=_SLOW)
+
+    async def release_gpu(self, user: str, server: str, force: bool) -> None:
+        """Has a running workspace give its GPU back, or stop waiting. With `force`, what holds it is ended."""
+        self.require_change_or_own_token(user, server)
+        by = None if user == self.me else self.current_user["name"]
+        await self.ask(lambda: self.service.release_gpu(user, server, by, force=force), threads=_SLOW)
 
     async def stop(self, user: str, server: str, reason: str = "") -> None:
         """Asks the Hub to stop a workspace, which checks the caller's rights. Its owner is told as for `leave`."""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ..core import typed
+from ..core.wording.figures import quoted
 from .actions import Actions
 from .base import Handler
 from .models import gpu_models, workspace_model
@@ -68,6 +70,26 @@ class Queue(Workspace):
     async def delete(self, user: str, server: str) -> None:
         """Takes the workspace out of the queue, and answers with it. The query may give its owner a `reason`."""
         await self.leave(user, server, self.get_query_argument("reason", ""))
+        await self.get(user, server)
+
+
+class Gpu(Workspace):
+    """The route api/gpu/USER/SERVER."""
+
+    async def put(self, user: str, server: str) -> None:
+        """Has the running workspace take a GPU, and answers with it. The status is 202 if it waits."""
+        has_it = await self.take_gpu(user, server, self.json_body('{"size": "heavy", "time_limit": "2h"}'))
+        self.set_status(200 if has_it else 202)
+        await self.get(user, server)
+
+    async def delete(self, user: str, server: str) -> None:
+        """Has it give its GPU back or stop waiting, and answers with it. The query may say `force`."""
+        given = self.get_query_argument("force", "false") or "true"
+        try:
+            force = typed.flag(given)
+        except ValueError as allowed:
+            raise Problem(400, f"force cannot be {quoted(given)}. It must be {allowed}.") from None
+        await self.release_gpu(user, server, force)
         await self.get(user, server)
 
 

@@ -115,6 +115,7 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
             (prefix + "api/" + JOB + "/again", job_routes.JobAgain),
             (prefix + "api/" + JOB + "/course", job_routes.JobCourse),
             (prefix + "api/queue/" + NAMES, api.Queue),
+            (prefix + "api/gpu/" + NAMES, api.Gpu),
             (prefix + "api/front/" + NAMES, api.Front),
             (prefix + "api/keep/" + NAMES, api.Keep, {"renew": False}),
             (prefix + "api/renew/" + NAMES, api.Keep, {"renew": True}),

@@ -153,7 +153,7 @@ class Handler(HubOAuthenticated, RequestHandler):
     def options(self, *names: str) -> None:
         """Answers the question that a browser asks, with no token, before it calls another host."""
         self.set_header("Access-Control-Allow-Headers", "Authorization")
-        self.set_header("Access-Control-Allow-Methods", "GET, POST, PATCH, DELETE")
+        self.set_header("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE")
         self.set_header("Access-Control-Max-Age", 7200)
         self.set_status(204)
 
@@ -180,7 +180,7 @@ class Handler(HubOAuthenticated, RequestHandler):
             **getattr(error, "figures", {}),
         )
 
-    def write_problem(self, status_code: int, message: str, **figures: int) -> None:
+    def write_problem(self, status_code: int, message: str, **figures: Any) -> None:
         """Sends an error as JSON."""
         self.finish({"status": status_code, "message": message, **figures})
 

@@ -87,6 +87,17 @@ def workspace_model(workspace: WorkloadStatus, reader: str | None = None) -> dic
             "grow_to_mb": workspace.grow_to_mb,
         },
         "request": request and request.to_options(),
+        "gpu": _gpu_access_model(workspace),
+    }
+
+
+def _gpu_access_model(workspace: WorkloadStatus) -> dict[str, Any]:
+    access, place = workspace.gpu_access, workspace.place
+    return {
+        **vars(access),
+        "last_request": access.last_request and access.last_request.to_options(),
+        "on_demand": bool(workspace.request and workspace.request.on_demand),
+        "waits_for": place and place.request.describe(),
     }
 
 
@@ -97,6 +108,7 @@ def _notice_model(notice: Reason, owner: str | None) -> dict[str, Any]:
         "kind": notice.kind,
         "text": in_words(notice, brief=True),
         "parts": in_json(notice, owner, brief=True),
+        "notebooks": notice.figures.get("notebooks") or (),
     }
 
 

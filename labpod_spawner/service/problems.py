@@ -6,7 +6,7 @@ from tornado.web import HTTPError
 class Problem(HTTPError):
     """An error whose message is shown to the caller. `figures` join it in JSON."""
 
-    def __init__(self, status_code: int, message: str, detail: str = "", **figures: int) -> None:
+    def __init__(self, status_code: int, message: str, detail: str = "", **figures: object) -> None:
         super().__init__(status_code, "%s", detail or message)
         self.message = message
         self.figures = figures

@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -22,6 +21,7 @@ from ..scheduling.engine import Engine
 from ..scheduling.estimator import Estimator
 from ..scheduling.idleness import Idleness
 from ..scheduling.job_meter import METER_EVERY_S, JobMeter
+from ..scheduling.on_demand import OnDemand
 from ..scheduling.reclaimer import RECLAIM_EVERY_S, Reclaimer
 from ..scheduling.reconciler import RECONCILE_EVERY_S, Reconciler
 from ..scheduling.reservation_keeper import KEEP_EVERY_S, ReservationKeeper
@@ -92,11 +92,12 @@ async def _serve(
     auth = Logins(allocator.table.owners_by_name)
     url = urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     idleness = Idleness(allocator)
-    dispatcher = Dispatcher(allocator)
+    service = WorkspaceService(allocator, sampler, idleness)
+    room_was_freed = service.room_was_freed
+    dispatcher = Dispatcher(allocator, BackgroundSteps(room_was_freed.set))
     insides = Insides(allocator)
     hub = HubApi(auth.api_url, auth.api_token)
     runner = HubCommandRunner(hub, dispatcher)
-    service = WorkspaceService(allocator, sampler, idleness)
     keeper = ReservationKeeper(allocator, sampler)
     estimator = Estimator(allocator, sampler)
     base_url = os.environ["JUPYTERHUB_BASE_URL"]
@@ -114,7 +115,7 @@ async def _serve(
     app = make_app(parts, settings, base_url)
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
     reclaimer = Reclaimer(allocator, sampler, idleness)
-    room_was_freed = threading.Event()
+    on_demand = OnDemand(allocator, BackgroundSteps(room_was_freed.set), service.place_of)
     run_monitor = RunMonitor(allocator, BackgroundSteps(room_was_freed.set))
     outbox = Outbox(allocator.table, settings.notice_webhook, insides.warn, notifier.take)
     # What exists by now lives as long as the process, so the collector need not look at it again.
@@ -130,6 +131,7 @@ async def _serve(
             Loop("job figures", JobMeter(allocator, sampler).look, METER_EVERY_S),
             Loop("reservations", keeper.look, KEEP_EVERY_S),
             Loop("runs", partial(run_monitor.look_and_wait, runner.send), 0),
+            Loop("on demand", on_demand.look_and_wait, 0),
             Loop("outbox", outbox.look, TELL_EVERY_S),
             *([Loop("mail", notifier.mailer.look, MAIL_EVERY_S)] if notifier.mailer else []),
             Loop("old events", allocator.table.events.forget_old, FORGET_EVENTS_EVERY_S),

@@ -17,6 +17,7 @@ from ..core.status.earlier_homes import earlier_home_notices, earlier_homes
 from ..core.status.resources import ResourceUse, disk_notices
 from ..core.status.workload import (
     Activity,
+    GpuAccess,
     QueuePlace,
     WorkloadStatus,
     device_use,
@@ -26,9 +27,12 @@ from ..core.wording.reasons import Reason, because
 from ..scheduling.allocations import AllocationSnapshot
 from ..scheduling.allocator import Allocator
 from ..scheduling.estimator import as_shown
-from ..scheduling.notices import departure_warning, jobs_notice
+from ..scheduling.notices import departure_warning, jobs_notice, wait_notice
 from ..scheduling.sampler import Sampler, Snapshot
-from ..store.records import Run, Ticket, Workload
+from ..store.records import NO_GRANT, Run, Ticket, Workload
+
+# How long a workspace shows that its GPU has arrived.
+ARRIVED_FOR_S = 600
 
 
 def statuses_of(
@@ -64,6 +68,8 @@ def statuses_of(
             status = _with_end(status, run, allocations)
         if ticket := tickets.get(workload.id):
             status = _with_ticket(status, ticket, places.get(workload.id), policy, now)
+            if run and status.place and status.place.reason and ticket.terms and ticket.terms.by_program:
+                status = replace(status, notices=(wait_notice(status.place, table.runs.usual_visit_s()),))
         found.append(status)
     if all(workload.is_job for workload, _ in rows):
         return found
@@ -125,9 +131,15 @@ def positions_in_queue(allocator: Allocator) -> dict[int, int]:
 
 def _running(workspace: Workload, run: Run, snapshot: Snapshot, now: float) -> WorkloadStatus:
     """Returns the status of a workload that has a live run."""
-    gpu = snapshot.gpu_use.get(run.id) if run.grant.devices else None
+    is_arriving = run.grant_state == "adding"
+    grant = NO_GRANT if is_arriving else run.grant
+    gpu = snapshot.gpu_use.get(run.id) if grant.devices else None
+    if (
+        run.takes_gpus and gpu and gpu.grant and gpu.grant.devices != grant.devices
+    ):  # It is of an earlier take.
+        gpu = None
     active_at = snapshot.active_at.get(run.id, run.active_at)
-    near = snapshot.deadlines.get(run.id, ())
+    near = snapshot.deadlines.get(run.id, ()) if grant.devices else ()
     return WorkloadStatus(
         workspace.account.name,
         workspace.label or "",
@@ -137,19 +149,28 @@ def _running(workspace: Workload, run: Run, snapshot: Snapshot, now: float) -> W
         from_queue=run.from_queue,
         request=workspace.request,
         said=workspace.said,
-        grant=gpu.grant if gpu else run.grant,
-        devices=gpu.devices if gpu else device_use(run.id, run.grant, Inventory()),
+        grant=gpu.grant if gpu else grant,
+        devices=gpu.devices if gpu else device_use(run.id, grant, Inventory()),
         limits=run.limits,
         unapplied_limits=run.location.unapplied_limits if run.location else (),
-        activity=snapshot.activity.get(run.id) or Activity(),
+        activity=(gpu and snapshot.activity.get(run.id)) or Activity(),
         resources=snapshot.resources.get(run.id) or ResourceUse(),
         notices=(
-            *(each.warning(now) for each in near if each.reason != "unopened"),
+            *(each.warning(now, stays=run.takes_gpus) for each in near if each.reason != "unopened"),
+            *(each for each in run.gpu_notices if _is_news(each, now)),
             *filter(None, [snapshot.idle_jobs.get(run.id)]),
         ),
         ends_at=min((each.at_s for each in near), default=None),
         idle_s=None if active_at is None else max(0, now - active_at),
+        gpu_access=GpuAccess(
+            run.takes_gpus, run.last_request, run.terms.by_program, is_arriving, run.is_leaving
+        ),
     )
+
+
+def _is_news(notice: Reason, now: float) -> bool:
+    at = notice.figures.get("at")
+    return not (notice.code == "gpu_arrived" and isinstance(at, float) and now - at > ARRIVED_FOR_S)
 
 
 def _stopped(workspace: Workload) -> WorkloadStatus:
@@ -174,7 +195,7 @@ def _with_end(status: WorkloadStatus, run: Run, allocations: AllocationSnapshot)
     if not (departure and departure.stop_at == status.ends_at):
         return status
     occurrence = departure.occurrence
-    warning = departure_warning(departure, run.workload)
+    warning = departure_warning(departure, run)
     return replace(
         status,
         ends_for=occurrence.reservation.title,
@@ -185,7 +206,8 @@ def _with_end(status: WorkloadStatus, run: Run, allocations: AllocationSnapshot)
 def _with_keep(status: WorkloadStatus, run: Run, policy: Policy, now: float) -> WorkloadStatus:
     """Adds until when it is kept and, if it could be stopped as idle, the time that its owner is offered."""
     policy, kept_until = policy.for_groups(run.workload.account.groups), run.kept_until or 0
-    offer_s = usual_keep_s(policy) if policy.idle_gpu_timeout and run.grant.devices else None
+    can_idle = run.grant.devices and (policy.idle_gpu_timeout or run.terms.by_program)
+    offer_s = usual_keep_s(policy) if can_idle else None
     if offer_s and kept_until > now + offer_s:  # The button would cut that short.
         offer_s = None
     if offer_s is None and kept_until <= now:

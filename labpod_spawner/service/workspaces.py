@@ -1,5 +1,6 @@
 """What the service's routes may see and do."""
 
+import threading
 import time
 import uuid
 from collections.abc import Collection, Mapping
@@ -15,13 +16,16 @@ from ..core.limits.reclaim import parse_keep
 from ..core.placement.grant import Defaults, check_choices
 from ..core.placement.pool import Pool
 from ..core.planning.estimates import Estimates
+from ..core.requests.offers import Offers
 from ..core.requests.request import Request
 from ..core.requests.resize import Change, largest_now
+from ..core.requests.take import Terms
 from ..core.status.overview import Board
 from ..core.status.resources import HomeUse
-from ..core.status.workload import WorkloadStatus
+from ..core.status.workload import Program, QueuePlace, WorkloadStatus
 from ..core.wording.reasons import Reason
 from ..scheduling.allocator import Allocator
+from ..scheduling.gpu_requests import GpuRequests, own_leaving
 from ..scheduling.idleness import Idleness
 from ..scheduling.resizer import Resizer
 from ..scheduling.sampler import Sampler
@@ -47,7 +51,11 @@ class WorkspaceService:
         self.allocations = allocator.current
         self.reservations = allocator.table.reservations.all
         self.statuses_of = partial(statuses_of, allocator, sampler)
+        self.why_gpus_stay = allocator.engine.why_gpus_stay
+        # Whoever sets this has the queue looked at now.
+        self.room_was_freed = threading.Event()
         self._resizer = Resizer(allocator)
+        self._gpus = GpuRequests(allocator)
         self._board: LastAnswer[Board] = LastAnswer()
         self._everyones: LastAnswer[list[WorkloadStatus]] = LastAnswer()
 
@@ -121,9 +129,11 @@ class WorkspaceService:
         """Raises Refused if waiting could not help. `user` is the Hub's model of them."""
         _, run = self._find(user["name"], server)
         if run and (run.grant.devices or not request.wants_gpu):
+            way = "give its GPU back" if run.takes_gpus and request.wants_gpu else "stop it"
             raise Refused(
-                "This workspace is running. Only a CPU workspace can wait for a GPU, so stop it first."
+                f"This workspace is running. Only a CPU workspace can wait for a GPU, so {way} first."
             )
+        self._allocator.check_on_demand(request)
         account, allocations = self._account(user), self._allocator.current()
         policy = self.policy.for_groups(account.groups)
         if self.reservations() and allocations.has_seat_coming(account, request, defaults):
@@ -163,8 +173,9 @@ class WorkspaceService:
 
     def leave_queue(self, user: str, server: str, reason: Reason | None = None) -> None:
         """Ends a workspace's ticket, if it has one. Its owner is told the reason."""
-        if workspace := self._find(user, server)[0]:
-            self._table.tickets.leave(workspace, reason)
+        workspace, run = self._find(user, server)
+        if workspace:
+            self._table.tickets.leave(workspace, reason or own_leaving(run))
 
     def move_to_front(self, user: str, server: str) -> None:
         """Makes a workspace's ticket the next to be served, or raises Refused if it has none."""
@@ -196,6 +207,33 @@ class WorkspaceService:
     def resize(self, user: str, server: str, change: Change, defaults: Defaults) -> None:
         """Gives a running share a new size, or raises with why not."""
         self._resizer.resize(self._find(user, server)[0], change, defaults)
+
+    def read_take(self, user: str, server: str, options: Mapping[str, object]) -> tuple[Request, Terms]:
+        """Returns what a take with these options asks for, or raises with why there can be none."""
+        return self._gpus.read(self._find(user, server)[0], options)
+
+    def take_gpu(self, user: str, server: str, request: Request, terms: Terms, defaults: Defaults) -> bool:
+        """Returns True once a running workspace has the GPU, and False if it waits for it."""
+        return self._gpus.take(self._find(user, server)[0], request, terms, defaults)
+
+    def release_gpu(self, user: str, server: str, by: str | None, *, force: bool) -> None:
+        """Has a running workspace give its GPU back, or stop waiting. `by` is who asks, unless that is its owner."""
+        self._gpus.release(self._find(user, server)[0], by, force=force)
+        self.room_was_freed.set()
+
+    def gpu_holders(self, user: str, server: str) -> list[Program]:
+        """Returns the programs that a forced release would end."""
+        return self._gpus.holders(self._find(user, server)[0])
+
+    def gpu_offers(self, user: str, server: str) -> Offers:
+        """Returns what a take could ask for, and what is free for it."""
+        return self._allocator.current().offers(
+            self._last_seen(user), self._find(user, server)[0], self.defaults, None
+        )
+
+    def place_of(self, run: Run) -> QueuePlace | None:
+        """Returns a running workspace's place in the queue."""
+        return self.statuses_of([(run.workload, run)])[0].place
 
     def largest_share(self, user: str, server: str) -> tuple[int, int] | None:
         """Returns the most MB and percent that a workspace's share could have now, or None if it cannot be resized."""

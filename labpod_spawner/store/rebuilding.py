@@ -3,12 +3,14 @@
 import logging
 import time
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
 from ..core.jobs.job import JobRequest
 from ..core.jobs.sweep import split_id
 from ..core.limits.policy import Policy
+from ..core.requests.take import Terms
 from .job_flow import JobFlow, insert_job
 from .owners import find_owner, owner_with
 from .records import Run, Workload
@@ -30,9 +32,9 @@ def restore_run(connection: Connection, run: Run) -> bool:
     for known in read_runs(connection, runs.c.id == run.id):
         is_behind = not (run.grant.is_within(known.grant) and known.limits.memory_mb)
         if is_behind and known.state != "ended":
-            replace_grant(
-                connection, known, run.grant, run.limits if known.limits.memory_mb == 0 else known.limits
-            )
+            limits = run.limits if known.limits.memory_mb == 0 else known.limits
+            is_another = run.grant.devices != known.grant.devices
+            replace_grant(connection, known, run.grant, limits, **(_as_found(run) if is_another else {}))
         return False
     workload_id = _workload_id(connection, run.workload)
     if not workload_id or connection.scalar(
@@ -41,19 +43,26 @@ def restore_run(connection: Connection, run: Run) -> bool:
         return False
     # A ticket lasts until its run is running, so this one is not known to have come up.
     ticket = find_ticket(connection, workload_id)
-    if ticket and ticket.is_served_by(run.grant):
+    if ticket and ticket.is_served_by(run.grant) and not ticket.terms:
         run = replace(run, state="starting", from_queue=True)
     began_at, started_at = (
         time.time() if it else None for it in (run.workload.is_job, run.state == "running")
     )
     insert_run(connection, workload_id, replace(run, began_at=began_at, started_at=started_at))
-    begin_grant(connection, workload_id, run.id, run.grant)
+    begin_grant(connection, workload_id, run.id, run.grant, **_as_found(run))
     if started_at:
         JobFlow(connection).runs(workload_id)
     log.warning(
         "The table did not have %r's run. It is rebuilt from its container.", run.workload.account.name
     )
     return True
+
+
+def _as_found(run: Run) -> dict[str, Any]:
+    """Returns the columns of a grant that only its container knew of. Its take may have been cut short."""
+    if not (run.takes_gpus and run.state == "running"):
+        return {}
+    return {"state": "adding", "terms": Terms(by_program=run.is_on_demand), "reason": None}
 
 
 def _workload_id(connection: Connection, workload: Workload) -> int | None:

@@ -14,6 +14,7 @@ from ..core.jobs.needs import Needs
 from ..core.jobs.sweep import Tally, split_id
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.requests.request import Request, parse_request
+from ..core.requests.take import Terms, needs_a_restart
 from ..core.wording.reasons import Reason
 from .clock import sure_time
 
@@ -23,6 +24,7 @@ RunState = Literal["starting", "running", "stopping", "ended"]
 GrantState = Literal["adding", "held", "removing"]
 
 NO_GRANT = Grant("none")
+NO_TERMS = Terms()
 JOB_LABEL = "job/"
 
 
@@ -119,6 +121,8 @@ class Ticket:
     served_at: float | None = None
     # When a card first stood free for it, or it was passed over. It then stays protected until it starts.
     protected_at: float | None = None
+    # Only a take's ticket has them. It is for its workspace's present run, and ends with that.
+    terms: Terms | None = None
     answers: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property
@@ -129,6 +133,10 @@ class Ticket:
     def is_served_by(self, grant: Grant) -> bool:
         """Tells whether this grant of its workload's ends the wait. One that starts on CPU still waits for a GPU."""
         return bool(grant.devices) or not self.request.wants_gpu
+
+    def arrives_in(self, run: "Run") -> bool:
+        """Tells whether its GPU can come to its workspace's live run, with no restart."""
+        return run.takes_gpus and not needs_a_restart(self.request, run.limits)
 
 
 @dataclass(frozen=True)
@@ -168,6 +176,9 @@ class Run:
     exit_code: int | None = None
     # A job's, once its outcome is stored.
     needs: Needs | None = None
+    # The GPU options of its last take, and what its owner is told of its last take or release.
+    last_take: dict[str, Any] | None = None
+    gpu_notices: tuple[Reason, ...] = ()
 
     created_at: float = field(default_factory=lambda: time.time())
     # From here on a job's command may have run.
@@ -186,6 +197,27 @@ class Run:
     leased_at: float = 0
     # When its owner was warned that its lease would end it.
     lease_stops_at: float | None = None
+    terms: Terms = NO_TERMS
+    # Why its grant must end, with the processes that hold it. The first reason stays.
+    release_reason: Reason | None = None
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether its grant is about to end, while it goes on."""
+        return self.grant_state == "removing" or self.release_reason is not None
+
+    @property
+    def is_half_way(self) -> bool:
+        """Whether its grant needs a further step."""
+        return self.is_leaving or self.grant_state == "adding"
+
+    @property
+    def last_request(self) -> Request | None:
+        """The GPU that it last asked for, by a take or at its start."""
+        if self.last_take:
+            return parse_request(self.last_take)
+        saved = self.workload.request
+        return saved.gpu_part() if saved and saved.at_once.wants_gpu else None
 
     @property
     def takes_gpus(self) -> bool:

@@ -18,10 +18,11 @@ from sqlalchemy import (
 )
 
 from ..core.placement.grant import Defaults
+from ..core.requests.take import Terms
 from ..core.wording.reasons import Reason
 from .events import add_event
 from .owners import find_owner
-from .records import NO_GRANT, Account, Run, Workload
+from .records import NO_GRANT, NO_TERMS, Account, Run, Workload
 from .schema import grants, jobs, owners, runs, tickets, workloads
 
 WORKLOADS = select(
@@ -41,7 +42,8 @@ _RUNS = (
     )
     .add_columns(
         *(column.label(f"run_{column.name}") for column in _RUN_FIELDS),
-        *grants.c["granted", "lease_stops_at"],
+        *grants.c["granted", "lease_stops_at", "terms"],
+        grants.c.reason.label("release_reason"),
         func.coalesce(grants.c.state, "held").label("grant_state"),
         func.coalesce(grants.c.began_at, runs.c.created_at).label("grant_began_at"),
         func.coalesce(grants.c.since, runs.c.created_at).label("granted_at"),
@@ -100,7 +102,9 @@ def read_runs(connection: Connection, *where: ColumnElement[bool], as_records: b
             granted_at=row.granted_at,
             leased_at=row.leased_at,
             lease_stops_at=row.lease_stops_at,
-            **{column.name: getattr(row, f"run_{column.name}") for column in _RUN_FIELDS},
+            terms=row.terms or NO_TERMS,
+            release_reason=row.release_reason,
+            **{it.name: value for it in _RUN_FIELDS if (value := getattr(row, f"run_{it.name}")) is not None},
         )
         for row in connection.execute(_RUNS.where(*where), {"with_ended_grant": as_records})
     ]
@@ -132,10 +136,11 @@ def add_ticket(
     options: dict[str, Any],
     defaults: Defaults | None,
     joined_at: float | None = None,
+    terms: Terms | None = None,
 ) -> None:
     """Puts a workload at the back of the queue, or where it would be had it joined at another time."""
     drop_ticket(connection, workload_id)
-    row = {"workload_id": workload_id, "options": options, "defaults": defaults}
+    row = {"workload_id": workload_id, "options": options, "defaults": defaults, "terms": terms}
     connection.execute(insert(tickets).values(**row, joined_at=joined_at or time.time()))
     add_event(connection, workload_id, "queued")
 

@@ -1,5 +1,6 @@
 """Moves the rows of runs and grants. Each method is one transaction, with the events that tell of it."""
 
+import statistics
 import time
 import uuid
 from collections.abc import Callable
@@ -10,16 +11,20 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from ..core.jobs.job import may_be_tried_again
 from ..core.placement.grant import Grant, Limits
+from ..core.requests.take import Terms
+from ..core.wording.figures import time_left
 from ..core.wording.reasons import Reason, because
 from .database import Database
 from .events import add_event
 from .job_flow import JobFlow
-from .records import ContainerLocation, GrantState, Outcome, Run, Ticket, Workload
-from .rows import IS_LIVE, give_reason, insert_run, read_runs, update_workload
+from .records import ContainerLocation, Outcome, Run, Ticket, Workload
+from .rows import IS_LIVE, drop_ticket, give_reason, insert_run, read_runs, update_workload
 from .schema import grants, runs, workloads
 from .tickets import find_ticket, read_tickets, use_up_ticket
 
 MOST_REMARKS = 8
+# How many of the latest grants are looked at for the usual length, and how many of them must be on demand.
+LATEST_GRANTS, FEWEST_VISITS = 200, 5
 
 # Picks a grant, given every live run and every ticket. If it raises, nothing changes.
 Choose = Callable[[list[Run], list[Ticket]], tuple[Grant, Limits]]
@@ -114,13 +119,16 @@ class Runs:
             change = update(runs).where(runs.c.id == run.id, IS_LIVE)
             if connection.execute(change.values(state="ended", ended_at=time.time())).rowcount:
                 _end_grant(connection, run)
+                if (ticket := find_ticket(connection, run.workload.id)) and ticket.terms:
+                    drop_ticket(connection, run.workload.id)
+                    add_event(connection, run.workload.id, "left_queue")
                 ended = _as_it_is(connection, run)
                 add_event(connection, run.workload.id, "run_ended", ended.reason, exit_code=ended.exit_code)
 
     def note(self, run: Run, **values: Any) -> None:
         """Sets columns of a run that move nothing, such as `kept_until`."""
         with self._database.writing() as connection:
-            connection.execute(update(runs).filter_by(id=run.id).values(values))
+            _update_run(connection, run, **values)
 
     def remark(self, workload: Workload, remark: Reason) -> None:
         """Notes something that happened to a workload while it ran, such as a fault of its GPU."""
@@ -130,32 +138,110 @@ class Runs:
 
     # Grants in a live run
 
-    def regrant(self, run: Run, choose: Choose, state: GrantState = "held") -> Run | None:
-        """Ends a running run's grant, if it has one, and begins what `choose` picks. The lease carries over.
+    def regrant(self, run: Run, choose: Choose) -> Run | None:
+        """Ends a running run's grant, and begins what `choose` picks. The lease carries over.
 
         Returns None if the run is no longer running.
         """
         with self._database.writing() as connection:
-            live = read_runs(connection, IS_LIVE)
-            before = next((each for each in live if each.id == run.id and each.state == "running"), None)
-            if before is None:
+            if not (before := _while_running(connection, run)):
                 return None
-            grant, limits = choose(live, read_tickets(connection))
-            replace_grant(connection, before, grant, limits, state)
+            replace_grant(
+                connection, before, *choose(read_runs(connection, IS_LIVE), read_tickets(connection))
+            )
             return _as_it_is(connection, run)
 
-    def move_grant(self, run: Run, state: GrantState) -> Run:
-        """Moves a run's grant to another state. Once it is held, the ticket that it serves is used up."""
+    def begin_take(self, run: Run, choose: Choose, options: dict[str, Any], terms: Terms) -> Run | None:
+        """Gives a running run the grant that `choose` picks, as `adding`. Returns None if it is no longer running."""
         with self._database.writing() as connection:
-            _update_grant(connection, run, state=state)
-            if state == "held":
-                use_up_ticket(connection, run.workload, run.grant)
-        return replace(run, grant_state=state)
+            if not _while_running(connection, run):
+                return None
+            grant, limits = choose(read_runs(connection, IS_LIVE), read_tickets(connection))
+            _update_run(connection, run, limits=limits, last_take=options, gpu_notices=None, from_queue=False)
+            begin_grant(connection, run.workload.id, run.id, grant, state="adding", terms=terms)
+            return _as_it_is(connection, run)
 
-    def end_grant(self, run: Run) -> None:
-        """Ends the grant of a run that goes on. Its devices can then be granted again."""
+    def hold_grant(self, run: Run, limits: Limits, missed: Reason | None) -> Run | None:
+        """Notes that a run has its devices and these limits, which uses up its ticket. None if it has no grant.
+
+        `missed` names the programs that cannot use them.
+        """
         with self._database.writing() as connection:
-            _end_grant(connection, run)
+            if not _update_grant(connection, run, state="held"):
+                return None
+            has_arrived = run.terms.has_waited and not run.terms.by_program
+            arrived = (
+                because("gpu_arrived", what=run.grant.describe(), at=time.time()) if has_arrived else None
+            )
+            _update_run(connection, run, limits=limits, gpu_notices=tuple(filter(None, (arrived, missed))))
+            update_workload(connection, run.workload.id, reason=_as_it_is(connection, run).reason)
+            use_up_ticket(connection, run.workload, run.grant)
+            if arrived:
+                add_event(connection, run.workload.id, "notice", arrived)
+            return _as_it_is(connection, run)
+
+    def order_release(self, run: Run, reason: Reason) -> bool:
+        """Has a run's grant ended for a reason, with the processes that hold it. Returns False if it is too late.
+
+        The run monitor carries the order out. It is for the take that the caller saw, and never for a later one.
+        """
+        with self._database.writing() as connection:
+            seen = update(grants).filter_by(
+                run_id=run.id, ended_at=None, reason=None, leased_at=run.leased_at
+            )
+            if is_ordered := connection.execute(seen.values(reason=reason)).rowcount > 0:
+                add_event(connection, run.workload.id, "release_ordered", reason)
+            return is_ordered
+
+    def begin_release(self, run: Run) -> None:
+        """Notes that a run's devices are being taken away, so that anyone may finish that."""
+        with self._database.writing() as connection:
+            _update_grant(connection, run, state="removing")
+
+    def undo_release(self, run: Run) -> None:
+        """Notes that a run has its devices again."""
+        with self._database.writing() as connection:
+            _update_grant(connection, run, state="held", reason=None)
+
+    def end_grant(self, run: Run, notice: Reason | None = None) -> None:
+        """Ends the grant of a run that goes on, and has its owner told the notice. Its devices are then free."""
+        with self._database.writing() as connection:
+            notice = notice and notice.adding(at=time.time())
+            if _end_grant(connection, run) and not run.workload.is_job:
+                _update_run(connection, run, gpu_notices=notice and (notice,), kept_until=None)
+                if notice:
+                    add_event(connection, run.workload.id, "notice", notice)
+
+    def note_terms(self, run: Run, terms: Terms) -> None:
+        """Changes the terms of a run's grant."""
+        with self._database.writing() as connection:
+            _update_grant(connection, run, terms=terms)
+
+    def note_opened(self, run: Run) -> None:
+        """Notes that its owner has used what came from the queue."""
+        with self._database.writing() as connection:
+            _update_run(connection, run, from_queue=False)
+            seen = update(grants).filter_by(run_id=run.id, ended_at=None, leased_at=run.leased_at)
+            connection.execute(seen.values(terms=replace(run.terms, has_waited=False)))
+
+    def replace_notice(self, run: Run, old: Reason, new: Reason | None) -> None:
+        """Changes or drops one of a run's `gpu_notices`, if it still has that."""
+        with self._database.writing() as connection:
+            notices = (new if each == old else each for each in _as_it_is(connection, run).gpu_notices)
+            _update_run(connection, run, gpu_notices=tuple(filter(None, notices)))
+
+    def usual_visit_s(self) -> float | None:
+        """Returns the median time for which programs on demand have lately kept a GPU, if enough have."""
+
+        def read(connection: Connection) -> float | None:
+            latest = select(grants.c.terms, grants.c.ended_at - grants.c.began_at).order_by(
+                grants.c.id.desc()
+            )
+            rows = connection.execute(latest.limit(LATEST_GRANTS))
+            lengths_s = [length_s for terms, length_s in rows if terms and terms.by_program and length_s]
+            return time_left(statistics.median(lengths_s)) if len(lengths_s) >= FEWEST_VISITS else None
+
+        return self._database.remembered("usual visit", read)
 
     def note_lease(self, run: Run, *, stops_at: float | None = None, renew: bool = False) -> None:
         """Stores when a grant's lease will end it, as its owner was warned. With `renew` the lease starts again."""
@@ -174,22 +260,29 @@ def begin_grant(connection: Connection, workload_id: int, run_id: str, grant: Gr
         )
 
 
-def replace_grant(
-    connection: Connection, run: Run, grant: Grant, limits: Limits, state: GrantState = "held"
-) -> None:
+def replace_grant(connection: Connection, run: Run, grant: Grant, limits: Limits, **columns: Any) -> None:
     """Gives a live run other limits, and a grant that follows its present one."""
-    connection.execute(update(runs).filter_by(id=run.id).values(limits=limits))
+    _update_run(connection, run, limits=limits)
     if grant == run.grant:
         return
-    carried: dict[str, Any] = {"state": state}
+    carried: dict[str, Any] = {}
     if _end_grant(connection, run):
         carried |= {"leased_at": run.leased_at, "lease_stops_at": run.lease_stops_at}
+        carried |= {"terms": run.terms, "reason": run.release_reason}
         carried |= {"since": run.granted_at} if grant.is_within(run.grant) else {}
-    begin_grant(connection, run.workload.id, run.id, grant, **carried)
+    begin_grant(connection, run.workload.id, run.id, grant, **(carried | columns))
 
 
 def _as_it_is(connection: Connection, run: Run) -> Run:
     return read_runs(connection, runs.c.id == run.id)[0]
+
+
+def _while_running(connection: Connection, run: Run) -> Run | None:
+    return next(iter(read_runs(connection, runs.c.id == run.id, runs.c.state == "running")), None)
+
+
+def _update_run(connection: Connection, run: Run, **values: Any) -> None:
+    connection.execute(update(runs).filter_by(id=run.id).values(values))
 
 
 def _update_grant(connection: Connection, run: Run, **values: Any) -> bool:
@@ -200,7 +293,9 @@ def _update_grant(connection: Connection, run: Run, **values: Any) -> bool:
 
 def _end_grant(connection: Connection, run: Run) -> bool:
     if had_one := _update_grant(connection, run, ended_at=time.time()):
-        add_event(connection, run.workload.id, "grant_ended", devices=list(run.grant.devices))
+        add_event(
+            connection, run.workload.id, "grant_ended", run.release_reason, devices=list(run.grant.devices)
+        )
     return had_one
 
 

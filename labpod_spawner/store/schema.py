@@ -12,6 +12,7 @@ from ..core.jobs.job import JobRequest
 from ..core.jobs.needs import Needs
 from ..core.jobs.sweep import Tally
 from ..core.placement.grant import Defaults, Grant, Limits
+from ..core.requests.take import Terms
 from ..core.reservations.reservation import Reservation
 from ..core.wording.reasons import Reason
 from .records import ContainerLocation
@@ -105,6 +106,8 @@ runs = Table(
     Column("exited_at", Float),
     Column("ended_at", Float),
     Column("needs", Stored(Needs)),
+    Column("last_take", JSON(none_as_null=True)),
+    Column("gpu_notices", Stored(tuple[Reason, ...])),
     Index("runs_by_workload", "workload_id"),
     Index("one_live_run", "workload_id", unique=True, sqlite_where=text("ended_at IS NULL")),
 )
@@ -121,6 +124,9 @@ grants = Table(
     Column("leased_at", Float, nullable=False),
     Column("lease_stops_at", Float),
     Column("ended_at", Float),
+    Column("terms", Stored(Terms)),
+    # Why it must end, or did, while its run goes on.
+    Column("reason", Stored(Reason)),
     Index("grants_by_run", "run_id"),
     Index("one_live_grant", "run_id", unique=True, sqlite_where=text("ended_at IS NULL")),
 )
@@ -140,6 +146,7 @@ tickets = Table(
     Column("first_at", Float),
     Column("protected_at", Float),
     _stamp(),
+    Column("terms", Stored(Terms)),
 )
 
 # What a job has besides its workload. Its attempts are that workload's runs.

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, func, select, update
 
 from ..core.errors import Refused
 from ..core.placement.grant import Defaults, Grant
+from ..core.requests.take import Terms
 from ..core.wording.reasons import Reason, because
 from .database import Database
 from .events import add_event
@@ -127,6 +128,7 @@ class Tickets:
         options: dict[str, Any],
         defaults: Defaults | None = None,
         *,
+        terms: Terms | None = None,
         keep_place: bool = False,
         most: int | None = None,
     ) -> None:
@@ -138,11 +140,12 @@ class Tickets:
             before = find_ticket(connection, workspace.id)
             if before is None:
                 check_room(connection, workspace.account.name, workspace.server, most)
-            if before and (keep_place or before.options == options):
+            if before and (keep_place or (before.options == options and not terms)):
                 failures = before.failures if before.options == options else 0
-                _set(connection, before, options=options, defaults=defaults, paused=False, failures=failures)
+                asked = {"options": options, "defaults": defaults, "terms": terms}
+                _set(connection, before, **asked, paused=False, failures=failures)
             else:
-                add_ticket(connection, workspace.id, options, defaults)
+                add_ticket(connection, workspace.id, options, defaults, terms=terms)
             update_workload(connection, workspace.id, reason=None, waiting=False)
 
     def change(self, ticket: Ticket, notice: Reason | None = None, **values: Any) -> bool:

@@ -23,6 +23,7 @@ from labpod_spawner.scheduling.estimator import Estimator
 from labpod_spawner.scheduling.idleness import Idleness
 from labpod_spawner.scheduling.job_meter import JobMeter
 from labpod_spawner.scheduling.lifecycle import Lifecycle
+from labpod_spawner.scheduling.on_demand import OnDemand
 from labpod_spawner.scheduling.reclaimer import Reclaimer
 from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S, Reconciler
 from labpod_spawner.scheduling.reservation_keeper import ReservationKeeper, new_reservation
@@ -44,6 +45,10 @@ POLL_S = 5
 
 def whole(count=1):
     return {"gpu_mode": "whole", "gpu_count": count}
+
+
+def at_once(workload, step):
+    step()
 
 
 class Clock:
@@ -91,12 +96,13 @@ class Process:
         self.lifecycle, self.reconciler = Lifecycle(self.allocator), Reconciler(self.allocator)
         self.sampler, idleness = Sampler(self.allocator), Idleness(self.allocator)
         self.dispatcher, self.reclaimer = (
-            Dispatcher(self.allocator),
+            Dispatcher(self.allocator, at_once),
             Reclaimer(self.allocator, self.sampler, idleness),
         )
         self.routes = WorkspaceService(self.allocator, self.sampler, idleness)
         self.jobs = JobService(self.allocator, self.routes)
-        self.run_monitor = RunMonitor(self.allocator, lambda workspace, step: step())
+        self.run_monitor = RunMonitor(self.allocator, at_once)
+        self.on_demand = OnDemand(self.allocator, at_once, self.routes.place_of)
         self.meter = JobMeter(self.allocator, self.sampler)
         self.estimator = Estimator(self.allocator, self.sampler)
         self.keeper = ReservationKeeper(self.allocator, self.sampler)
@@ -113,9 +119,9 @@ class Process:
 class Lab:
     """Makes the calls that JupyterHub, the spawner and the service's loops make, in one thread."""
 
-    def __init__(self, folder, clock, **policy):
+    def __init__(self, folder, clock, *, gpus_move=False, **policy):
         self.folder, self.clock, self.policy = folder, clock, Policy(gpu_modes=MODES, **policy)
-        self.machine = Machine(host("lab"))
+        self.machine = Machine(host("lab"), gpus_move=gpus_move)
         self.accounts, self.own_defaults, self.cpus_used = {}, {}, {}
         # The users whose servers the Hub has in its database, and what the webhook was sent.
         self.servers, self.notices = set(), []
@@ -183,11 +189,24 @@ class Lab:
             self.hub.lifecycle.stop(workspace, grace_s=grace_s)
 
     def take(self, user, options):
-        workspace = self.service.table.workspace(self.account(user), "")
-        return self.service.lifecycle.take(workspace, parse_request(options), DEFAULTS)
+        """Returns whether it has the GPU, and does not wait for it."""
+        self.clock.now += 0.001
+        routes = self.service.routes
+        asked = routes.read_take(user, "", options)
+        return routes.take_gpu(user, "", *asked, self.own_defaults.get(user, DEFAULTS))
 
-    def give_back(self, user):
-        self.service.lifecycle.give_back(self.service.table.workspace(self.account(user), ""), 10)
+    def release(self, user, *, force=False, by=None):
+        self.service.routes.release_gpu(user, "", by, force=force)
+
+    def run_of(self, user):
+        return self.table.run_at(self.account(user), "")
+
+    def call_cuda(self, user, notebook=None):
+        """Starts a program that needs the GPU in a user's workspace, and returns it."""
+        self.clock.now += 0.001
+        program = self.machine.call_cuda(self.run_of(user), notebook)
+        self.service.on_demand.look()
+        return program
 
     def join_queue(self, user, options, server=""):
         self.clock.now += 0.001
@@ -275,6 +294,7 @@ class Lab:
             service.keeper.look,
             lambda: self._carry_out(service.reclaimer.look()),
             lambda: service.run_monitor.look(self._carry_out),
+            service.on_demand.look,
             lambda: self._carry_out(service.dispatcher.look()),
             service.estimator.look,
             self._tell,

@@ -1,15 +1,15 @@
 """A grant can begin and end inside a live run, and whatever fails when, no card is in two containers' reach."""
 
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from sqlalchemy import select
 
-from labpod_spawner.core.errors import Busy, LabPodError, Refused
-from labpod_spawner.scheduling.engine import Engine
+from labpod_spawner.core.errors import Busy, Clash, InUse, LabPodError, Refused
+from labpod_spawner.core.placement.grant import Defaults
 from labpod_spawner.store.schema import grants
 
-from ..memory_engine import MemoryEngine
 from .lab import CPU, SHARE, whole
 
 ALL = whole(3)
@@ -20,7 +20,11 @@ def history(lab, run):
     with lab.table.database.reading() as connection:
         rows = connection.execute(select(grants).filter_by(run_id=run.id).order_by(grants.c.id)).all()
     return [
-        (it.granted.mode, it.began_at - run.created_at, it.ended_at and it.ended_at - run.created_at)
+        (
+            it.granted.mode,
+            round(it.began_at - run.created_at),
+            it.ended_at and round(it.ended_at - run.created_at),
+        )
         for it in rows
     ]
 
@@ -29,14 +33,22 @@ def in_reach(lab):
     return [uuid for each in lab.machine.alive() for uuid in lab.machine.reach[each.id].devices]
 
 
+def notice(lab, user, kind):
+    return next((str(each) for each in lab.status(user).notices if each.kind == kind), None)
+
+
+@pytest.fixture
+def make_lab(make_lab):
+    return partial(make_lab, gpus_move=True)
+
+
 def test_a_workspace_takes_and_gives_back_in_one_container_and_is_charged_only_for_that_time(lab):
     run = lab.start("ann", CPU)
     lab.wait(600)
-    taken = lab.take("ann", whole(2))
-    assert (taken.id, in_reach(lab), taken.limits) == (run.id, list(taken.grant.devices), run.limits)
+    assert lab.take("ann", whole(2))
+    assert (lab.run_of("ann").id, in_reach(lab)) == (run.id, list(lab.status("ann").grant.devices))
     lab.wait(1200)
-    lab.machine.computing.add(run.id)
-    lab.give_back("ann")
+    lab.release("ann")
     assert (lab.status("ann").state, lab.status("ann").grant.devices, in_reach(lab)) == ("running", (), [])
     lab.wait(600)
     lab.take("ann", SHARE)
@@ -50,72 +62,243 @@ def test_a_workspace_takes_and_gives_back_in_one_container_and_is_charged_only_f
     assert (lab.machine.runs[None], lab.holds_nothing()) == (1, True)
 
 
-def test_a_card_that_is_given_back_goes_to_the_next_in_line_and_the_workspace_stays(lab):
+def test_a_card_that_is_given_back_goes_to_the_next_in_line_and_comes_back_with_no_restart(lab):
     run = lab.start("ann", ALL)
     lab.join_queue("bob", ALL)
-    lab.give_back("ann")
+    lab.release("ann")
     lab.tick()
-    assert (lab.running(), lab.machine.containers[run.id].is_alive) == (["ann", "bob"], True)
-    with pytest.raises(Busy):
-        lab.take("ann", whole())
+    assert (lab.running(), lab.take("ann", {}), lab.status("ann").place.position) == (
+        ["ann", "bob"],
+        False,
+        1,
+    )
+    lab.stop("bob")
+    lab.tick()
+    assert (lab.run_of("ann").id, len(in_reach(lab)), lab.waiting()) == (run.id, 3, [])
+    assert notice(lab, "ann", "ready").startswith("Your GPU is here: 3 whole GPUs")
+    assert lab.notices == [("ann", "ready")]
 
 
-def test_a_take_passes_nobody_in_the_queue_and_uses_up_its_own_ticket(lab):
-    lab.start("hog", whole(2))
+def test_whoever_works_on_cpu_meanwhile_gets_the_gpu_in_their_turn_unless_it_needs_another_image(make_lab):
+    lab = make_lab(images=("other",))
+    lab.start("hog", ALL)
+    for user, options in (("ann", whole()), ("bob", whole() | {"image": "other"})):
+        lab.join_queue(user, options)
+        lab.start(user, CPU)
+    lab.start("cy", CPU)
+    lab.stop("hog")
+    assert not lab.take("cy", whole(2))
+    lab.tick()
+    assert (len(lab.run_of("ann").grant.devices), lab.status("bob").place.is_held) == (1, True)
+    assert (lab.machine.runs[None], lab.waiting()) == (4, ["bob", "cy"])
+
+
+def test_a_takes_ticket_ends_with_its_workspace_or_at_a_release(lab):
+    lab.start("hog", ALL)
     for user in ("ann", "bob"):
         lab.start(user, CPU)
-        lab.join_queue(user, whole())
+        assert not lab.take(user, whole())
+    lab.stop("ann")
+    lab.release("bob")
+    lab.stop("hog")
     lab.tick()
-    with pytest.raises(Busy):
-        lab.take("bob", whole())
-    lab.take("ann", whole())
-    assert (lab.waiting(), len(lab.status("ann").grant.devices)) == (["bob"], 1)
+    assert (lab.running(), lab.waiting(), in_reach(lab), lab.status("bob").message) == (["bob"], [], [], None)
 
 
-def test_a_take_keeps_to_policy_and_is_refused_where_it_makes_no_sense(make_lab, monkeypatch):
-    lab = make_lab(max_gpu_count=1)
+def test_a_repeated_take_keeps_its_place_and_a_longer_or_larger_one_goes_to_the_back(lab):
+    lab.start("hog", ALL)
+    for user in ("ann", "bob"):
+        lab.start(user, CPU)
+        lab.take(user, whole() | {"time_limit": "1h"})
+    lab.take("ann", {"time_limit": "1h"})
+    assert lab.waiting() == ["ann", "bob"]
+    lab.take("ann", {"time_limit": "2h"})
+    assert lab.waiting() == ["bob", "ann"]
+    lab.take("bob", whole(2) | {"time_limit": "1h"})
+    assert lab.waiting() == ["ann", "bob"]
+
+
+def test_a_take_keeps_to_policy_and_is_refused_where_it_makes_no_sense(make_lab):
+    lab = make_lab(max_gpu_count=1, max_lease=7200, images=("other",), max_cpus=8)
     lab.start("ann", CPU)
     lab.start("bob", whole())
     lab.start("cy", CPU)
     lab.stop("cy")
-    for user, options, told in (
-        ("ann", whole(2), "limit is 1"),
-        ("ann", CPU, "has no GPU can take one"),
-        ("bob", SHARE, "has no GPU can take one"),
-        ("cy", SHARE, "not running"),
+    lab.machine.gpus_move = False
+    lab.start("dee", whole())
+    for user, options, error, told in (
+        ("ann", whole(2), Refused, "limit is 1"),
+        ("ann", CPU, Refused, "Say which GPU"),
+        ("ann", {}, Refused, "Say which GPU"),
+        ("ann", whole() | {"time_limit": "3h"}, Refused, "longest allowed is 2 hours"),
+        ("ann", whole() | {"time_limit": "soon"}, Refused, "cannot be 'soon'"),
+        ("ann", whole() | {"time_limt": "1h"}, Refused, "time_limit"),
+        ("ann", whole() | {"image": "other"}, Refused, "cannot change image"),
+        ("ann", whole() | {"cpus": 1}, Refused, "cannot change cpus"),
+        ("bob", SHARE, Clash, "has a GPU already: 1 whole GPU"),
+        ("bob", whole() | {"time_limit": "1h"}, Clash, "cannot change its time"),
+        ("cy", SHARE, Clash, "not running"),
+        ("dee", SHARE, Refused, "cannot take or give back"),
     ):
-        with pytest.raises(Refused, match=told):
+        with pytest.raises(error, match=told):
             lab.take(user, options)
+    with pytest.raises(Refused, match="cannot take or give back"):
+        lab.release("dee", force=True)
+    lab.tick()
+    assert lab.take("bob", {" GPU-Mode": "Whole"})
+    assert (lab.running(), len(in_reach(lab)), lab.waiting()) == (["ann", "bob", "dee"], 2, [])
 
-    monkeypatch.setattr(MemoryEngine, "device_control", Engine.device_control)
-    for change in (lambda: lab.take("ann", whole()), lambda: lab.give_back("bob")):
-        with pytest.raises(Refused, match="cannot take or give back"):
-            change()
-    assert (lab.running(), len(in_reach(lab))) == (["ann", "bob"], 1)
+
+@pytest.mark.parametrize(("started_with", "ram_gb"), [({}, 12.8), ({"memory_gb": 2}, 2)])
+def test_a_take_raises_default_ram_and_a_release_keeps_it(make_lab, started_with, ram_gb):
+    lab = make_lab(max_memory_gb=64)
+    lab.own_defaults["ann"] = Defaults("image", 64 * 1024)
+    run = lab.start("ann", CPU | started_with)
+    lab.take("ann", whole())
+    lab.release("ann")
+    lab.take("ann", SHARE)
+    limits = lab.run_of("ann").limits
+    assert limits.memory_mb == lab.machine.shares[run.id].ram_mb == pytest.approx(ram_gb * 1024, abs=2)
+    assert limits.shm_mb == limits.memory_mb // 2
 
 
-def test_a_take_that_the_container_refuses_holds_nothing_and_keeps_its_ticket(lab):
+def test_a_take_that_the_container_refuses_holds_nothing_and_says_why(lab):
     lab.start("ann", CPU)
-    lab.join_queue("ann", ALL)
     lab.machine.takes_devices = False
     with pytest.raises(Refused, match="takes no device"):
         lab.take("ann", ALL)
-    assert (lab.running(), lab.status("ann").grant.devices, lab.waiting()) == (["ann"], (), ["ann"])
+    lab.join_queue("ann", ALL)
+    lab.tick()
+    assert (lab.running(), lab.status("ann").grant.devices, lab.waiting()) == (["ann"], (), [])
+    assert "takes no device" in lab.status("ann").message
 
 
-def test_a_card_that_stays_in_reach_is_freed_only_by_stopping_its_container(lab):
+def test_a_release_names_what_holds_the_gpu_and_ends_it_only_when_forced(lab):
+    lab.start("ann", ALL, grace_s=7)
+    kernel, script = lab.call_cuda("ann", "work/train.ipynb"), lab.call_cuda("ann")
+    with pytest.raises(InUse, match=f"notebook work/train.ipynb, python .PID {script.pid}") as refusal:
+        lab.release("ann")
+    assert refusal.value.figures["holders"][0] == {
+        "pid": kernel.pid,
+        "name": "python",
+        "notebook": kernel.notebook,
+    }
+    assert (kernel.state, lab.machine.is_open(lab.run_of("ann").id)) == ("computes", True)
+    lab.release("ann", force=True)
+    assert (kernel.state, lab.machine.graces_s[script.pid], in_reach(lab)) == ("ended", 7, [])
+    assert (lab.running(), notice(lab, "ann", "gpu_taken")) == (["ann"], None)
+
+
+def test_a_program_that_begins_at_any_step_of_a_plain_release_is_never_ended(make_lab):
+    states = set()
+    for number in range(7):
+        lab, begun = make_lab(), []
+        run = lab.start("ann", ALL)
+        with (
+            lab.at(number, lambda _, it=(lab, run, begun): it[2].append(it[0].machine.call_cuda(it[1]))),
+            suppress(InUse),
+        ):
+            lab.release("ann")
+        assert bool(in_reach(lab)) == (begun[0].state == "computes") == lab.machine.is_open(run.id)
+        states.add(begun[0].state)
+    assert states == {"computes", "gave up"}
+
+
+def test_a_card_that_stays_in_reach_is_kept_at_a_release_and_freed_by_a_stop_at_a_reclaim(lab):
     run = lab.start("ann", ALL)
     lab.machine.clinging.add(run.id)
-    lab.give_back("ann")
-    assert lab.holds_nothing()
+    lab.join_queue("bob", ALL)
+    for force in (False, True):
+        with pytest.raises(InUse, match="still has it"):
+            lab.release("ann", force=force)
+        lab.tick()
+        assert (lab.running(), lab.machine.is_open(run.id), lab.run_of("ann").is_half_way) == (
+            ["ann"],
+            True,
+            False,
+        )
+    lab.release("ann", force=True, by="admin")
+    lab.tick()
+    assert lab.running() == ["bob"]
     assert "its GPU could not be taken from it" in lab.status("ann").message
+
+
+def test_a_kernel_that_gave_up_on_cuda_is_named_until_it_ends(lab):
+    lab.start("ann", CPU)
+    kernel = lab.call_cuda("ann", "early.ipynb")
+    lab.take("ann", SHARE)
+    assert notice(lab, "ann", "gpu_missed").startswith("Restart the notebook early.ipynb: it looked")
+    kernel.end()
+    lab.tick()
+    assert notice(lab, "ann", "gpu_missed") is None
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "why"),
+    [
+        ({"idle_gpu_timeout": 3600}, ALL, "it was idle for 1 hour"),
+        ({"max_lease": 3600}, ALL, "its time of 1 hour ended"),
+        (
+            {"max_lease": 7200, "lease_only_when_waiting": True},
+            ALL | {"time_limit": "1h"},
+            "its time of 1 hour ended",
+        ),
+        ({}, ALL, 'for the reservation "ML"'),
+    ],
+)
+def test_a_reclaim_warns_and_then_ends_only_what_holds_the_gpu(make_lab, policy, options, why):
+    lab = make_lab(**policy)
+    run = lab.start("ann", CPU)
+    other = lab.call_cuda("ann", "cpu.ipynb")
+    lab.take("ann", options)
+    kernel = lab.call_cuda("ann", "gpu.ipynb")
+    if not policy:
+        lab.book(3700, 3600, group="class", options=whole(), count=3)
+    lab.wait(3500)
+    assert (kernel.state, "will be taken back" in str(lab.status("ann").notices[0])) == ("computes", True)
+    lab.wait(300)
+    assert (kernel.state, lab.machine.graces_s[kernel.pid], other.state) == ("ended", 60, "gave up")
+    assert (lab.run_of("ann").id, in_reach(lab), lab.notices[1:]) == (run.id, [], [("ann", "gpu_taken")])
+    assert f"{why}. That ended the notebook gpu.ipynb. All else runs on." in notice(lab, "ann", "gpu_taken")
+    lab.wait(3600)
+    assert (lab.take("ann", {}), len(in_reach(lab)), notice(lab, "ann", "gpu_taken")) == (True, 3, None)
+    lab.wait(600)
+    assert len(in_reach(lab)) == 3
+
+
+def test_a_take_with_a_time_gives_those_behind_it_theirs(lab):
+    lab.start("ann", CPU)
+    lab.take("ann", ALL | {"time_limit": "2h"})
+    lab.join_queue("bob", ALL)
+    lab.tick()
+    assert lab.status("ann").ends_at == pytest.approx(lab.clock.now + 7200, abs=10)
+    assert lab.status("bob").place.starts_by == pytest.approx(lab.clock.now + 7200, abs=180)
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_gpu_that_arrives_after_its_owner_has_left_goes_on_to_the_next(lab, is_there):
+    lab.start("hog", ALL)
+    run = lab.start("ann", CPU)
+    lab.take("ann", ALL)
+    lab.wait(3600)
+    lab.join_queue("bob", ALL)
+    lab.stop("hog")
+    lab.wait(2, 1)
+    lab.wait(120)
+    lab.machine.servers[run.id].used_at = lab.clock.now * is_there
+    lab.wait(3600)
+    assert (lab.running(), bool(lab.run_of("ann").grant.devices)) == (
+        ["ann", "bob"][: 2 - is_there],
+        is_there,
+    )
 
 
 def test_each_take_has_a_lease_of_its_own_and_a_resize_carries_it_over(make_lab):
     lab = make_lab(max_lease=7200)
     run = lab.start("ann", CPU)
     lab.wait(3 * 3600, 600)
-    taken = lab.take("ann", SHARE)
+    lab.take("ann", SHARE | {"time_limit": "1h"})
+    taken = lab.run_of("ann")
     lab.wait(600)
     lab.resize("ann", gpu_memory_mb="+1GB")
     grown = lab.table.run(run.id)
@@ -123,13 +306,33 @@ def test_each_take_has_a_lease_of_its_own_and_a_resize_carries_it_over(make_lab)
     lab.resize("ann", gpu_memory_mb="-1GB")
     shrunk = lab.table.run(run.id)
 
-    assert taken.leased_at == grown.leased_at == shrunk.leased_at == run.created_at + 3 * 3600
-    assert taken.granted_at + 600 == grown.granted_at == shrunk.granted_at
+    assert (
+        taken.leased_at
+        == grown.leased_at
+        == shrunk.leased_at
+        == pytest.approx(run.created_at + 3 * 3600, abs=1)
+    )
+    assert (taken.granted_at + 600, shrunk.terms) == (grown.granted_at, taken.terms)
+    assert shrunk.granted_at == grown.granted_at
     assert history(lab, run) == [("shared", 10800, 11400), ("shared", 11400, 12000), ("shared", 12000, None)]
 
 
-@pytest.mark.parametrize("fault", ["crash", "outage", "lost table", "nothing"])
-@pytest.mark.parametrize("change", ["take", "give back"])
+@pytest.mark.parametrize("began_with", [CPU, whole()])
+def test_a_table_from_a_backup_follows_the_container(lab, began_with):
+    run = lab.start("ann", began_with)
+    restore = lab.back_up()
+    lab.release("ann")
+    if began_with == CPU:
+        lab.take("ann", SHARE)
+    lab.lose_table_and_journal()
+    restore()
+    lab.tick()
+    assert (lab.run_of("ann").grant, lab.run_of("ann").is_half_way) == (lab.machine.reach[run.id], False)
+    assert len(in_reach(lab)) == (began_with == CPU)
+
+
+@pytest.mark.parametrize("fault", ["crash", "outage", "lost table", "lost journal too", "nothing"])
+@pytest.mark.parametrize("change", ["take", "release", "forced release"])
 def test_with_a_fault_and_a_rival_at_any_step_no_card_is_in_two_containers_and_none_leaks(
     make_lab, change, fault
 ):
@@ -140,7 +343,7 @@ def test_with_a_fault_and_a_rival_at_any_step_no_card_is_in_two_containers_and_n
         return lab
 
     def act(lab):
-        lab.take("ann", ALL) if change == "take" else lab.give_back("ann")
+        lab.take("ann", ALL) if change == "take" else lab.release("ann", force=change != "release")
 
     act(sample := prepared())
     assert len(sample.steps) >= 4
@@ -151,6 +354,8 @@ def test_with_a_fault_and_a_rival_at_any_step_no_card_is_in_two_containers_and_n
             process.is_dead = fault == "crash"
             if fault == "lost table":
                 lab.table.database.path.unlink()
+            if fault == "lost journal too":
+                lab.lose_table_and_journal()
             with suppress(Busy):
                 lab.start("bob", ALL)
             lab.machine.is_down = fault == "outage"
@@ -164,3 +369,4 @@ def test_with_a_fault_and_a_rival_at_any_step_no_card_is_in_two_containers_and_n
         assert {run.id: (run.grant, run.grant_state) for run in lab.table.live()} == {
             each.id: (lab.machine.reach[each.id], "held") for each in lab.machine.alive()
         }, number
+        assert all(lab.machine.is_open(run.id) == bool(run.grant.devices) for run in lab.table.live()), number

@@ -19,7 +19,8 @@ from .lab import CPU, SHARE, SLICE, whole
 
 USERS = ["ann", "bob", "cy", "di"]
 OPTIONS = [whole(), whole(2), whole(3), {**SHARE, "gpu_memory_mb": 50000}, SHARE, SLICE, CPU]
-SEEDS, ACTIONS = 5, 160
+SEEDS, ACTIONS = 5, 170
+REASONS_TO_LEAVE = ("failed_starts", "expired", "taken_out", "stopped_waiting")
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +44,7 @@ class History:
 
     def act(self):
         usual = [*[self.start] * 4, *[self.stop] * 3, self.join, self.join, self.rename, self.heal]
-        usual += [self.take, self.give_back, self.order_stop]
+        usual += [self.order_stop, *[self.take, self.release, self.call_cuda, self.end_program] * 2]
         if self._mostly_jobs:
             usual = [
                 self.rename,
@@ -93,16 +94,17 @@ class History:
             elif event.kind == "served":
                 self.owed.discard(event.home)
             elif event.kind == "left_queue":
-                assert event.reason is None or event.reason.code in ("failed_starts", "expired")
+                assert event.reason is None or event.reason.code in REASONS_TO_LEAVE
                 self.owed.discard(event.home)
 
     # Actions
 
     def start(self):
         if (user := self.random.choice(USERS)) not in self.lab.servers:
-            self.lab.start(
-                user, self.random.choice(OPTIONS), self.random.choice(["works"] * 6 + ["crash", "mute"])
-            )
+            # Some containers must restart for another GPU, as one does that an earlier release has started.
+            self.lab.machine.gpus_move = self.random.random() < 0.8
+            options = self.random.choice(OPTIONS) | {"on_demand": self.random.random() < 0.4}
+            self.lab.start(user, options, self.random.choice(["works"] * 6 + ["crash", "mute"]))
 
     def stop(self):
         if self.lab.servers:
@@ -152,12 +154,33 @@ class History:
 
     def take(self):
         if self.lab.servers:
-            self.lab.take(self.random.choice(sorted(self.lab.servers)), self.random.choice(OPTIONS))
-            self.seen["take"] += 1
+            options = self.random.choice(OPTIONS) | {"time_limit": self.random.choice([None, 2000])}
+            has_it = self.lab.take(self.random.choice(sorted(self.lab.servers)), options)
+            self.seen["take" if has_it else "take that waits"] += 1
 
-    def give_back(self):
+    def release(self):
         if self.lab.servers:
-            self.lab.give_back(self.random.choice(sorted(self.lab.servers)))
+            force, by = self.random.choice([(False, None), (False, None), (True, None), (True, "admin")])
+            computing = [
+                it for each in self.lab.machine.programs.values() for it in each if it.state == "computes"
+            ]
+            was_ordered = any(run.release_reason for run in self.lab.table.live())
+            try:
+                self.lab.release(self.random.choice(sorted(self.lab.servers)), force=force, by=by)
+                self.seen["release"] += 1
+            finally:
+                assert force or was_ordered or all(it.state == "computes" for it in computing)
+
+    def call_cuda(self):
+        users = [user for user in sorted(self.lab.servers) if self.lab.run_of(user)]
+        if users and (run := self.lab.run_of(self.random.choice(users))).id in self.lab.machine.reach:
+            self.lab.machine.call_cuda(run)
+            self.lab.service.on_demand.look()
+
+    def end_program(self):
+        if self.lab.machine.programs:
+            for program in self.random.choice(list(self.lab.machine.programs.values())):
+                program.end()
 
     def order_stop(self):
         if live := self.lab.service.table.live():
@@ -192,6 +215,11 @@ class History:
         assert self.lab.agrees()
         for run in self.lab.table.live():
             assert self.lab.machine.shares[run.id].cap_mb == run.grant.vram_limit_mb
+            assert self.lab.machine.reach[run.id].devices == run.grant.devices
+            assert self.lab.machine.is_open(run.id) == bool(run.grant.devices)
+            # No program waits for a GPU that nobody will bring.
+            if self.lab.machine.programs_in(run.id, "waits"):
+                assert self.lab.table.tickets.of(run.workload)
         self.lab.service.run_monitor.look(list)
         self.check_jobs()
         self.note_ends()
@@ -284,7 +312,7 @@ def test_no_device_is_granted_twice_no_grant_leaks_no_home_changes_hands_and_no_
     lab.service.run_monitor.look(list)
     assert lab.holds_nothing()
     run.check_jobs()
-    assert all(run.seen[each] for each in ("crash", "outage", "lose_table"))
+    assert all(run.seen[each] for each in ("crash", "outage", "lose_table", "release"))
     assert {bool(job_id) for job_id in lab.machine.runs} == {True, False}, (
         "Both workspaces and jobs have run."
     )

@@ -126,7 +126,7 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
         raise Refused(f"A job's name must be text of at most {MAX_NAME} characters.")
     command, name = _shown(private, name)
     time_limit_s = _time_limit_s(given.get("time_limit"), policy.max_job_time)
-    options = parse_request(options).to_options()
+    options = parse_request(options).at_once.to_options()  # A job needs its GPU for as long as it runs.
     return JobRequest(
         command,
         options,

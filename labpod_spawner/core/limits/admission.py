@@ -1,6 +1,7 @@
 """Everything that a start must pass: the devices, then RAM and CPUs."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,8 +31,13 @@ class Admission(NamedTuple):
 def admit(request: Request, pool: Pool, defaults: Defaults) -> Admission:
     """Returns what a request gets. Raises Refused if it can never be granted, and Busy if it cannot be now."""
     check_choices(request, pool.policy, defaults)
-    picked = pick(request, pool)
-    return Admission(picked.grant, limits_for(request, picked.grant, pool, defaults), pool, picked.nearest)
+    picked = sized_as = pick(request, pool)
+    if request.on_demand:  # It has the RAM that goes with its GPU, unless the driver cannot say what that is.
+        with suppress(Busy):
+            sized_as = pick(request.at_once, pool.idle())
+    return Admission(
+        picked.grant, limits_for(request, sized_as.grant, pool, defaults), pool, sized_as.nearest
+    )
 
 
 def limits_for(request: Request, grant: Grant, pool: Pool, defaults: Defaults) -> Limits:

@@ -11,6 +11,7 @@ from typing import Any
 from ..placement.inventory import Card, Slice
 from ..requests.request import Mode
 
+UNUSED_GPU_S = 1800
 # A group that sets one of these to None gets the choice, with no limit on it.
 CHOICES = ("max_memory_gb", "max_cpus")
 _GPU_CAPS = ("max_gpu_count", "max_mig_slices", "max_gpu_memory_mb", "max_compute_percent")
@@ -55,6 +56,7 @@ class Policy:
     max_keep: float | None = 7200
     queue_timeout: float = 86400
     queue_hold: float = 300
+    gpu_linger: float = 60
     unopened_timeout: float = 900
     idle_only_when_waiting: bool = False
     lease_only_when_waiting: bool = False
@@ -83,6 +85,23 @@ class Policy:
                 offers.setdefault(name, []).append(math.inf if value is None and name in CHOICES else value)
         chosen = {name: _most_generous(values) for name, values in offers.items()}
         return replace(self, **chosen) if chosen else self
+
+    @property
+    def unused_gpu_s(self) -> float:
+        """How long a GPU that a program asked for may do no work while someone waits, with its warning."""
+        return min(UNUSED_GPU_S + min(self.idle_gpu_warning, UNUSED_GPU_S), self.idle_gpu_timeout or math.inf)
+
+    @property
+    def unused_warned_s(self) -> float:
+        """How far into that time its owner is warned."""
+        return self.unused_gpu_s - self.warning_s(self.unused_gpu_s)
+
+    def warning_s(self, limit_s: float) -> float:
+        """Returns how long before a limit its warning comes.
+
+        That is half of it at most, or a short limit would warn again the moment that its owner answered.
+        """
+        return min(self.idle_gpu_warning, limit_s / 2)
 
     @cached_property
     def card_percent(self) -> int:

@@ -11,7 +11,7 @@ from ..wording.figures import duration, quoted, time_left
 from ..wording.reasons import Reason, because
 from .policy import Policy
 
-Clock = Literal["idle", "lease", "unopened"]
+Clock = Literal["idle", "unused", "lease", "unopened"]
 # Where the admin has set no limit.
 MAX_KEEP_S = 365 * 86400
 
@@ -21,7 +21,7 @@ class GrantTimes:
     """How long a grant has been idle and leased, and whether someone waits for it.
 
     `unopened` marks a start from the queue that its owner has not yet touched. Its owner has asked that it is not
-    stopped as idle for `kept_s` more.
+    stopped as idle for `kept_s` more. Only a GPU that a program asked for has `unused_s`, in which it has done no work.
     """
 
     idle_s: float
@@ -29,28 +29,31 @@ class GrantTimes:
     someone_waits: bool
     unopened: bool = False
     kept_s: float = -math.inf
+    unused_s: float | None = None
 
 
 @dataclass(frozen=True)
 class Deadline:
-    """When a workspace will be stopped, and why."""
+    """When a workspace will lose its GPU, and why."""
 
     reason: Clock
     at_s: float
 
-    def warning(self, now_s: float) -> Reason:
-        """Returns the notice for the owner before the stop."""
-        left_s = time_left(self.at_s - now_s)
-        if self.reason == "lease":
-            return because("lease_warning", left_s=left_s)
-        return because("idle_warning", left_s=left_s)
+    def warning(self, now_s: float, *, stays: bool) -> Reason:
+        """Returns the notice for the owner beforehand. If the workspace `stays`, only its GPU goes."""
+        code = "lease_warning" if self.reason == "lease" else "idle_warning"
+        return because(code, left_s=time_left(self.at_s - now_s), stays=stays)
 
-    def explanation(self, policy: Policy) -> Reason:
-        """Returns the reason for the stop."""
+    def explanation(self, policy: Policy, *, stays: bool) -> Reason:
+        """Returns the reason for the stop, or for the release if the workspace `stays`."""
+        idle, lease, unopened = (
+            ("gpu_idle", "gpu_lease", "gpu_unopened") if stays else ("idle", "lease", "unopened")
+        )
         return {
-            "idle": because("idle", timeout_s=policy.idle_gpu_timeout),
-            "lease": because("lease", lease_s=policy.max_lease),
-            "unopened": because("unopened"),
+            "idle": because(idle, timeout_s=policy.idle_gpu_timeout),
+            "unused": because("gpu_unused_while_wanted", timeout_s=policy.unused_gpu_s),
+            "lease": because(lease, lease_s=policy.max_lease),
+            "unopened": because(unopened),
         }[self.reason]
 
 
@@ -82,7 +85,9 @@ def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now
     clocks: dict[Clock, tuple[float | None, float]] = {}
     if times.someone_waits or not policy.lease_only_when_waiting:
         clocks["lease"] = policy.max_lease, times.leased_s
-    if times.someone_waits or not policy.idle_only_when_waiting:
+    if times.someone_waits and times.unused_s is not None:  # It is never later than the idle clock.
+        clocks["unused"] = policy.unused_gpu_s, min(times.unused_s, policy.unused_gpu_s - times.kept_s)
+    elif times.someone_waits or not policy.idle_only_when_waiting:
         clocks["idle"] = (
             policy.idle_gpu_timeout,
             min(times.idle_s, (policy.idle_gpu_timeout or 0) - times.kept_s),
@@ -91,7 +96,6 @@ def deadlines(policy: Policy, times: GrantTimes, warned: Sequence[Deadline], now
         return [Deadline("unopened", now_s)]
     found = []
     for reason, (limit_s, gone_s) in clocks.items():
-        # At most half, or a short timeout would warn again the moment that its owner answered.
-        if limit_s and gone_s >= limit_s - (notice_s := min(policy.idle_gpu_warning, limit_s / 2)):
+        if limit_s and gone_s >= limit_s - (notice_s := policy.warning_s(limit_s)):
             found.append(known.get(reason) or Deadline(reason, now_s + notice_s))
     return sorted(found, key=lambda deadline: deadline.at_s)

@@ -1,7 +1,7 @@
 """What a workspace's owner asked for. The form, the REST API and saved options are all parsed here."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, get_args
 
 from .. import typed
@@ -66,8 +66,22 @@ class Request:
 
     @property
     def wants_gpu(self) -> bool:
-        """Whether it asks for a GPU of any kind."""
-        return self.gpu_mode != "none"
+        """Whether it needs a GPU of any kind to start."""
+        return self.gpu_mode != "none" and not self.on_demand
+
+    @property
+    def at_once(self) -> "Request":
+        """The same request, with its GPU from the start."""
+        return replace(self, on_demand=None)
+
+    def gpu_options(self) -> dict[str, Any]:
+        """Returns the options that say which GPU it wants. Two requests for the same GPU have the same."""
+        options = {key: value for key, value in self.to_options().items() if key in GPU_KEYS}
+        return {"gpu_count": 1, **options} if self.gpu_mode == "whole" else options
+
+    def gpu_part(self) -> "Request":
+        """Returns the request for its GPU alone."""
+        return Request(**self.gpu_options())
 
     def to_options(self) -> dict[str, Any]:
         """Returns the user options that `parse_request` reads as this request."""
@@ -75,6 +89,8 @@ class Request:
 
     def describe(self) -> str:
         """Returns a short name for pages and messages, such as "Light" or "2 whole GPUs"."""
+        if self.on_demand:
+            return f"{self.at_once.describe()} on demand"
         if self.size:
             return self.size.capitalize()
         if self.gpu_mode == "whole":

@@ -12,7 +12,7 @@ from ..placement.pool import Pool
 from ..planning.timeline import Timeline
 from ..planning.waiter import Waiter
 from .calendar import Occurrence, untaken
-from .reservation import Reservation, gpu_part
+from .reservation import Reservation
 from .seating import seat_policy
 
 
@@ -73,6 +73,7 @@ def _pool(timeline: Timeline, group: str | None) -> Pool:
 def _asks_for(timeline: Timeline, waiter: Waiter, reservation: Reservation) -> bool:
     """Tells whether a request is for the seat, or for no more than it."""
     request, defaults = waiter.request, waiter.defaults or timeline.defaults
-    return gpu_part(request) == gpu_part(reservation.request) or is_no_larger(
+    is_the_same = request.wants_gpu and request.gpu_options() == reservation.request.gpu_options()
+    return is_the_same or is_no_larger(
         request, reservation.request, _pool(timeline, reservation.group), defaults
     )

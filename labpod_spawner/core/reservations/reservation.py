@@ -16,7 +16,7 @@ from .. import typed
 from ..errors import Refused, WrongValue
 from ..placement.grant import Grant
 from ..placement.load import Load, device_loads
-from ..requests.request import GPU_KEYS, Request, parse_request
+from ..requests.request import Request, parse_request
 from ..wording.figures import duration, listed, quoted, suggestion
 
 DAY_S = 86400
@@ -229,9 +229,3 @@ def _options(value: object) -> dict[str, Any]:
     if not (isinstance(value, dict) and (request := parse_request(value)).wants_gpu):
         raise ValueError('the options of a GPU, such as {"size": "light"}')
     return request.to_options()
-
-
-def gpu_part(request: Request) -> dict[str, Any]:
-    """Returns the options of a request that say which GPU it wants."""
-    options = {key: value for key, value in request.to_options().items() if key in GPU_KEYS}
-    return {"gpu_count": 1, **options} if request.gpu_mode == "whole" else options

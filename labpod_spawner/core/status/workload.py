@@ -47,12 +47,14 @@ class GpuAccess:
     """How a running workspace gets and loses its GPU.
 
     If it `can_change`, a GPU comes and goes while it runs. `last_request` is what a take with no options asks for.
-    A grant that a program asked for `returns_by_itself`. One that `is_leaving` is being taken back.
+    A grant that a program asked for `returns_by_itself`. One that `is_arriving` is not shown until it can be used, and
+    one that `is_leaving` is being taken back.
     """
 
     can_change: bool = False
     last_request: Request | None = None
     returns_by_itself: bool = False
+    is_arriving: bool = False
     is_leaving: bool = False
 
 

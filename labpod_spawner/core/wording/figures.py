@@ -51,6 +51,11 @@ def moment(at: float) -> str:
     return datetime.fromtimestamp(at).astimezone().isoformat(timespec="minutes")
 
 
+def clock_time(at: float) -> str:
+    """Returns a Unix time for a person to read, such as "Mon 14:05"."""
+    return datetime.fromtimestamp(at).astimezone().strftime("%a %H:%M")
+
+
 def ago(age_s: float) -> str:
     """Returns an age in words, rounded down, such as "3 hours ago"."""
     for unit, length_s in (("day", 86400), ("hour", 3600), ("minute", 60)):

@@ -83,6 +83,13 @@ def in_words(said: Figure, owner: str | None = None, *, brief: bool = False) -> 
     return "".join(part if isinstance(part, str) else shown.moment(part) for part in parts)
 
 
+def for_a_terminal(said: Figure) -> str:
+    """Returns one line for the owner, with times as this machine's clock shows them."""
+    return "".join(
+        part if isinstance(part, str) else shown.clock_time(part) for part in in_parts(said, brief=True)
+    )
+
+
 def in_json(said: Figure, owner: str | None = None, *, brief: bool = False) -> list[str | dict[str, str]]:
     """Returns `in_parts` as JupyterLab and terminals take them, with each time as {"time": ISO 8601}."""
     parts = in_parts(said, owner, brief=brief)

@@ -36,7 +36,7 @@ _STOPS = {
     "cancelled": "{job:?Job {job}|It} was cancelled by {by_owner:?its owner, }{by}." + _NOTE,
     # With the sentence that an earlier release stored.
     "cancelled_earlier": "{text}",
-    "kept_its_gpu": "It was stopped, because its GPU could not be taken from it. " + _KEPT,
+    "kept_its_gpu": "It was stopped, because its GPU could not be taken from it.{why:? {why}} " + _KEPT,
     "owner_deleted": "It was cancelled, because its owner was deleted.",
     "owner_blocked": "It was cancelled, because its owner was blocked.",
     "forgotten": "The Hub had lost track of it, so it was stopped.",
@@ -179,6 +179,27 @@ _STARTS = {
 _TAKES = {
     "gpus_stay": "On this hub a running workspace cannot take or give back a GPU. {why}"
     "{own:? Stop it and choose again.}",
+    "not_running": "This workspace is not running.",
+    "has_a_gpu": "This workspace has a GPU already: {what}.{own:? For another, first give it back: labpod gpu release"
+    "{is_share:?. For another size of share: labpod resize}}",
+    "gpu_in_use": "{holders:?The GPU is in use by {holders:commas}.|"
+    "The GPU could not be put out of this workspace's reach, so it still has it. Something there keeps it open.}",
+    "gpu_refused": "This program gets no GPU. {why}",
+    "program": "{is_server:?the Jupyter server|{name}} (PID {pid})",
+    "notebook": "the notebook {path}",
+    "more_programs": "{count:,} more",
+}
+
+# Why a workspace that goes on has lost its GPU, or its place in the queue.
+_RELEASES = {
+    "released": "The GPU was {by_owner:?given back|taken back by {by}}.",
+    "stopped_waiting": "{You} cancelled the wait for a GPU.",
+    "gpu_idle": "The GPU was taken back, because it was idle for {timeout_s:duration}.",
+    "gpu_unused_while_wanted": "The GPU was taken back, because it did no work for {timeout_s:duration} and someone "
+    "was waiting.",
+    "gpu_lease": "The GPU was taken back, because its time of {lease_s:duration} ended.",
+    "gpu_unopened": "The GPU was taken back, because nobody used it after its turn came, and someone was waiting.",
+    "gpu_reserved": f"The GPU was taken back for {_RESERVATION}.",
 }
 
 # For the admin who books.
@@ -192,7 +213,10 @@ _BOOKINGS = {
 }
 
 _MAKE_ROOM = "{own:? Delete files that you do not need. Caches in ~/.cache are often large.}"
-_STOPS_IN = " This workspace will be stopped in {left_s:duration}.{own:? Save your work.}"
+_STOPS_IN = (
+    "{stays:? It will be taken back in {left_s:duration}, which ends the kernels and programs that use it. All else "
+    "stays.| This workspace will be stopped in {left_s:duration}.{own:? Save your work.}}"
+)
 _HOME_IS = "{Your} home is {is_full:?full|nearly full}"
 _THIS = "{is_job:?job|workspace}"
 
@@ -207,14 +231,26 @@ _NOTICES = {
     },
     "lease": {"lease_warning": "{Your} GPU lease is ending." + _STOPS_IN},
     "reservation": {
-        "reservation_warning": "{own:?Save your work: this|This} "
+        "reservation_warning": "{stays:?{Your} GPU will be taken back at {stop_at:time}, for {title}. That ends the "
+        "kernels and programs that use it.|{own:?Save your work: this|This} "
         + _THIS
-        + " will be stopped at {stop_at:time}, "
-        "for {title}."
+        + " will be stopped at {stop_at:time}, for {title}.}"
     },
     "ready": {
         "held": "{Your} GPU is ready, and held for {left_s:duration}. Switching restarts this workspace.",
         "started": "{Your} GPU is ready, and {own:?your|the} workspace is running.",
+        "gpu_arrived": "{Your} GPU is here: {what}. Nothing was restarted.",
+    },
+    "gpu_wait": {
+        "gpu_wait": "Waiting for a GPU ({what}){position:?: number {position} in the queue}."
+        "{starts_at:? It is expected at {starts_at:time}.|"
+        "{usual_s:? Programs here usually keep one for {usual_s:duration}.}}"
+        "{why:? {why}}{when:? {when}}"
+    },
+    "gpu_taken": {"gpu_taken": "{why}{ended:? That ended {ended:commas}.} All else runs on."},
+    "gpu_missed": {
+        "gpu_missed": "{own:?Restart|The owner must restart} {programs:commas}: {is_one:?it|they} looked for a GPU "
+        "before there was one, and CUDA never looks again."
     },
     "paused": {
         "paused": "A GPU was held for {you} for {hold_s:duration}, and then went to the next in line. "
@@ -309,4 +345,4 @@ _REMARKS = {
 
 NOTICE_KINDS = {code: kind for kind, codes in _NOTICES.items() for code in codes}
 SENTENCES = _STOPS | _ENDS | _LEAVING_THE_QUEUE | _NO_ROOM | _WAITS | _PLACES | _STARTS | _BOOKINGS | _REMARKS
-SENTENCES |= _TAKES | {code: _NOTICES[kind][code] for code, kind in NOTICE_KINDS.items()}
+SENTENCES |= _TAKES | _RELEASES | {code: _NOTICES[kind][code] for code, kind in NOTICE_KINDS.items()}
