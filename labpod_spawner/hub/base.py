@@ -195,7 +195,11 @@ class BaseSpawner(OptionsMixin):
                 account, workspace, defaults, model if model in offers.models else None
             )
             facts = FormFacts(
-                offers, figures, seat=allocations.open_seat(account), notices=allocations.maintenance()
+                offers,
+                figures,
+                seat=allocations.open_seat(account),
+                notices=allocations.maintenance(),
+                gpus_move=runtime.allocator.engine.why_gpus_stay() is None,
             )
             if ticket := allocations.ticket_of(workspace):
                 position = allocations.positions().get(ticket.workload.id)

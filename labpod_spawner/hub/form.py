@@ -41,6 +41,7 @@ LABELS = {
     "memory_gb": "RAM in GB",
     "cpus": "CPUs",
     "image": "Image",
+    "on_demand": "Only while my code uses it",
 }
 
 _TEMPLATES = environment()
@@ -63,6 +64,8 @@ class FormFacts:
     notices: Sequence[Reason] = ()
     # When each choice is expected to start, for someone who joins the queue.
     expected: Mapping[Request, Estimate] = field(default_factory=dict)
+    # Whether a running workspace can take a GPU and give it back.
+    gpus_move: bool = False
 
 
 @dataclass
@@ -145,7 +148,7 @@ def draw_form(
         request = _request_in(chosen)
         values = {name: str(value)[: typed.MAX_LENGTH] for name, value in submitted.fields.items()}
     # With no cards to draw choices from, the user's own is the one GPU choice that there is.
-    blind = request if facts.offers.driver_down and request and request.wants_gpu else None
+    blind = request if facts.offers.driver_down and request and request.gpu_mode != "none" else None
     size, mode = (blind.size, blind.gpu_mode or "") if blind else _ticked(facts.offers, chosen)
     seat_value = facts.seat and SEAT + urlencode(facts.seat.options)
     if seat_value and (submitted is None or submitted.fields.get("size") == seat_value):
@@ -155,6 +158,8 @@ def draw_form(
         seat_value=seat_value,
         notices=facts.notices,
         expected=facts.expected,
+        gpus_move=facts.gpus_move,
+        on_demand=facts.gpus_move and _is_on_demand(chosen),
         offers=facts.offers,
         figures=facts.figures,
         place=facts.place,
@@ -179,6 +184,13 @@ def _request_in(options: Mapping[str, Any]) -> Request | None:
     with suppress(Refused):
         return parse_request(ours) if ours else None
     return None
+
+
+def _is_on_demand(chosen: Mapping[str, Any]) -> bool:
+    """It is read alone, so that the box stays ticked beside a field that was refused."""
+    with suppress(ValueError):
+        return typed.flag(chosen.get("on_demand"))
+    return False
 
 
 def _ticked(offers: Offers, chosen: Mapping[str, Any]) -> tuple[str | None, str]:

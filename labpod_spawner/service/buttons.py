@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from ..core.errors import WrongValue
 from ..core.requests.request import Request
@@ -11,6 +11,7 @@ from ..core.requests.resize import KEYS
 from ..core.status.workload import WorkloadStatus
 from ..hub.form import in_form_words
 from ..hub.links import MAX_NOTE
+from ..workspace.command_client import Failure, require_unit
 from .pages import Page
 from .problems import Problem
 
@@ -29,6 +30,9 @@ _ACTIONS = (
     "rechoose",
     "resize",
     "shut_down",
+    "take",
+    "release",
+    "force_release",
 )
 
 
@@ -113,6 +117,13 @@ class Do(ButtonRoute):
             await self.resize(user, server, {key: self.get_argument(key, "") for key in KEYS})
         elif action in ("keep", "renew"):
             await self.keep(user, server, renew=action == "renew", length=self.get_argument("for", None))
+        elif action == "take":
+            await self.take_gpu(user, server, self._asked_of_a_take())
+        elif action in ("release", "force_release"):
+            holders = await self.ask(self.service.gpu_holders, user, server)
+            if holders and action == "release":
+                return self.links.ask("release", workspace)
+            await self.release_gpu(user, server, action == "force_release")
         elif action == "shut_down":
             await self.shut_down_kernel(user, server, self.get_argument("kernel", ""))
         else:
@@ -120,6 +131,17 @@ class Do(ButtonRoute):
         if action == "cpu" and workspace.request:
             return self.links.start(workspace, Request(gpu_mode="none", image=workspace.request.image))
         return self.links.form(workspace) if action == "rechoose" else None
+
+    def _asked_of_a_take(self) -> dict[str, str]:
+        """Returns the options of the ticked choice, with the time. "Take it again" has neither."""
+        options = dict(parse_qsl(self.get_body_argument("choice", "")))
+        if length := self.get_body_argument("time_limit", ""):
+            try:
+                require_unit("the time", length)
+            except Failure as failure:
+                raise Problem(400, str(failure)) from None
+            options["time_limit"] = length
+        return options
 
 
 def _require_current(action: str, workspace: WorkloadStatus) -> None:
@@ -129,6 +151,8 @@ def _require_current(action: str, workspace: WorkloadStatus) -> None:
         raise Problem(409, f"It is no longer in the queue: it is {state}.")
     if action == "switch" and not (place and place.is_held):
         raise Problem(409, "No GPU is held for it now, so it was not restarted.")
+    if action in ("release", "force_release") and not (workspace.devices and state == "running"):
+        raise Problem(409, "It has no GPU to give back now.")
     if action in ("stop", "rechoose") and state not in ("starting", "running"):
         raise Problem(409, f"There is nothing to stop: it is {state}.")
     if action in ("wait", "cpu", "requeue") and state not in ("stopped", "queued"):
@@ -136,7 +160,7 @@ def _require_current(action: str, workspace: WorkloadStatus) -> None:
 
 
 class Ask(Page):
-    """The page that asks before a workspace is stopped or taken out of the queue, and takes the reason."""
+    """The page that asks before a workspace is stopped, leaves the queue or gives its GPU back."""
 
     part = "labpod/ask_part.html"
     is_live = False
@@ -145,6 +169,8 @@ class Ask(Page):
         """Answers with the question, or with a current page if it no longer applies."""
         action, user, server = names
         then = self.links.overview
+        if action == "release":
+            self.part = "labpod/release_part.html"
         try:
             workspace = await self.find_workspace(user, server)
             then = self.links.detail(workspace)
@@ -157,7 +183,12 @@ class Ask(Page):
 
     async def content(self, action: str, workspace: WorkloadStatus) -> dict[str, Any]:
         """Returns what the question is about."""
+        holders = []
+        if action == "release":
+            self.require_change(workspace.user, workspace.server)
+            holders = await self.ask(self.service.gpu_holders, workspace.user, workspace.server)
         return {
+            "holders": holders,
             "page_title": "Are you sure?",
             "action": action,
             "workspace": workspace,

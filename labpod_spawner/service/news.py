@@ -28,7 +28,8 @@ _TITLES = {
     "idle": "{it} is not using its GPU",
     "idle_job": "{it} is not using its GPU",
     "lease": "{it} is near the end of its GPU lease",
-    "reservation": "{it} will be stopped for a reservation",
+    "reservation": "{it} must make way for a reservation",
+    "gpu_taken": "Your GPU was taken back{from_it}",
 }
 
 
@@ -91,17 +92,22 @@ class NewsDesk:
         if event.server is None:
             return None
         it = f"Your workspace {event.server}".strip()
-        title = _TITLES[kind].format(it=it, for_it=event.server and f" for {event.server}")
+        named = {f"{word}_it": event.server and f" {word} {event.server}" for word in ("for", "from")}
+        title = _TITLES[kind].format(it=it, **named)
         return News(event, topic, title, said, detail_url(self.links.base_url, event.user, event.server))
 
     def _as_it_is_now(self, news: News) -> Figure:
         """Returns what it says, with the time that is left now, or None if it is over."""
         event, said = news.event, news.event.reason
-        if news.topic == "job" or not said or time.time() - event.at <= SURELY_HOLDS_S:
+        if news.topic == "job" or not said or said.kind == "gpu_taken":
+            return news.said
+        if time.time() - event.at <= SURELY_HOLDS_S:
             return news.said
         runs = [(it.workload, it) for it in self._table.live() if _is_about(event, it)]
         if said.code == "started":
             return said if runs else None
+        if said.code == "gpu_arrived":
+            return said if any(run.grant.devices for _, run in runs) else None
         notices = (it for status in self._service.statuses_of(runs) for it in status.notices)
         return next((it for it in notices if it.code == said.code), None)
 

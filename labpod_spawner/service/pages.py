@@ -3,20 +3,22 @@
 import json
 import time
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment
 
 from ..core.errors import Busy, Refused
 from ..core.placement.grant import Defaults
-from ..core.requests.offers import free_instead
+from ..core.requests.offers import free_instead, opens_on_demand
 from ..core.requests.request import Request
 from ..core.status.workload import WorkloadStatus
 from ..core.wording.reasons import voice
 from ..hub.links import ALREADY_ACTIVE, detail_url, safe_start_url, service_url, workspace_path
 from ..scheduling.server import Inside
 from .actions import Actions
+from .gpu_sizes import choices_for
 
 LARGEST_HOMES = 10
 LONGEST_LIST = 50
@@ -114,7 +116,7 @@ class Links:
 class Page(Actions):
     """The base of every page. `part` names its template, which an open page keeps current if it `is_live`."""
 
-    part: ClassVar[str]
+    part: str
     is_live = True
 
     def initialize(self, part_only: bool = False) -> None:
@@ -262,7 +264,12 @@ class Detail(Page):
         choices = dict(await self._ways_in(workspace))
         if workspace.grant and workspace.grant.mode == "shared":
             choices["largest"] = await self._largest_share(workspace)
+        access = workspace.gpu_access
+        if access.can_change and not (workspace.devices or workspace.place or access.is_arriving):
+            self.follow_the_machine()
+            choices["gpu_choices"] = await self.ask(choices_for, self.service, workspace)
         if workspace.waiting or workspace.place:
+            choices["gpus_move"] = self.service.why_gpus_stay() is None
             self.refuse_workspace_token()
             choices["cpu_is_offered"] = "none" in (await self.ask(self.service.policy_of, user)).gpu_modes
         if workspace.waiting and workspace.request:
@@ -316,10 +323,13 @@ class Detail(Page):
         """Says why a saved request would not start now, and what would."""
         pool = self.service.pool_for(workspace.user, workspace.server)
         choices: dict[str, Any] = {}
+        start = partial(self.service.check_start, workspace.user, workspace.server, defaults=defaults)
         try:
-            self.service.check_start(workspace.user, workspace.server, request, defaults)
+            start(request)
         except (Busy, Refused) as error:
             choices.update(obstacle=error.why, smaller=free_instead(request, pool, defaults))
+            if self.service.why_gpus_stay() is None and opens_on_demand(request, start):
+                choices["on_demand"] = replace(request, on_demand=True)
         return choices
 
 

@@ -23,11 +23,12 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x0
 
 
 class Failure(Exception):
-    """What the user is told. `status` is the HTTP status, or 0 if the Hub gave no answer."""
+    """What the user is told. `status` is the HTTP status, or 0 if the Hub gave no answer. `answer` is its JSON."""
 
-    def __init__(self, message: str, status: int = 400) -> None:
+    def __init__(self, message: str, status: int = 400, answer: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.answer = answer or {}
 
 
 class Unsafe(Failure):
@@ -131,7 +132,7 @@ def ask_hub(method: str, path: str, body: object = None, login: Login | None = N
     said = said if said and isinstance(said, str) else _in_words(response)
     if response.status == 403 and on_a_laptop() and not login and not _is_known(own_login()):
         said = f"Your login has expired or was revoked. Run: labpod login {own_login().url}"
-    raise Failure(said, response.status)
+    raise Failure(said, response.status, _as_object(answer))
 
 
 def _is_known(login: Login) -> bool:

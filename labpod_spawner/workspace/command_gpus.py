@@ -6,7 +6,7 @@ import argparse
 from collections import Counter
 from typing import Any, Sequence
 
-from .command_client import call, in_local_time, show
+from .command_client import Failure, call, in_local_time, show
 
 WAITERS_SHOWN = 10
 _STATES = {"kept": "kept for the queue", "whole": "taken", "mig": "MIG", "excluded": "not offered"}
@@ -14,6 +14,9 @@ _STATES = {"kept": "kept for the queue", "whole": "taken", "mig": "MIG", "exclud
 
 def gpus(options: argparse.Namespace) -> None:
     """Show which GPUs are free, and the queue."""
+    if options.mistyped:
+        meant = " ".join(options.mistyped)
+        raise Failure(f"`labpod gpus` only shows what is free. Did you mean: labpod gpu {meant}")
     board = call("GET", "board")
     lines = ["The GPU driver is not answering."] * board["driver_down"]
     if board["gpus"]:

@@ -22,19 +22,7 @@ from .command_client import (
     tell,
 )
 from .command_logs import follow
-
-# Each flag of `run`, with its option, the mode that it implies, and its help.
-OPTION_FLAGS = (
-    ("--size", "size", None, "light, medium or heavy"),
-    ("--gpus", "gpu_count", "whole", "a number of whole GPUs"),
-    ("--memory", "gpu_memory_mb", "shared", "the VRAM of a shared GPU, such as 16GB"),
-    ("--compute", "compute_percent", "shared", "the compute share of a shared GPU, in percent"),
-    ("--mig", "mig_profile", "mig", "a MIG slice, such as 1g.10gb"),
-    ("--model", "gpu_model", None, "a GPU model, such as A100"),
-    ("--ram", "memory_gb", None, "RAM, such as 64GB, where the hub offers a choice"),
-    ("--cpus", "cpus", None, "CPUs, where the hub offers a choice"),
-    ("--image", "image", None, "another image than this workspace's"),
-)
+from .command_request import OPTION_FLAGS, options_asked
 
 
 def run(options: argparse.Namespace) -> int:
@@ -121,17 +109,6 @@ def _say_sent(options: argparse.Namespace, job: Any, more: str) -> int:
     else:
         show(options, job, text)
     return follow(options, job) if options.wait and not is_cancelled else int(is_cancelled)
-
-
-def options_asked(options: argparse.Namespace) -> dict[str, Any]:
-    """Returns the request in the flags."""
-    given = [each for each in OPTION_FLAGS if getattr(options, each[1]) is not None]
-    kinds = {mode or flag: flag for flag, name, mode, _ in given if mode or name == "size"}
-    if len(kinds) > 1:
-        raise Failure(f"{' and '.join(kinds.values())} ask for different kinds of GPU. Give one of them.")
-    asked = {name: getattr(options, name) for _, name, _, _ in given}
-    asked.update(("gpu_mode", mode) for _, _, mode, _ in given if mode)
-    return asked
 
 
 def _from_a_laptop(command: list[str], options: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .command_client import call, describe_job, in_local_time, job_route, route
 from .command_client import show as print_answer
-from .command_run import OPTION_FLAGS
+from .command_request import OPTION_FLAGS
 
 TASKS_SHOWN = 10
 

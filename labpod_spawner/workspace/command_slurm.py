@@ -31,6 +31,7 @@ _OURS = {
     "squeue sacct": "labpod jobs",
     "scancel": "labpod cancel",
     "scontrol seff": "labpod show ID",
+    "salloc": "labpod gpu take",
     "sinfo": "labpod gpus",
 }
 _UNKNOWN = re.compile(r"unrecognized arguments: (.*)|COMMAND: invalid choice: '(\w+)'")
@@ -46,6 +47,7 @@ class Parser(argparse.ArgumentParser):
         ours = [
             f"For Slurm's {it}, use {_OURS[names]}." for it in typed for names in _OURS if it in names.split()
         ]
+        ours += [f"Did you mean: labpod gpu {it}" for it in typed[:1] if it in ("take", "release")]
         if message.startswith("argument --requeue"):
             ours.append("Say how often it may wait again, as in: --requeue 3")
         super().error("\n".join([message, *ours]))

@@ -155,7 +155,7 @@ def test_a_user_installs_the_command_logs_in_and_works_from_their_own_computer(m
         assert "This is the end of its output" in laptop.run(f"labpod logs {job_id}")
 
         wait_for(lambda: hub.workspace(user)["state"] == "running")
-        assert "not stopped as idle before" in laptop.run("labpod keep 2h")
+        assert "does not count as idle before" in laptop.run("labpod keep 2h")
         hub.stop(user)
         assert laptop.run("labpod status").startswith("Your workspace is stopped. To start it: labpod start")
         assert f"Your workspace is at {hub.url}/user/{user}/" in laptop.run("labpod start --size light")

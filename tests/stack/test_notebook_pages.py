@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from ..conftest import real_packages
 from .harness import Demo, wait_for
 from .notebooks import add_venv_kernel, cells_of, printed_in, run_on_a_gpu, type_in_first_cell, write_notebook
-from .test_queue import whole
+from .test_queue import as_of_an_earlier_release, whole
 
 # PyTorch's own words. Its CUDA builds do not run on the simulated driver.
 FULL_SLICE = (
@@ -24,11 +24,12 @@ def open_notebook(hub, log_in, user, source, path="study.ipynb", app="lab/tree",
 
 
 def waiting_on_cpu(hub):
-    """Returns a user who works on CPU while they wait, and the one who has the GPUs."""
+    """Returns a user who works on CPU while they wait and must then switch, and the one who has the GPUs."""
     holder, user = hub.add_tiny_user(), hub.add_user()
     hub.start(holder, whole(3))
     hub.join_queue(user, whole())
     hub.start(user, {"gpu_mode": "none"})
+    as_of_an_earlier_release(hub, user)
     return user, holder
 
 

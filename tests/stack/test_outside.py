@@ -145,11 +145,14 @@ def test_a_researcher_works_over_ssh_watches_tensorboard_and_is_stopped_only_onc
         while time.time() < until:
             shell.type("# thinking")
             time.sleep(1)
-        assert hub.workspace(user)["state"] == "running"
+        assert hub.workspace(user)["devices"]
         shell.screen = ""
         shell.shows(r"labpod: Your GPU is idle\. .* To keep it, run: labpod keep")
-        wait_for(hub.holds_nothing)
-    assert "Your workspace is stopped. It was stopped because its GPU was idle" in laptop.refusal()
+        hub.notice(user, "gpu_taken")
+        shell.type("labpod gpu")
+        shell.shows("The GPU was taken back, because it was idle")
+    hub.stop(user)
+    assert "Your workspace is stopped." in laptop.refusal()
 
 
 def test_what_an_editor_needs_works_and_only_for_that_key_token_and_workspace(hub, log_in, laptop, tmp_path):
@@ -326,13 +329,13 @@ def test_an_idle_workspace_is_kept_from_the_notice_the_page_rest_and_a_terminal_
     page.goto(f"services/labpod/workspaces/{user}")
     wait_for(lambda: kept_for_s() < 3598)
     page.get_by_text("Keep it for an hour").click()
-    expect(page.locator("#labpod-heading")).to_contain_text("It is not stopped as idle before")
+    expect(page.locator("#labpod-heading")).to_contain_text("It does not count as idle before")
     wait_for(lambda: hub.workspace(user)["kept_until"] > first)
     assert keep(json={"for": "90 min"}).ok
     assert 5200 < kept_for_s() <= 5400
     expect(page.get_by_text("Keep it for an hour")).to_have_count(0)
     terminal.send(json.dumps(["stdin", "labpod keep 2h\r"]))
-    shows("It is not stopped as idle before")
+    shows("It does not count as idle before")
     assert kept_for_s() > 7000
 
     hub.api("POST", "groups/lessees/users", json={"users": [user]})

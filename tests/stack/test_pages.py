@@ -15,7 +15,7 @@ from labpod_spawner.store.schema import grants
 
 from .harness import BIN, TINY_SERVER, Demo, wait_for
 from .test_browser import START, choose
-from .test_queue import CPU, Webhook, holder_of, wait_until_running, whole
+from .test_queue import CPU, Webhook, as_of_an_earlier_release, holder_of, wait_until_running, whole
 
 CONFIG = """
 c.LabPod.notice_webhook = "http://127.0.0.1:{port}/"
@@ -90,6 +90,7 @@ def test_another_size_is_told_of_first_and_only_a_larger_one_goes_to_the_back(hu
 
 def test_a_missed_turn_is_paused_its_old_button_restarts_nothing_and_one_click_resumes_it(hub, log_in):
     user, behind = holder_of(hub, CPU), hub.add_user()
+    as_of_an_earlier_release(hub, user)
     container = hub.container(user)
     page = open_page(hub, log_in, user)
     hub.join_queue(user, whole(3))
@@ -260,9 +261,10 @@ def test_a_refused_allocation_that_no_growth_would_fit_leads_to_another_choice(h
     user = holder_of(hub, {"gpu_mode": "shared", "gpu_memory_mb": 1024})
     page = open_page(hub, log_in, user)
     hub.python(user, "import gpu; gpu.use(); gpu.driver.cuMemAlloc(2**37)")
-    press(page, "Choose more VRAM")
-    press(page, "Stop and choose again")
-    expect(page.locator("#labpod-gpu_memory_mb")).to_have_value("1024")
+    press(page, "Give it back, and take more")
+    press(page, "Give it back")
+    expect(page.get_by_label("1,024 MB share")).to_be_checked()
+    expect(page.get_by_label("Heavy")).to_be_visible()
 
 
 def test_a_change_in_vram_sends_that_section_alone_and_any_other_change_sends_them_all(hub):

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -72,6 +73,12 @@ def holder_of(hub, options):
     user = hub.add_user()
     hub.start(user, options)
     return user
+
+
+def as_of_an_earlier_release(hub, user):
+    """Gives a workspace the row of one that cannot take a GPU. As on Kubernetes, it must then switch."""
+    (run,) = (each for each in hub.table.live() if each.workload.account.name == user)
+    hub.table.runs.note(run, location=replace(run.location, takes_gpus=False))
 
 
 def wait_until_running(hub, user, server=""):
@@ -147,7 +154,7 @@ def test_something_smaller_is_one_click_away(hub, log_in):
     assert len(wait_until_running(hub, user)["devices"]) == 1
 
 
-def test_a_cpu_workspace_keeps_its_place_and_restarts_only_when_asked(hub, log_in):
+def test_a_cpu_workspace_keeps_its_place_and_its_gpu_arrives_with_no_restart(hub, log_in):
     holder, user, behind = holder_of(hub, whole(3)), hub.add_user(), hub.add_user()
     page = ask_in_browser(hub, log_in, user, 3)
     page.get_by_role("button", name="Start on CPU and wait in line").click()
@@ -159,10 +166,10 @@ def test_a_cpu_workspace_keeps_its_place_and_restarts_only_when_asked(hub, log_i
     page.goto(f"services/labpod/workspaces/{user}")
 
     hub.stop(holder)
-    expect(page.get_by_text("Your GPU is ready, and held for")).to_be_visible()
+    expect(page.get_by_text("Your GPU is here: 3 whole GPUs")).to_be_visible()
     assert (hub.container(user), hub.workspace(behind)["state"]) == (container, "queued")
-    page.get_by_role("button", name="Switch now").click()
-    wait_for(lambda: len(hub.workspace(user)["devices"]) == 3)
+    expect(page.get_by_role("button", name="Switch now")).to_have_count(0)
+    assert hub.python(user, "import gpu; print(len(gpu.uuids()))") == "3"
 
 
 def test_a_direct_start_cannot_jump_the_line_and_what_fits_elsewhere_goes_at_once(hub):

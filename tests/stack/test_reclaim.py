@@ -74,11 +74,13 @@ def test_jupyterlab_shows_vram_and_the_warning_and_an_idle_card_is_kept_once_the
     expect(toast(page, "Your GPU is idle")).to_be_visible()
 
     # The tab stays open, and the kernel still holds its memory.
-    wait_for(hub.holds_nothing)
+    wait_for(lambda: not hub.workspace(user)["devices"])
     # JupyterLab's own late requests can lift one more warning, before these two.
-    assert hub.webhook.kinds_for(user)[-2:] == ["idle", "idle"]
+    wait_for(lambda: hub.webhook.kinds_for(user)[-3:] == ["idle", "idle", "gpu_taken"])
     page.goto("hub/home")
-    expect(page.locator("#labpod")).to_contain_text("It was stopped because its GPU was idle for 20 seconds")
+    expect(page.locator("#labpod")).to_contain_text(
+        "The GPU was taken back, because it was idle for 20 seconds"
+    )
 
 
 def test_overnight_work_is_spared_by_us_and_by_the_idle_culler(hub):
@@ -137,7 +139,7 @@ def test_a_frozen_server_is_warned_and_reclaimed(hub):
     hub.run(user, "python3", "-S", "-c", "import os, signal; os.kill(-1, signal.SIGSTOP)")
     hub.api("POST", "groups/idlers/users", json={"users": [user]})
     hub.notice(user, "idle")
-    wait_for(lambda: "its GPU was idle" in (hub.workspace(user)["message"] or ""))
+    assert "it was idle" in hub.notice(user, "gpu_taken")
     for container in hub.containers():  # It cannot take its SIGTERM, and would have a minute for that.
         hub.podman.run("kill", container["Id"])
 
@@ -162,15 +164,15 @@ def test_a_lease_can_be_renewed_only_while_nobody_waits(hub):
     wait_for(lambda: hub.workspace(user)["notices"] == [])
     hub.api("POST", "groups/lessees/users", json={"users": [user]})
     wait_until_running(hub, waiter)
-    assert "its lease of 4 seconds ended" in hub.workspace(user)["message"]
+    assert "its time of 4 seconds ended" in hub.notice(user, "gpu_taken")
 
 
-def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_ready(hub, log_in):
+def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_here(hub, log_in):
     absent, present = hub.add_user(), hub.add_user()
     hub.join_queue(absent, whole(3))
     wait_until_running(hub, absent)
     hub.start(present, {"gpu_mode": "none"})
     hub.join_queue(present, whole())
     page = open_lab(hub, log_in, present)
-    expect(toast(page, "Your GPU is ready")).to_be_visible()
-    assert "nobody opened it" in hub.workspace(absent)["message"]
+    expect(toast(page, "Your GPU is here")).to_be_visible()
+    assert "nobody used it" in hub.notice(absent, "gpu_taken")

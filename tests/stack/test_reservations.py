@@ -55,18 +55,17 @@ def test_researchers_make_way_for_a_class_of_forty_and_their_jobs_run_afterwards
     researchers = [hub.add_tiny_user() for _ in range(3)]
     for user in researchers:
         hub.start(user, whole())
-        hub.popen(user, "python3", "/opt/programs/saves.py", "model", "1")
+        hub.popen(user, "python3", "-c", "import gpu; gpu.use(); import saves", "model", "1")
     wait_for(lambda: len(list(hub.folder.glob("homes/*/model.running"))) == 3)
     jobs = {user: hub.submit(user, "true", options=whole(), time_limit="1h") for user in researchers}
 
     booked = book(hub, 30, group="students", options=SEAT, count=40).json()
     assert sorted(each["user"] for each in booked["would_stop"]) == sorted(researchers)
     time.sleep(max(0, datetime.fromisoformat(booked["start"]).timestamp() - time.time()))
-    wait_for(lambda: all(map(hub.is_stopped, researchers)))
-    assert len(list(hub.folder.glob("homes/*/model.saved"))) == 3
     for user in researchers:
-        assert hub.webhook.kinds_for(user) == ["reservation"]
-        assert hub.workspace(user)["message"].startswith('It was stopped for the reservation "ML <b>101</b>"')
+        assert 'taken back for the reservation "ML <b>101</b>"' in hub.notice(user, "gpu_taken")
+        wait_for(lambda: hub.webhook.kinds_for(user) == ["reservation", "gpu_taken"])  # noqa: B023
+    assert len(list(hub.folder.glob("homes/*/model.saved"))) == 3
 
     hub.restart("hub")
     page = log_in(hub, STUDENTS[0])
@@ -81,7 +80,7 @@ def test_researchers_make_way_for_a_class_of_forty_and_their_jobs_run_afterwards
     assert {hub.job(*each)["state"] for each in jobs.items()} == {"queued"}
 
     assert hub.request("DELETE", f"{API}/{booked['id']}").ok
-    assert len(hub.table.live()) == 40
+    assert len(hub.table.live()) == len(STUDENTS + researchers)
     for user in STUDENTS:
         hub.request("DELETE", f"/hub/api/users/{user}/server")
     assert {hub.ended_job(*each)["state"] for each in jobs.items()} == {"succeeded"}

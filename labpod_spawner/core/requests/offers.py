@@ -22,7 +22,7 @@ from .request import MODES, SIZES, Mode, Request, Size
 class Outcome:
     """What a request would get. While it is busy, this is what it would get on an idle machine, and `free` is 0.
 
-    With `leaves`, a reservation would end it.
+    With `leaves`, a reservation would end it. One that is busy and `opens_on_demand` could start now with no device.
     """
 
     request: Request
@@ -33,6 +33,7 @@ class Outcome:
     own_limit: bool = False
     held_back: Reason | None = None
     leaves: Departure | None = None
+    opens_on_demand: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def make_offers(
     """Returns what the form can offer, of one `model` or of any. `start` judges each request in the pool's place."""
 
     def outcome(request: Request) -> Outcome | None:
-        return _outcome(
+        return outcome_of(
             replace(request, gpu_model=model) if request.wants_gpu else request, pool, defaults, start
         )
 
@@ -165,22 +166,34 @@ def requests_on_the_form(pool: Pool) -> list[Request]:
     return [replace(each, gpu_model=model) for model in (None, *models * (len(models) > 1)) for each in plain]
 
 
-def _outcome(
-    request: Request, pool: Pool, defaults: Defaults, start: Callable[[Request], Admission] | None
+def outcome_of(
+    request: Request, pool: Pool, defaults: Defaults, start: Callable[[Request], Admission] | None = None
 ) -> Outcome | None:
     """Returns what the request would get, or None if it can never be granted."""
+    start = start or (lambda each: admit(each, pool, defaults))
     try:
         try:
-            found = start(request) if start else admit(request, pool, defaults)
+            found = start(request)
             free = 1 if found.grant.seat else _free_like(found.grant, found.pool, request.gpu_model)
             return Outcome(request, found.grant, found.limits, found.nearest, free, leaves=found.leaves)
         except Busy as busy:
             found = admit(request, pool.idle(), defaults)
-            return Outcome(
+            waiting = Outcome(
                 request, found.grant, found.limits, found.nearest, 0, busy.own_limit, busy.held_back
             )
+            return replace(waiting, opens_on_demand=opens_on_demand(request, start))
     except (Refused, Busy):
         return None
+
+
+def opens_on_demand(request: Request, start: Callable[[Request], object]) -> bool:
+    """Tells whether a GPU request would start now, if it had its GPU only while a program needs it."""
+    if request.gpu_mode == "none" or request.on_demand:
+        return False
+    with suppress(Busy, Refused):
+        start(replace(request, on_demand=True))
+        return True
+    return False
 
 
 def _free_like(grant: Grant, pool: Pool, model: str | None) -> int:

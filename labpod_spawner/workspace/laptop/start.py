@@ -8,28 +8,32 @@ import sys
 from typing import Any
 from urllib.parse import quote
 
-from ..command import describe_workspace
 from ..command_client import Failure, ask_hub, call, own_login, own_workspace, show, tell
-from ..command_run import OPTION_FLAGS, options_asked
+from ..command_request import add_flags, options_asked
+from ..command_workspace import describe_workspace
 
 BUSY = 409
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
-    for flag, name, _, about in OPTION_FLAGS:
-        parser.add_argument(flag, dest=name, metavar=flag[2:].upper(), help=about)
+    add_flags(parser)
+    parser.add_argument("--on-demand", action="store_true", help="have the GPU only while your code uses it")
     parser.add_argument("--queue", action="store_true", help="join the queue if the GPUs are busy")
 
 
 def start(options: argparse.Namespace) -> None:
     """Start your workspace. With no size, it gets what it had last time."""
     workspace, asked = _workspace(), options_asked(options)
+    asked.update({"on_demand": True} if options.on_demand else {})
     state = workspace["state"]
     if state == "stopping":
         raise Failure("Your workspace is still stopping. Try again in a moment.")
     if asked and state in ("starting", "running"):
-        raise Failure(f"Your workspace is {state} already. For another size, stop it first in the browser.")
+        way = "For another size, stop it first in the browser."
+        if workspace["gpu"]["can_change"]:
+            way = f"For another GPU, run: {'labpod gpu release && ' * bool(workspace['devices'])}labpod gpu take"
+        raise Failure(f"Your workspace is {state} already. {way}")
     if asked and not {"size", "gpu_mode"} & asked.keys():
         asked = {**(workspace.get("request") or {}), **asked}
     if state == "stopped" or asked:

@@ -18,13 +18,15 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     }
   }
 
-  // Someone at the keyboard stays on the button or link that they were on, if it is still there.
+  // Someone at the keyboard stays on the control that they were on, if it is still there. So does a choice.
   function keepingFocus(part, html) {
     const identity = (each) => ["name", "value", "href", "formaction"].map((key) => each.getAttribute(key)).join("\n");
-    const controls = (wanted) => [...part.querySelectorAll("a, button")].filter((each) => identity(each) === wanted);
+    const controls = (wanted) => [...part.querySelectorAll("a, button, [type=radio]")].filter((each) => identity(each) === wanted);
     const focused = part.contains(document.activeElement) && identity(document.activeElement);
     const index = focused ? controls(focused).indexOf(document.activeElement) : -1;
+    const ticked = [...part.querySelectorAll("[type=radio]:checked")].map(identity);
     part.innerHTML = html;
+    for (const radio of ticked.flatMap(controls)) radio.checked = true;
     if (focused) controls(focused)[index]?.focus({ preventScroll: true });
   }
 
@@ -97,7 +99,7 @@ function labpodKeepCurrent(url, everyMs, { request = {}, stream = false, onFresh
     postponed.splice(0).forEach(swapIn);
   }
   document.addEventListener("pointerdown", ({ target, button }) => {
-    isPressed = button === 0 && Boolean(target.closest("[data-live] :is(a, button)"));
+    isPressed = button === 0 && Boolean(target.closest("[data-live] :is(a, button, label, [type=radio])"));
   });
   document.addEventListener("pointerover", ({ target }) => hold(target.closest("[data-row]")?.closest("[data-steady]") ?? null));
   document.documentElement.addEventListener("pointerleave", () => hold(null));

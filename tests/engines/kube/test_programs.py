@@ -23,7 +23,7 @@ def test_every_module_in_a_pod_has_what_it_imports_and_over_half_of_the_room_is_
     pod = SimpleNamespace(spec=SimpleNamespace(volumes=[], containers=[container]))
     programs.mount_programs(pod, is_job=is_job)
     annotations = programs.annotations_for(is_job=is_job)
-    assert sum(len(key) + len(text.encode()) for key, text in annotations.items()) < 116 * 1024
+    assert sum(len(key) + len(text.encode()) for key, text in annotations.items()) < 126 * 1024
     assert all(re.fullmatch(r"\w[\w.-]{,61}[a-z]", key) for key in annotations)
     items = [item for volume in pod.spec.volumes for item in volume.downward_api.items]
     assert len(items) == len(annotations)

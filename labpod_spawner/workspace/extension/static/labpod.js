@@ -10,6 +10,14 @@
 
   const inLocalTime = (parts) =>
     parts.map((part) => (part.time ? new Date(part.time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }) : part)).join("");
+  const at = (time) => new Date(time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
+  // The service would read a bare number as seconds, as it must for programs, and Slurm as minutes.
+  function withUnit(typed) {
+    const limit = typed.normalize("NFKC").trim();
+    if (/\d/.test(limit) && !/\p{L}|\d[-:]\d/u.test(limit)) throw new Error(`Give the time limit a unit, such as ${limit} min or ${limit} h.`);
+    return limit;
+  }
 
   async function take(name) {
     const [module] = Object.values(shared[name]);
@@ -62,27 +70,32 @@
 
       const saveEdits = watchEdits(app.shell, owner, option("hubServerName"));
       // "Switch" may be pressed where this tab cannot be asked: in another browser, or on another domain.
-      const saveIfWaiting = () => latest?.queue_position && documents?.autosave && saveEdits();
+      const saveIfWaiting = () => latest?.queue_position && !latest.gpu.can_change && documents?.autosave && saveEdits();
       addEventListener("blur", saveIfWaiting);
 
       const withToken = (headers) => ({ headers: { ...headers, Authorization: `token ${PageConfig.getToken()}` }, credentials: "omit" });
-      function ask(method, route, { headers, ...more } = {}) {
+      function ask(method, route, { headers, query = "", ...more } = {}) {
         const whose = route === "jobs" ? encodeURIComponent(owner) : path;
-        return fetch(`${service}api/${route}/${whose}`, { method, ...withToken(headers), ...more });
+        return fetch(`${service}api/${route}/${whose}${query}`, { method, ...withToken(headers), ...more });
       }
       // A proxy may answer in the service's place, with a page of its own.
-      async function call(method, route, body) {
-        const response = await ask(method, route, { body: body && JSON.stringify(body) }).catch(() => null);
+      async function call(method, route, body, query) {
+        const response = await ask(method, route, { body: body && JSON.stringify(body), query }).catch(() => null);
         const model = await response?.json().catch(() => null);
         if (response?.ok && model) return model;
         const status = response ? ` (HTTP ${response.status})` : "";
-        throw new Error(model?.message || `The Hub's GPU service is not answering${status}. Try again in a moment.`);
+        const message = model?.message || `The Hub's GPU service is not answering${status}. Try again in a moment.`;
+        throw Object.assign(new Error(message), { holders: model?.holders });
       }
       const showError = (error) => Notification.error(error.message, { autoClose: false });
 
       const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
       link.className = "jp-StatusBar-TextItem";
       statusBar?.registerStatusItem("labpod", { item: new Widget({ node: link }), align: "right" });
+      const button = Object.assign(document.createElement("button"), { id: "labpod-gpu", hidden: true });
+      button.className = "jp-StatusBar-TextItem jp-mod-highlighted";
+      button.style.cssText = "border: 0; background: none; cursor: pointer; text-decoration: underline; white-space: nowrap";
+      statusBar?.registerStatusItem("labpod-gpu", { item: new Widget({ node: button }), align: "right" });
       const others = Object.assign(link.cloneNode(), { id: "labpod-resources" });
       statusBar?.registerStatusItem("labpod-resources", { item: new Widget({ node: others }), align: "right" });
 
@@ -106,6 +119,103 @@
             Notification.success(`Your share now has ${inGb(workspace.vram_limit_mb)}. ${next}`, { autoClose: false });
           }, showError),
       });
+      const element = (name, properties, ...children) => {
+        const node = Object.assign(document.createElement(name), properties);
+        node.append(...children);
+        return node;
+      };
+      async function confirmed(title, accept, ...children) {
+        const body = new Widget({ node: element("div", {}, ...children) });
+        return (await showDialog({ title, body, buttons: [Dialog.cancelButton(), accept] })).button.accept;
+      }
+
+      async function takeGpu(options) {
+        const workspace = await call("PUT", "gpu", options);
+        show(workspace);
+        if (workspace.devices.length) Notification.success("You have your GPU. Your kernels can use it now.", { autoClose: 5000 });
+        else Notification.info("You are in the queue. The GPU arrives by itself, and nothing restarts.", { autoClose: 5000 });
+      }
+
+      // After a refusal it asks again, with what was chosen and typed.
+      async function chooseGpu() {
+        const { sizes } = await call("GET", "gpu-sizes");
+        if (!sizes.length) throw new Error("This hub has no GPU to offer you now. The GPUs page says why.");
+        const name = ({ name, gives, state, expected_at }) => `${name} (${gives}): ${state}${expected_at ? `, expected at ${at(expected_at)}` : ""}`;
+        const size = element("select", { id: "labpod-take-size" }, ...sizes.map((each) => element("option", {}, name(each))));
+        const time = element("input", { id: "labpod-take-time", placeholder: "Such as 2h or 90 min" });
+        const problem = element("p", { role: "alert", style: "color: var(--jp-error-color1); max-width: 30em" });
+        const fields = () => [
+          element("p", {}, "Your kernels and terminals keep running. A busy size arrives at your turn."),
+          element("label", {}, "GPU", size),
+          element("label", {}, "For how long, if you know. Then the programs on the GPU are ended", element("br"), time),
+          problem,
+        ];
+        while (await confirmed("Take a GPU", Dialog.okButton({ label: "Take it" }), ...fields())) {
+          try {
+            return await takeGpu({ ...sizes[size.selectedIndex].options, time_limit: withUnit(time.value) || undefined });
+          } catch (error) {
+            problem.textContent = error.message;
+          }
+        }
+      }
+
+      async function releaseGpu() {
+        try {
+          show(await call("DELETE", "gpu"));
+        } catch (error) {
+          if (!error.holders?.length) throw error;
+          const rows = error.holders.map(({ pid, name, notebook }) => element("li", {}, `${notebook ? `The kernel of ${notebook}` : name} (PID ${pid})`));
+          const text = element("p", {}, "These hold it, and would be ended. A kernel loses its variables. Everything else stays.");
+          const end = Dialog.warnButton({ label: "End them and give it back" });
+          if (await confirmed("Give the GPU back?", end, text, element("ul", {}, ...rows))) show(await call("DELETE", "gpu", undefined, "?force=true"));
+        }
+      }
+
+      // One step at a time: the second click of a double click would undo the first.
+      const GPU = "labpod:gpu";
+      let isChanging = false;
+      const gpuStep = () => (latest?.devices.length ? "Give the GPU back" : latest?.queue_position ? "Stop waiting" : "Take a GPU");
+      app.commands.addCommand(GPU, {
+        label: gpuStep,
+        isVisible: () => Boolean(latest?.gpu.can_change && !latest.gpu.is_leaving && !latest.gpu.is_arriving),
+        async execute() {
+          if (isChanging) return;
+          isChanging = true;
+          await (latest.devices.length || latest.queue_position ? releaseGpu() : chooseGpu()).catch(showError);
+          isChanging = false;
+        },
+      });
+      palette?.addItem({ command: GPU, category: "GPU" });
+      button.addEventListener("click", (event) => event.detail < 2 && app.commands.execute(GPU));
+
+      const noticeNow = (key) => latest.notices.find(({ id }) => id === key);
+      // JupyterLab asks before it restarts a kernel. The notice then goes on to the next notebook.
+      const restart = (key) => ({
+        label: "Restart kernel",
+        async callback(event) {
+          event.preventDefault();
+          const path = noticeNow(key)?.notebooks[0];
+          if (!path) return;
+          await app.commands.execute("docmanager:open", { path });
+          await app.commands.execute("notebook:restart-kernel");
+        },
+      });
+      // JupyterLab cuts a notice short at 140 characters.
+      const more = (key) => ({
+        label: "More",
+        callback(event) {
+          event.preventDefault();
+          showDialog({ title: "Your GPU", body: inLocalTime(noticeNow(key)?.parts ?? []), buttons: [Dialog.okButton()] });
+        },
+      });
+      function offersFor({ id, kind, notebooks, text }, workspace) {
+        const rest = kind.startsWith("gpu_") && text.length > 140 ? [more(id)] : [];
+        if (kind === "idle") return [keep(workspace.usual_keep_s), actions.idle];
+        if (kind === "ready" && workspace.devices.length) return [];
+        if (kind === "gpu_taken") return [{ label: "Take it again", callback: () => takeGpu({}).catch(showError) }, ...rest];
+        if (kind === "gpu_missed") return notebooks.length ? [restart(id), ...rest] : rest;
+        return rest.length ? rest : [actions[kind] ?? details("Details")];
+      }
       const actions = {
         idle: { label: "I still need it", callback: post("keep") },
         lease: { label: "Renew", callback: post("renew") },
@@ -125,7 +235,10 @@
           : workspace.queue_position
             ? `GPU queue: number ${workspace.queue_position}`
             : "";
-        const at = (time) => new Date(time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+        if (workspace.gpu.is_leaving) link.textContent = "Giving the GPU back";
+        else if (workspace.gpu.on_demand) link.textContent ||= "GPU on demand";
+        button.hidden = !app.commands.isVisible(GPU);
+        button.textContent = gpuStep();
         if (workspace.starts_by) link.textContent += `, expected at ${at(workspace.starts_by)}`;
         if (workspace.kept_until && !workspace.ends_at) link.textContent += `, kept until ${at(workspace.kept_until)}`;
         if (workspace.ends_at) link.textContent += ` until ${at(workspace.ends_at)}`;
@@ -137,28 +250,26 @@
           ...figure("CPU", workspace.cpus_used, workspace.cpu_limit, "", (cpus) => cpus.toFixed(1)),
           ...figure("Home", workspace.home_used_mb, workspace.home_limit_mb, " GB", gb),
         ].join(" | ");
-        const notices = new Map(
-          workspace.notices.map(({ id, kind, parts }) => [id, { kind, parts, offer: kind === "idle" && keep(workspace.usual_keep_s) }]),
-        );
+        const notices = new Map(workspace.notices.map((notice) => [notice.id, { ...notice, buttons: offersFor(notice, workspace) }]));
         const refusal = workspace.last_refusal;
         if (refusal?.age_s < REFUSAL_IS_NEWS_S) {
           const text = `Out of GPU memory: asked for ${mb(refusal.asked_mb)} MB with ${mb(refusal.left_mb)} MB left.`;
-          const offer = refusal.grow_to_mb && grow(refusal.grow_to_mb);
-          notices.set(`refused${refusal.grow_to_mb}`, { kind: "refused", parts: [text], offer });
+          const buttons = [refusal.grow_to_mb && grow(refusal.grow_to_mb), actions.refused].filter(Boolean);
+          notices.set(`refused${refusal.grow_to_mb}`, { kind: "refused", parts: [text], buttons });
         }
-        if (workspace.message) notices.set("event", { parts: workspace.message_parts });
+        if (workspace.message) notices.set("event", { parts: workspace.message_parts, buttons: [details("Details")] });
         for (const [kind, id] of shown) {
           if (notices.has(kind)) continue;
           Notification.dismiss(id);
           shown.delete(kind);
         }
-        for (const [key, { kind, parts, offer }] of notices) {
+        for (const [key, { kind, parts, buttons }] of notices) {
           const message = inLocalTime(parts);
           if (kind === "ready" && !shown.has(key)) saveIfWaiting();
           if (shown.has(key)) Notification.update({ id: shown.get(key), message });
           else if (kind !== "job" || isNews(key)) {
-            const buttons = [offer, actions[kind] ?? details("Details")].filter(Boolean);
-            shown.set(key, Notification.emit(message, kind === "job" ? "info" : "warning", { autoClose: false, actions: buttons }));
+            const type = { job: "info", gpu_wait: "info", ready: "success" }[kind] ?? "warning";
+            shown.set(key, Notification.emit(message, type, { autoClose: false, actions: buttons }));
           }
         }
       }
@@ -182,9 +293,7 @@
         const buttons = [Dialog.cancelButton(), Dialog.okButton({ label: "Run" })];
         const [size, time] = node.querySelectorAll("select, input");
         if (!(await showDialog({ title: "Run on a GPU", body: new Widget({ node }), buttons })).button.accept) return;
-        // The service would read seconds, as it must for programs, and Slurm minutes.
-        const limit = time.value.normalize("NFKC").trim();
-        if (/\d/.test(limit) && !/\p{L}|\d[-:]\d/u.test(limit)) throw new Error(`Give the time limit a unit, such as ${limit} min or ${limit} h.`);
+        const limit = withUnit(time.value);
         const content = context.model.toJSON();
         for (const cell of content.cells) if (cell.cell_type === "code") Object.assign(cell, { outputs: [], execution_count: null });
         const stamp = new Date().toLocaleString("sv").replace(" ", "-").replaceAll(":", "");
