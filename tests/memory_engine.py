@@ -164,7 +164,13 @@ class DeviceControl:
     def gave_up(self):
         return [Program(it.pid, "python") for it in self.machine.programs_in(self.run.id, "gave up")]
 
+    def close(self):
+        self.step("before closing")
+        if self.run.is_on_demand:
+            self.machine.closed.add(self.run.id)
+
     def end_holders(self, grace_s):
+        self.close()
         self.step("before ending holders")
         self.machine.computing.discard(self.run.id)
         for program in self.machine.programs_in(self.run.id, "computes"):

@@ -19,7 +19,7 @@ from .live_grants import with_notebooks
 
 def own_leaving(run: Run | None) -> Reason | None:
     """Returns the reason to store when an owner leaves the queue. A program that waits would join again without one."""
-    return because("stopped_waiting", by_owner=True) if run and run.is_on_demand else None
+    return because("stopped_waiting") if run and run.is_on_demand else None
 
 
 class GpuRequests:

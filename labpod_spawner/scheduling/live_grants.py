@@ -86,10 +86,11 @@ class LiveGrants:
             self._keep(run, control, holders)
         self._runs.begin_release(run)
         if order is None:
-            control.remove()
-            # No program can begin now, but one may have since the first look.
-            if (holders := control.holders()) or self._is_wanted_again(run):
-                self._keep(replace(run, grant_state="removing"), control, holders)
+            # A program may have begun since the last look. After both steps, none can.
+            for step in (control.close, control.remove):
+                step()
+                if (holders := control.holders()) or self._is_wanted_again(run):
+                    self._keep(replace(run, grant_state="removing"), control, holders)
         elif not order.figures.get("by_owner"):
             notice = because("gpu_taken", why=order, ended=program_names(holders) or None)
             self._remove_or_stop(run, control, self._allocator.grace_s, notice)

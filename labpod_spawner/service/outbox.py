@@ -26,7 +26,7 @@ NEWS_FOR_S = 3600
 WEBHOOK_TIMEOUT_S = 10
 AT_ONCE = 8
 # A restore may end hundreds of jobs at once, and their list says so.
-_NO_NEWS = ("start_cancelled", "from_a_backup")
+_NO_NEWS = ("start_cancelled", "stopped_waiting", "from_a_backup")
 # These are lines of a job's output, in which no masking finds every secret.
 _FROM_OUTPUT = ("last_words", "last_output", "job_note")
 

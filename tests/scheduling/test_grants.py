@@ -191,7 +191,7 @@ def test_a_release_names_what_holds_the_gpu_and_ends_it_only_when_forced(lab):
 
 def test_a_program_that_begins_at_any_step_of_a_plain_release_is_never_ended(make_lab):
     states = set()
-    for number in range(7):
+    for number in range(9):
         lab, begun = make_lab(), []
         run = lab.start("ann", ALL)
         with (

@@ -10,6 +10,7 @@ import pytest
 
 from labpod_spawner.core.jobs.private import JobPrivate
 from labpod_spawner.core.placement.grant import Defaults, Grant, Limits
+from labpod_spawner.core.requests.take import Terms
 from labpod_spawner.core.wording.reasons import in_words
 from labpod_spawner.scheduling.engine import Container
 from labpod_spawner.scheduling.labels import run_in
@@ -185,3 +186,14 @@ def test_a_stored_sweep_opens_with_its_attempts_figures_and_follower(tmp_path):
     assert (sweep.needs.peak_vram_mb, sweep.needs.enough_mb, task.attempt_number) == (9216, 12288, 2)
     assert table.jobs.files.course("1_0").points[-1].vram_mb == 9216
     assert table.notifications.of(sweep.workload.account.key).unwanted == ["ready"]
+
+
+def test_stored_takes_open_with_their_terms_orders_and_notices(tmp_path):
+    table = stored_table(FORMATS[0].with_name("0012"), tmp_path / "allocations.sqlite", name="takes.sql")
+    (_, ann), (_, bob), (_, cy) = table.overview()
+    assert (ann.takes_gpus, ann.terms, ann.last_request.gpu_count) == (True, Terms(7200), 3)
+    assert in_words(ann.release_reason) == "The GPU was taken back, because its time of 2 hours ended."
+    assert (bob.is_on_demand, table.tickets.of(bob.workload).terms) == (True, Terms(by_program=True))
+    assert in_words(cy.gpu_notices).startswith(
+        "The GPU was taken back by admin. That ended the notebook a.ipynb."
+    )
