@@ -100,7 +100,7 @@ class DeviceControl(Protocol):
         """Returns the processes whose work a release would end. A monitor is none, since it has no work to lose."""
 
     def close(self) -> None:
-        """Has each program that asks for a GPU on demand from now on wait. It touches no device, and `add` undoes it."""
+        """Has each further program on demand wait. It touches no device, and `add` undoes it."""
 
     def end_holders(self, grace_s: int) -> None:
         """Has every process let go of them, and ends each that does not, but for the server.

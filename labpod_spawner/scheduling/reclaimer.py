@@ -50,6 +50,7 @@ class Reclaimer:
         }
         slower = max(1, len(running) / FEW_WORKSPACES)
         self._due_at = time.monotonic() + RECLAIM_EVERY_S * (slower - 1)
+        taking = {each.workload.id for each in tickets if each.terms}
         near, active, commands = {}, {}, []
         for name, run in running.items():
             warned = snapshot.deadlines.get(name, ())
@@ -59,8 +60,8 @@ class Reclaimer:
             ask_after_s = 0 if warned else min(ASK_SERVER_EVERY_S * slower, shortest_s / 4)
             active[name] = self._idleness.active_at(run, snapshot, ask_after_s=ask_after_s)
             kept_until = run.kept_until or 0
-            # The Hub's own idle culler should spare one that is kept, too.
-            needed_at = max(active[name], min(now, kept_until))
+            # The Hub's own idle culler should spare one that is kept, or waits for a GPU that it has asked for.
+            needed_at = now if run.workload.id in taking else max(active[name], min(now, kept_until))
             # One that is new since the last look has just started, which the Hub counts as activity.
             reported_at = self._reported_at.setdefault(name, self._looked_at)
             if needed_at > reported_at + REPORT_ACTIVITY_EVERY_S * slower:

@@ -182,3 +182,13 @@ def test_a_kernel_that_does_no_gpu_work_while_someone_waits_is_warned_and_then_e
     lab.wait(1020)
     assert (holders(lab), kernel.state) == ((["bob"], "ended") if case == "unused" else (["ann"], "computes"))
     assert lab.running() == ["ann", "bob"]
+
+
+def test_a_workspace_whose_program_waits_is_reported_as_active(lab):
+    lab.start("hog", whole(3))
+    lab.start("ann", ALL)
+    lab.call_cuda("ann")
+    lab.wait(600)
+    lab.clock.now += 10
+    lab.service.sampler.sample({})
+    assert [it.workload.account.name for it in lab.service.reclaimer.look()] == ["ann"]
