@@ -128,8 +128,10 @@ class Do(ButtonRoute):
             await self.shut_down_kernel(user, server, self.get_argument("kernel", ""))
         else:
             await self.stop(user, server, reason or "")
-        if action == "cpu" and workspace.request:
-            return self.links.start(workspace, Request(gpu_mode="none", image=workspace.request.image))
+        if action == "cpu" and (wanted := place.request if place else workspace.request):
+            # With all else as it is asked for, the GPU can arrive in this workspace.
+            cpu = Request(gpu_mode="none", memory_gb=wanted.memory_gb, cpus=wanted.cpus, image=wanted.image)
+            return self.links.start(workspace, cpu)
         return self.links.form(workspace) if action == "rechoose" else None
 
     def _asked_of_a_take(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from ..core.errors import Busy, Refused
 from ..core.placement.grant import Defaults
 from ..core.requests.offers import free_instead, opens_on_demand
 from ..core.requests.request import Request
+from ..core.requests.take import needs_a_restart
 from ..core.status.workload import WorkloadStatus
 from ..core.wording.reasons import voice
 from ..hub.links import ALREADY_ACTIVE, detail_url, safe_start_url, service_url, workspace_path
@@ -268,6 +269,8 @@ class Detail(Page):
         if access.can_change and not (workspace.devices or workspace.place or access.is_arriving):
             self.follow_the_machine()
             choices["gpu_choices"] = await self.ask(choices_for, self.service, workspace)
+        if access.can_change and workspace.place and workspace.limits:
+            choices["gpu_arrives"] = not needs_a_restart(workspace.place.request, workspace.limits)
         if workspace.waiting or workspace.place:
             choices["gpus_move"] = self.service.why_gpus_stay() is None
             self.refuse_workspace_token()

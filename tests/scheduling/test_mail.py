@@ -99,6 +99,28 @@ def test_a_jobs_end_a_ready_gpu_and_a_warning_are_each_mailed_once(make_lab, ser
     assert "https://hub.example.org/gpu/services/labpod/notifications" in idle
 
 
+def test_a_gpu_that_was_waited_for_or_taken_back_is_mailed_and_a_programs_own_is_not(make_lab, server):
+    lab = make_lab(gpus_move=True, max_lease=3600)
+    service = Service(lab, server)
+    lab.start("bob", {**whole(3), "on_demand": True})
+    lab.start("ann", CPU)
+    lab.call_cuda("bob")
+    lab.tick()
+    assert not lab.take("ann", whole())
+    lab.release("bob", force=True)
+    for _ in range(15):  # A minute after its event, news is sent only if it still holds.
+        lab.tick(300)
+        service.hand_on()
+        service.look(60)
+    assert server.subjects(ANN) == [
+        "Your GPU is ready",
+        "Your workspace is near the end of its GPU lease",
+        "Your GPU was taken back",
+    ]
+    assert "because its time of 1 hour ended" in server.to(ANN)[-1].get_content()
+    assert server.subjects("bob@example.org") == []
+
+
 def test_only_what_a_user_has_chosen_is_told(lab, server, service):
     service.stored.choose(service.key(), {"job": False, "warning": False})
     service.stored.choose(service.key(), {"warning": True})

@@ -70,7 +70,7 @@
 
       const saveEdits = watchEdits(app.shell, owner, option("hubServerName"));
       // "Switch" may be pressed where this tab cannot be asked: in another browser, or on another domain.
-      const saveIfWaiting = () => latest?.queue_position && !latest.gpu.can_change && documents?.autosave && saveEdits();
+      const saveIfWaiting = () => latest?.queue_position && documents?.autosave && saveEdits();
       addEventListener("blur", saveIfWaiting);
 
       const withToken = (headers) => ({ headers: { ...headers, Authorization: `token ${PageConfig.getToken()}` }, credentials: "omit" });
