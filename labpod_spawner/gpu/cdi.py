@@ -1,9 +1,10 @@
-"""The CDI specs through which Podman finds the cards. Only `doctor` reads them: a start leaves that to Podman."""
+"""The CDI specs through which Podman finds the cards."""
 
 import json
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ MAX_SPEC_BYTES = 8 * 2**20
 class Spec:
     """One CDI spec file.
 
-    `files` has, for each device, the host's files that it needs. A spec with a `problem` has nothing else.
+    `files` has, for each device, the host's files that it needs. `edits` are what each device changes in a container,
+    and `common_edits` come with any of them. A spec with a `problem` has nothing else.
     """
 
     path: Path
@@ -36,6 +38,8 @@ class Spec:
     files: dict[str, frozenset[str]] = field(default_factory=dict)
     problem: str | None = None
     written_at: float = 0
+    edits: dict[str, Any] = field(default_factory=dict)
+    common_edits: Any = None
 
 
 def write_command(path: Path) -> str:
@@ -74,13 +78,23 @@ def _read(path: Path) -> Spec:
     try:
         if path.stat().st_size > MAX_SPEC_BYTES:
             return Spec(path, problem=f"it is over {MAX_SPEC_BYTES // 2**20} MB")
-        text = path.read_text()
+        return _parsed(path, path.read_text(), path.stat().st_mtime)
+    except (OSError, ValueError) as error:
+        return Spec(path, problem=str(error))
+
+
+@lru_cache(32)
+def _parsed(path: Path, text: str, written_at: float) -> Spec:
+    """Every start reads the specs, and YAML is slow."""
+    try:
         content = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
         common = set(_host_files(content))
         files = {str(each["name"]): frozenset({*common, *_host_files(each)}) for each in content["devices"]}
         version = version_numbers(str(content["cdiVersion"]))
-        return Spec(path, content["kind"], version, files, written_at=path.stat().st_mtime)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        edits = {str(each["name"]): each.get("containerEdits") or {} for each in content["devices"]}
+        common_edits = content.get("containerEdits") or {}
+        return Spec(path, content["kind"], version, files, None, written_at, edits, common_edits)
+    except (ValueError, yaml.YAMLError) as error:
         return Spec(path, problem=str(error).splitlines()[0])
     except (KeyError, TypeError, AttributeError):
         return Spec(path, problem="it lacks a cdiVersion, a kind or devices")

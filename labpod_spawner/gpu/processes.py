@@ -70,7 +70,7 @@ class Attribution:
 def _read_facts(pid: int, now: float) -> _Facts:
     status = dict(re.findall(r"^(Name|NSpid):\s*(.*)$", read_proc(pid, "status"), re.M))
     inner_pid = int(status["NSpid"].split()[-1]) if "NSpid" in status else None
-    return _Facts(_command(pid) or status.get("Name", ""), inner_pid, _home_of(pid), now)
+    return _Facts(name_of(pid) or status.get("Name", ""), inner_pid, _home_of(pid), now)
 
 
 def _home_of(pid: int) -> str | None:
@@ -147,12 +147,25 @@ def read_proc(pid: int, name: str) -> str:
         return ""
 
 
-def _command(pid: int) -> str:
+def is_kernel(pid: int) -> bool:
+    """Tells whether the process is a notebook's kernel, in any language. Jupyter gives each a connection file."""
+    return bool(re.search(r"\0ipykernel_launcher\0|/kernel-[\w-]+\.json\0", read_proc(pid, "cmdline")))
+
+
+def notebook_of(pid: int) -> str | None:
+    """Returns the path of a kernel's notebook, from the home on if it is in there."""
+    variables = dict(each.partition("=")[::2] for each in read_proc(pid, "environ").split("\0"))
+    path = variables.get("JPY_SESSION_NAME") if is_kernel(pid) else None
+    return path.removeprefix(f"{variables.get('HOME')}/") if path else None
+
+
+def name_of(pid: int) -> str:
+    """Returns the process's command, as its owner would know it."""
     program, *arguments = read_proc(pid, "cmdline").split("\0")
-    if "ipykernel_launcher" in arguments:
+    if is_kernel(pid):
         # Every kernel has much the same command, and its owner knows it by its notebook.
-        session = re.search(r"(?:^|\0)JPY_SESSION_NAME=([^\0]+)", read_proc(pid, "environ"))
-        name = f"Kernel of {session[1].rpartition('/')[2]}" if session else "Notebook kernel"
+        notebook = notebook_of(pid)
+        name = f"Kernel of {notebook.rpartition('/')[2]}" if notebook else "Notebook kernel"
         return name[:MAX_NAME_LENGTH]
     return " ".join([program.rpartition("/")[2], *arguments]).strip()[:MAX_NAME_LENGTH]
 
@@ -168,10 +181,15 @@ def started_at_uptime_s(pid: int) -> float | None:
     return int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
 
 
+def is_in_container(pid: int, container_id: str, first_pid: int) -> bool:
+    """Tells whether the process with this pid is of that container."""
+    return _home_of(pid) in {container_id, pid_namespace(first_pid)} - {None}
+
+
 def kill_in_container(pid: int, container_id: str, first_pid: int) -> bool:
     """Kills a process of that container. Returns False if it is gone, or its pid now belongs to someone else."""
     with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
-        if _home_of(pid) in {container_id, pid_namespace(first_pid)} - {None}:
+        if is_in_container(pid, container_id, first_pid):
             signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
             return True
     return False

@@ -9,14 +9,18 @@ import pytest
 from labpod_spawner.core.errors import Cancelled, StartFailed, Unavailable
 from labpod_spawner.core.limits.policy import Policy
 from labpod_spawner.core.placement.grant import Defaults, Grant, Limits
-from labpod_spawner.core.placement.inventory import Inventory
+from labpod_spawner.core.placement.inventory import Card, Inventory
 from labpod_spawner.core.placement.pool import Pool
 from labpod_spawner.core.requests.request import Request
 from labpod_spawner.scheduling.engine import Start
-from labpod_spawner.scheduling.labels import run_in
-from labpod_spawner.store.records import Account, Run, Workload
+from labpod_spawner.scheduling.labels import rebuilt, run_in
+from labpod_spawner.store.records import NO_GRANT, Account, Run, Workload
 
 from ..stack.harness import wait_for
+
+
+def whole(*cards):
+    return Grant("whole", cards, cards)
 
 
 class Rig:
@@ -26,26 +30,30 @@ class Rig:
     machine. `outage` is a context manager in which the engine does not answer.
     """
 
-    def __init__(self, engine, other_hubs, image, spec_for, outage, patience_s=90):
+    def __init__(self, engine, other_hubs, image, spec_for, outage, patience_s=90, cards=()):
         self.engine, self.other_hubs, self.outage, self.patience_s = engine, other_hubs, outage, patience_s
+        self.cards = cards
         self._image, self._spec_for, self._records = image, spec_for, []
 
-    def new(self, behaviour="works"):
-        """A grant that is starting, and its start."""
+    def new(self, behaviour="works", grant=NO_GRANT, **settings):
+        """A grant that is starting, and its start. `settings` change the spec."""
         account, limits = Account("1:then", "zoë", ("vision",)), Limits(512, None, self._image)
         workspace = Workload(0, account, "zoe", "thesis", {"gpu_mode": "none"})
-        self._records.append(Run(uuid.uuid4().hex, workspace, "starting", Grant("none"), limits))
+        self._records.append(Run(uuid.uuid4().hex, workspace, "starting", grant, limits))
         start = Start(
             account, "thesis", Request(gpu_mode="none"), Defaults(self._image, 0), self._spec_for(behaviour)
         )
+        if settings:
+            start.spec = replace(start.spec, **settings)
         start.spec = self.engine.prepare(start)
         return self._records[-1], start
 
     def create(self, run, start, confirm=lambda: None):
-        return replace(run, location=self.engine.create(run, Pool(Inventory(), Policy()), start, confirm))
+        inventory = Inventory(tuple(Card(card, index, "", None) for index, card in enumerate(self.cards)))
+        return replace(run, location=self.engine.create(run, Pool(inventory, Policy()), start, confirm))
 
-    def running(self):
-        run, start = self.new()
+    def running(self, grant=NO_GRANT, **settings):
+        run, start = self.new(grant=grant, **settings)
         run = self.create(run, start)
         return replace(run, state="running", location=self.engine.wait_for_server(run, start))
 
@@ -86,8 +94,7 @@ class EngineContract:
         assert run.id not in rig.other_hubs.containers()
         assert wait_for(rig.engine.server_of(run).answers, rig.patience_s)
 
-        rebuilt = run_in(found)
-        assert replace(rebuilt, location=run.location, created_at=run.created_at) == run
+        assert replace(run_in(found), location=run.location, created_at=run.created_at) == run
         resumed = rig.engine.resume(replace(run, state="starting"), found, threading.Event())
         assert (resumed.container_id, resumed.port) == (found.id, run.location.port)
 
@@ -133,3 +140,37 @@ class EngineContract:
         run, _ = rig.new()
         with rig.outage(), pytest.raises(Unavailable):
             rig.engine.find(run)
+
+
+class DeviceContract:
+    """For an engine whose running containers take and give back GPUs. Its rig has two `cards` or more."""
+
+    def test_the_grant_is_recorded_from_before_a_card_is_in_reach_until_it_is_forgotten(self, rig):
+        engine = rig.engine
+        assert engine.why_gpus_stay() is None
+        run = rig.running(whole(rig.cards[0]))
+        assert run.takes_gpus
+
+        def recorded():
+            return rebuilt(engine, engine.find(run)).grant
+
+        for grant in (run.grant, whole(rig.cards[1]), whole(*rig.cards[:2])):
+            control = engine.device_control(replace(run, grant=grant))
+            for step in (control.add, control.add, control.remove, control.add):
+                step()
+                assert recorded() == grant
+            assert control.is_in_reach()
+            assert control.holders() == control.gave_up() == []
+            for _ in range(2):
+                control.end_holders(0)
+                control.remove()
+                assert (control.is_in_reach(), recorded()) == (False, grant)
+            for _ in range(2):
+                control.forget()
+                assert (control.is_in_reach(), recorded()) == (False, NO_GRANT)
+
+    def test_ram_is_raised_and_never_lowered(self, rig):
+        run = rig.running()
+        more = replace(run.limits, memory_mb=2 * run.limits.memory_mb)
+        assert rig.engine.device_control(run).raise_ram(more) == more
+        assert rig.engine.device_control(replace(run, limits=more)).raise_ram(run.limits) == more

@@ -1,5 +1,6 @@
 """Drives a real hub from outside, as its users and its admin do. The benchmarks use it too."""
 
+import glob
 import json
 import os
 import re
@@ -560,14 +561,22 @@ class Demo(Hub):
             for each in live
             if not each.workload.job_id
         )
+        guarded = {path.name for path in self.folder.glob("labpod-state/guard/*")}
         found = {
             "rows": [row for row in rows if not row[2]],
             "hub": sorted(servers) != rows and (sorted(servers), rows),
             "containers": {((each["Labels"] or {}).get("labpod.grant"), each["State"]) for each in containers}
             ^ {(each.id, "running") for each in live},
             "networks": set(self.networks()) - {f"labpod-{each.id}" for each in live},
-            "guard files": {path.name for path in self.folder.glob("labpod-state/guard/*")}
-            ^ {each.id for each in live if each.grant.mode == "shared"},
+            "guard files": guarded - {each.id for each in live}
+            | {each.id for each in live if each.grant.mode == "shared"} - guarded,
+            "nodes": [
+                (each.id, nodes)
+                for each in live
+                if each.takes_gpus
+                if len(nodes := glob.glob(f"/proc/{each.location.pid}/root/dev/nvidia[0-9]*"))
+                != len(each.grant.cards)
+            ],
         }
         return {what: difference for what, difference in found.items() if difference} or None
 

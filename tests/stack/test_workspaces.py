@@ -50,7 +50,7 @@ def test_a_container_has_exactly_its_grant(hub, options, mode, count, vram_mb, p
     assert inside["memory_mb"] == pytest.approx(max(8192, part * 0.8 * host_memory_mb()), rel=0.02)
     assert inside["shm_mb"] == workspace["shm_mb"] == inside["memory_mb"] / 2
     assert inside["environment"]["NVIDIA_VISIBLE_DEVICES"] == "void"  # The image says "all".
-    assert ("TF_FORCE_GPU_ALLOW_GROWTH" in inside["environment"]) == (mode == "shared")
+    assert ("TF_FORCE_GPU_ALLOW_GROWTH" in inside["environment"]) == (mode in ("shared", "none"))
 
 
 def test_twenty_starts_at_once_get_three_different_cards(hub):

@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 
+from ...engines.podman.driver import own_spec_path
 from ...engines.podman.memory_groups import remove_groups
 from ...gpu.reader import GpuReader
 from ...scheduling.labels import hub_id
@@ -165,6 +166,7 @@ def _simulate(
         raise CommandError(
             f"Before version 5.8, Podman finds simulated GPUs only in {podman.cdi_dir}. Run this with sudo."
         ) from None
+    cleanup.callback(own_spec_path(machine.cdi_kind).unlink, missing_ok=True)
     return machine
 
 

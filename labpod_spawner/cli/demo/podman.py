@@ -64,8 +64,9 @@ class PrivatePodman:
 
     @property
     def cdi_dir(self) -> Path:
-        """The folder in which this Podman finds a CDI spec that we add."""
-        return self.folder / "cdi" if self.version >= OWN_CDI_DIR_SINCE else SYSTEM_CDI_DIR
+        """The folder in which this Podman finds a CDI spec that we add. For a take, the Hub must find it too."""
+        has_own = self.version >= OWN_CDI_DIR_SINCE and os.geteuid() != 0
+        return self.folder / "cdi" if has_own else SYSTEM_CDI_DIR
 
     def run(self, *arguments: str | Path, stdin: IO[bytes] | None = None) -> str:
         """Runs a Podman command and returns its output. Raises CommandError if it fails."""

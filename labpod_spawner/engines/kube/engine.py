@@ -222,6 +222,9 @@ class KubeEngine(Engine[PodLaunch]):
             "On Kubernetes a running pod's GPU cannot be resized. For another size, stop it and choose again."
         )
 
+    def why_gpus_stay(self) -> str:
+        return "Kubernetes fixes a pod's devices when it makes the pod."
+
     def terminate(self, container: Container, grace_s: int | None) -> None:
         """Deletes the pod. One that lingers still counts against its node, as anyone's pod does."""
         pod = container.details

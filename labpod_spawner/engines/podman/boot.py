@@ -5,14 +5,15 @@ import time
 from collections.abc import Sized
 from dataclasses import dataclass
 
-from ...core.errors import Cancelled, StartFailed
+from ...core.errors import Cancelled, StartFailed, TryAgain
+from ...core.wording.reasons import because
 from ...gpu.processes import exists
 from ...scheduling.engine import Container
 from ...store.records import ContainerLocation, Run
 from . import failures, probe
 from .endings import has_begun
 from .host import PodmanHost
-from .spec import LaunchSettings
+from .spec import LaunchSettings, needs_guard
 
 PROBE_EVERY_S = 0.025
 INSPECT_EVERY_S = 0.5
@@ -101,6 +102,13 @@ class Boot:
             self.host.report_of(self.run),
             self.host.ownership_fix(self.run),
         )
+        image = self.run.limits.image
+        has_guard = (self.host.guard_dir / self.run.id).exists()
+        if has_guard and not needs_guard(self.run) and failures.guard_stopped_it(ending.output):
+            self.host.unguarded_images.add(image)
+            return TryAgain(
+                because("no_guard", image=image), f"{image} cannot load the guard: {ending.output}"
+            )
         return failures.server_failed(self.run, self.launch, ending)
 
 

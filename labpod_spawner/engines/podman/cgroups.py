@@ -10,6 +10,7 @@ from ...core.wording.figures import MB
 from ...gpu.processes import pids_beside, read_proc, stat_fields
 
 ROOT = Path("/sys/fs/cgroup")
+_NONE_ON_V1 = 2**62
 # The files that have another name on v1. There, the name's first part also says which folder has it.
 _ON_V1 = {
     "cpu.stat": "cpuacct.usage",
@@ -62,6 +63,11 @@ class Cgroup:
         keys = ("total_rss", "total_shmem") if "memory" in self.folders else ("anon", "shmem")
         own, shared = (_number(stat, key) for key in keys)
         return None if own is None or shared is None else ((own + shared) // MB, shared // MB)
+
+    def memory_limit_mb(self) -> int | None:
+        """Returns its limit on RAM."""
+        limit = _number(self._text("memory.max"))
+        return limit // MB if limit and limit < _NONE_ON_V1 else None
 
     def pids(self) -> list[int]:
         """Returns the host's ids of its processes."""

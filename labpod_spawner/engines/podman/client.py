@@ -27,6 +27,9 @@ from .quotas import enforcing_file_system
 
 CALL_TIMEOUT_S = 120
 LOG_LINES = 20
+# The label of a container that was made so that GPUs can enter and leave it.
+TAKES_GPUS = "labpod.takes-gpus"
+_DROPPED = ("storage_opts", "device_cgroup_rule")
 _JSON = {"content-type": "application/json"}
 
 
@@ -213,12 +216,12 @@ class Podman:
         return {}
 
     def create(self, spec: Mapping[str, Any]) -> str:
-        """Returns a new container's id. `spec` has podman-py's keyword arguments, and perhaps `storage_opts`."""
+        """Returns a new container's id. `spec` has podman-py's keyword arguments, and perhaps some of `_DROPPED`."""
         arguments = dict(spec)
-        # podman-py drops `storage_opt`, so its `create` is done here in two steps:
+        # podman-py drops those, so its `create` is done here in two steps:
         # https://github.com/containers/podman-py/blob/main/podman/domain/containers_create.py
-        storage = {"storage_opts": arguments.pop("storage_opts", None)}
-        body = json.dumps({**self._client.containers._render_payload(arguments), **storage})
+        dropped = {name: arguments.pop(name, None) for name in _DROPPED}
+        body = json.dumps({**self._client.containers._render_payload(arguments), **dropped})
         with self._asking():
             response = self._client.api.post("/containers/create", data=body, headers=_JSON)
             try:
@@ -238,13 +241,13 @@ class Podman:
         with self._asking():
             self._handle(container_id).start()
 
-    def set_memory(self, container_id: str, memory_mb: int) -> None:
+    def set_memory(self, container_id: str, memory_mb: int, info: PodmanInfo) -> None:
         """Changes a running container's RAM limit.
 
         https://docs.podman.io/en/v4.3/markdown/podman-update.1.html
         """
         memory = {"limit": memory_mb * MB, "swap": memory_mb * MB}
-        devices = self._device_rules_for_update(container_id)
+        devices = self._device_rules_for_update(container_id, info)
         # From 5.4, an update checks the stored health check too, and refuses ours, which is off and has no timeout.
         body = json.dumps({"memory": memory, "devices": devices, "no_healthcheck": True})
         with self._asking():
@@ -252,14 +255,13 @@ class Podman:
                 f"/containers/{container_id}/update", data=body, headers=_JSON
             ).raise_for_status()
 
-    def _device_rules_for_update(self, container_id: str) -> list[Any]:
+    def _device_rules_for_update(self, container_id: str, info: PodmanInfo) -> list[Any]:
         """Returns the device rules that an update must repeat, so that the container keeps its cards.
 
         From 5.4, an update also sends the runtime the stored rules, which lack what CDI added at the start. crun
         applies them, or refuses the update. Rootless Podman stores none. See `update` in
         https://github.com/containers/podman/blob/v5.4.0/libpod/container_internal.go
         """
-        info = self.info()
         if info.rootless_network or info.version < (5, 4):
             return []
         with self._asking():
@@ -287,13 +289,21 @@ class Podman:
         if exit_code:
             raise PodmanRefused(f"Ending process {inner_pid} failed: {output!r}")
 
-    def create_exec(self, container_id: str, command: Sequence[str]) -> str:
-        """Returns the id of a program that is ready to start in a container, with a pipe for each of its streams."""
-        body = json.dumps({"Cmd": command, "AttachStdin": True, "AttachStdout": True, "AttachStderr": True})
+    def create_exec(self, container_id: str, command: Sequence[str], *, piped: bool = True) -> str:
+        """Returns the id of a program that is ready to start in a container. If `piped`, each stream has a pipe."""
+        body = json.dumps(
+            {"Cmd": command, "AttachStdin": piped, "AttachStdout": piped, "AttachStderr": piped}
+        )
         with self._asking():
             response = self._client.api.post(f"/containers/{container_id}/exec", data=body, headers=_JSON)
             response.raise_for_status()
             return str(response.json()["Id"])
+
+    def run_detached(self, container_id: str, command: Sequence[str]) -> None:
+        """Starts a program in a container, and does not wait for it."""
+        path, body = f"/exec/{self.create_exec(container_id, command, piped=False)}/start", '{"Detach": true}'
+        with self._asking():
+            self._client.api.post(path, data=body, headers=_JSON).raise_for_status()
 
     def last_output(self, container_id: str) -> str:
         """Returns the end of a container's log."""
@@ -337,7 +347,9 @@ def _container(attrs: Any, labels: Any, status: str, state: Any, port: Any) -> C
     exit_code = state["ExitCode"] if status in ("exited", "stopped") else None
     location = None
     if is_alive and (port or job_id_in(labels or {})):
-        location = ContainerLocation(attrs["Id"], state["Pid"], int(port or 0), ready_uptime_s=uptime_s())
+        location = ContainerLocation(
+            attrs["Id"], state["Pid"], int(port or 0), (), uptime_s(), TAKES_GPUS in (labels or {})
+        )
     return Container(attrs["Id"], labels or {}, is_alive, exit_code, location)
 
 

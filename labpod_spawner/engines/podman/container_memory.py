@@ -34,6 +34,17 @@ def pids_by_namespace() -> dict[str | None, list[int]]:
     return {name: pids for name, pids in found.items() if name not in (None, pid_namespace(os.getpid()))}
 
 
+def launchers_and_server(first_pid: int, parents: Mapping[int, int]) -> tuple[list[int], int | None]:
+    """Returns the launcher after what runs it, and the program that it started. `parents` has every process."""
+    launchers = [first_pid]
+    while children := [pid for pid, parent in parents.items() if parent == launchers[-1]]:
+        oldest = min(children, key=lambda pid: (started_at_uptime_s(pid) or 0, pid))
+        if LAUNCHER not in read_proc(oldest, "cmdline").split("\0"):
+            return launchers, oldest
+        launchers.append(oldest)
+    return launchers, None
+
+
 def available_mb() -> int:
     """Returns how much more RAM the machine could give to programs."""
     found_mb = _number(Path("/proc/meminfo").read_text(), "MemAvailable:") // 1024
@@ -83,14 +94,8 @@ class ContainerMemory:
         """Returns its processes, but for the launcher, what runs the launcher, and the server."""
         statuses = {pid: read_proc(pid, "status") for pid in self._pids()}
         parents = {pid: _number(status, "PPid:") for pid, status in statuses.items()}
-        ours = {self.location.pid}
-        launcher = self.location.pid
-        while children := [pid for pid, parent in parents.items() if parent == launcher]:
-            oldest = min(children, key=lambda pid: (started_at_uptime_s(pid) or 0, pid))
-            if LAUNCHER not in read_proc(oldest, "cmdline").split("\0"):
-                ours.update([oldest] * self._has_server)
-                break
-            ours.add(launcher := oldest)
+        launchers, server = launchers_and_server(self.location.pid, parents)
+        ours = {*launchers, server if self._has_server else None}
         return [
             Program(
                 _number(status, "RssAnon:") + _number(status, "RssShmem:"),

@@ -26,9 +26,7 @@ class ContextMonitor:
 
     def look(self) -> None:
         """Measures each model that has no figure, and has a card with room now."""
-        policy = self._allocator.policy
-        modes = [policy.gpu_modes, *(each.get("gpu_modes", ()) for each in policy.group_policies.values())]
-        if not any("shared" in each for each in modes):
+        if not self._engine.host.offers("shared"):
             return
         pool = self._allocator.current().as_it_is()
         if pool.inventory.fault or not pool.shareable_cards():

@@ -10,29 +10,32 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from ...core.derived import LastAnswer
-from ...core.errors import Cancelled, StartFailed, Unavailable
+from ...core.errors import Cancelled, Refused, StartFailed, Unavailable
 from ...core.placement.grant import Grant
 from ...core.placement.inventory import Inventory
 from ...core.placement.pool import Pool
 from ...core.status.workload import GpuUse, device_use
 from ...core.wording.figures import MB, gb
-from ...core.wording.reasons import Reason
+from ...core.wording.reasons import Reason, because
 from ...gpu.contexts import ContextSizes
 from ...gpu.faults import DRAINED, Faults
 from ...gpu.processes import Attribution, exists, has_exited, uptime_s, wait_for_an_exit
 from ...gpu.reader import GpuReader
 from ...guard.files import GuardFiles
 from ...hub.service_settings import ServiceSettings
-from ...scheduling.engine import Container, Engine, Pipe, Start
+from ...scheduling.engine import Container, Demand, Engine, Pipe, Start
 from ...scheduling.labels import HUB, RUN
 from ...scheduling.server import JupyterServer
 from ...store.records import ContainerLocation, Run
-from . import devices, endings, failures, pipes, snapshots
+from . import devices, endings, failures, pipes, snapshots, takes
 from .boot import Boot
 from .boot_slots import BootSlots
 from .cgroups import Cgroup
 from .client import PodmanRefused
+from .demands import Demands
+from .device_control import NEEDS_RESTART, PodmanDeviceControl, recorded_grant
 from .fault_monitor import XID_ARRIVES_WITHIN_S
+from .guard_setup import guard_mounts, plan_guard
 from .host import PodmanHost
 from .host_setup import limit_home, prepare_host, settled_home
 from .images import Image
@@ -57,6 +60,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         self.gpus = GpuReader()
         self.faults = Faults(settings.state_dir / "faults")
         self.contexts = ContextSizes(settings.state_dir / "contexts.json")
+        self._demands = Demands(self.host)
         self._attribution = Attribution()
         self._inventory = LastAnswer[Inventory]()
         self._booting = BootSlots(max(1, len(os.sched_getaffinity(0)) - 1))
@@ -110,19 +114,21 @@ class PodmanEngine(Engine[LaunchSettings]):
         self._booting.take(run.id, start.abort)
         location = None
         try:
-            return (location := self._create(run, start, confirm))
+            return (location := self._create(run, pool, start, confirm))
         finally:
             if not (location and start.has_server):
                 self._booting.give_back(run.id)
 
     def _create(
-        self, run: Run, start: Start[LaunchSettings], confirm: Callable[[], None]
+        self, run: Run, pool: Pool, start: Start[LaunchSettings], confirm: Callable[[], None]
     ) -> ContainerLocation:
         limits, launch = run.limits, start.spec
-        context_mb = self.contexts.by_model().get(run.grant.model or "")
+        driver = takes.driver_for(self.host, run, launch)
+        plan = plan_guard(self.host, run, start.request, pool, takes_gpus=bool(driver))
         try:
             with settled_home(self.host, run, launch) as as_volume:
-                setup = prepare_host(self.host, run, start, context_mb, as_volume=as_volume)
+                guard = guard_mounts(self.host, run, plan, self._context_mb(run)) if plan else []
+                setup = prepare_host(self.host, run, start, guard, as_volume=as_volume)
                 start.report(
                     40, f"Creating the container: {gb(limits.memory_mb)} RAM, {gb(limits.shm_mb)} /dev/shm"
                 )
@@ -131,7 +137,9 @@ class PodmanEngine(Engine[LaunchSettings]):
                 spec = {**container_spec(run, launch, setup), **memory_arguments(self.host, run)}
                 if launch.snapshot:
                     spec["mounts"] = snapshots.with_snapshot(spec["mounts"], launch.snapshot)
-                container_id = self.podman.create(spec)
+                container_id = (driver and takes.create(self.host, run, spec, driver)) or self.podman.create(
+                    spec
+                )
             limit_home(self.host, run, launch)
             if launch.snapshot:
                 snapshots.check_mounted(self.podman.initialize(container_id), launch.snapshot)
@@ -148,6 +156,9 @@ class PodmanEngine(Engine[LaunchSettings]):
         if not location:
             raise boot.ended(container)
         return replace(location, unapplied_limits=setup.unapplied_limits, ready_uptime_s=None)
+
+    def _context_mb(self, run: Run) -> int | None:
+        return self.contexts.by_model().get(run.grant.model or "")
 
     def wait_for_server(self, run: Run, start: Start[LaunchSettings]) -> ContainerLocation:
         location = run.location
@@ -212,10 +223,32 @@ class PodmanEngine(Engine[LaunchSettings]):
         return Cgroup.of(run.location.pid).memory_used_mb() if run.location else None
 
     def grant_in(self, run: Run) -> Grant:
+        grant = (run.location and run.takes_gpus and recorded_grant(run.location)) or run.grant
+        if run.grant_began_at and (grant.mode, grant.devices) == (run.grant.mode, run.grant.devices):
+            grant = run.grant  # Unlike labels and the record, a row follows a resize.
         with suppress(OSError):
-            if run.grant.mode == "shared":
-                return run.grant.with_cap(GuardFiles(self.host.guard_dir / run.id).cap_mb)
-        return run.grant
+            if grant.mode == "shared" and (cap_mb := GuardFiles(self.host.guard_dir / run.id).cap_mb):
+                return grant.with_cap(cap_mb)
+        return grant
+
+    def why_gpus_stay(self) -> str | None:
+        try:
+            takes.movable_driver(self.host, self.host.settings.cdi_kind, self.host.settings.capabilities)
+        except Refused as why:
+            return str(why)
+        return None
+
+    def device_control(self, run: Run) -> PodmanDeviceControl:
+        if not (run.location and run.takes_gpus):
+            why = self.why_gpus_stay()
+            raise Refused(because("gpus_stay", why=why) if why else NEEDS_RESTART)
+        return PodmanDeviceControl(self.host, self.gpus, run, self._context_mb(run))
+
+    def demand_of(self, run: Run) -> Demand:
+        return self._demands.of(run)
+
+    def wait_for_a_demand(self, runs: Sequence[Run], most_s: float) -> None:
+        self._demands.wait(most_s)
 
     def share_control(self, run: Run) -> PodmanShareControl:
         def measured_mb() -> int:

@@ -13,8 +13,12 @@ from ...store.records import Run
 from ...workspace.launch import NO_DEVICE, NO_GUARD, NO_HOME
 from ...workspace.report import Report
 from .client import PodmanRefused
-from .spec import LaunchSettings
+from .spec import LaunchSettings, needs_guard
 
+NOT_ON_DEMAND = (
+    "The image {} cannot load the guard, through which a program asks for its GPU. Choose a whole GPU or a MIG "
+    "slice for all the time, or start on CPU and take one later."
+)
 _DISK_FULL = "no space left on device"
 _REGISTRY_DOWN = (
     r"dial tcp|i/o timeout|handshake timeout|connection reset|toomanyrequests|status(?: code)?:? 5\d\d"
@@ -74,8 +78,8 @@ def container_failed(run: Run, error: PodmanRefused) -> StartFailed:
     ):
         return TryAgain(error.reason, error.detail)
     # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
-    if run.grant.devices and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
-        return _gpu_not_attached(error.detail)
+    if (run.grant.devices or run.is_on_demand) and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
+        return gpu_not_attached(error.detail)
     if "cgroups in hybrid mode" in error.detail:
         return Outage(
             error.reason,
@@ -85,7 +89,8 @@ def container_failed(run: Run, error: PodmanRefused) -> StartFailed:
     return (Outage if _DISK_FULL in error.detail else StartFailed)(error.reason, error.detail)
 
 
-def _gpu_not_attached(said: str) -> Outage:
+def gpu_not_attached(said: str) -> Outage:
+    """Explains a CDI spec that does not fit the machine."""
     return Outage(
         because("not_attached"),
         f"{said}. The CDI spec is missing, out of date, or too new for this Podman. Run "
@@ -94,17 +99,22 @@ def _gpu_not_attached(said: str) -> Outage:
     )
 
 
+def guard_stopped_it(output: str) -> bool:
+    """Tells whether the loader lacks what the guard needs. It then stops every program, the launcher too."""
+    return bool(
+        re.search(r"while loading shared libraries: lib(dl|pthread)\.|required by \S*libguard\.so", output)
+    )
+
+
 def server_failed(run: Run, launch: LaunchSettings, ending: Ending) -> StartFailed:
     """Explains why a container's server did not come up: the GPU, the guard, the image or the home."""
     output, image = ending.output, launch.image
     if NO_DEVICE in output:
-        return _gpu_not_attached("Podman started the container without the granted device's node")
-    # Without a library that the guard needs, the loader stops every program before the launcher can say so.
-    loader_failed = re.search(r"libguard\.so|while loading shared libraries: lib(dl|pthread)\.", output)
-    if run.grant.mode == "shared" and (NO_GUARD in output or loader_failed):
+        return gpu_not_attached("Podman started the container without the granted device's node")
+    if needs_guard(run) and (NO_GUARD in output or guard_stopped_it(output) or "libguard.so" in output):
         return GuardFailed(
-            because("no_guard", image=image.name),
-            f"{image.name} did not load /etc/ld.so.preload. A shared GPU needs an image with glibc 2.17 or newer, "
+            because("no_guard", image=image.name) if run.grant.devices else NOT_ON_DEMAND.format(image.name),
+            f"{image.name} did not load /etc/ld.so.preload. The guard needs an image with glibc 2.17 or newer, "
             f"including libdl.so.2 and libpthread.so.0. It said: {output[:MAX_OUTPUT_CHARS]}",
         )
     if launch.job and _DISK_FULL in output:

@@ -29,6 +29,8 @@ class PodmanHost:
         self.guard_dir = settings.state_dir / "guard"
         self.cards_dir = settings.state_dir / "guard-cards"
         self.podman = Podman(settings.podman_url)
+        # Images in which the guard keeps every program from starting.
+        self.unguarded_images: set[str] = set()
         self._logged: set[str] = set()
 
     @cached_property
@@ -65,6 +67,16 @@ class PodmanHost:
             if inner_pid:
                 self.podman.kill_inside(location.container_id, inner_pid)
             return bool(inner_pid)
+
+    def set_memory(self, location: ContainerLocation, memory_mb: int) -> None:
+        """Changes a running container's RAM limit."""
+        self.podman.set_memory(location.container_id, memory_mb, self.info)
+
+    def offers(self, *modes: str) -> bool:
+        """Tells whether the policy offers one of these modes to anyone."""
+        policy = self.settings.policy
+        offers = [policy.gpu_modes, *(each.get("gpu_modes", ()) for each in policy.group_policies.values())]
+        return any(mode in each for mode in modes for each in offers)
 
     def report_of(self, run: Run) -> Report | None:
         """Returns what the launcher in a run's container has found, if it has run."""

@@ -8,7 +8,6 @@ from dataclasses import replace
 from ...core.errors import Outage
 from ...core.paths import USERNAME, for_user
 from ...core.wording.reasons import because
-from ...guard.files import GUARD_PATH, create_files
 from ...scheduling.engine import Start
 from ...store.job_files import JobFiles
 from ...store.records import Run
@@ -17,7 +16,6 @@ from ...workspace.home import FIRST_FILES_PATH
 from ...workspace.job import TAIL_PATH
 from ...workspace.job_command import PRIVATE_FOLDER
 from . import quotas
-from .failures import GuardFailed
 from .home_owner import with_user
 from .homes import HomePlaces, prepare_home
 from .host import PodmanHost
@@ -44,7 +42,7 @@ def prepare_host(
     host: PodmanHost,
     run: Run,
     start: Start[LaunchSettings],
-    context_mb: int | None,
+    guard_mounts: list[Mount],
     *,
     as_volume: bool,
 ) -> HostSetup:
@@ -77,13 +75,14 @@ def prepare_host(
         unapplied_limits=host.unapplied_limits(run.limits),
         home=home,
         mounts=[
-            *_guard_mounts(host, run, context_mb),
+            *guard_mounts,
             *_report_mounts(host, run),
             *_job_mounts(host, run),
             *(_first_files_mounts(host, run, launch) if home.is_new else ()),
         ],
         rootless_network=host.info.rootless_network,
         timezone=local_zone(),
+        has_guard=bool(guard_mounts),
         can_limit_layer=host.info.can_limit_layers,
     )
 
@@ -143,26 +142,4 @@ def _first_files_mounts(host: PodmanHost, run: Run, launch: LaunchSettings) -> l
     home_path = for_user(launch.home_path, run.workload.home)
     return [
         bind(first_files(host.podman, cache, run.limits.image, home_path, name_for(run)), FIRST_FILES_PATH)
-    ]
-
-
-def _guard_mounts(host: PodmanHost, run: Run, context_mb: int | None) -> list[Mount]:
-    """Makes the guard's files for a share."""
-    if run.grant.mode != "shared":
-        return []
-    folder = host.guard_dir / run.id
-    try:
-        card_file = host.cards_dir / run.grant.cards[0]
-        writable = create_files(folder, run.grant.vram_limit_mb or 0, card_file, context_mb)
-    except OSError as error:
-        raise GuardFailed(
-            because("guard_failed"),
-            f"{error}. Check that c.LabPod.state_dir has room, and reinstall labpod-spawner if its "
-            "library is missing. It runs on x86-64 and aarch64.",
-        ) from error
-    return [
-        bind(folder, GUARD_PATH),
-        *(bind(folder / name, f"{GUARD_PATH}/{name}", read_only=False) for name in writable),
-        # Unlike LD_PRELOAD, this survives `env -i`, sudo and ssh.
-        bind(folder / "ld.so.preload", "/etc/ld.so.preload"),
     ]

@@ -27,6 +27,7 @@ def write_kit(folder: Path) -> None:
     files = program_files()
     files |= {f"workspace/server/{each.name}": each.read_text("utf-8") for each in source.glob("server/*.py")}
     files |= {f"jupyter/{name}": text for name, text in jupyter_files().items()}
+    files["release.py"] = script("release", "sys.argv[1:]")
     # Last, since it is the sign of a whole kit.
     files["launch.py"] = script("launch", "sys.argv[1:]")
     for name, text in files.items():

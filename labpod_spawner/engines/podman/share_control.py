@@ -53,7 +53,7 @@ class PodmanShareControl:
         if shrinks and (Cgroup.of(location.pid).memory_used_mb() or memory_mb) * RAM_HEADROOM > memory_mb:
             return False
         try:
-            self._host.podman.set_memory(location.container_id, memory_mb)
+            self._host.set_memory(location, memory_mb)
         except Unavailable as error:
             self._host.warn_once(f"A resized share keeps its RAM. {error.detail}")
             return False

@@ -171,6 +171,8 @@ class LabPodSpawner(BaseSpawner):
             "podman_url": self.podman_url,
             "home_root": self.home_root,
             "host_users": self.host_users,
+            "cdi_kind": self.cdi_kind,
+            "capabilities": self.capabilities,
             "stop_grace_s": self._grace_s(by_owner=False),
         }
 

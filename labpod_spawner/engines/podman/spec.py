@@ -79,6 +79,7 @@ class HostSetup:
     rootless_network: str | None
     timezone: str | None
     can_limit_layer: bool
+    has_guard: bool = False
 
 
 def name_for(run: Run) -> str:
@@ -89,6 +90,11 @@ def name_for(run: Run) -> str:
 def own_network(run_id: str) -> str:
     """Returns the name of a run's network."""
     return f"labpod-{run_id}"
+
+
+def needs_guard(run: Run) -> bool:
+    """Tells whether a run must not start without the guard. Any other has it only for a share that it may take."""
+    return run.grant.mode == "shared" or run.is_on_demand
 
 
 def container_spec(run: Run, launch: LaunchSettings, setup: HostSetup) -> dict[str, Any]:
@@ -183,7 +189,7 @@ def _environment(run: Run, launch: LaunchSettings, setup: HostSetup) -> dict[str
         **limits.thread_defaults(launch.image.environment),
         # Their tini would warn that it is not the first process.
         "TINI_SUBREAPER": "1",
-        **(SHARE_ENVIRONMENT if run.grant.mode == "shared" else {}),
+        **(SHARE_ENVIRONMENT if setup.has_guard and run.grant.mode in ("shared", "none") else {}),
         # With GEN_CERT, a docker-stacks server would speak HTTPS.
         **{name: value for name, value in launch.environment.items() if name != "GEN_CERT"},
         **({"LABPOD_SAFE_MODE": "1", "PYTHONNOUSERSITE": "1"} if launch.safe_mode else {}),
@@ -191,7 +197,7 @@ def _environment(run: Run, launch: LaunchSettings, setup: HostSetup) -> dict[str
         "MEM_LIMIT": str(limits.memory_mb * MB),
         **({"CPU_LIMIT": str(limits.cpus)} if limits.cpus else {}),
         **({"LABPOD_HUB_SOCKET": f"{KIT_PATH}/hub.sock"} if launch.relay_hub else {}),
-        **({"LABPOD_GUARD": GUARD_PATH} if run.grant.mode == "shared" else {}),
+        **({"LABPOD_GUARD": GUARD_PATH} if needs_guard(run) else {}),
         "LABPOD_CARDS": str(len(run.grant.cards)),
         **({"LABPOD_UMASK": "002"} if launch.team_mounts else {}),
         # With NVIDIA's legacy hook installed, an image's own "all" would expose every card.

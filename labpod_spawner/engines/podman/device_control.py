@@ -1,0 +1,291 @@
+"""Moves a grant's device nodes into and out of a live container. docs/security.md says why that is safe."""
+
+import logging
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+
+from ...core.errors import Refused, Unavailable
+from ...core.placement.grant import Grant, Limits
+from ...core.status.workload import Program
+from ...core.wording.reasons import because
+from ...gpu.nodes import Node, has_a_removed_node, has_mapped, open_nodes
+from ...gpu.processes import is_in_container, kill_in_container
+from ...gpu.reader import GpuReader
+from ...guard.files import GUARD_PATH
+from ...guard.gate import Gate
+from ...store.records import NO_GRANT, ContainerLocation, Run
+from . import holders
+from .cgroups import Cgroup
+from .container_dev import ContainerDev, Record, Tampered
+from .driver import Driver
+from .failures import gpu_not_attached
+from .guard_setup import set_limits
+from .holders import Processes
+from .host import PodmanHost
+from .spec import KIT_PATH
+
+NEEDS_RESTART = (
+    "This workspace started without the GPU driver that the machine has now, so it cannot take or give back a GPU "
+    "until it is stopped and started again."
+)
+CANNOT_CHANGE = "This workspace's devices cannot be changed until it is stopped and started again."
+NO_GUARD = (
+    "This workspace has no guard to hold a share to its limits: its image cannot load one, or the hub offered no "
+    "shares when it started. Take a whole GPU or a MIG slice."
+)
+LOOK_EVERY_S = 0.01
+MONITORS_GRACE_S = 1
+# The driver takes seconds to clear a large card, and the process that had it ends only after that.
+DIES_WITHIN_S = 30
+# For references that the kernel drops a moment after their last process.
+SETTLES_WITHIN_S = 3
+NVML_AGE_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def recorded_grant(location: ContainerLocation) -> Grant | None:
+    """Returns the grant that a container has, or None if it has ended."""
+    try:
+        with ContainerDev.of(location.container_id, location.pid) as dev:
+            return dev.read().grant
+    except Tampered as error:
+        log.error("Ending container %.12s, whose devices cannot be known. %s", location.container_id, error)
+        kill_in_container(location.pid, location.container_id, location.pid)
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+class PodmanDeviceControl:
+    """The `DeviceControl` of one run. It keeps nothing, so any process can take the next step."""
+
+    def __init__(self, host: PodmanHost, gpus: GpuReader, run: Run, context_mb: int | None) -> None:
+        assert run.location
+        self._host = host
+        self._gpus = gpus
+        self._run = run
+        self._location = run.location
+        self._context_mb = context_mb
+        self._guard_folder = host.guard_dir / run.id
+
+    @cached_property
+    def _gate(self) -> Gate | None:
+        with suppress(FileNotFoundError):
+            return Gate(self._guard_folder)
+        return None
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[ContainerDev, Record]]:
+        try:
+            with ContainerDev.of(self._location.container_id, self._location.pid) as dev:
+                yield dev, dev.read()
+        except (OSError, ValueError, Tampered) as error:
+            raise Refused(CANNOT_CHANGE, f"Run {self._run.id}: {error}") from error
+
+    def add(self) -> None:
+        grant = self._run.grant
+        with self._opened() as (dev, record):
+            if record.grant.devices not in ((), grant.devices):
+                raise OSError(f"It still has {', '.join(record.grant.devices)}")
+            nodes = record.nodes or self._nodes_for(grant, record)
+            if grant.mode == "shared":
+                self._require_guard(grant)
+            if self._gate:
+                set_limits(self._gate, grant, self._context_mb)
+            dev.grant(grant, nodes)
+            if self._gate:
+                self._gate.open()
+
+    def _require_guard(self, grant: Grant) -> None:
+        # A loader that cannot use /etc/ld.so.preload, such as musl's, goes on without it.
+        if not any(has_mapped(pid, GUARD_PATH) for pid in Processes(self._location.pid).ours):
+            raise Refused(because("no_guard", image=self._run.limits.image) if self._gate else NO_GUARD)
+        if not (self._guard_folder / f"card-{grant.cards[0]}").exists():
+            raise Refused(NEEDS_RESTART)
+
+    def _nodes_for(self, grant: Grant, record: Record) -> list[Node]:
+        """Returns the grant's nodes, or raises Refused if this container could not use them."""
+        try:
+            driver = Driver.of(record.cdi_kind, self._host.info.version)
+            nodes, control_nodes = driver.nodes_of(grant.devices), driver.control_nodes()
+        except (Refused, OSError) as error:
+            raise gpu_not_attached(f"A running workspace could not be given its GPU: {error}") from error
+        is_same = driver.libraries == record.libraries and set(record.control_nodes) <= set(control_nodes)
+        if not (is_same and {node.major for node in nodes} <= set(record.majors)):
+            raise Refused(NEEDS_RESTART)
+        return nodes
+
+    def raise_ram(self, limits: Limits) -> Limits:
+        has = self._run.limits
+        # After a lost table, the row can have less than the container.
+        memory_mb = Cgroup.of(self._location.pid).memory_limit_mb() or has.memory_mb
+        shm_mb = has.shm_mb
+        try:
+            if limits.memory_mb > memory_mb:
+                if "memory" not in self._location.unapplied_limits:
+                    self._host.set_memory(self._location, limits.memory_mb)
+                memory_mb = limits.memory_mb
+            with self._opened() as (dev, _):
+                if limits.shm_mb > (shm_mb := dev.shm_mb()):
+                    dev.resize_shm(limits.shm_mb)
+                    shm_mb = limits.shm_mb
+        except (Unavailable, Refused) as error:
+            self._host.warn_once(f"A workspace that took a GPU keeps its RAM or its /dev/shm. {error.detail}")
+        return replace(
+            has,
+            memory_mb=memory_mb,
+            kept_shm_mb=None if shm_mb == memory_mb // 2 else shm_mb,
+            wanted_memory_mb=limits.memory_mb if limits.memory_mb > memory_mb else None,
+        )
+
+    def holders(self) -> list[Program]:
+        with self._opened() as (dev, record):
+            processes, working, _ = self._look(dev, record)
+            return processes.programs(working)
+
+    def _look(self, dev: ContainerDev, record: Record) -> tuple[Processes, set[int], set[int]]:
+        """Returns all processes, those that have the nodes and work to lose, and the others that have the nodes."""
+        processes = Processes(self._location.pid)
+        if _is_clear(dev, record):
+            return processes, set(), set()
+        is_removed = _is_removed(dev, record)
+        paths, cards = ({node.path for node in each} for each in (record.all_nodes, record.nodes))
+        computing = self._listed_by_nvml(record.grant).intersection(processes)
+        guarded_monitors: set[int] = set()
+        if self._gate:
+            computing |= processes.known_inside_as(self._gate.computing_pids())
+            guarded_monitors = processes.known_inside_as(self._gate.monitoring_pids())
+        working, others = set(computing), set[int]()
+        for pid in set(processes) - computing:
+            has = open_nodes(pid, dev.device) & paths
+            if has or (is_removed and has_a_removed_node(pid, dev.device)):
+                uses_cuda = has & cards and "nvidia-uvm" in has and holders.has_loaded_cuda(pid)
+                lets_go = not is_removed and pid in guarded_monitors
+                would_lose = not lets_go and (pid in processes.ours or holders.has_work(pid))
+                (working if uses_cuda or would_lose else others).add(pid)
+        return processes, working, others
+
+    def _listed_by_nvml(self, grant: Grant) -> set[int]:
+        devices = (
+            each for _, each in self._gpus.inventory(NVML_AGE_S).devices() if each.uuid in grant.devices
+        )
+        return {process.pid for each in devices for process in each.processes or ()}
+
+    def end_holders(self, grace_s: int) -> None:
+        with self._opened() as (dev, record):
+            if not record.grant.devices:
+                return
+            if self._gate:
+                self._gate.let_go()
+            processes, working, others = self._look(dev, record)
+            working, others = working - processes.ours, others - processes.ours
+            if not _is_removed(dev, record):
+                others = set()  # A monitor would only open the nodes again.
+            self._end(working, grace_s, self._stop_from_inside)
+            self._end(others, MONITORS_GRACE_S, lambda pids, grace_s: False)
+
+    def _end(
+        self, pids: Collection[int], grace_s: float, ask: Callable[[Collection[int], float], bool]
+    ) -> None:
+        """Returns once these have ended. They get SIGTERM from us, unless `ask` has seen to that."""
+        with ExitStack() as stack:
+            handles = []
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    stack.callback(os.close, handle := os.pidfd_open(pid))
+                    if is_in_container(pid, self._location.container_id, self._location.pid):
+                        handles.append(handle)
+            if handles and grace_s:
+                if not ask(pids, grace_s):
+                    _signal(handles, signal.SIGTERM, signal.SIGCONT)
+                _wait_for_exits(handles, grace_s)
+            _signal(handles, signal.SIGKILL)
+            _wait_for_exits(handles, DIES_WITHIN_S)
+
+    def _stop_from_inside(self, pids: Collection[int], grace_s: float) -> bool:
+        """Has `workspace/release.py` stop them as at any stop, so that each can save. Returns whether it began."""
+        inner = [str(it) for it in map(holders.inner_pid, pids) if it]
+        try:
+            command = ["python3", "-I", "-S", f"{KIT_PATH}/release.py", str(grace_s), *inner]
+            self._host.podman.run_detached(self._location.container_id, command)
+        except Unavailable:
+            return False
+        return True
+
+    def close(self) -> None:
+        with self._opened():
+            if self._gate:
+                self._gate.close()
+
+    def remove(self) -> None:
+        self.close()
+        with self._opened() as (dev, record):
+            if not record.grant.devices:
+                return
+            # With a control node that is not counted, a program that has the card open could attach to it anew.
+            dev.remove(reversed(record.all_nodes))
+            if self._gate:
+                self._gate.let_go()
+
+    def is_in_reach(self) -> bool:
+        with self._opened() as (dev, record):
+            if (
+                not _is_clear(dev, record)
+                and _is_removed(dev, record)
+                and not any(self._look(dev, record)[1:])
+            ):
+                _wait_until(lambda: _is_clear(dev, record), SETTLES_WITHIN_S)
+            return not _is_clear(dev, record)
+
+    def forget(self) -> None:
+        with self._opened() as (dev, record):
+            if record.grant.devices and not _is_removed(dev, record):
+                raise OSError("It still has its GPU's nodes")
+            dev.add(record.control_nodes)
+            if self._gate:
+                self._gate.clear()
+            dev.write(record.model_copy(update={"grant": NO_GRANT, "nodes": []}))
+
+    def gave_up(self) -> list[Program]:
+        with self._opened() as (dev, record):
+            processes, cards = Processes(self._location.pid), {node.path for node in record.nodes}
+            if self._gate:
+                return processes.programs(processes.known_inside_as(self._gate.gave_up_pids()))
+            looked = filter(holders.has_loaded_cuda, processes)
+            return processes.programs([it for it in looked if not open_nodes(it, dev.device) & cards])
+
+
+def _is_removed(dev: ContainerDev, record: Record) -> bool:
+    return not any(map(dev.has, record.nodes))
+
+
+def _is_clear(dev: ContainerDev, record: Record) -> bool:
+    return not record.grant.devices or dev.free_files() >= record.free_files
+
+
+def _wait_until(condition: Callable[[], bool], most_s: float) -> None:
+    deadline = time.monotonic() + most_s
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(LOOK_EVERY_S)
+
+
+def _signal(handles: Collection[int], *numbers: int) -> None:
+    for handle in handles:
+        for number in numbers:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(handle, number)
+
+
+def _wait_for_exits(handles: Collection[int], most_s: float) -> None:
+    deadline = time.monotonic() + most_s
+    for handle in handles:
+        poll = select.poll()
+        poll.register(handle, select.POLLIN)
+        poll.poll(1000 * max(0, deadline - time.monotonic()))
