@@ -25,6 +25,8 @@ PAGES = {
     "waiting-form": "hub/spawn/researcher/sweep",
     "wrong": "hub/spawn/researcher/next?opt-gpu_mode=whole&opt-gpu_count=9",
     "ask": "services/labpod/ask/rechoose/researcher",
+    "take": "services/labpod/workspaces/researcher/tiny-notes",
+    "release": "services/labpod/ask/release/researcher",
     "jobs": "services/labpod/jobs",
     "job": "services/labpod/jobs/researcher/{job}",
     "sweep": "services/labpod/jobs/researcher/{sweep}",
@@ -42,6 +44,7 @@ def fill(hub):
     sweep = hub.submit(user, "python3", "-c", "1 / ($LABPOD_TASK_ID - 1)", array="0-3", name="seeds")
     hub.ended_job(user, sweep)
     hub.start(user, {"size": "medium"})
+    hub.start(user, {"size": "heavy", "on_demand": True}, "tiny-notes")
     hub.start(hub.add_user("neighbour"), {"size": "heavy"})
     hub.start_fails(user, {"gpu_mode": "whole", "gpu_count": 3}, "big-run")
     hub.start(hub.add_user("student"), {"size": "light"})
