@@ -14,6 +14,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
@@ -75,7 +76,7 @@ def hub_problem(url: str) -> str | None:
 
 
 def gpus() -> dict[str, Any]:
-    """Returns the memory of each device that CUDA sees, or the error if CUDA does not start."""
+    """Returns the memory of each device that CUDA sees, or the error if it cannot write to the first."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -88,13 +89,37 @@ def gpus() -> dict[str, Any]:
         cuda.cuDeviceGet(ctypes.byref(device), index)
         cuda.cuDeviceTotalMem_v2(ctypes.byref(total), device)
         found.append(total.value // MB)
+    context, block = ctypes.c_void_p(), ctypes.c_uint64()
+    cuda.cuDeviceGet(ctypes.byref(device), 0)
+    if code := (
+        cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+        or cuda.cuCtxSetCurrent(context)
+        or cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(MB))
+        or cuda.cuMemsetD8_v2(block, 1, ctypes.c_size_t(MB))
+        or cuda.cuCtxSynchronize()
+    ):
+        return {"memory_mb": [], "error": f"writing to it failed with error {code}"}
     return {"memory_mb": found}
 
 
+def compute() -> dict[str, Any]:
+    """Returns `gpus` from a new process, which goes on holding them. This one must stay free of CUDA."""
+    reading, writing = os.pipe()
+    if not os.fork():
+        try:
+            os.write(writing, json.dumps(found := gpus()).encode())
+            time.sleep(LIFETIME_S * bool(found["memory_mb"]))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb", buffering=0) as said:
+        return dict(json.loads(said.read(2**16) or '{"memory_mb": [], "error": "it crashed"}'))
+
+
 def main(port: str, command: str = "") -> None:
-    """Looks around once, and serves the result on the port until LIFETIME_S is over."""
+    """Looks around once, and serves the result on the port until LIFETIME_S is over. /compute calls that."""
     signal.alarm(LIFETIME_S)
-    found: dict[str, Any] = {"gpus": gpus(), "shm_mb": shutil.disk_usage("/dev/shm").total // MB}
+    found: dict[str, Any] = {"gpus": compute(), "shm_mb": shutil.disk_usage("/dev/shm").total // MB}
     if command:
         found["server"] = server(command)
         found["pytorch"] = pytorch()
@@ -107,7 +132,7 @@ def main(port: str, command: str = "") -> None:
         def do_GET(self) -> None:
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps(found).encode())
+            self.wfile.write(json.dumps(compute() if self.path == "/compute" else found).encode())
 
     HTTPServer(("", int(port)), Handler).serve_forever()
 

@@ -29,13 +29,13 @@ class Guest(Hub):
 
     patience_s = PATIENCE_S
 
-    def __init__(self, system, folder):
+    def __init__(self, system, folder, kernel_flags=""):
         self.folder, self._ssh_port, https_port = folder, random_port(), random_port()
         super().__init__(f"https://127.0.0.1:{https_port}", None, None)
         self.passwords = {}
         ports = f"hostfwd=tcp:127.0.0.1:{self._ssh_port}-:22,hostfwd=tcp:127.0.0.1:{https_port}-:8000"
         command = [
-            *qemu_command("8G", f"root=/dev/vda rw {SLOW_BOOT}"),
+            *qemu_command("8G", f"root=/dev/vda rw {SLOW_BOOT} {kernel_flags}"),
             *("-nic", f"user,restrict=on,model=virtio-net-pci,{ports}"),
             *("-monitor", "unix:monitor,server,nowait", "-device", "virtio-rng-pci"),
         ]

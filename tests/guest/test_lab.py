@@ -63,6 +63,7 @@ def start_light_in_browser(lab, log_in):
 
 def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(lab):
     cases.assert_healthy(lab.said)
+    assert "passed  take whole:" in lab.said
     # An emulated processor can be too slow to measure a share, and selftest then says so.
     assert re.search(r"^passed +cap: linear memory", lab.said, re.M)
     assert lab.shell("stat -fc %T /sys/fs/cgroup") == "cgroup2fs"

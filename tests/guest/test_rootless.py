@@ -23,6 +23,7 @@ def guest(tmp_path_factory):
 
 def test_the_pages_commands_all_succeed_and_doctor_finds_nothing(guest):
     cases.assert_healthy(guest.said)
+    assert "cannot take or give back a GPU here. Rootless Podman" in guest.said
     assert "Podman 5" in guest.said
     assert guest.shell("/opt/labpod/bin/python --version").startswith("Python 3.10.")
 

@@ -59,7 +59,7 @@ def test_it_starts_each_mode_on_free_devices_and_leaves_nothing(hub):
     checks = beside_the_hub(hub)
     assert statuses(checks, "passed") >= {
         *("settings", "proxy", "driver", "podman", "cgroups", "cdi", "image", "hub", "selinux", "guard"),
-        *("mode none", "mode whole", "mode shared", "mode mig"),
+        *("mode none", "mode whole", "mode shared", "mode mig", "take whole", "take shared", "take mig"),
     }, checks
     assert (hub.holds_nothing(), hub.podman.run("volume", "ls", "--quiet")) == (True, volumes)
     assert "doctor" not in json.dumps(hub.service("workspaces"))

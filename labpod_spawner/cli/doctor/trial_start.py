@@ -19,23 +19,40 @@ from ...scheduling.server import JupyterServer
 from ...store.files import write_durably
 from ...store.records import Account, Run
 from ...workspace import checkup
+from .finding import Finding
+from .takes import try_takes
 
 # No Hub user's name has a slash.
 DOCTOR = Account("labpod/doctor", "labpod/doctor")
 PROGRAM = "/run/labpod-checkup.py"
+# Without persistence mode, CUDA can take 30 s to start.
+ANSWERS_WITHIN_S = 60
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A container that was tried. `found` is what `workspace/checkup.py` saw inside."""
+    """A container that was tried. `found` is what `workspace/checkup.py` saw inside.
+
+    If it has a GPU that CUDA can use, `takes` says whether that can leave it and come back.
+    """
 
     run: Run
     found: dict[str, Any]
+    takes: Finding | None = None
 
 
 def _show_download(percent: int, message: str) -> None:
     if percent in DOWNLOAD_PERCENTS:
         print(message, file=sys.stderr, flush=True)
+
+
+def _answer(run: Run, path: str) -> Any:
+    assert run.location
+    try:
+        with JupyterServer(run.location.port).request(path, timeout_s=ANSWERS_WITHIN_S) as response:
+            return json.load(response)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise StartFailed(f"The container gave no report: {error}") from error
 
 
 def try_out(
@@ -45,12 +62,10 @@ def try_out(
     trials = []
 
     def ask(run: Run) -> None:
-        assert run.location
-        try:
-            with JupyterServer(run.location.port).request("", timeout_s=10) as response:
-                trials.append(Trial(run, json.load(response)))
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise StartFailed(f"The container gave no report: {error}") from error
+        found = _answer(run, "")
+        can_compute = run.grant.devices and found["gpus"]["memory_mb"]
+        takes = try_takes(allocator.engine, run, lambda: _answer(run, "compute")) if can_compute else None
+        trials.append(Trial(run, found, takes))
 
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "checkup.py")

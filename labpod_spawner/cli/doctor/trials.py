@@ -14,6 +14,7 @@ from ...core.typed import version_numbers
 from ...core.wording.figures import counted, mb
 from ...engines.podman import kit
 from ...engines.podman.client import Podman
+from ...engines.podman.device_control import recorded_grant
 from ...engines.podman.engine import PodmanEngine
 from ...engines.podman.failures import GuardFailed
 from ...engines.podman.host import PodmanHost
@@ -47,7 +48,7 @@ def opened(settings: Settings) -> Iterator[tuple[Allocator, PodmanHost]]:
         # Our table does not know what another hub on this Podman holds.
         own = labels.hub_id(folder)
         theirs = [labels.run_in(each) for each in others if each.labels[labels.HUB] != own]
-        held = [uuid for record in filter(None, theirs) for uuid in record.grant.devices]
+        held = [uuid for run in filter(None, theirs) for uuid in (recorded_grant(run) or run.grant).devices]
         uncapped = Policy(
             # The image is tried on CPU even where users may not start that way.
             gpu_modes=("none", *policy.gpu_modes, *everyones.gpu_modes),
@@ -153,6 +154,8 @@ class Trials:
             yield (finding := _judge_mode(trial))
             if mode == "shared" and finding.status == "passed":
                 yield _judge_guard(trial)
+            if trial.takes and finding.status == "passed":
+                yield trial.takes
 
 
 def _judge_image(image: str, command: str, trial: Trial) -> Finding:

@@ -19,7 +19,7 @@ from ...gpu.processes import is_in_container, kill_in_container
 from ...gpu.reader import GpuReader
 from ...guard.files import GUARD_PATH
 from ...guard.gate import Gate
-from ...store.records import NO_GRANT, ContainerLocation, Run
+from ...store.records import NO_GRANT, Run
 from . import holders
 from .cgroups import Cgroup
 from .container_dev import ContainerDev, Record, Tampered
@@ -50,8 +50,10 @@ NVML_AGE_S = 0.5
 log = logging.getLogger(__name__)
 
 
-def recorded_grant(location: ContainerLocation) -> Grant | None:
-    """Returns the grant that a container has, or None if it has ended."""
+def recorded_grant(run: Run) -> Grant | None:
+    """Returns the grant that a run's container has, or None if its devices are fixed or it has ended."""
+    if not (run.takes_gpus and (location := run.location)):
+        return None
     try:
         with ContainerDev.of(location.container_id, location.pid) as dev:
             return dev.read().grant

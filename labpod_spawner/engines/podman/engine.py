@@ -223,7 +223,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         return Cgroup.of(run.location.pid).memory_used_mb() if run.location else None
 
     def grant_in(self, run: Run) -> Grant:
-        grant = (run.location and run.takes_gpus and recorded_grant(run.location)) or run.grant
+        grant = recorded_grant(run) or run.grant
         if run.grant_began_at and (grant.mode, grant.devices) == (run.grant.mode, run.grant.devices):
             grant = run.grant  # Unlike labels and the record, a row follows a resize.
         with suppress(OSError):
