@@ -19,11 +19,14 @@ FLAGS = [
 
 
 def compile_into(folder: Path) -> None:
-    """Compiles the guard into the folder, once for each kind of processor."""
+    """Compiles the guard into the folder: for each kind of processor, the usual one and the one for on demand."""
     for processor in PROCESSORS:
         zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{processor}-linux-gnu.2.17"]
-        output = folder / f"libguard-{processor}.so"
-        subprocess.run([*zig, *FLAGS, "-s", *SOURCES, "-o", output, "-ldl", "-lpthread"], check=True)
+        for name, more in (("libguard", []), ("libguard-on-demand", [HERE / "library/on_demand/export.c"])):
+            output = folder / f"{name}-{processor}.so"
+            subprocess.run(
+                [*zig, *FLAGS, "-s", *SOURCES, *more, "-o", output, "-ldl", "-lpthread"], check=True
+            )
 
 
 class BuildWithGuard(build_py):

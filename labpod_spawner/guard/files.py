@@ -21,7 +21,7 @@ from ..core.wording.figures import MB
 
 # Where the folder is mounted in the container.
 GUARD_PATH = "/run/labpod-guard"
-FORMAT = 2
+FORMAT = 3
 SLOTS = 256
 LIBRARY = "libguard.so"
 # Until a model's own figure is measured. It lies between a desktop card's and an H100's.
@@ -94,9 +94,10 @@ class Promise(NamedTuple):
     vram_mb: int
 
 
-def built_library() -> bytes:
+def built_library(*, on_demand: bool = False) -> bytes:
     """Returns the guard's library for this processor. Raises OSError if it was not built."""
-    return (resources.files(__package__) / f"libguard-{platform.machine()}.so").read_bytes()
+    name = "libguard-on-demand" if on_demand else "libguard"
+    return (resources.files(__package__) / f"{name}-{platform.machine()}.so").read_bytes()
 
 
 def create_folder(
@@ -116,7 +117,7 @@ def create_folder(
     )
     # Written out in full: a hole that the disk could not fill later would be a bus error.
     for name, mode, content in (
-        (LIBRARY, 0o755, built_library()),
+        (LIBRARY, 0o755, built_library(on_demand=bool(on_demand))),
         ("ld.so.preload", 0o644, f"{GUARD_PATH}/{LIBRARY}\n".encode()),
         ("turn", 0o644, turn.ljust(_TURN_BYTES, b"\0")),
         ("ledger", 0o666, bytes(_LEDGER_BYTES)),

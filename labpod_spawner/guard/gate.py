@@ -76,7 +76,7 @@ class Gate:
         return self._pids(GAVE_UP)
 
     def is_wanted(self) -> bool:
-        """Tells whether a process waits for the GPU or has started CUDA, or one has come and gone since the last call."""
+        """Tells whether a process waits or has started CUDA, or one has come and gone since the last call."""
         before, self._passed_ns = self._passed_ns, self._files.read().passed_ns
         # One look at both kinds, since a process goes from one to the other.
         return self._has_mark(WAITS, COMPUTES + RANGE) or self._passed_ns != before

@@ -3,15 +3,18 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from labpod_spawner.cli.selftest.rig import Shares
+from labpod_spawner.guard.files import LIBRARY, Promise, create_folder
+from labpod_spawner.guard.gate import Gate
 from labpod_spawner.simulator.build import CUDA, NVML, built_driver
 
 from ..conftest import Simulated
 from ..native import compile_program
-from ..stack.harness import PROGRAMS
+from ..stack.harness import PROGRAMS, wait_for
 
 CAP_MB = 4096
 UNCAPPED, CAPPED = "small 0, large 0", "small 0, large 2"
@@ -100,6 +103,27 @@ def test_a_program_finds_the_driver_and_is_capped(folder, guard, way):
     bare = run(folder, LOAD, *WAYS[way])
     assert bare.endswith(UNCAPPED)
     assert run(folder, LOAD, *WAYS[way], **guard) == bare.replace(UNCAPPED, CAPPED)
+
+
+@pytest.mark.parametrize("way", [way for way in WAYS if way != "a weak symbol, or else dlopen"])
+def test_on_demand_a_program_asks_for_the_gpu_and_is_then_capped(folder, tmp_path, way):
+    create_folder(tmp_path / "guard", tmp_path / "cards", ["card"], Promise(1, CAP_MB))
+    gate = Gate(tmp_path / "guard")
+    with ThreadPoolExecutor() as threads:
+        said = threads.submit(run, folder, LOAD, *WAYS[way], LD_PRELOAD=str(tmp_path / "guard" / LIBRARY))
+        wait_for(lambda: gate.is_waited_for() or said.done(), every_s=0.005)
+        had_waited = gate.is_waited_for()
+        gate.set_share(CAP_MB, "card", None)
+        gate.open()
+    assert had_waited
+    assert said.result().endswith(CAPPED)
+
+
+def test_on_demand_a_program_with_only_weak_references_is_told_why_it_gets_no_gpu(folder, tmp_path):
+    create_folder(tmp_path / "guard", tmp_path / "cards", [], Promise(1, CAP_MB))
+    code = "import os; os.dup2(1, 2)" + LOAD
+    said = run(folder, code, "weak.so", "libcuda.so.1", LD_PRELOAD=str(tmp_path / "guard" / LIBRARY))
+    assert "weak reference" in said and said.endswith("error 500")
 
 
 @pytest.mark.parametrize("way", [way for way in WAYS if "path" not in way])

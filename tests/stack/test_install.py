@@ -56,7 +56,7 @@ def test_the_wheel_of_the_sdist_has_just_what_a_git_url_installs(clone, venv, tm
     }
     differ = {Path(name).name for name in built | installed if built.get(name) != installed.get(name)}
     assert differ <= {"RECORD", "INSTALLER", "REQUESTED", "WHEEL", "direct_url.json"}
-    assert sum("/libguard-" in name for name in built) == 2
+    assert sum("/libguard-" in name for name in built) == 4
 
 
 def test_the_demo_runs_the_main_job(venv, tmp_path, log_in):

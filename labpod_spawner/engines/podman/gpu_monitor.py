@@ -113,13 +113,13 @@ class GpuMonitor:
             grant = run.grant
             if grant.compute_percent and run.location:
                 with suppress(FileNotFoundError):  # It was released a moment ago.
-                    shares[run_id] = self._shares.get(run_id) or PacedShare(
-                        run_id,
-                        grant.cards[0],
-                        GuardFiles(self._engine.host.guard_dir / run_id),
-                        grant.compute_percent,
-                    )
-                    shares[run_id].percent = grant.compute_percent
+                    share = self._shares.get(run_id)
+                    # A run may have given its share back, and taken one on another card.
+                    if share is None or share.card != grant.cards[0]:
+                        files = GuardFiles(self._engine.host.guard_dir / run_id)
+                        share = PacedShare(run_id, grant.cards[0], files, grant.compute_percent)
+                    share.percent = grant.compute_percent
+                    shares[run_id] = share
         self._shares = shares
         self._pacer.set_shares(shares.values())
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...core.errors import Refused, Unavailable
+from ...core.errors import Unavailable
 from ...core.wording.reasons import because
-from ...guard.files import FORMAT, GuardFiles
+from ...guard.files import GuardFiles
 from ...store.records import Run
 from .cgroups import Cgroup
 from .host import PodmanHost
@@ -22,10 +22,9 @@ class PodmanShareControl:
         self._run = run
         self._measured_mb = measured_mb
         self._folder = host.guard_dir / run.id
-        # Now, since a share grows in its row first, and that is never undone.
-        with self._files() as files:
-            if files.format != FORMAT:
-                raise Refused("This workspace's guard cannot follow a resize. Stop it and start it again.")
+        # A fault shows now, since a share grows in its row first, and that is never undone.
+        with self._files():
+            pass
 
     @contextmanager
     def _files(self) -> Iterator[GuardFiles]:

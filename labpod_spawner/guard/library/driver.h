@@ -15,7 +15,13 @@ typedef int CUresult;
 typedef uint64_t CUdeviceptr;
 typedef void *CUcontext, *CUstream, *CUevent, *CUmemoryPool;
 
-enum { CUDA_SUCCESS = 0, CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_FOUND = 500, CUDA_NOT_READY = 600 };
+enum {
+    CUDA_SUCCESS = 0,
+    CUDA_OUT_OF_MEMORY = 2,
+    CUDA_NO_DEVICE = 100,
+    CUDA_NOT_FOUND = 500,
+    CUDA_NOT_READY = 600
+};
 
 /* What a null stream means to a call whose name ends in _ptsz. */
 #define PER_THREAD(stream) ((stream) ? (stream) : (CUstream)2)
@@ -34,11 +40,14 @@ static inline bool is_on_host(const struct properties *properties) {
            properties->location_type <= HOST_NUMA_CURRENT;
 }
 
-/* One function of the driver. exports.h relies on `route` being first. */
+/* One function of the driver. exports.h relies on the places of the first two fields. */
 struct entry {
     /* Where our export of this name jumps. */
     void *_Atomic route;
+    /* Where its switch jumps: to the hook, or after `step_aside` to the driver. */
+    void *_Atomic target;
     const char *name;
+    /* What a program gets in place of the driver's function. */
     void *wrapper;
     /* NULL until the program has found a driver, and if that one is too old to have it. */
     void *_Atomic real;
@@ -51,6 +60,8 @@ static inline void *real_of(struct entry *entry) {
 /* From here on the driver stays loaded, and no other takes its place. The first call takes the loader's lock,
    which a library's constructor may hold while it waits for one of ours. */
 void keep_driver(void);
+/* From here on, all calls but launches go straight to the driver. */
+void step_aside(void);
 
 /* Lets this file CALL a function of the driver. */
 #define IMPORT(function, ...)                                                                  \
@@ -59,18 +70,29 @@ void keep_driver(void);
     __attribute__((used, retain, section("imports"))) static struct entry *function##_import = \
         &function##_entry
 
+#define HOOK_BEHIND(wrapper, name, ...)                                                                 \
+    typedef CUresult (*name##_type)(__VA_ARGS__);                                                       \
+    static CUresult name##_body(__VA_ARGS__);                                                           \
+    struct entry name##_entry = {(void *)route_first_call, (void *)name##_body, #name, (void *)wrapper, \
+                                 NULL};                                                                 \
+    __attribute__((used, retain, section("hooks"))) static struct entry *name##_hook = &name##_entry;   \
+    static CUresult name##_body(__VA_ARGS__)
+
 /* Defines the function that programs get from dlsym and cuGetProcAddress in place of the driver's. */
-#define UNEXPORTED_HOOK(name, ...)                                                                    \
-    typedef CUresult (*name##_type)(__VA_ARGS__);                                                     \
-    static CUresult name##_wrapper(__VA_ARGS__);                                                      \
-    struct entry name##_entry = {(void *)route_first_call, #name, (void *)name##_wrapper, NULL};      \
-    __attribute__((used, retain, section("hooks"))) static struct entry *name##_hook = &name##_entry; \
-    static CUresult name##_wrapper(__VA_ARGS__)
+#define UNEXPORTED_HOOK(name, ...)                                  \
+    DEFINE_SWITCH(name);                                            \
+    __attribute__((visibility("hidden"))) void name##_switch(void); \
+    HOOK_BEHIND(name##_switch, name, __VA_ARGS__)
 
 /* Programs that link to the driver get this one too. */
 #define HOOK(name, ...)  \
     DEFINE_EXPORT(name); \
     UNEXPORTED_HOOK(name, __VA_ARGS__)
+
+/* A launch saves the switch's jump. */
+#define LAUNCH_HOOK(name, ...) \
+    DEFINE_EXPORT(name);       \
+    HOOK_BEHIND(name##_body, name, __VA_ARGS__)
 
 #define CALL(name, ...)                                          \
     ({                                                           \

@@ -1,15 +1,20 @@
-/* The three files beside the library. files.py is their other side, and the two must agree.
+/* The files beside the library. files.py is their other side, and the two must agree.
    Times are CLOCK_MONOTONIC, which a container shares with its host. */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define FILES_FORMAT 2
+#define FILES_FORMAT 3
 #define SLOTS 256
 #define RANKS 8
 
+/* gate.py says what these mean, and in which order they come. */
 enum state { ABSENT, OPEN, CLOSED, LETTING_GO };
+
+/* A process marks what it does by a lock on a byte of "turn". Each kind has a range of bytes. */
+enum mark_kind { WAITS, COMPUTES, GAVE_UP, MONITORS };
+#define MARK_RANGE (1ull << 24)
 
 struct text {
     _Atomic uint64_t number; /* Odd while the host writes. */
@@ -19,7 +24,7 @@ struct text {
 /* "turn": only the host can write it. Each deadline lapses by itself if the host dies. */
 struct turn {
     uint64_t format;
-    uint64_t cap_bytes;
+    uint64_t cap_bytes;              /* 0 unless it has a share. */
     uint64_t context_bytes;          /* What a context is taken to need, until it is measured. */
     _Atomic uint64_t paced_until_ns; /* 0 for a card's sole tenant. */
     _Atomic uint64_t held_until_ns;
@@ -59,12 +64,14 @@ struct ledger {
     _Atomic uint64_t slots_used;
     _Atomic uint64_t refused_ns, refused_bytes, refused_left_bytes;
     _Atomic uint64_t starved_ns; /* When the driver last refused memory that was within the cap. */
-    uint64_t spare[3];
+    uint64_t passed_ns;          /* When a program last got the GPU on demand. */
+    uint64_t spare[2];
     struct slot slots[SLOTS];
 };
 
-/* "card": every share of the card can write it, so it is read and written with calls and never mapped.
-   Whatever it holds, it can only hold back a share that the host has told to give way. */
+/* "card-UUID": every workspace that could get a share of the card can write it, so it is read and written
+   with calls and never mapped. Whatever it holds, it can only hold back a share that the host has told to
+   give way. */
 struct card {
     uint64_t busy_until_ns[RANKS];
 };

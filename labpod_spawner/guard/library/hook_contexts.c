@@ -79,16 +79,6 @@ static void ended(CUcontext context) {
     pools_recount();
 }
 
-/* Programs test a weak reference to cuInit to learn whether there is a driver, so we must not export it. */
-UNEXPORTED_HOOK(cuInit, unsigned flags) {
-    CUresult result = CALL(cuInit, flags);
-    if (result != CUDA_SUCCESS) return result;
-    keep_driver();
-    /* From here on a forked child has the driver's files, so it must have the slot's lock as well. */
-    own_slot();
-    return result;
-}
-
 HOOK(cuCtxCreate_v2, CUcontext *context, unsigned flags, int device) {
     CHANGING_CONTEXTS;
     return CREATE(CALL(cuCtxCreate_v2, context, flags, device));

@@ -25,24 +25,24 @@ struct launch_config {
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y, unsigned z, unsigned shared
 #define SAME_SHAPE grid_x, grid_y, grid_z, x, y, z, shared
 
-#define KERNEL_HOOK(name, meaning)                                                          \
-    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) {      \
-        LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra); \
+#define KERNEL_HOOK(name, meaning)                                                            \
+    LAUNCH_HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments, void **extra) { \
+        LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments, extra);   \
     }
 
 #define COOPERATIVE_HOOK(name, meaning)                                              \
-    HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {             \
+    LAUNCH_HOOK(name, void *kernel, SHAPE, CUstream stream, void **arguments) {      \
         LAUNCH_KERNEL(meaning(stream), name, kernel, SAME_SHAPE, stream, arguments); \
     }
 
-#define CONFIGURED_HOOK(name, meaning)                                                                  \
-    HOOK(name, const struct launch_config *config, void *kernel, void **arguments, void **extra) {      \
-        LAUNCH_KERNEL(meaning(config ? config->stream : NULL), name, config, kernel, arguments, extra); \
+#define CONFIGURED_HOOK(name, meaning)                                                                    \
+    LAUNCH_HOOK(name, const struct launch_config *config, void *kernel, void **arguments, void **extra) { \
+        LAUNCH_KERNEL(meaning(config ? config->stream : NULL), name, config, kernel, arguments, extra);   \
     }
 
 /* Any other failure of the upload is for the launch itself to report. */
 #define GRAPH_HOOK(name, meaning)                                       \
-    HOOK(name, void *graph, CUstream stream) {                          \
+    LAUNCH_HOOK(name, void *graph, CUstream stream) {                   \
         if (graphs_allocate && !is_capturing(meaning(stream)) &&        \
             upload_graph(graph, meaning(stream)) == CUDA_OUT_OF_MEMORY) \
             return CUDA_OUT_OF_MEMORY;                                  \

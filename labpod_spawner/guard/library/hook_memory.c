@@ -119,7 +119,7 @@ static void lower(size_t *figure, uint64_t limit) {
 HOOK(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes) {
     CUresult result = CALL(cuMemGetInfo_v2, free_bytes, total_bytes);
     if (result != CUDA_SUCCESS) return result;
-    if (!own_slot()) return CUDA_OUT_OF_MEMORY;
+    if (!own_slot()) return why_no_slot();
     pools_recount();
     lower(free_bytes, ledger_left());
     lower(total_bytes, turn->cap_bytes);

@@ -1,61 +1,29 @@
 #include "ledger.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-/* These locks belong to the open file, so closing another descriptor of it drops nothing. Linux has had them
-   since 3.15, but older glibc headers do not name them. */
-#define LOCK_NOW 37
-#define LOCK_WAITING 38
+#include "gate.h"
+
 #define SWEEP_BYTE 0
+
+IMPORT(cuDeviceGetCount, int *);
 
 static const struct turn unread = {.paced_until_ns = 1};
 const struct turn *_Atomic turn = &unread;
 
+/* With whole cards or a slice, a hook that is under way counts in these, which nobody reads. */
+static const struct turn unlimited = {.cap_bytes = UINT64_MAX / 2};
+static struct ledger uncounted;
+
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-static char folder[PATH_MAX];
-static struct ledger *ledger;
-static struct slot *_Atomic own;
-
-uint64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
-
-void sleep_ns(uint64_t length_ns) { nanosleep(&(struct timespec){0, length_ns}, NULL); }
-
-int open_file(const char *name, int flags) {
-    char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    return open(path, flags | O_CLOEXEC);
-}
-
-static void *map_file(int descriptor, size_t size, int protection) {
-    struct stat file;
-    if (fstat(descriptor, &file) != 0 || (size_t)file.st_size < size) return NULL;
-    void *mapped = mmap(NULL, size, protection, MAP_SHARED, descriptor, 0);
-    return mapped == MAP_FAILED ? NULL : mapped;
-}
-
-static bool lock_byte(int descriptor, int command, short type, off_t byte) {
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    int result;
-    do result = fcntl(descriptor, command, &lock);
-    while (result != 0 && errno == EINTR);
-    return result == 0;
-}
+static struct ledger *_Atomic ledger;
+/* Its slot in the workspace's ledger, and the one in which hooks count once CUDA has started. */
+static struct slot *joined, *_Atomic own;
 
 static bool lock_slot(int descriptor, const struct slot *slot) {
     return lock_byte(descriptor, LOCK_NOW, F_WRLCK, (const char *)slot - (const char *)ledger);
@@ -81,7 +49,7 @@ static void sweep(void) {
     int descriptor = open_file("ledger", O_RDWR);
     if (lock_byte(descriptor, LOCK_WAITING, F_WRLCK, SWEEP_BYTE))
         for (struct slot *slot = ledger->slots; slot < ledger->slots + slots_used(); slot++)
-            if (slot->pid && slot != own && lock_slot(descriptor, slot)) clear(slot);
+            if (slot->pid && slot != joined && lock_slot(descriptor, slot)) clear(slot);
     if (descriptor >= 0) close(descriptor);
     pthread_mutex_unlock(&opening);
 }
@@ -105,21 +73,8 @@ static void after_fork(void) { pthread_mutex_unlock(&opening); }
 /* The child keeps the descriptor, and so the slot's lock. It has the driver's files too, and the driver frees
    nothing of the parent's until the child has ended or called exec. */
 static void after_fork_in_child(void) {
-    own = NULL;
+    own = joined = NULL;
     after_fork();
-}
-
-static bool read_turn(void) {
-    Dl_info library;
-    if (!dladdr(&unread, &library) || !realpath(library.dli_fname, folder)) return false;
-    *strrchr(folder, '/') = '\0';
-    int descriptor = open_file("turn", O_RDONLY);
-    if (descriptor < 0) return false;
-    const struct turn *mapped = map_file(descriptor, sizeof *mapped, PROT_READ);
-    close(descriptor);
-    if (!mapped || mapped->format != FILES_FORMAT) return false;
-    turn = mapped;
-    return true;
 }
 
 static struct slot *join_ledger(void) {
@@ -137,23 +92,48 @@ static struct slot *join_ledger(void) {
 
 static void watch_forks(void) { pthread_atfork(before_fork, after_fork, after_fork_in_child); }
 
-struct slot *own_slot(void) {
+bool ledger_join(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static bool complained;
-    if (own) return own;
+    const struct turn *host = host_turn();
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&opening);
-    if (!own && (turn != &unread || read_turn())) own = join_ledger();
-    if (!own && !complained) {
+    if (!joined && host) {
+        turn = host;
+        joined = join_ledger();
+    }
+    bool has_joined = joined;
+    if (!joined && !complained) {
         complained = true;
         fprintf(stderr,
                 "labpod: this process gets no GPU memory, because the ledger in %s is damaged or already has "
                 "%d processes. Restart the workspace.\n",
-                folder, SLOTS);
+                guard_folder(), SLOTS);
     }
     pthread_mutex_unlock(&opening);
-    return own;
+    return has_joined;
 }
+
+static CUresult why_not_started(void) {
+    CUresult result = CALL(cuDeviceGetCount, &(int){0});
+    return result == CUDA_NOT_FOUND ? CUDA_SUCCESS : result;
+}
+
+/* A process that has started CUDA ends with its grant. So the grant of that moment is the one to follow. */
+struct slot *own_slot(void) {
+    if (own || why_not_started()) return own;
+    const struct turn *host = host_turn();
+    note_computing();
+    if (!host || host->cap_bytes) return own = ledger_join() ? joined : NULL;
+    turn = &unlimited;
+    ledger = &uncounted;
+    step_aside();
+    return own = uncounted.slots;
+}
+
+CUresult why_no_slot(void) { return why_not_started() ?: CUDA_OUT_OF_MEMORY; }
+
+bool is_capped(void) { return turn != &unlimited; }
 
 struct slot *begin_change(void) {
     keep_driver();

@@ -3,22 +3,24 @@
 #pragma once
 
 #include "driver.h"
-#include "files.h"
+#include "host.h"
 
 /* Until the first call that needs the files, `turn` is a stand-in that says to take the slow path. */
 extern const struct turn *_Atomic turn;
 
-/* This process's slot. NULL if the files cannot be used, and then all memory is refused. */
+/* This process's slot. NULL before CUDA has started, or if the files cannot be used. Then all memory is
+   refused, with the error of `why_no_slot`. */
 struct slot *own_slot(void);
-uint64_t now_ns(void);
-void sleep_ns(uint64_t length_ns);
-/* Opens a file beside the library. It needs a slot. */
-int open_file(const char *name, int flags);
+CUresult why_no_slot(void);
+/* Gets a slot in a process that may never start CUDA. That is enough for `ledger_left`. */
+bool ledger_join(void);
+/* False once CUDA has started on whole cards or a slice. */
+bool is_capped(void);
 
 /* Opens a hook that changes memory. */
 #define CHANGING_MEMORY                                                       \
     __attribute__((cleanup(end_change))) struct slot *slot_ = begin_change(); \
-    if (!slot_) return CUDA_OUT_OF_MEMORY
+    if (!slot_) return why_no_slot()
 
 struct slot *begin_change(void);
 void end_change(struct slot **slot);

@@ -42,9 +42,9 @@ static bool declares(const struct link_map *library, int tag, const char *text) 
     return false;
 }
 
-bool is_in_driver(const void *address) {
+bool is_in_library(const void *address, const char *name) {
     const struct link_map *library = library_at(address);
-    return library && declares(library, DT_SONAME, DRIVER_NAME);
+    return library && declares(library, DT_SONAME, name);
 }
 
 static void *open_library(struct link_map *library) {

@@ -14,7 +14,7 @@ dlsym_type real_dlsym(void);
 void *find_without_guard(void *handle, const char *name, const void *caller);
 /* What a call to our export of this name would have reached. */
 void *find_behind_export(const char *name, const void *caller);
-/* Whether the address is in a driver, by whatever name or path that was loaded. */
-bool is_in_driver(const void *address);
+/* Whether the address is in a library that gives itself this name, by whatever path it was loaded. */
+bool is_in_library(const void *address, const char *name);
 /* A new handle of the library that has this address, or NULL. */
 void *open_library_at(const void *address);

@@ -6,6 +6,7 @@
 #include "driver.h"
 #include "hook_nvml.h"
 #include "loader.h"
+#include "program.h"
 
 extern struct entry *__start_hooks[] __attribute__((visibility("hidden")));
 extern struct entry *__stop_hooks[] __attribute__((visibility("hidden")));
@@ -48,6 +49,12 @@ void keep_driver(void) {
     kept = true;
 }
 
+void step_aside(void) {
+    keep_driver();
+    for (struct entry **hook = __start_hooks; hook < __stop_hooks; hook++)
+        if (real_of(*hook)) (*hook)->target = real_of(*hook);
+}
+
 /* A program may try several drivers, and unload each that fails. So until one works, we follow its last. */
 static void follow_driver(void *address) {
     void *driver = open_library_at(address);
@@ -63,7 +70,7 @@ static void follow_driver(void *address) {
 
 /* Anything else of the same name, such as TensorFlow's stub, gets our hook when it looks for the driver. */
 static void *wrapped(struct entry *hook, void *found) {
-    if (!kept && is_in_driver(found)) follow_driver(found);
+    if (!kept && is_in_library(found, DRIVER_NAME)) follow_driver(found);
     return found && found == real_of(hook) ? hook->wrapper : found;
 }
 
@@ -71,6 +78,12 @@ static CUresult no_such_function(void) { return CUDA_NOT_FOUND; }
 
 __attribute__((used)) void *choose_route(struct entry *hook, const void *caller) {
     void *found = find_behind_export(hook->name, caller);
+    if (!found && strcmp(hook->name, "cuInit") == 0) {
+        /* The program's other weak references to the driver are null, so it must not go on. */
+        say("This program finds CUDA by a weak reference, which does not work in a workspace on demand.");
+        dlerror();
+        return no_such_function;
+    }
     /* A weak reference, which is null with no guard. Our export has promised a driver, so we look for one. */
     void *driver = found ? NULL : dlopen(DRIVER_NAME, RTLD_LAZY);
     if (driver) found = real_dlsym()(driver, hook->name);

@@ -148,7 +148,7 @@ void pool_forget_allocation(struct pool *pool) {
 }
 
 CUresult check_graph_allocation(uint64_t bytes) {
-    if (!own_slot()) return CUDA_OUT_OF_MEMORY;
+    if (!own_slot()) return why_no_slot();
     graphs_allocate = true;
     return bytes > turn->cap_bytes ? ledger_refuse(bytes) : CUDA_SUCCESS;
 }
@@ -173,7 +173,7 @@ static CUresult upload(void *graph, CUstream stream, uint64_t *excess) {
 }
 
 CUresult upload_graph(void *graph, CUstream stream) {
-    if (!own_slot()) return CUDA_OUT_OF_MEMORY;
+    if (!own_slot()) return why_no_slot();
     if (is_capturing(stream)) return CALL(cuGraphUpload, graph, stream);
     RELAX_CAPTURE;
     uint64_t excess = 0;
@@ -226,7 +226,7 @@ CUresult allocate_async(CUdeviceptr *address, size_t size, CUmemoryPool named, C
     if (named && is_host_pool(named)) return call_allocate(address, size, named, stream);
     if (is_capturing(stream))
         return check_graph_allocation(size) ?: call_allocate(address, size, named, stream);
-    if (!own_slot()) return CUDA_OUT_OF_MEMORY;
+    if (!own_slot()) return why_no_slot();
     RELAX_CAPTURE;
     /* Memory whose free is still queued, or that lies idle in small pieces, may make room for a second try.
      */

@@ -1,7 +1,6 @@
 #include "queue.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "card.h"
@@ -156,17 +155,6 @@ static void watch_the_process(void) {
     atexit(stop_at_exit);
 }
 
-static void start_sampling(void) {
-    sigset_t all, before;
-    pthread_t thread;
-    /* The program's signals must go to its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    sampling = pthread_create(&thread, NULL, sample, own_slot()) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (sampling) pthread_detach(thread);
-}
-
 /* An empty stream never waits for the others. */
 static bool is_within_window(const struct mark *wanted, uint64_t window_ns) {
     uint64_t count = queued_launches;
@@ -228,7 +216,7 @@ void queue_add(CUstream stream) {
         queued_launches += mark.launches = 1 + atomic_exchange(&skipped, 0);
         marks[queued++] = mark;
         card_say_busy(launched_ns);
-        if (!sampling) start_sampling();
+        if (!sampling) sampling = start_thread(sample, own_slot());
         pthread_cond_signal(&launched);
     }
     pthread_mutex_unlock(&lock);

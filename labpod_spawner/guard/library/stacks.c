@@ -57,7 +57,7 @@ static CUresult grow_charge(CUcontext context, uint64_t bytes) {
 bool charge_stacks_for(void *kernel) {
     int local_bytes = 0;
     /* A launch takes either a CUfunction or a CUkernel. */
-    if (CALL(cuFuncGetAttribute, &local_bytes, LOCAL_SIZE_BYTES, kernel) != CUDA_SUCCESS)
+    if (is_capped() && CALL(cuFuncGetAttribute, &local_bytes, LOCAL_SIZE_BYTES, kernel) != CUDA_SUCCESS)
         CALL(cuKernelGetAttribute, &local_bytes, LOCAL_SIZE_BYTES, kernel, current_device());
     uint64_t bytes = all_stacks_bytes(local_bytes);
     if (bytes && grow_charge(owner_of(current_context()), bytes) != CUDA_SUCCESS) return false;
