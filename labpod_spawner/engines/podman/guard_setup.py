@@ -76,4 +76,4 @@ def set_limits(gate: Gate, grant: Grant, context_mb: int | None) -> None:
     if grant.mode == "shared":
         gate.set_share(grant.vram_limit_mb or 0, grant.cards[0], context_mb)
     else:
-        gate.set_share(2**30, grant.cards[0], context_mb)
+        gate.set_whole()
