@@ -1,4 +1,4 @@
-"""The VRAM cap in real workspaces. A whole card, which has no guard, is the control."""
+"""The VRAM cap in real workspaces. A whole card, on which the guard steps aside, is the control."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from ..native import compile_program
 from .harness import PATIENCE_S, PROGRAMS, Demo, wait_for
 from .test_browser import START, choose
+from .test_frameworks import unload_guard
 
 sys.path.append(str(PROGRAMS))
 from promises import CAP_MB, PROMISES
@@ -38,7 +39,7 @@ def pair(shared_demo, tmp_path_factory):
 
 class TestInOneWorkspace:
     @pytest.mark.parametrize("promise", [each.__name__ for each in PROMISES])
-    def test_a_promise_holds_and_fails_without_the_guard(self, pair, promise):
+    def test_a_promise_holds_and_fails_on_a_whole_card(self, pair, promise):
         hub, guarded, bare = pair
         command = ("env", "LINKED_PROGRAM=/tmp/linked", "python3", "/opt/programs/promises.py", promise)
         hub.run(guarded, *command)
@@ -47,6 +48,7 @@ class TestInOneWorkspace:
 
     def test_a_program_without_cuda_notices_nothing(self, pair):
         hub, guarded, bare = pair
+        unload_guard(hub, bare)
         assert hub.run(guarded, "/tmp/bystander") == hub.run(bare, "/tmp/bystander")
         assert hub.run(guarded, "/tmp/bystander").startswith("RTLD_NEXT works\nCUDA not found, error set")
         assert "libguard" in hub.run(guarded, "cat", "/proc/self/maps")
