@@ -131,7 +131,8 @@ def test_threads_pass_the_sanitizers(simulate, tmp_path, sanitizers, runtime, mo
 def test_the_aarch64_build_passes_under_qemu(simulate):
     machine = simulate()
     program = compile_for_aarch64(machine.folder / "arm")
-    (machine.folder / "arm/state").symlink_to("../state")
+    for name in "state", "dev":
+        (machine.folder / "arm" / name).symlink_to(f"../{name}")
     qemu = [shutil.which("qemu-aarch64") or lacks("QEMU"), "-L", "/usr/aarch64-linux-gnu"]
     command = [*qemu, "-E", f"LD_LIBRARY_PATH={program.parent}", program]
     stress(

@@ -43,7 +43,7 @@ def _promise(run: Run, request: Request, pool: Pool) -> Promise | None:
     if not run.is_on_demand:
         return None
     try:
-        grant = pick(request, pool.idle()).grant
+        grant = pick(request.gpu_part(), pool.idle()).grant
     except LabPodError:  # As while the driver is down. Its programs hear why when they ask.
         return Promise(request.gpu_count or 1, 0)
     return Promise(len(grant.devices), (grant.vram_limit_mb or 0) // len(grant.devices))
