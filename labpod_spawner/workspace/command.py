@@ -12,7 +12,7 @@ import sys
 from typing import Any, Callable
 
 from .command_client import Failure, tell
-from .command_request import GPU_FLAGS, OPTION_FLAGS, add_flags
+from .command_request import OPTION_FLAGS, TAKE_FLAGS, add_flags
 from .command_take import gpu, release, take
 
 
@@ -34,7 +34,7 @@ def gpu_parser(kind: type[argparse.ArgumentParser]) -> tuple[argparse.ArgumentPa
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     of_gpu = add_command(commands, gpu).add_subparsers(title="commands", metavar="COMMAND")
     taking = add_command(of_gpu, take)
-    add_flags(taking, GPU_FLAGS)
+    add_flags(taking, TAKE_FLAGS)
     taking.add_argument("bare_size", nargs="?", help=argparse.SUPPRESS)
     taking.add_argument("--time", help="when to give it back, such as 2h (default: when you say so)")
     taking.add_argument("--no-wait", action="store_true", help="if it is busy, join the queue and return")

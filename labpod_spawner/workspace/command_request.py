@@ -8,17 +8,17 @@ from typing import Any, Sequence
 from .command_client import Failure
 
 # Each flag, with its option, the mode that it implies, and its help.
-GPU_FLAGS = (
+TAKE_FLAGS = (
     ("--size", "size", None, "light, medium or heavy"),
     ("--gpus", "gpu_count", "whole", "a number of whole GPUs"),
     ("--memory", "gpu_memory_mb", "shared", "the VRAM of a shared GPU, such as 16GB"),
     ("--compute", "compute_percent", "shared", "the compute share of a shared GPU, in percent"),
     ("--mig", "mig_profile", "mig", "a MIG slice, such as 1g.10gb"),
     ("--model", "gpu_model", None, "a GPU model, such as A100"),
+    ("--ram", "memory_gb", None, "RAM, such as 64GB, where the hub offers a choice"),
 )
 OPTION_FLAGS = (
-    *GPU_FLAGS,
-    ("--ram", "memory_gb", None, "RAM, such as 64GB, where the hub offers a choice"),
+    *TAKE_FLAGS,
     ("--cpus", "cpus", None, "CPUs, where the hub offers a choice"),
     ("--image", "image", None, "another image than this workspace's"),
 )

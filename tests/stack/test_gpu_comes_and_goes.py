@@ -49,7 +49,7 @@ def test_three_scripts_get_the_card_in_turn_with_no_click(hub, log_in):
     page.check("#labpod-size-heavy")
     badge = page.locator("#labpod-size-heavy-now .badge:visible")
     expect(badge).to_have_text("Busy")
-    page.get_by_label("only while my code uses it").last.check()
+    page.get_by_label("only while my code uses it").check()
     expect(badge).to_have_text("Opens now")
     expect(page.locator("#labpod-demand")).to_contain_text("warned after 30 minutes, and after 45 minutes")
     page.click(START)
@@ -76,6 +76,7 @@ def test_three_scripts_get_the_card_in_turn_with_no_click(hub, log_in):
 
 
 def run_cell(page, source, printed):
+    expect(page.locator("#jp-bottom-panel")).to_contain_text("| Idle")
     type_in_first_cell(page, source)
     page.locator(".jp-Notebook .cm-content").first.press("Control+Enter")
     expect(page.locator(".jp-OutputArea")).to_contain_text(printed)

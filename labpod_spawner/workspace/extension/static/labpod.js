@@ -89,13 +89,14 @@
       }
       const showError = (error) => Notification.error(error.message, { autoClose: false });
 
-      const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
-      link.className = "jp-StatusBar-TextItem";
-      statusBar?.registerStatusItem("labpod", { item: new Widget({ node: link }), align: "right" });
+      // It comes first, since a narrow status bar loses its last items.
       const button = Object.assign(document.createElement("button"), { id: "labpod-gpu", hidden: true });
       button.className = "jp-StatusBar-TextItem jp-mod-highlighted";
       button.style.cssText = "border: 0; background: none; cursor: pointer; text-decoration: underline; white-space: nowrap";
-      statusBar?.registerStatusItem("labpod-gpu", { item: new Widget({ node: button }), align: "right" });
+      statusBar?.registerStatusItem("labpod-gpu", { item: new Widget({ node: button }), align: "right", priority: 1 });
+      const link = Object.assign(document.createElement("a"), { id: "labpod-vram", href: page, target: "_blank" });
+      link.className = "jp-StatusBar-TextItem";
+      statusBar?.registerStatusItem("labpod", { item: new Widget({ node: link }), align: "right" });
       const others = Object.assign(link.cloneNode(), { id: "labpod-resources" });
       statusBar?.registerStatusItem("labpod-resources", { item: new Widget({ node: others }), align: "right" });
 
