@@ -10,10 +10,12 @@ import time
 from pathlib import Path
 
 from labpod_spawner.cli.main import main
-from labpod_spawner.cli.selftest import card_memory, share_checks
+from labpod_spawner.cli.selftest import card_memory, share_checks, take_rig
 from labpod_spawner.core.sharing.shares import Order, Shares
 from labpod_spawner.core.sharing.watchdog import Watchdog
+from labpod_spawner.gpu.nodes import DevFolder
 from labpod_spawner.guard import files, pacer
+from labpod_spawner.guard.gate import Gate
 
 
 def everything_is_capped():
@@ -50,6 +52,27 @@ def shares_are_held_on_a_quiet_card():
     every = []
     pacer.Pacer.set_shares = lambda self, shares: every.__setitem__(slice(None), shares)
     pacer.Pacer.tick = tick
+
+
+def no_node_is_removed():
+    DevFolder.remove = lambda *_: None
+
+
+def every_node_seems_gone():
+    DevFolder.free_files = lambda _: 0
+
+
+def a_take_sets_no_cap():
+    Gate.set_share = lambda *_: None
+
+
+def the_gate_is_always_open():
+    create = take_rig.create_folder
+    take_rig.create_folder = lambda folder, *more: (create(folder, *more), Gate(folder).open())
+
+
+def no_monitor_lets_go():
+    Gate.let_go, take_rig.soon.__defaults__ = lambda _: True, (0,)
 
 
 SCRATCH = tempfile.TemporaryDirectory()

@@ -78,6 +78,20 @@ BROKEN = [
     ("queues only 10 ms", "overlapped steps, idle neighbour"),
     ("is slow", "a launch's cost"),
 ]
+# These run where the driver finds its nodes in /dev.
+BROKEN_TAKES = [
+    ("no_node_is_removed", "only while its node is there"),
+    ("a_take_sets_no_cap", "a cap that came later"),
+    ("the_gate_is_always_open", "waits in cuInit"),
+    ("no_monitor_lets_go", "a monitor lets go"),
+    ("the_cap_is_never_written", "a second take works"),
+    ("every_node_seems_gone", "a second take works"),
+]
+# As on a real machine, and as in a container, the simulated nodes are in /dev.
+WITH_NODES = """
+set -e; mount -t tmpfs run /run; mkdir /run/dev /run/nvidia-sim; ln -s "$0/state" /run/nvidia-sim
+cp -a /dev/null /dev/zero /dev/full /dev/*random "$0"/dev/* /run/dev; mount --bind /run/dev /dev; exec "$@"
+"""
 
 
 def report_of(process):
@@ -141,10 +155,18 @@ def test_it_passes_from_the_wheel_with_only_pynvml_and_no_root_or_other_program(
     assert checks["driver: memory limits"]["figures"] == {"available": False}
     assert checks["driver: parking a process"]["detail"] == "this driver has no cuCheckpointProcessLock"
     for name, check in checks.items():
+        if name in (
+            "take: a card is in reach only while its node is there",
+            "driver: a card that comes late",
+        ):
+            assert (check["status"], "needs root" in check["detail"]) == ("skipped", True)
+            continue
+        if name.startswith(("take: ", "release: ")):
+            assert (check["status"], "only the guard's part" in check["detail"]) == ("passed", True)
         if name.startswith(NEED_A_CARD):
             assert check["status"] == ("reported" if name.startswith("driver") else "skipped")
             continue
-        assert any(only in name for _, only in BROKEN), f"Nothing shows that {name} can fail."
+        assert any(only in name for _, only in BROKEN + BROKEN_TAKES), f"Nothing shows that {name} can fail."
         if check["status"] != "passed":
             # Root can go ahead of the other tests.
             assert "waiting for a CPU" in check["detail"]
@@ -173,6 +195,40 @@ def test_a_check_fails_when_what_it_checks_is_broken(simulate, faulty_guard, fau
     what = faulty_guard(fault) if fault in FAULTY_GUARDS else fault
     machine = simulate("workstation")
     assert measured(machine, PROGRAMS / "broken_selftest.py", what, "--only", only) == {"failed"}
+
+
+def checks_with_nodes(machine, *arguments):
+    command = "unshare", "--mount", "sh", "-c", WITH_NODES, machine.folder, sys.executable, *arguments
+    launch = "import os, sys; os.execvp(sys.argv[1], sys.argv[1:])"
+    return report_of(machine.popen("-Sc", launch, *command))["checks"]
+
+
+def test_as_root_it_takes_and_releases_a_cards_node_among_others(simulate):
+    machine, command = simulate(), ("-m", "labpod_spawner", "selftest", "--json", "--gpu", "1", "--only")
+    checks = [it for only in ("take: ", "release: ") for it in checks_with_nodes(machine, *command, only)]
+    assert [(it["status"], "guard's part" in it["detail"]) for it in checks] == [("passed", False)] * 5, (
+        checks
+    )
+    (late,) = checks_with_nodes(machine, *command, "comes late")
+    assert late["detail"] == (
+        "with no card, cuInit gives 100 and keeps no node, and NVML gives 0 and counts 0. With one, a second "
+        "cuInit gives 0, and NVML reads 0 at once and 1 after a restart"
+    )
+
+
+@pytest.mark.parametrize(("fault", "only"), BROKEN_TAKES)
+def test_a_check_of_takes_fails_when_what_it_checks_is_broken(simulate, fault, only):
+    (check,) = checks_with_nodes(
+        simulate("workstation"), PROGRAMS / "broken_selftest.py", fault, "--only", only
+    )
+    assert check["status"] == "failed"
+    assert "the check itself broke" not in check["detail"]
+
+
+def test_a_framework_that_falls_to_the_cpu_is_not_taken_for_right():
+    code = "from labpod_spawner.cli.selftest.framework_probe import *; main('choose', 'torch')"
+    said = subprocess.check_output([sys.executable, "-c", code], input="\n", text=True)
+    assert json.loads(said.splitlines()[-1]) == {"count": 0, "right": False}
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from ...gpu.contexts import measure_context_mb
 from ...guard.measure import MONITOR_EVERY_S
 from .card_memory import NOISE_MB, SETTLES_IN_S, CardMemory
 from .probe import MEMORY_PROBE, ProbeFailed
-from .results import Check, Result, Skipped, unless_late, verdict
+from .results import Check, Result, Skipped, judge, unless_late, verdict
 from .rig import Rig, Shares
 
 FAMILIES = ("linear", "pitched", "managed", "pooled", "virtual", "array", "graph")
@@ -204,6 +204,5 @@ def judge_growth(
         f"it was told of {mb(after['total_mb'])}, not {raised}": after["total_mb"] != raised_mb,
         "its memory lost its data": not all(each["intact"] for each in (before, after, again)),
     }
-    found = "; ".join(fault for fault, happened in faults.items() if happened)
-    detail = found or f"it was refused {block}, got it with the cap raised to {raised}, and kept its data"
-    return verdict(not found, detail, block_mb=block_mb, raised_mb=raised_mb, told_mb=after["total_mb"])
+    detail = f"it was refused {block}, got it with the cap raised to {raised}, and kept its data"
+    return judge(faults, detail, block_mb=block_mb, raised_mb=raised_mb, told_mb=after["total_mb"])

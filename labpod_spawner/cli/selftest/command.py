@@ -29,8 +29,9 @@ from .probe import ProbeFailed
 from .results import Check, Result, Skipped, run_check
 from .rig import Rig
 from .share_checks import ShareChecks
+from .take_checks import TakeChecks
 
-SUMMARY = "Prove the VRAM cap and the compute share on this machine's own GPU. It needs no Podman and no Hub."
+SUMMARY = "Prove shares, and take and release, on this machine's own GPU. It needs no Podman and no Hub."
 CAP_MB = 3072
 SMALLEST_CARD_MB = CAP_MB + 1792
 # Inside a container NVML hides other people's processes, but not their memory.
@@ -102,7 +103,9 @@ def run(options: argparse.Namespace) -> int:
 def _chosen(rig: Rig, memory: CardMemory, free_cards: Callable[[], list[str]], only: str) -> dict[str, Check]:
     """Returns the checks with `only` in their name. Parking comes last, as it could leave the driver stuck."""
     caps = CapChecks(rig, memory)
-    groups = caps, ShareChecks(rig), FrameworkChecks(rig, caps, free_cards), DriverReports(rig, memory)
+    takes = TakeChecks(rig, caps.past_cap_mb)
+    frameworks = FrameworkChecks(rig, caps, takes, free_cards)
+    groups = caps, takes, ShareChecks(rig), frameworks, DriverReports(rig, memory)
 
     def unless_granted(check: Check) -> Result:
         """The card is not reserved, and a check would take memory and time from a workspace that has got it since."""

@@ -10,6 +10,7 @@ from .cap_checks import CapChecks
 from .probe import FRAMEWORK_PROBE
 from .results import Check, Result, Skipped, verdict
 from .rig import Rig
+from .take_checks import TakeChecks
 
 TORCH_ALLOCATORS = {
     "default allocator": "",
@@ -28,9 +29,12 @@ JAX_SETTINGS = {
 class FrameworkChecks:
     """Checks that real frameworks give right results in a share, and meet its cap as they would a full card."""
 
-    def __init__(self, rig: Rig, caps: CapChecks, free_cards: Callable[[], Sequence[str]]) -> None:
+    def __init__(
+        self, rig: Rig, caps: CapChecks, takes: TakeChecks, free_cards: Callable[[], Sequence[str]]
+    ) -> None:
         self._rig = rig
         self._caps = caps
+        self._takes = takes
         self._free_cards = free_cards
         self._seen_unguarded = cache(partial(self._look, guarded=False))
 
@@ -41,9 +45,11 @@ class FrameworkChecks:
             "PyTorch: training": self._training,
             **{f"PyTorch cap: {name}": partial(self._cap, "torch", **it) for name, it in allocators.items()},
             **{f"PyTorch grow: {name}": partial(self._torch_grow, **it) for name, it in allocators.items()},
+            "PyTorch: waits on demand": partial(self._on_demand, "torch"),
             "PyTorch: CUDA graphs": self._torch_graph,
             "PyTorch: NCCL on two cards": self._nccl,
             "JAX cap": partial(self._cap, "jax", **JAX_SETTINGS),
+            "JAX: waits on demand": partial(self._on_demand, "jax"),
             "TensorFlow: finds the GPU": partial(self._finds_the_gpu, "tensorflow"),
             "TensorFlow cap": partial(self._cap, "tensorflow", **SHARE_ENVIRONMENT),
         }
@@ -67,6 +73,10 @@ class FrameworkChecks:
     def _cap(self, framework: str, **environment: str) -> Result:
         self._need(framework)
         return self._caps.stops_at_the_cap(FRAMEWORK_PROBE, framework, **environment)
+
+    def _on_demand(self, framework: str) -> Result:
+        self._need(framework)
+        return self._takes.waits(FRAMEWORK_PROBE, "choose", framework, **SHARE_ENVIRONMENT)
 
     def _torch_grow(self, **environment: str) -> Result:
         self._need("torch")

@@ -2,6 +2,7 @@
 
 look FRAMEWORK            how many GPUs it finds, or the error that it stops at
 fill FRAMEWORK MOST_MB    allocates until refused, or until it has MOST_MB
+choose FRAMEWORK          imports it. After a line, it counts the GPUs, and computes on one if there is any
 grow MB                   holds a tensor of that size. Then it tries to add as many MB as each line says
 graph                     captures a CUDA graph, replays it, and says if the result is right
 train PAST_CAP_MB         trains a small model, and half way asks for too much memory
@@ -33,6 +34,17 @@ def look(name: str) -> int | str:
         )
     except (ImportError, RuntimeError) as error:
         return str(error).strip().partition("\n")[0][:200]
+
+
+def choose_and_compute(name: str) -> dict[str, Any]:
+    """Picks a device as most programs do, which may be the CPU, and says whether a sum was right on a GPU."""
+    framework = import_module(name)
+    if name == "torch":
+        count = framework.cuda.device_count()  # This asks NVML, and not CUDA.
+        total = framework.ones(1000, device="cuda" if count else "cpu").sum()
+        return {"count": count, "right": total.is_cuda and int(total) == 1000}
+    count, total = framework.device_count(), import_module("jax.numpy").ones(1000).sum()
+    return {"count": count, "right": framework.default_backend() == "gpu" and int(total) == 1000}
 
 
 def allocator(name: str, most_mb: int) -> Callable[[], object]:
@@ -162,6 +174,10 @@ def main(action: str, *arguments: str) -> None:
     result: object
     if action == "look":
         result = look(arguments[0])
+    elif action == "choose":
+        answer(import_module(arguments[0]).__name__)
+        sys.stdin.readline()
+        result = choose_and_compute(arguments[0])
     elif action == "fill":
         result = fill(arguments[0], held, int(arguments[1]))
     elif action == "train":

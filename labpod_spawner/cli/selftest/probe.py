@@ -14,8 +14,8 @@ from typing import Any
 
 from .priority import run_ahead_of_other_work
 
-MEMORY_PROBE, LOAD_PROBE, FRAMEWORK_PROBE = (
-    f"{__package__}.{name}_probe" for name in ("memory", "load", "framework")
+MEMORY_PROBE, LOAD_PROBE, FRAMEWORK_PROBE, TAKE_PROBE = (
+    f"{__package__}.{name}_probe" for name in ("memory", "load", "framework", "take")
 )
 PROBE_TIMEOUT_S = 60
 # A folder, or the wheel itself.
@@ -48,6 +48,11 @@ class Probe:
     def hurry(self) -> None:
         """Gives the process real-time priority, if we are allowed to."""
         run_ahead_of_other_work(self.process.pid)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the process has ended."""
+        return self.process.poll() is not None
 
     def say(self, value: object) -> None:
         """Sends one line of JSON to the process."""

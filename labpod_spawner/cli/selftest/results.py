@@ -1,7 +1,7 @@
 """What a check finds, and how one is run so that its crash or hang costs no other."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -32,6 +32,12 @@ class Skipped(Exception):
 def verdict(held: object, detail: str, **figures: float | bool | None) -> Result:
     """Returns the result of a check that passed if `held`, and otherwise failed."""
     return Result("passed" if held else "failed", detail, figures)
+
+
+def judge(faults: Mapping[str, object], otherwise: str, **figures: float | bool | None) -> Result:
+    """Returns a failure that names each fault that happened, or else a pass that says `otherwise`."""
+    found = "; ".join(fault for fault, happened in faults.items() if happened)
+    return verdict(not found, found or otherwise, **figures)
 
 
 def unless_late(result: Result, late_part: float) -> Result:
