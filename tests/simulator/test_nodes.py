@@ -114,3 +114,8 @@ def test_real_monitors_show_the_cards_and_who_uses_them(simulate, monitor):
     assert process.returncode == 0, shown
     assert all(each in shown for each in ("A100", str(holder.pid), "1200")), shown
     assert "ERROR" not in shown.upper(), shown
+
+
+def test_pytorch_can_count_the_cards_through_nvml(run):
+    """Without a call that it needs, it would ask CUDA in silence."""
+    assert run("import torch; hide('nvidia0'); print(torch.cuda._device_count_nvml())") == ["1"]

@@ -75,6 +75,9 @@ EXPORT nvml_result nvmlInitWithFlags(unsigned flags) {
 
 EXPORT nvml_result nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
+/* The first version, which PyTorch calls to count the cards. */
+EXPORT nvml_result nvmlInit(void) { return nvmlInitWithFlags(0); }
+
 EXPORT nvml_result nvmlShutdown(void) {
     pthread_mutex_lock(&opening);
     nvml_result result = users ? NVML_SUCCESS : NVML_UNINITIALIZED;
