@@ -91,7 +91,7 @@ def test_a_cpu_kernel_takes_a_share_and_an_idle_one_loses_only_itself(hub, log_i
     run_cell(page, "data = list(range(1000)); print('loaded')", "loaded")
 
     page.get_by_role("button", name="Take a GPU").click()
-    page.select_option("#labpod-take-size", "Light (Shared GPU, 5.9 GB, 25% compute): Free")
+    page.get_by_label("Light (Shared GPU, 5.9 GB, 25% compute): Free").check()
     page.fill("#labpod-take-time", "2")
     page.get_by_role("button", name="Take it").click()
     expect(page.locator(".jp-Dialog")).to_contain_text("Give the time limit a unit")

@@ -125,9 +125,9 @@
         node.append(...children);
         return node;
       };
-      async function confirmed(title, accept, ...children) {
+      async function confirmed(title, accept, how, ...children) {
         const body = new Widget({ node: element("div", {}, ...children) });
-        return (await showDialog({ title, body, buttons: [Dialog.cancelButton(), accept] })).button.accept;
+        return (await showDialog({ title, body, buttons: [Dialog.cancelButton(), accept], ...how })).button.accept;
       }
 
       async function takeGpu(options) {
@@ -141,19 +141,24 @@
       async function chooseGpu() {
         const { sizes } = await call("GET", "gpu-sizes");
         if (!sizes.length) throw new Error("This hub has no GPU to offer you now. The GPUs page says why.");
-        const name = ({ name, gives, state, expected_at }) => `${name} (${gives}): ${state}${expected_at ? `, expected at ${at(expected_at)}` : ""}`;
-        const size = element("select", { id: "labpod-take-size" }, ...sizes.map((each) => element("option", {}, name(each))));
+        // JupyterLab's style for a dialog's inputs would hide a radio's dot.
+        const style = "appearance: auto; height: auto; margin-right: 0.5em; vertical-align: middle";
+        const radios = sizes.map((_, index) => element("input", { type: "radio", name: "labpod-size", checked: !index, style }));
+        const rows = sizes.map(({ name, gives, state, expected_at }, index) => {
+          const when = expected_at ? `, expected at ${at(expected_at)}` : "";
+          return element("label", { style: "display: block; margin-bottom: 0.5em" }, radios[index], `${name} (${gives}): `, element("b", {}, state), when);
+        });
         const time = element("input", { id: "labpod-take-time", placeholder: "Such as 2h or 90 min" });
         const problem = element("p", { role: "alert", style: "color: var(--jp-error-color1); max-width: 30em" });
         const fields = () => [
           element("p", {}, "Your kernels and terminals keep running. A busy size arrives at your turn."),
-          element("label", {}, "GPU", size),
-          element("label", {}, "For how long, if you know. Then the programs on the GPU are ended", element("br"), time),
+          element("div", { role: "radiogroup", ariaLabel: "Size" }, ...rows),
+          element("label", {}, "For how long, if you know. After that, programs on the GPU are ended.", element("br"), time),
           problem,
         ];
-        while (await confirmed("Take a GPU", Dialog.okButton({ label: "Take it" }), ...fields())) {
+        while (await confirmed("Take a GPU", Dialog.okButton({ label: "Take it" }), { focusNodeSelector: ":checked" }, ...fields())) {
           try {
-            return await takeGpu({ ...sizes[size.selectedIndex].options, time_limit: withUnit(time.value) || undefined });
+            return await takeGpu({ ...sizes[radios.findIndex((each) => each.checked)].options, time_limit: withUnit(time.value) || undefined });
           } catch (error) {
             problem.textContent = error.message;
           }
@@ -168,7 +173,7 @@
           const rows = error.holders.map(({ pid, name, notebook }) => element("li", {}, `${notebook ? `The kernel of ${notebook}` : name} (PID ${pid})`));
           const text = element("p", {}, "These hold it, and would be ended. A kernel loses its variables. Everything else stays.");
           const end = Dialog.warnButton({ label: "End them and give it back" });
-          if (await confirmed("Give the GPU back?", end, text, element("ul", {}, ...rows))) show(await call("DELETE", "gpu", undefined, "?force=true"));
+          if (await confirmed("Give the GPU back?", end, { defaultButton: 0 }, text, element("ul", {}, ...rows))) show(await call("DELETE", "gpu", undefined, "?force=true"));
         }
       }
 
