@@ -1,5 +1,6 @@
 """A card's nodes enter and leave a live container, and nothing that it kept reaches the card afterwards."""
 
+import json
 import os
 import stat
 import subprocess
@@ -9,14 +10,20 @@ import pytest
 
 from labpod_spawner.core.errors import Refused
 from labpod_spawner.core.placement.grant import Grant
+from labpod_spawner.engines.podman import device_control
+from labpod_spawner.engines.podman.container_dev import ContainerDev, Tampered
+from labpod_spawner.engines.podman.driver import own_spec_path
+from labpod_spawner.engines.podman.holders import Processes
+from labpod_spawner.gpu import cdi
 from labpod_spawner.gpu.nodes import OWNER
 from labpod_spawner.store.records import NO_GRANT
 
 from ..engines.contract import whole
-from .harness import BORROWED
+from .harness import BORROWED, PROGRAMS
 from .podman_rig import podman_rig
+from .test_cap import IGNORES_PRELOAD, WITHOUT_LIBDL
 
-SEEN = "import gpu; print(*gpu.uuids())"
+SEEN = "import gpu; print(gpu.uuids())"
 
 
 class Workspace:
@@ -105,7 +112,7 @@ def test_a_running_program_uses_each_kind_of_grant_and_only_it_is_ended(stack, r
         assert holder.name.startswith("python3 -u -c import gpu")
         release(control)
         assert program.wait() == 137
-    assert workspace.python(SEEN) == ""
+    assert workspace.python(SEEN).endswith("[]")
     assert ask(bystander, "still here") == "still here"
 
 
@@ -130,7 +137,8 @@ def test_whatever_keeps_a_node_is_counted_cannot_open_it_and_is_ended(rig, works
     keeper.wait()
 
 
-def test_a_descriptor_in_flight_is_counted_though_no_process_shows_it(rig, workspace):
+def test_a_descriptor_in_flight_is_counted_though_no_process_shows_it(rig, workspace, monkeypatch):
+    monkeypatch.setattr(device_control, "SETTLES_WITHIN_S", 0.1)
     control = workspace.control(whole(rig.cards[0]))
     control.add()
     keeper = workspace.start("-S", "/opt/programs/keep_node.py", "in_flight")
@@ -138,6 +146,7 @@ def test_a_descriptor_in_flight_is_counted_though_no_process_shows_it(rig, works
     control.end_holders(0)
     assert (keeper.said, control.is_in_reach()) == ("keeping", True)
     keeper.communicate()
+    monkeypatch.undo()
     release(control)
 
 
@@ -200,6 +209,23 @@ def test_a_container_with_a_capability_that_could_keep_a_card_has_no_wide_rule(s
     )
 
 
+def test_a_container_that_mounts_the_machines_own_nodes_has_no_wide_rule(stack, rig):
+    mounts = {str(stack.simulator.folder / "dev"): "/host", str(PROGRAMS): "/opt/programs"}
+    assert not Workspace(stack, rig, data_mounts=mounts).run.takes_gpus
+
+
+def test_the_dev_of_a_process_in_its_own_user_namespace_is_not_believed(rig, workspace):
+    (control := workspace.control(whole(rig.cards[0]))).add()
+    location = workspace.run.location
+    before = set(Processes(location.pid))
+    keeper = workspace.start("-S", "/opt/programs/keep_node.py", "bind_mount", user="0")
+    (pid,) = set(Processes(location.pid)) - before
+    with pytest.raises(Tampered), ContainerDev.of(location.container_id, pid):
+        pass
+    release(control)
+    keeper.wait()
+
+
 def test_a_pid_that_is_another_containers_by_now_is_never_acted_on(rig, workspace):
     grant = whole(rig.cards[0])
     stale = replace(
@@ -208,3 +234,62 @@ def test_a_pid_that_is_another_containers_by_now_is_never_acted_on(rig, workspac
     with pytest.raises(Refused):
         rig.engine.device_control(stale).add()
     assert rig.engine.grant_in(workspace.run) == NO_GRANT
+
+
+@pytest.fixture
+def own_spec(stack):
+    """Writes the demo's spec under a kind of its own, after a function has changed it."""
+    kind, path = "labpod.test/own", stack.podman.cdi_dir / "own.json"
+    (demos,) = (it for it in cdi.read_specs([path.parent]) if it.kind == stack.simulator.cdi_kind)
+
+    def write(change):
+        change(spec := {**json.loads(demos.path.read_text()), "kind": kind})
+        path.write_text(json.dumps(spec))
+        return kind
+
+    yield write
+    path.unlink()
+    own_spec_path(kind).unlink(missing_ok=True)
+
+
+def test_a_card_brings_its_other_nodes_and_the_drivers_hooks_run_without_one(stack, rig, own_spec, tmp_path):
+    def as_nvidias(spec):
+        hook = {"hookName": "createContainer", "path": "/usr/bin/touch", "args": ["touch", f"{tmp_path}/ran"]}
+        link = ["nvidia-cdi-hook", "create-symlinks", "--link", "../card1::/dev/dri/by-path/pci-0-card"]
+        spec["containerEdits"]["hooks"] = [hook]
+        (edits,) = (each["containerEdits"] for each in spec["devices"] if each["name"] == rig.cards[0])
+        edits["deviceNodes"].append({"path": "/dev/dri/card1", "hostPath": "/dev/zero"})
+        edits["hooks"] = [{**hook, "args": link}]
+
+    workspace = Workspace(stack, rig, cdi_kind=own_spec(as_nvidias))
+    assert (tmp_path / "ran").exists()
+    is_there = "import os; print(os.access('/dev/dri/by-path/pci-0-card', os.W_OK))"
+    (control := workspace.control(whole(rig.cards[0]))).add()
+    assert workspace.python(is_there) == "True"
+    release(control)
+    assert workspace.python(is_there) == "False"
+
+    def upgraded(spec):
+        for mount in spec["containerEdits"]["mounts"]:
+            mount["hostPath"] = mount["hostPath"].replace("libcuda.so.1", "libcuda.so.999")
+
+    # It has the old driver's libraries. With a spec whose files are gone, the next one has none, and still starts.
+    for each in (workspace, Workspace(stack, rig, cdi_kind=own_spec(upgraded))):
+        with pytest.raises(Refused, match="until it is stopped and started again"):
+            each.control(whole(rig.cards[0])).add()
+        assert rig.engine.grant_in(each.run) == NO_GRANT
+
+
+@pytest.mark.parametrize("change", [WITHOUT_LIBDL, IGNORES_PRELOAD], ids=["no libdl", "a loader like musl's"])
+def test_an_image_that_cannot_load_the_guard_opens_and_takes_only_whole_cards(stack, change):
+    stack.derive_image("localhost/changed", stack.details["image"], change)
+    user, image = stack.add_tiny_user(), {"image": "localhost/changed"}
+    stack.start(user, {"gpu_mode": "none", **image})
+    share, card = (
+        stack.request("PUT", f"/services/labpod/api/gpu/{user}", json={"gpu_mode": mode})
+        for mode in ("shared", "whole")
+    )
+    assert (share.status_code, card.status_code) == (400, 200)
+    assert "cannot load" in share.json()["message"]
+    stack.stop(user)
+    assert "cannot load the guard" in stack.start_fails(user, {"size": "heavy", "on_demand": True, **image})

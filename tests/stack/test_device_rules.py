@@ -39,7 +39,7 @@ def hub(tmp_path_factory):
         yield demo
 
 
-def test_a_card_needs_its_rule_and_keeps_it_through_resizes(hub):
+def test_a_card_needs_its_rule_and_keeps_it_through_resizes_and_takes(hub):
     user = hub.add_tiny_user()
     (card,) = hub.start(user, share(10000))["devices"]
     inspected = hub.inspect(user)
@@ -52,6 +52,15 @@ def test_a_card_needs_its_rule_and_keeps_it_through_resizes(hub):
         limits.add(int(limit.read_text()))
         assert hub.python(user, SEEN) == card.removeprefix("GPU-")
     assert len(limits) == 3
+
+    # An update must keep the rule that later nodes need, too.
+    path = f"/services/labpod/api/gpu/{user}"
+    assert hub.request("DELETE", path).ok
+    assert hub.python(user, "import gpu; print(gpu.uuids())").endswith("[]")
+    taken = hub.request("PUT", path, json={"gpu_mode": "whole", "gpu_count": 2}).json()
+    assert hub.python(user, SEEN).split() == [each.removeprefix("GPU-") for each in taken["devices"]] != []
+    shm_bytes = int(hub.python(user, "import shutil; print(shutil.disk_usage('/dev/shm').total)"))
+    assert int(limit.read_text()) == 2 * shm_bytes > max(limits)
 
     # The control has a second card's node as well, and no rule for it.
     mounts = [each for each in inspected["Mounts"] if each["Destination"] in BORROWED.split(":")]

@@ -1,24 +1,23 @@
 """Moves a grant's device nodes into and out of a live container. docs/security.md says why that is safe."""
 
 import logging
-import os
-import select
-import signal
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from http.client import HTTPException
 
 from ...core.errors import Refused, Unavailable
 from ...core.placement.grant import Grant, Limits
 from ...core.status.workload import Program
 from ...core.wording.reasons import because
 from ...gpu.nodes import Node, has_a_removed_node, has_mapped, open_nodes
-from ...gpu.processes import is_in_container, kill_in_container
+from ...gpu.processes import kill_in_container
 from ...gpu.reader import GpuReader
 from ...guard.files import GUARD_PATH
 from ...guard.gate import Gate
+from ...scheduling.server import JupyterServer
 from ...store.records import NO_GRANT, Run
 from . import holders
 from .cgroups import Cgroup
@@ -40,11 +39,12 @@ NO_GUARD = (
     "shares when it started. Take a whole GPU or a MIG slice."
 )
 LOOK_EVERY_S = 0.01
+# For such as nvidia-smi. A monitor that still has the nodes after this gets SIGTERM, and then its grace.
+ENDS_BY_ITSELF_S = 0.2
 MONITORS_GRACE_S = 1
-# The driver takes seconds to clear a large card, and the process that had it ends only after that.
-DIES_WITHIN_S = 30
-# For references that the kernel drops a moment after their last process.
-SETTLES_WITHIN_S = 3
+MOST_ROUNDS = 5
+# For references that no process shows. One that is ending has them until the driver has cleared its memory.
+SETTLES_WITHIN_S = 15
 NVML_AGE_S = 0.5
 
 log = logging.getLogger(__name__)
@@ -68,10 +68,18 @@ def recorded_grant(run: Run) -> Grant | None:
 class PodmanDeviceControl:
     """The `DeviceControl` of one run. It keeps nothing, so any process can take the next step."""
 
-    def __init__(self, host: PodmanHost, gpus: GpuReader, run: Run, context_mb: int | None) -> None:
+    def __init__(
+        self,
+        host: PodmanHost,
+        gpus: GpuReader,
+        server_of: Callable[[Run], JupyterServer],
+        run: Run,
+        context_mb: int | None,
+    ) -> None:
         assert run.location
         self._host = host
         self._gpus = gpus
+        self._server_of = server_of
         self._run = run
         self._location = run.location
         self._context_mb = context_mb
@@ -104,6 +112,7 @@ class PodmanDeviceControl:
             dev.grant(grant, nodes)
             if self._gate:
                 self._gate.open()
+            self._tell_server("PUT")
 
     def _require_guard(self, grant: Grant) -> None:
         # A loader that cannot use /etc/ld.so.preload, such as musl's, goes on without it.
@@ -160,16 +169,16 @@ class PodmanDeviceControl:
         is_removed = _is_removed(dev, record)
         paths, cards = ({node.path for node in each} for each in (record.all_nodes, record.nodes))
         computing = self._listed_by_nvml(record.grant).intersection(processes)
-        guarded_monitors: set[int] = set()
+        can_let_go = set(processes.ours)
         if self._gate:
             computing |= processes.known_inside_as(self._gate.computing_pids())
-            guarded_monitors = processes.known_inside_as(self._gate.monitoring_pids())
+            can_let_go = processes.known_inside_as(self._gate.monitoring_pids())
         working, others = set(computing), set[int]()
         for pid in set(processes) - computing:
             has = open_nodes(pid, dev.device) & paths
             if has or (is_removed and has_a_removed_node(pid, dev.device)):
                 uses_cuda = has & cards and "nvidia-uvm" in has and holders.has_loaded_cuda(pid)
-                lets_go = not is_removed and pid in guarded_monitors
+                lets_go = not is_removed and pid in can_let_go
                 would_lose = not lets_go and (pid in processes.ours or holders.has_work(pid))
                 (working if uses_cuda or would_lose else others).add(pid)
         return processes, working, others
@@ -182,34 +191,22 @@ class PodmanDeviceControl:
 
     def end_holders(self, grace_s: int) -> None:
         with self._opened() as (dev, record):
-            if not record.grant.devices:
-                return
-            if self._gate:
+            if self._gate and record.grant.devices:
                 self._gate.let_go()
-            processes, working, others = self._look(dev, record)
-            working, others = working - processes.ours, others - processes.ours
-            if not _is_removed(dev, record):
-                others = set()  # A monitor would only open the nodes again.
-            self._end(working, grace_s, self._stop_from_inside)
-            self._end(others, MONITORS_GRACE_S, lambda pids, grace_s: False)
-
-    def _end(
-        self, pids: Collection[int], grace_s: float, ask: Callable[[Collection[int], float], bool]
-    ) -> None:
-        """Returns once these have ended. They get SIGTERM from us, unless `ask` has seen to that."""
-        with ExitStack() as stack:
-            handles = []
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    stack.callback(os.close, handle := os.pidfd_open(pid))
-                    if is_in_container(pid, self._location.container_id, self._location.pid):
-                        handles.append(handle)
-            if handles and grace_s:
-                if not ask(pids, grace_s):
-                    _signal(handles, signal.SIGTERM, signal.SIGCONT)
-                _wait_for_exits(handles, grace_s)
-            _signal(handles, signal.SIGKILL)
-            _wait_for_exits(handles, DIES_WITHIN_S)
+            if not _is_removed(
+                dev, record
+            ):  # A monitor would only open the nodes again, so its turn comes later.
+                processes, working, _ = self._look(dev, record)
+                holders.end(self._location, working - processes.ours, grace_s, self._stop_from_inside)
+                return
+            _wait_until(lambda: _is_clear(dev, record), ENDS_BY_ITSELF_S)
+            # One may fork before its signal comes.
+            for _ in range(MOST_ROUNDS):
+                processes, working, others = self._look(dev, record)
+                if not (working | others) - processes.ours:
+                    return
+                holders.end(self._location, working - processes.ours, grace_s, self._stop_from_inside)
+                holders.end(self._location, others - processes.ours, MONITORS_GRACE_S)
 
     def _stop_from_inside(self, pids: Collection[int], grace_s: float) -> bool:
         """Has `workspace/release.py` stop them as at any stop, so that each can save. Returns whether it began."""
@@ -235,14 +232,21 @@ class PodmanDeviceControl:
             dev.remove(reversed(record.all_nodes))
             if self._gate:
                 self._gate.let_go()
+            self._tell_server("DELETE")
+
+    def _tell_server(self, method: str) -> None:
+        """With no guard, has a server that has loaded NVML close it (DELETE) or open it anew (PUT)."""
+        pid = None if self._gate else Processes(self._location.pid).server
+        if pid and has_mapped(pid, "/libnvidia-ml.so"):
+            with suppress(Unavailable, OSError, HTTPException):
+                server = self._server_of(self._run)
+                with server.request("labpod/nvml", token=server.token, method=method):
+                    pass
 
     def is_in_reach(self) -> bool:
         with self._opened() as (dev, record):
-            if (
-                not _is_clear(dev, record)
-                and _is_removed(dev, record)
-                and not any(self._look(dev, record)[1:])
-            ):
+            _, working, others = self._look(dev, record)
+            if _is_removed(dev, record) and not (working or others):
                 _wait_until(lambda: _is_clear(dev, record), SETTLES_WITHIN_S)
             return not _is_clear(dev, record)
 
@@ -254,6 +258,7 @@ class PodmanDeviceControl:
             if self._gate:
                 self._gate.clear()
             dev.write(record.model_copy(update={"grant": NO_GRANT, "nodes": []}))
+            self._tell_server("PUT")
 
     def gave_up(self) -> list[Program]:
         with self._opened() as (dev, record):
@@ -276,18 +281,3 @@ def _wait_until(condition: Callable[[], bool], most_s: float) -> None:
     deadline = time.monotonic() + most_s
     while not condition() and time.monotonic() < deadline:
         time.sleep(LOOK_EVERY_S)
-
-
-def _signal(handles: Collection[int], *numbers: int) -> None:
-    for handle in handles:
-        for number in numbers:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(handle, number)
-
-
-def _wait_for_exits(handles: Collection[int], most_s: float) -> None:
-    deadline = time.monotonic() + most_s
-    for handle in handles:
-        poll = select.poll()
-        poll.register(handle, select.POLLIN)
-        poll.poll(1000 * max(0, deadline - time.monotonic()))

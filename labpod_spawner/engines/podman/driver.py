@@ -52,6 +52,8 @@ class Driver:
             raise Refused(f"No CDI spec in {folders} describes {kind} in a version that its Podman reads.")
         if any("/dev/dxg" in files for files in specs[-1].files.values()):
             raise Refused("WSL has one device node for all its cards.")
+        if not specs[-1].common_edits.get("deviceNodes"):
+            raise Refused(f"{specs[-1].path} has no control nodes, such as /dev/nvidiactl.")
         edits = {name: each for spec in specs for name, each in spec.edits.items()}
         if any(value for each in edits.values() for key, value in each.items() if key not in _MOVABLE_EDITS):
             raise Refused(f"In {specs[-1].path} a card is more than its device nodes.")
@@ -69,7 +71,7 @@ class Driver:
 
     def nodes_of(self, uuids: Sequence[str]) -> list[Node]:
         """Returns these devices' nodes. Raises OSError if the spec is stale."""
-        if missing := [uuid for uuid in uuids if uuid not in self.edits]:
+        if missing := [uuid for uuid in uuids if not self.edits.get(uuid, {}).get("deviceNodes")]:
             raise OSError(f"No CDI spec has {self.spec.kind}={missing[0]}")
         return sorted({node for uuid in uuids for node in _nodes(self.edits[uuid])})
 
@@ -80,6 +82,16 @@ class Driver:
             with suppress(OSError):  # One card's loss must not cost the others.
                 found += self.nodes_of([name])
         return found
+
+    @property
+    def cards(self) -> list[str]:
+        """The UUIDs of the cards that are not split into slices."""
+        return [name for name in self.edits if name.startswith("GPU-")]
+
+    def host_paths(self) -> set[Path]:
+        """Returns where the host has the nodes."""
+        edits = (self.spec.common_edits, *self.edits.values())
+        return {Path(_host_path(node)) for each in edits for node in each.get("deviceNodes") or ()}
 
     def links(self) -> Iterator[tuple[str, str]]:
         """Yields each link below /dev that a device's hook makes, such as those in dri/by-path, after its target."""
@@ -102,15 +114,19 @@ class Driver:
         return f"{OWN_KIND}=of-{name}"
 
 
+def _host_path(node: Any) -> str:
+    return str(node.get("hostPath") or node["path"])
+
+
 def _nodes(edits: Any) -> list[Node]:
     found = []
     for node in edits.get("deviceNodes") or ():
         if not node["path"].startswith("/dev/"):
             raise OSError(f"{node['path']} is not in /dev")
-        # As in CDI itself, the numbers are the host's unless the spec has them.
+        # The host's numbers come first, since some change at a reboot.
         numbers = node.get("major"), node.get("minor", 0)
-        if not numbers[0]:
-            device = os.stat(node.get("hostPath") or node["path"]).st_rdev
+        if os.path.exists(_host_path(node)) or not numbers[0]:
+            device = os.stat(_host_path(node)).st_rdev
             numbers = os.major(device), os.minor(device)
         found.append(Node(node["path"].removeprefix("/dev/"), *numbers))
     return found

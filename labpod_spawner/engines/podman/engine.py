@@ -124,7 +124,7 @@ class PodmanEngine(Engine[LaunchSettings]):
     ) -> ContainerLocation:
         limits, launch = run.limits, start.spec
         driver = takes.driver_for(self.host, run, launch)
-        plan = plan_guard(self.host, run, start.request, pool, takes_gpus=bool(driver))
+        plan = plan_guard(self.host, run, start.request, pool, driver)
         try:
             with settled_home(self.host, run, launch) as as_volume:
                 guard = guard_mounts(self.host, run, plan, self._context_mb(run)) if plan else []
@@ -242,7 +242,7 @@ class PodmanEngine(Engine[LaunchSettings]):
         if not (run.location and run.takes_gpus):
             why = self.why_gpus_stay()
             raise Refused(because("gpus_stay", why=why) if why else NEEDS_RESTART)
-        return PodmanDeviceControl(self.host, self.gpus, run, self._context_mb(run))
+        return PodmanDeviceControl(self.host, self.gpus, self.server_of, run, self._context_mb(run))
 
     def demand_of(self, run: Run) -> Demand:
         return self._demands.of(run)

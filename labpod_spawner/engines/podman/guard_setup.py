@@ -11,6 +11,7 @@ from ...core.wording.reasons import because
 from ...guard.files import GUARD_PATH, Promise, create_folder
 from ...guard.gate import Gate
 from ...store.records import Run
+from .driver import Driver
 from .failures import GuardFailed
 from .host import PodmanHost
 from .spec import Mount, bind, needs_guard
@@ -24,19 +25,17 @@ class GuardPlan(NamedTuple):
 
 
 def plan_guard(
-    host: PodmanHost, run: Run, request: Request, pool: Pool, *, takes_gpus: bool
+    host: PodmanHost, run: Run, request: Request, pool: Pool, driver: Driver | None
 ) -> GuardPlan | None:
-    """Returns None if the guard would have no work in this run."""
-    cards = list(run.grant.cards) if run.grant.mode == "shared" else []
+    """Returns None if the guard would have no work in this run. With no `driver`, its devices are fixed."""
+    cards = set(run.grant.cards if run.grant.mode == "shared" else ())
     if (
-        takes_gpus
+        driver
         and host.offers("shared")
         and (needs_guard(run) or run.limits.image not in host.unguarded_images)
     ):
-        return GuardPlan(
-            sorted({*cards, *(card.uuid for card in pool.inventory.cards)}), _promise(run, request, pool)
-        )
-    return GuardPlan(cards, _promise(run, request, pool)) if needs_guard(run) else None
+        cards.update(driver.cards)
+    return GuardPlan(sorted(cards), _promise(run, request, pool)) if cards or needs_guard(run) else None
 
 
 def _promise(run: Run, request: Request, pool: Pool) -> Promise | None:

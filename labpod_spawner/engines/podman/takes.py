@@ -81,9 +81,10 @@ def _with_driver(spec: dict[str, Any], driver: Driver) -> dict[str, Any]:
 
     It raises OSError if the driver's spec is stale, or if the container would have other nodes for those rules.
     """
+    with_nodes = {folder for path in driver.host_paths() for folder in (path, *path.parents)}
     for mount in spec["mounts"]:
-        if mount["type"] == "bind" and Path(mount["source"]).resolve() in (Path("/"), Path("/dev")):
-            raise OSError(f"It mounts {mount['source']}, which has every card")
+        if mount["type"] == "bind" and Path(mount["source"]).resolve() in with_nodes:
+            raise OSError(f"It mounts {mount['source']}, which has the machine's own GPU nodes")
     # One rule for each card would not last through `systemctl daemon-reload`, for lack of its link in /dev/char.
     majors = sorted({node.major for node in driver.all_nodes()})
     return {

@@ -13,6 +13,7 @@ from typing import Any
 from tornado.web import HTTPError, RequestHandler
 
 from . import app_pages, apps, ports, shutdown, sshd, terminals
+from .nvml import OwnNvml
 from .signs import Signs
 from .ssh_refusal import SSH_PATH, SshRefusal
 
@@ -91,6 +92,21 @@ class Inside(ForTheService):
         )
 
 
+class Nvml(ForTheService):
+    """The route labpod/nvml. It works on the event loop, so that no other route is inside NVML meanwhile."""
+
+    own = OwnNvml()
+
+    def delete(self) -> None:
+        """Lets go of the GPU's device nodes."""
+        self.own.close()
+
+    def put(self) -> None:
+        """Looks for GPUs anew."""
+        self.own.close()
+        self.own.reopen()
+
+
 def add_routes(server: Any) -> None:
     """Adds our routes to a Jupyter server."""
     signs, web_app = Signs(os.path.expanduser("~")), server.web_app
@@ -102,6 +118,7 @@ def add_routes(server: Any) -> None:
         ("labpod/use", Use, shared),
         ("labpod/warnings", Warnings, shared),
         ("labpod/inside", Inside, shared),
+        ("labpod/nvml", Nvml, shared),
         (apps.INPUT_PATH, apps.InputScript, {"signs": signs}),
         (app_pages.SCRIPT_PATH, app_pages.PrefixScript, {}),
     ]
