@@ -108,7 +108,9 @@ class Driver:
         devices = [{"name": f"of-{name}", "containerEdits": self.spec.common_edits}]
         content = json.dumps({"cdiVersion": version, "kind": OWN_KIND, "devices": devices}).encode()
         if not (path.exists() and path.read_bytes() == content):
-            path.parent.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                path.parent.mkdir()
+                path.parent.chmod(0o755)  # Every user's Podman reads it.
             with locked_folder(path.parent, fcntl.LOCK_EX):
                 write_durably(path, content, 0o644)
         return f"{OWN_KIND}=of-{name}"

@@ -78,7 +78,7 @@ def container_failed(run: Run, error: PodmanRefused) -> StartFailed:
     ):
         return TryAgain(error.reason, error.detail)
     # A file that a stale spec names is missed by the runtime, which knows nothing of CDI.
-    if (run.grant.devices or run.is_on_demand) and re.search(r"CDI|(?i:nvidia|libcuda)", error.detail):
+    if re.search(r"CDI|(?i:nvidia|libcuda)", error.detail) and (run.grant.devices or run.is_on_demand):
         return gpu_not_attached(error.detail)
     if "cgroups in hybrid mode" in error.detail:
         return Outage(

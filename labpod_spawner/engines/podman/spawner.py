@@ -103,7 +103,8 @@ class LabPodSpawner(BaseSpawner):
     capabilities = Setting(
         traits.list_of(traits.matching(r"[A-Za-z_]+", "a Linux capability, such as SYS_PTRACE")),
         [],
-        help="Linux capabilities for an image that needs some, such as ['CHOWN', 'SETUID', 'SETGID'].",
+        help="Linux capabilities for an image that needs some, such as ['CHOWN', 'SETUID', 'SETGID']. "
+        "With most of them, a running workspace cannot take or give back a GPU.",
     )
     pids_limit = Setting(
         lambda value: typed.whole_number(value, 64),
