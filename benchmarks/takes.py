@@ -76,7 +76,7 @@ class Workspace:
             assert line, said
             said.append(line)
         assert line == "ended 0\n", said
-        return [float(each) for each in said[-1].split()[1:]]
+        return [float(each) for line in said if line.startswith("times") for each in line.split()[1:]]
 
     def ask(self, method, **body):
         answer = self.hub.request(method, f"/services/labpod/api/gpu/{self.user}", self._token, **body)
@@ -120,12 +120,13 @@ def interleaved(ways, rounds):
 
 
 def taking(where, hub, theirs, rounds):
-    timed_start(theirs, user := theirs.add_user())
+    user = theirs.add_user()
     for size, options in SIZES.items():
         plain, on_demand = (
             Workspace(hub, {"gpu_mode": "none"}),
             Workspace(hub, {**options, "on_demand": True}),
         )
+        timed_start(theirs, user)
         ways = {
             "REST": partial(then_release, plain, partial(by_rest, options=options)),
             # With no flags, it takes what the workspace had last.
@@ -140,8 +141,7 @@ def taking(where, hub, theirs, rounds):
             met = ratio(each, [TAKE_S]) <= 1 and faster >= TIMES_FASTER
             figures = spread(each, " s", 3), spread(control, " s"), f"{faster:.1f}"
             yield report(f"{name}, {size}, {where}", *figures, met=met)
-        plain.close(), on_demand.close()
-    theirs.stop(user)
+        plain.close(), on_demand.close(), theirs.stop(user)
 
 
 def handover(where, hub, rounds):
