@@ -2,7 +2,8 @@
 
 An observer reads Podman itself and counts cards booked twice. At the end nothing may be left, and every file that a
 workspace wrote must still be in its home. Four users go through the queue, and may lose no ticket. Another
-sends jobs, and shares are resized. The workspaces run a tiny server in place of JupyterLab.
+sends jobs, shares are resized, and three take and give back GPUs.
+The workspaces run a tiny server in place of JupyterLab.
 """
 
 import argparse
@@ -25,11 +26,12 @@ from podman import PodmanClient
 from podman.errors import APIError
 
 from labpod_spawner.cli.errors import CommandError
+from labpod_spawner.engines.podman.cgroups import Cgroup
 from labpod_spawner.simulator.hostfile import read_host
 from tests.stack.harness import TINY_SERVER, Demo, Hub, wait_for
 from tests.stack.home_folders import home_folder
 
-from . import chaos_jobs, chaos_waiters
+from . import chaos_jobs, chaos_takers, chaos_waiters
 
 USERS = 6
 REQUESTS = [
@@ -57,7 +59,7 @@ Runs.create = create_on_a_stale_read
 
 
 class Observer(threading.Thread):
-    """It believes the nodes that the runtime gave each running container, and the caps that their guards read."""
+    """It believes the nodes that each running container has or keeps open, and the caps that their guards read."""
 
     def __init__(self, hub):
         super().__init__(daemon=True)
@@ -65,7 +67,7 @@ class Observer(threading.Thread):
         self.usable_mb = {
             each.nodes[-1]: each.memory_mb - each.reserved_mb for each in read_host(Path("lab"))
         }
-        self.uses = {}
+        self.known = {}
         self.found_one = threading.Event()
 
     def run(self):
@@ -77,15 +79,14 @@ class Observer(threading.Thread):
     def look(self, podman):
         # A list is not one instant, so only those that are in two lists in a row surely ran together.
         first, second = ({each.id for each in podman.containers.list()} for _ in range(2))
+        for container in first & second - self.known.keys():
+            self.known[container] = podman.containers.get(container).attrs
+        # Nodes and caps change too, so only what two readings in a row both have counts.
+        before, after = ({each: self.use_of(self.known[each]) for each in first & second} for _ in range(2))
         tenants = defaultdict(dict)
         for container in first & second:
-            if container not in self.uses:
-                self.uses[container] = self.use_of(podman.containers.get(container).attrs)
-        # A cap can change too, so each counts with the lesser of two readings.
-        caps_mb = [{each: cap_of(self.uses[each][1]) for each in first & second} for _ in range(2)]
-        for container in first & second:
-            for node in self.uses[container][0]:
-                tenants[node][container] = min(each[container] for each in caps_mb) or self.usable_mb[node]
+            for node in before[container].keys() & after[container].keys():
+                tenants[node][container] = min(before[container][node], after[container][node])
         self.looks += 1
         for node, caps in tenants.items():
             if sum(caps.values()) > self.usable_mb[node]:
@@ -93,11 +94,21 @@ class Observer(threading.Thread):
                 self.found_one.set()
 
     def use_of(self, inspected):
-        config = json.loads(Path(inspected["OCIConfigPath"]).read_text())
-        sources = {mount["destination"]: mount["source"] for mount in config["mounts"]}
-        nodes = [node["path"] for node in config["linux"].get("devices", ())]
-        assert nodes, "Every workspace here has a GPU."
-        return [node for node in nodes if "caps" in node] or nodes, sources.get("/run/labpod-guard")
+        """Returns the MB that a container may have of each device."""
+        pid, mounts = (
+            inspected["State"]["Pid"],
+            {it["Destination"]: it["Source"] for it in inspected["Mounts"]},
+        )
+        nodes = {node for node in self.usable_mb if os.path.exists(f"/proc/{pid}/root{node}")}
+        with suppress(OSError, AttributeError):  # It, or a process, has just ended.
+            for each in Cgroup.of(pid).file("memory.max").with_name("cgroup.procs").read_text().split():
+                for link in Path(f"/proc/{each}/fd").iterdir():
+                    nodes.add(os.readlink(link).removesuffix(" (deleted)"))
+        nodes &= self.usable_mb.keys()
+        cap_mb = cap_of(mounts.get("/run/labpod-guard"))
+        return {
+            node: cap_mb or self.usable_mb[node] for node in [it for it in nodes if "caps" in it] or nodes
+        }
 
 
 def cap_of(guard):
@@ -224,16 +235,23 @@ class Chaos:
 
 
 def run_chaos(folder, seed, cycles, faults, weakened=False):
-    with Demo(folder, config=TINY_SERVER + (WEAKENED if weakened else chaos_waiters.CONFIG)) as hub:
+    with Demo(
+        folder, config=TINY_SERVER + (WEAKENED if weakened else chaos_waiters.CONFIG + chaos_takers.CONFIG)
+    ) as hub:
         observer, chaos = Observer(hub), Chaos(hub, seed, cycles, () if weakened else chaos_waiters.GROUPS)
         sweeper = chaos_jobs.Sweeper(hub, seed, chaos.calm)
         if weakened:  # Containers boot in turn, so the first must still run when its rival has come up.
             chaos.stay = lambda: observer.found_one.wait(30)
-        observer.start()
-        sweeper.start()
+        takers = [
+            chaos_takers.Taker(hub, it, seed, chaos.calm) for it in (() if weakened else chaos_takers.USERS)
+        ]
+        for each in (observer, sweeper, *takers):
+            each.start()
         chaos.run(faults)
-        sweeper.finished = True
-        sweeper.join()
+        for each in (sweeper, *takers):
+            each.finished = True
+        # A program that never gets its GPU fails here.
+        wait_for(lambda: not any(each.is_alive() for each in (sweeper, *takers)), 180)
         Hub.stop_everything(hub)  # But not the jobs.
         job_counts, job_failures = ({}, {}) if weakened else sweeper.outcome()
         hub.stop_everything()
@@ -246,6 +264,7 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
             "queue": dict(sum((each.counts for each in chaos.waiters.values()), Counter())),
             "mean tickets at a fault": round(statistics.mean(chaos.waiting_at_faults), 1),
             **job_counts,
+            "live workspaces": dict(sum((each.counts for each in takers), Counter())),
             "looks": observer.looks,
             "median recovery s": round(statistics.median(chaos.recoveries_s), 1),
             "slowest recovery s": round(max(chaos.recoveries_s), 1),
@@ -257,6 +276,7 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
                 "lost files": chaos.lost_files(),
                 "lost tickets": len(chaos.lost_tickets()),
                 **job_failures,
+                **{name: sum(each.failures[name] for each in takers) for name in chaos_takers.FAILURES},
             },
         }
 

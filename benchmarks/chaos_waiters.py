@@ -1,4 +1,7 @@
-"""The chaos run's users who get every GPU through the queue, and keep it until it is taken back."""
+"""The chaos run's users who get every GPU through the queue, and keep it until it is taken back.
+
+Each then waits for the next in the same workspace, or stops that first.
+"""
 
 import random
 import threading
@@ -17,7 +20,11 @@ c.JupyterHub.load_groups = { {name: {"users": [name]} for name in GROUPS} }
 """
 REQUESTS = [{"gpu_mode": "whole", "gpu_count": count} for count in (1, 2, 2)] + [{"size": "medium"}]
 # What only a workspace that was running is told.
-ENDINGS = {"idle for": "reclaimed idle", "lease of": "leases ended", "It was killed": "killed while running"}
+ENDINGS = {
+    "idle for": "reclaimed idle",
+    "its time of": "leases ended",
+    "It was killed": "killed while running",
+}
 
 
 class Waiter(threading.Thread):
@@ -34,8 +41,13 @@ class Waiter(threading.Thread):
         while not self.finished:
             time.sleep(0.2)
             self.was_cancelled = False
-            if not self.calm.is_set() and self.look()["state"] == "stopped" and self.join_queue():
-                self.follow()
+            if self.calm.is_set() or (seen := self.look())["devices"]:
+                continue
+            if seen["state"] == "running" and not seen["queue_position"] and self.chance.random() < 0.5:
+                with suppress(requests.RequestException):
+                    self.hub.request("DELETE", f"/hub/api/users/{self.user}/server")
+            elif seen["state"] in ("stopped", "running") and self.join_queue():
+                self.follow(taken_notices(seen))
 
     def join_queue(self):
         with suppress(requests.RequestException):
@@ -48,14 +60,15 @@ class Waiter(threading.Thread):
                 return self.hub.workspace(self.user)
             time.sleep(0.3)
 
-    def follow(self):
+    def follow(self, earlier):
         self.is_waiting, has_run = True, False
-        while (seen := self.look())["state"] != "stopped":
-            has_run |= seen["state"] == "running"
+        while not is_over(seen := self.look()):
+            has_run |= seen["state"] == "running" and bool(seen["devices"])
             self.is_waiting = not has_run
             time.sleep(0.3)
         self.is_waiting = False
-        ending = next((name for sign, name in ENDINGS.items() if sign in (seen["message"] or "")), None)
+        said = str([seen["message"], *(it for it in taken_notices(seen) if it not in earlier)])
+        ending = next((name for sign, name in ENDINGS.items() if sign in said), None)
         self.counts["tickets"] += 1
         if has_run or ending:
             self.counts.update(["served", ending or "ended otherwise"])
@@ -63,3 +76,13 @@ class Waiter(threading.Thread):
             self.counts["cancelled on purpose"] += 1
         else:
             self.lost.append((time.strftime("%X"), self.user, seen["message"]))
+
+
+def is_over(seen):
+    """Whether a workspace neither has a GPU nor waits for one."""
+    has_or_waits = seen["devices"] or seen["queue_position"] or seen["gpu"]["is_arriving"]
+    return seen["state"] == "stopped" or (seen["state"] == "running" and not has_or_waits)
+
+
+def taken_notices(seen):
+    return [(each["id"], each["text"]) for each in seen["notices"] if each["kind"] == "gpu_taken"]

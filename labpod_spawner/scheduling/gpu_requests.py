@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..core.errors import Busy, Cancelled, Clash, Refused
 from ..core.placement.grant import Defaults
 from ..core.requests.request import Request
-from ..core.requests.take import Terms, defaults_in, needs_a_restart, parse_take
+from ..core.requests.take import Terms, needs_a_restart, parse_take
 from ..core.status.workload import Program
 from ..core.wording.reasons import Reason, because
 from ..store.records import Run, Workload
@@ -52,8 +52,6 @@ class GpuRequests:
             self._lifecycle.give_back(run.workload)
         elif run.grant.devices and not terms.by_program:
             return self._take_again(run, terms, is_the_same)
-        chose_ram = bool(run.workload.request and run.workload.request.memory_gb)
-        defaults = defaults_in(run.limits, defaults, keeps_ram=chose_ram or terms.by_program)
         try:
             self._lifecycle.take(run.workload, request, defaults, terms)
         except Clash:
@@ -84,7 +82,7 @@ class GpuRequests:
         self._table.tickets.join(
             workload,
             request.to_options(),
-            defaults,
+            self._allocator.unless_usual(defaults),
             terms=terms,
             keep_place=self._allocator.current().ticket_for(workload, request, terms) is not None,
             most=self._allocator.policy.for_groups(workload.account.groups).max_queued,

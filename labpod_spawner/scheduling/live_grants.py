@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..core.errors import Cancelled, InUse, Refused, Unavailable
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.requests.request import Request
-from ..core.requests.take import Terms, raised
+from ..core.requests.take import Terms, defaults_in, raised
 from ..core.status.workload import Program
 from ..core.wording.reasons import Reason, because
 from ..store.records import Run, Ticket
@@ -48,6 +48,8 @@ class LiveGrants:
         """Gives devices to a run that has none. It raises as a start of this request would."""
         self._engine.device_control(run)
         workload = run.workload
+        chose_ram = bool(workload.request and workload.request.memory_gb)
+        defaults = defaults_in(run.limits, defaults, keeps_ram=chose_ram or terms.by_program)
         choice = Choice(self._allocator, workload.account, workload, request, defaults, terms)
         choose = choice.with_fresh_devices()
 
@@ -148,7 +150,7 @@ class LiveGrants:
                 self._add(run, control, run.limits)
             elif run.is_half_way:
                 self.give_back(run)
-            elif (in_force := self._engine.grant_in(run)).devices != run.grant.devices:
+            elif not (in_force := self._engine.grant_in(run)).is_like(run.grant):
                 self._follow(run, in_force)
 
     def _follow(self, run: Run, in_force: Grant) -> None:

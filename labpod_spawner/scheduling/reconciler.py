@@ -64,7 +64,7 @@ class Reconciler:
         if run.release_reason:  # That takes as long as a stop, so the run monitor sees to it.
             return False
         can_differ = run.takes_gpus and run.state == "running"
-        return run.is_half_way or (can_differ and self._engine.grant_in(run).devices != run.grant.devices)
+        return run.is_half_way or (can_differ and not self._engine.grant_in(run).is_like(run.grant))
 
     def is_running(self, account: Account, server: str, max_age_s: float, abort: threading.Event) -> bool:
         """Answers one of the Hub's polls. All polls within `max_age_s` share one call to the engine."""

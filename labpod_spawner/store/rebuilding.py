@@ -30,10 +30,10 @@ def restore_run(connection: Connection, run: Run) -> bool:
     Returns False if the table knows this run already, or its workload cannot have it.
     """
     for known in read_runs(connection, runs.c.id == run.id):
-        is_behind = not (run.grant.is_within(known.grant) and known.limits.memory_mb)
+        is_another = bool(run.grant.devices) and run.takes_gpus and not run.grant.is_like(known.grant)
+        is_behind = is_another or not (run.grant.is_within(known.grant) and known.limits.memory_mb)
         if is_behind and known.state != "ended":
             limits = run.limits if known.limits.memory_mb == 0 else known.limits
-            is_another = run.grant.devices != known.grant.devices
             replace_grant(connection, known, run.grant, limits, **(_as_found(run) if is_another else {}))
         return False
     workload_id = _workload_id(connection, run.workload)

@@ -317,18 +317,25 @@ def test_each_take_has_a_lease_of_its_own_and_a_resize_carries_it_over(make_lab)
     assert history(lab, run) == [("shared", 10800, 11400), ("shared", 11400, 12000), ("shared", 12000, None)]
 
 
-@pytest.mark.parametrize("began_with", [CPU, whole()])
-def test_a_table_from_a_backup_follows_the_container(lab, began_with):
+@pytest.mark.parametrize(
+    ("began_with", "took"),
+    [(CPU, SHARE), (whole(), None), (whole(), SHARE), (whole(3), whole()), (SHARE, ALL)],
+)
+def test_a_table_from_a_backup_follows_the_container(lab, began_with, took):
     run = lab.start("ann", began_with)
     restore = lab.back_up()
     lab.release("ann")
-    if began_with == CPU:
-        lab.take("ann", SHARE)
+    if took:
+        lab.take("ann", took)
+    has = lab.run_of("ann").grant
     lab.lose_table_and_journal()
     restore()
     lab.tick()
-    assert (lab.run_of("ann").grant, lab.run_of("ann").is_half_way) == (lab.machine.reach[run.id], False)
-    assert len(in_reach(lab)) == (began_with == CPU)
+    assert (lab.run_of("ann").grant, lab.machine.reach[run.id], lab.run_of("ann").is_half_way) == (
+        has,
+        has,
+        False,
+    )
 
 
 @pytest.mark.parametrize("fault", ["crash", "outage", "lost table", "lost journal too", "nothing"])

@@ -7,6 +7,7 @@ def test_a_short_chaos_run_books_nothing_twice_and_loses_nothing(tmp_path):
     assert set(result["failures"].values()) == {0}, result
     assert result["queue"]["served"] >= 4, result
     assert result["jobs"] >= 2, result
+    assert min(result["live workspaces"].get(each, 0) for each in ("programs on demand", "releases")), result
 
 
 def test_it_finds_double_bookings_when_the_reservation_is_weakened(tmp_path):

@@ -46,6 +46,10 @@ class Grant:
         amounts = (self.vram_limit_mb, other.vram_limit_mb), (self.compute_percent, other.compute_percent)
         return set(self.devices) <= set(other.devices) and all((a or 0) <= (b or 0) for a, b in amounts)
 
+    def is_like(self, other: "Grant") -> bool:
+        """Tells whether the two differ by a resize at most."""
+        return (self.mode, self.devices) == (other.mode, other.devices)
+
     def with_cap(self, cap_mb: int) -> "Grant":
         """Returns a share with another VRAM cap."""
         if cap_mb == self.vram_limit_mb:
