@@ -160,6 +160,11 @@ def test_a_user_installs_the_command_logs_in_and_works_from_their_own_computer(m
         assert laptop.run("labpod status").startswith("Your workspace is stopped. To start it: labpod start")
         assert f"Your workspace is at {hub.url}/user/{user}/" in laptop.run("labpod start --size light")
         assert "shared" in laptop.run("labpod status")
+        assert "labpod gpu release && labpod gpu take" in laptop.refusal("labpod start --size heavy")
+        assert "has its GPU (1 whole" in laptop.run("labpod gpu release && labpod gpu take --size heavy")
+        assert "no such workspace" in laptop.refusal("labpod gpu --workspace other release")
+        hub.stop(user)
+        assert "it comes when a program needs it" in laptop.run("labpod start --on-demand")
         hub.stop(user)
 
         laptop.run("cp -p .config/labpod/login.json kept")

@@ -33,48 +33,6 @@ def stack(tmp_path_factory):
         yield demo
 
 
-def holders(hub, users):
-    return [user for user in users if hub.workspace(user)["devices"]]
-
-
-def test_three_scripts_get_the_card_in_turn_with_no_click(hub, log_in):
-    users = first, second, third = [hub.add_tiny_user() for _ in range(3)]
-    for user in (first, second):
-        assert hub.start(user, ON_DEMAND)["devices"] == []
-    scripts = [hub.popen(first, *SCRIPT)]
-    assert scripts[0].stdout.readline() == "holding\n"
-
-    page = log_in(hub, third)
-    page.click("#start")
-    page.check("#labpod-size-heavy")
-    badge = page.locator("#labpod-size-heavy-now .badge:visible")
-    expect(badge).to_have_text("Busy")
-    page.get_by_label("only while my code uses it").check()
-    expect(badge).to_have_text("Opens now")
-    expect(page.locator("#labpod-demand")).to_contain_text("warned after 30 minutes, and after 45 minutes")
-    page.click(START)
-    page.wait_for_url(f"**/user/{third}/*")
-    page.goto(f"services/labpod/workspaces/{third}")
-    expect(page.locator("#labpod-gpu-state")).to_contain_text("On demand: no GPU now")
-    containers = list(map(hub.container, users))
-
-    for place, user in enumerate((second, third), 1):
-        scripts.append(hub.popen(user, *SCRIPT))
-        assert f"number {place} in the queue" in scripts[-1].stdout.readline()
-    expect(page.locator("#labpod-place")).to_contain_text("A program is waiting for it")
-    for user, script in zip(users, scripts, strict=True):
-        assert user == first or "holding\n" in iter(script.stdout.readline, "")
-        wait_for(lambda: holders(hub, users) == [user])  # noqa: B023
-        script.communicate("")
-        assert script.returncode == 0
-    wait_for(lambda: holders(hub, users) == [])
-    assert list(map(hub.container, users)) == containers
-
-    hub.stop(third)
-    page.goto("hub/spawn")
-    expect(page.locator("#labpod-on-demand")).to_be_checked()
-
-
 def run_cell(page, source, printed):
     expect(page.locator("#jp-bottom-panel")).to_contain_text("| Idle")
     type_in_first_cell(page, source)
@@ -125,6 +83,48 @@ def test_a_cpu_kernel_takes_a_share_and_an_idle_one_loses_only_itself(hub, log_i
     taken.get_by_text("Take it again").click()
     expect(page.locator("#labpod-vram")).to_contain_text("/ 6,054 MB")
     assert bystander.run_on_gpu("print(notes, gpu.free_and_total_mb()[1])") == "kept 6054"
+
+
+def holders(hub, users):
+    return [user for user in users if hub.workspace(user)["devices"]]
+
+
+def test_three_scripts_get_the_card_in_turn_with_no_click(hub, log_in):
+    users = first, second, third = [hub.add_tiny_user() for _ in range(3)]
+    for user in (first, second):
+        assert hub.start(user, ON_DEMAND)["devices"] == []
+    scripts = [hub.popen(first, *SCRIPT)]
+    assert scripts[0].stdout.readline() == "holding\n"
+
+    page = log_in(hub, third)
+    page.click("#start")
+    page.check("#labpod-size-heavy")
+    badge = page.locator("#labpod-size-heavy-now .badge:visible")
+    expect(badge).to_have_text("Busy")
+    page.get_by_label("only while my code uses it").check()
+    expect(badge).to_have_text("Opens now")
+    expect(page.locator("#labpod-demand")).to_contain_text("warned after 30 minutes, and after 45 minutes")
+    page.click(START)
+    page.wait_for_url(f"**/user/{third}/*")
+    page.goto(f"services/labpod/workspaces/{third}")
+    expect(page.locator("#labpod-gpu-state")).to_contain_text("On demand: no GPU now")
+    containers = list(map(hub.container, users))
+
+    for place, user in enumerate((second, third), 1):
+        scripts.append(hub.popen(user, *SCRIPT))
+        assert f"number {place} in the queue" in scripts[-1].stdout.readline()
+    expect(page.locator("#labpod-place")).to_contain_text("A program is waiting for it")
+    for user, script in zip(users, scripts, strict=True):
+        assert user == first or "holding\n" in iter(script.stdout.readline, "")
+        wait_for(lambda: holders(hub, users) == [user])  # noqa: B023
+        script.communicate("")
+        assert script.returncode == 0
+    wait_for(lambda: holders(hub, users) == [])
+    assert list(map(hub.container, users)) == containers
+
+    hub.stop(third)
+    page.goto("hub/spawn")
+    expect(page.locator("#labpod-on-demand")).to_be_checked()
 
 
 def test_the_command_and_the_page_take_wait_and_give_back(hub, log_in):

@@ -142,7 +142,7 @@
         const { sizes } = await call("GET", "gpu-sizes");
         if (!sizes.length) throw new Error("This hub has no GPU to offer you now. The GPUs page says why.");
         // JupyterLab's style for a dialog's inputs would hide a radio's dot.
-        const style = "appearance: auto; height: auto; margin-right: 0.5em; vertical-align: middle";
+        const style = "appearance: auto; height: auto; margin: 0 0.5em 0 0; vertical-align: -0.15em";
         const radios = sizes.map((_, index) => element("input", { type: "radio", name: "labpod-size", checked: !index, style }));
         const rows = sizes.map(({ name, gives, state, expected_at }, index) => {
           const when = expected_at ? `, expected at ${at(expected_at)}` : "";
@@ -152,7 +152,7 @@
         const problem = element("p", { role: "alert", style: "color: var(--jp-error-color1); max-width: 30em" });
         const fields = () => [
           element("p", {}, "Your kernels and terminals keep running. A busy size arrives at your turn."),
-          element("div", { role: "radiogroup", ariaLabel: "Size" }, ...rows),
+          element("div", { role: "radiogroup", ariaLabel: "Size", style: "margin-bottom: 1em" }, ...rows),
           element("label", {}, "For how long, if you know. After that, programs on the GPU are ended.", element("br"), time),
           problem,
         ];
@@ -214,8 +214,8 @@
           showDialog({ title: "Your GPU", body: inLocalTime(noticeNow(key)?.parts ?? []), buttons: [Dialog.okButton()] });
         },
       });
-      function offersFor({ id, kind, notebooks, text }, workspace) {
-        const rest = kind.startsWith("gpu_") && text.length > 140 ? [more(id)] : [];
+      function offersFor({ id, kind, notebooks, parts }, workspace) {
+        const rest = kind.startsWith("gpu_") && inLocalTime(parts).length > 140 ? [more(id)] : [];
         if (kind === "idle") return [keep(workspace.usual_keep_s), actions.idle];
         if (kind === "ready" && workspace.devices.length) return [];
         if (kind === "gpu_taken") return [{ label: "Take it again", callback: () => takeGpu({}).catch(showError) }, ...rest];
