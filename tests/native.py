@@ -26,10 +26,11 @@ def compile_guard(library, output):
 
 
 def compile_for_aarch64(folder):
-    """The simulated driver, and a short stress run beside it. Zig's cache makes a second time quick."""
+    """The simulated driver, and beside it a monitor and a short stress run. Zig's cache makes a second time quick."""
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17"]
     folder.mkdir()
     compile_driver(zig, folder)
+    compile_program("asks_nvml.c", folder / "asks_nvml", "-O2", compiler=zig, driver=None)
     return compile_program(
         "stress.c", folder / "stress", "-O2", "-DROUNDS=100", compiler=zig, driver=folder / CUDA
     )

@@ -3,9 +3,11 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from labpod_spawner.engines.podman.gpu_monitor import GpuMonitor
 from labpod_spawner.guard.bell import Bell
 
 from ..stack.harness import wait_for
@@ -206,3 +208,14 @@ def test_whatever_a_workspace_locks_the_host_reads_few_pids(on_demand):
     process = on_demand.process()
     assert process.run(code) == ""
     assert len(on_demand.gate.computing_pids()) == 1024
+
+
+def test_the_pacer_follows_a_run_to_the_card_of_its_next_share(cpu_only):
+    paced = []
+    engine = SimpleNamespace(host=SimpleNamespace(guard_dir=cpu_only.folder.parent))
+    allocator = SimpleNamespace(table=None, policy=SimpleNamespace(exclude_gpus=()))
+    monitor = GpuMonitor(engine, allocator, None, SimpleNamespace(set_shares=paced.extend))
+    for card, percent in ("first", 25), ("second", 50):
+        grant = SimpleNamespace(cards=(card,), compute_percent=percent)
+        monitor._follow_shares({cpu_only.folder.name: SimpleNamespace(grant=grant, location=True)})
+        assert (paced[-1].card, paced[-1].percent) == (card, percent)

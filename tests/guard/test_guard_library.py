@@ -138,3 +138,11 @@ def test_the_aarch64_build_passes_under_qemu(simulate):
     stress(
         machine, command, build.HERE / "libguard-aarch64.so", variable="QEMU_SET_ENV", before="LD_PRELOAD="
     )
+    folder = machine.folder / "guard"
+    files.create_folder(folder, machine.folder / "cards", [], files.Promise(1, CAP_MB))
+    shutil.copy(build.HERE / "libguard-on-demand-aarch64.so", folder / files.LIBRARY)
+    asks = [*command[:-1], "-E", f"LD_PRELOAD={folder / files.LIBRARY}", program.with_name("asks_nvml")]
+    assert subprocess.check_output(asks, text=True).strip() == machine.devices[0].name
+    for node in machine.folder.glob("dev/nvidia[0-9]*"):
+        node.unlink()
+    assert subprocess.check_output(asks, text=True).strip() == "GPU on demand"

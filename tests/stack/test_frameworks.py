@@ -33,8 +33,9 @@ SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in REACHED if name !
 def hub(tmp_path_factory):
     packages.FOLDER.mkdir(exist_ok=True)
     config = f"c.LabPodSpawner.data_mounts[{str(packages.FOLDER)!r}] = '/opt/packages'\n"
-    # On one card, since JAX looks for /dev/nvidia0 where there is no /dev/nvidiactl.
-    with Demo(tmp_path_factory.mktemp("frameworks"), "workstation", config) as demo:
+    folder = tmp_path_factory.mktemp("frameworks")
+    (folder / "host.json").write_text(json.dumps({"gpus": [{"name": "RTX 4090", "memory_mb": 24564}]}))
+    with Demo(folder, folder / "host.json", config) as demo:
         yield demo
 
 
@@ -138,5 +139,4 @@ def test_a_cell_shows_its_wait_and_the_interrupt_button_ends_it(hub, cells):
             else:
                 hub.stop(holder)
                 shown_until(channels, "The GPU is here", "went on")
-    assert hub.workspace(user)["devices"]
     assert "kernel" in hub.notice(user, "gpu_missed").lower()

@@ -54,8 +54,8 @@ def test_it_runs_on_under_its_cap_and_is_told_to_restart_for_the_rest(tmp_path, 
         assert "its largest GPU process was ended" in wait_for(lambda: hub.workspace(user)["message"])
         assert hub.python(user, f"import gpu; gpu.use(); {ALLOCATES_1_GB}").endswith("OUT_OF_MEMORY")
 
-        assert "Stop it and start it again" in hub.resize(user, gpu_memory_mb=4096).json()["message"]
-        assert hub.workspace(user)["vram_limit_mb"] == 1536
+        assert hub.resize(user, gpu_memory_mb=2048).ok
+        assert [kernel.run(ALLOCATES_1_GB) for _ in range(2)] == ["SUCCESS", "OUT_OF_MEMORY"]
         page = log_in(hub, user)
         page.goto(f"services/labpod/workspaces/{user}")
         expect(page.locator("#labpod-ssh")).to_contain_text("stop it and start it again")

@@ -80,28 +80,38 @@ static void remember_card(uint64_t handle, struct session session) {
         if (handle_at(index) == handle) remember((struct handle){handle, index, session.number});
 }
 
+/* Makes a handle of an earlier session one of this. False if no card has its index now. */
+static bool renew(uint64_t *handle, struct session session, unsigned *index) {
+    struct handle card;
+    if (!recall(*handle, &card) || (session.is_open && card.session == session.number)) return true;
+    *index = card.index;
+    return card.index < session.cards && (*handle = handle_at(card.index));
+}
+
 static int answer(const struct function *function, uint64_t *with, struct session session) {
     const char *name = function->name;
-    bool gives_handle = strstr(name, "nvmlDeviceGetHandleBy");
-    struct handle card;
+    unsigned index = with[0];
     if (session.is_used && !session.cards) {
-        unsigned index = with[0];
-        if (is_named(name, "nvmlDeviceGetCount") && with[0]) return *(unsigned *)with[0] = absent_count(), 0;
+        if (is_named(name, "nvmlDeviceGetCount") && with[0]) {
+            *(unsigned *)with[0] = absent_count();
+            return NVML_SUCCESS;
+        }
         if (is_named(name, "nvmlDeviceGetHandleByIndex") && with[1] && index < absent_count()) {
+            /* Any address of ours will do, since NVML never gets it. */
             remember((struct handle){*(uint64_t *)with[1] = (uint64_t)&functions[index], index, 0});
             return NVML_SUCCESS;
         }
     }
-    if (session.is_used && !gives_handle && strstr(name, "nvmlDevice") && recall(with[0], &card) &&
-        (!session.is_open || card.session != session.number) &&
-        !(with[0] = card.index < session.cards ? handle_at(card.index) : 0))
-        return answer_for_absent(name, card.index, with);
-    if (session.is_used && !session.is_open) return NVML_NOT_SUPPORTED;
-
+    if (session.is_used) {
+        if (!renew(&with[0], session, &index)) return answer_for_absent(name, index, with);
+        /* A few questions are about two cards. */
+        bool takes_two = strstr(name, "P2P") || strstr(name, "CommonAncestor") || strstr(name, "SameBoard");
+        if (!session.is_open || (takes_two && !renew(&with[1], session, &index))) return NVML_NOT_SUPPORTED;
+    }
     any_function real = (any_function)function->real;
     int result = real(with[0], with[1], with[2], with[3], with[4], with[5], with[6], with[7]);
     if (result != NVML_SUCCESS) return result;
-    if (gives_handle) remember_card(*(uint64_t *)with[1], session);
+    if (strstr(name, "GetHandleBy")) remember_card(*(uint64_t *)with[1], session);
     if (is_named(name, "nvmlDeviceGetMemoryInfo")) adjust_memory(name, (void *)with[1]);
     if (is_named(name, "nvmlEventSetCreate")) session_keep();
     return result;

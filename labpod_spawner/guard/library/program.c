@@ -29,17 +29,19 @@ static const struct {
 
 static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
 
+static const char *after(const char *word) { return word + strlen(word) + 1; }
+
 /* A Python program is known by its script or its module. */
 enum program this_program(void) {
     char words[1024] = {0};
     int descriptor = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return ANY_PROGRAM;
-    ssize_t length = read(descriptor, words, sizeof words - 2);
+    ssize_t length = read(descriptor, words, sizeof words - 3);
     close(descriptor);
     const char *word = words;
     if (length > 0 && starts_with(basename(word), "python")) {
-        do word += strlen(word) + 1;
-        while (*word == '-');
+        for (word = after(word); *word == '-'; word = after(word))
+            if (!strcmp(word, "-X") || !strcmp(word, "-W")) word = after(word);
     }
     for (size_t index = 0; index < sizeof KNOWN / sizeof *KNOWN; index++)
         if (strcmp(basename(word), KNOWN[index].name) == 0) return KNOWN[index].program;
