@@ -28,7 +28,8 @@ def test_running_processes_follow_whichever_grant_has_come(cpu_only):
         if cap_mb:
             assert (int(total_mb), outcome) == (cap_mb, "OUT_OF_MEMORY")
         else:
-            assert int(total_mb) > 0.9 * CARD_MB[card] and outcome == "SUCCESS"
+            assert int(total_mb) > 0.9 * CARD_MB[card]
+            assert outcome == "SUCCESS"
         assert cpu_only.gate.computing_pids() == {process.pid}
         process.popen.kill(), process.popen.wait()
         cpu_only.release()
@@ -91,7 +92,8 @@ def test_a_gpu_that_comes_at_once_makes_no_noise_and_is_wanted_until_the_last_ch
     assert not gate.is_wanted()
     process.start("use(); allocate(10)")
     bell.wait(3600)
-    assert gate.is_waited_for() and gate.is_wanted()
+    assert gate.is_waited_for()
+    assert gate.is_wanted()
     assert (gate.computing_pids(), on_demand.nodes_of(process.pid)) == (set(), [])
     on_demand.give()
     assert process.finish() == ""
@@ -140,7 +142,8 @@ def test_a_refusal_ends_only_the_waits_of_that_moment(on_demand):
     refused.popen.send_signal(signal.SIGCONT)
     reason, way_out, error = refused.finish().splitlines()
     assert (reason, error) == ("labpod: Your week's hours are used up.", NO_DEVICE)
-    assert "has no GPU" in way_out and "Run it anew" in way_out
+    assert "has no GPU" in way_out
+    assert "Run it anew" in way_out
     assert refused.run("use()") == NO_DEVICE
     assert on_demand.gate.gave_up_pids() == {refused.pid}
     on_demand.give()

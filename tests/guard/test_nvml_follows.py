@@ -22,7 +22,8 @@ def test_a_loop_of_ones_own_sees_the_promise_and_then_each_card_by_one_handle(on
     assert process.run(WATCH) == promised
     assert process.run("print(nvmlDeviceGetUtilizationRates(card).gpu)") == "0"
     why, error = process.run(CAPABILITY).splitlines()
-    assert "`labpod gpu take`" in why and "NotSupported" in error
+    assert "`labpod gpu take`" in why
+    assert "NotSupported" in error
     for card in 1, 0:
         on_demand.give(card)
         assert process.run(LOOK) == f"1 Model {card} {CARD_MB[card]}"
@@ -95,7 +96,8 @@ def test_a_framework_that_asks_for_the_capability_first_gets_the_gpu_once(on_dem
 
 def test_a_script_that_runs_nvidia_smi_is_told_why_it_lists_nothing(on_demand):
     why, count = on_demand.process("nvidia-smi").run("nvmlInit(); print(nvmlDeviceGetCount())").splitlines()
-    assert "when a program uses CUDA" in why and count == "0"
+    assert "when a program uses CUDA" in why
+    assert count == "0"
 
 
 def test_nvitop_that_is_left_open_takes_no_gpu_keeps_none_and_shows_the_next(on_demand):

@@ -123,7 +123,8 @@ def test_on_demand_a_program_with_only_weak_references_is_told_why_it_gets_no_gp
     create_folder(tmp_path / "guard", tmp_path / "cards", [], Promise(1, CAP_MB))
     code = "import os; os.dup2(1, 2)" + LOAD
     said = run(folder, code, "weak.so", "libcuda.so.1", LD_PRELOAD=str(tmp_path / "guard" / LIBRARY))
-    assert "weak reference" in said and said.endswith("error 500")
+    assert "weak reference" in said
+    assert said.endswith("error 500")
 
 
 @pytest.mark.parametrize("way", [way for way in WAYS if "path" not in way])
