@@ -100,6 +100,12 @@ def test_a_script_that_runs_nvidia_smi_is_told_why_it_lists_nothing(on_demand):
     assert count == "0"
 
 
+def test_nvitop_takes_no_gpu_to_learn_which_devices_cuda_sees(on_demand):
+    nvitop = on_demand.machine.popen(BIN / "nvitop", "--once", "--only-visible", **on_demand.environment)
+    wait_for(lambda: nvitop.poll() is not None or on_demand.gate.is_wanted())
+    assert nvitop.poll() == 0
+
+
 def test_nvitop_that_is_left_open_takes_no_gpu_keeps_none_and_shows_the_next(on_demand):
     screen, terminal = pty.openpty()
     environment = {**os.environ, **on_demand.machine.environment, **on_demand.environment}

@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define PROC_BYTES 1024
 
 static const struct {
     char name[24];
@@ -31,21 +34,40 @@ static bool starts_with(const char *text, const char *start) { return !strncmp(t
 
 static const char *after(const char *word) { return word + strlen(word) + 1; }
 
-/* A Python program is known by its script or its module. */
-enum program this_program(void) {
-    char words[1024] = {0};
-    int descriptor = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) return ANY_PROGRAM;
-    ssize_t length = read(descriptor, words, sizeof words - 3);
+/* `text` must be all zeros, and ends with a few still. */
+static void read_proc(int pid, const char *name, char text[static PROC_BYTES]) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return;
+    __attribute__((unused)) ssize_t length = read(descriptor, text, PROC_BYTES - 3);
     close(descriptor);
+}
+
+static int parent_of(int pid) {
+    char status[PROC_BYTES] = {0};
+    read_proc(pid, "status", status);
+    const char *line = strstr(status, "\nPPid:");
+    return line ? atoi(line + strlen("\nPPid:")) : 0;
+}
+
+/* A Python program is known by its script or its module. */
+static enum program program_of(int pid) {
+    char words[PROC_BYTES] = {0};
+    read_proc(pid, "cmdline", words);
     const char *word = words;
-    if (length > 0 && starts_with(basename(word), "python")) {
+    if (starts_with(basename(word), "python")) {
         for (word = after(word); *word == '-'; word = after(word))
             if (!strcmp(word, "-X") || !strcmp(word, "-W")) word = after(word);
     }
     for (size_t index = 0; index < sizeof KNOWN / sizeof *KNOWN; index++)
         if (strcmp(basename(word), KNOWN[index].name) == 0) return KNOWN[index].program;
     return ANY_PROGRAM;
+}
+
+/* nvitop asks CUDA for its devices in a grandchild. */
+enum program this_program(void) {
+    return program_of(parent_of(getppid())) == MONITOR ? MONITOR : program_of(getpid());
 }
 
 static int is_cuda_runtime(struct dl_phdr_info *library, size_t size, void *unused) {
