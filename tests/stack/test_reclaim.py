@@ -175,4 +175,4 @@ def test_an_unopened_automatic_start_yields_and_jupyterlab_says_the_gpu_is_here(
     hub.join_queue(present, whole())
     page = open_lab(hub, log_in, present)
     expect(toast(page, "Your GPU is here")).to_be_visible()
-    assert "nobody used it" in hub.notice(absent, "gpu_taken")
+    assert "nobody opened it" in hub.workspace(absent)["message"]
