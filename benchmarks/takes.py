@@ -5,8 +5,6 @@ import json
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -35,7 +33,7 @@ SIZES = {
     "a whole card": {"gpu_mode": "whole", **T4},
     "a share": {"gpu_mode": "shared", "gpu_memory_mb": 8192, **T4},
 }
-WORKSPACES, TICKETS = 30, 1000
+WORKSPACES = 30
 TAKE_S, HANDOVER_S, TIMES_FASTER = 0.3, 1, 10
 # For each line, a new process runs the line's command, if it has one, and then starts CUDA and allocates. It prints
 # when it began and when it had the memory, and ends.
@@ -171,52 +169,53 @@ def add_workspaces(hub, count):
         hub.start(hub.add_tiny_user(), {"size": "heavy", "on_demand": True, **H100})
 
 
-def add_queue(hub):
+def add_queue(hub, waiters):
     hub.start(hub.add_tiny_user(), {"gpu_mode": "whole", "gpu_count": 8, **H100})
-    names = [f"waiter-{number}" for number in range(TICKETS)]
+    names = [f"waiter-{number}" for number in range(waiters)]
     hub.api("POST", "users", json={"usernames": names})
     for number, name in enumerate(names):
         hub.join_queue(name, WANTED[number % len(WANTED)] | H100)
 
 
-def resting(hubs, window_s):
-    services = [psutil.Process(hub.pid("service")) for hub in hubs]
+def resting(hub, count, window_s):
     time.sleep(10)
-    with ThreadPoolExecutor() as threads:
-        windows = [list(threads.map(lambda it: it.cpu_percent(window_s), services)) for _ in range(3)]
-    figures = (spread(each, "%") for each in zip(*windows, strict=True))
-    yield report(f"The service's CPU at rest, with 1 and {WORKSPACES} workspaces on demand", *figures)
+    percents = [psutil.Process(hub.pid("service")).cpu_percent(window_s) for _ in range(3)]
+    return report(f"The service's CPU at rest, with {count} on demand", spread(percents, "%"))
 
 
 def on_the_stack(folder, options):
     host = folder / "host.json"
     host.write_text(json.dumps({"gpus": HOST}))
-    with ExitStack() as stack:
-        hubs = {"on an empty hub": stack.enter_context(Demo(folder / "empty", host, CONFIG))}
-        (empty,) = hubs.values()
-        if "rest" in options.parts or not options.only_empty:
-            full = stack.enter_context(Demo(folder / "full", host, CONFIG))
-            add_workspaces(full, WORKSPACES)
-        if "rest" in options.parts:
-            add_workspaces(empty, 1)
-            yield from resting((empty, full), options.seconds)
-            empty.stop_everything()
-        if not options.only_empty and {"take", "handover"} & {*options.parts}:
-            add_queue(full)
-            hubs[f"beside {WORKSPACES} workspaces and {TICKETS:,} waiters"] = full
-        theirs = stack.enter_context(docker_hub(folder / "theirs", empty, empty.details["podman_url"]))
-        for where, hub in hubs.items():
-            if "take" in options.parts:
-                yield from taking(where, hub, theirs, options.rounds)
-            if "handover" in options.parts:
-                yield from handover(where, hub, options.rounds)
+
+    def timed(where):
+        if "take" in options.parts:
+            yield from taking(where, hub, theirs, options.rounds)
+        if "handover" in options.parts:
+            yield from handover(where, hub, options.rounds)
+
+    with (
+        Demo(folder / "ours", host, CONFIG) as hub,
+        docker_hub(folder / "theirs", hub, hub.details["podman_url"]) as theirs,
+    ):
+        if "empty" in options.hubs:
+            yield from timed("on an empty hub")
+        if "full" not in options.hubs:
+            return
+        for count, more in ((1, 1), (WORKSPACES, WORKSPACES - 1)):
+            add_workspaces(hub, more)
+            if "rest" in options.parts:
+                yield resting(hub, count, options.seconds)
+        if {"take", "handover"} & {*options.parts}:
+            add_queue(hub, options.waiters)
+            yield from timed(f"beside {WORKSPACES} workspaces and {options.waiters:,} waiters")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["rest", "take", "handover", "day"])
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only-empty", action="store_true", help="take and hand over only on the empty hub")
+    parser.add_argument("--hubs", nargs="+", default=["empty", "full"], help="`rest` needs the full one")
+    parser.add_argument("--waiters", type=int, default=1000, help="on the full hub")
     parser.add_argument("--seconds", type=int, default=20, help="of each of three windows at rest")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="one for each day")
     options, met = parser.parse_args(), []
