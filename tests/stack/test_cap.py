@@ -180,8 +180,9 @@ def test_a_damaged_ledger_harms_neither_the_service_nor_the_neighbour(hub):
     service, log_length = hub.pid("service"), len(hub.log)
     for content in ("b''", "b'\\xff' * 20000", "random.Random(1).randbytes(16448)", "b'x' * 70"):
         code = (
-            "import random, time\nfor name in ('ledger', 'card'): "
-            f"open('/run/labpod-guard/' + name, 'wb').write({content})\ntime.sleep(0.7)"
+            "import glob, random, time\nfolder = '/run/labpod-guard/'\n"
+            "for path in [folder + 'ledger', *glob.glob(folder + 'card-*')]: "
+            f"open(path, 'wb').write({content})\ntime.sleep(0.7)"
         )
         hub.python(vandal, code)
         assert hub.request("GET", f"/services/labpod/workspaces/{vandal}").ok
