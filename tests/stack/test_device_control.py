@@ -112,7 +112,7 @@ def test_a_running_program_uses_each_kind_of_grant_and_only_it_is_ended(stack, r
         assert holder.name.startswith("python3 -u -c import gpu")
         release(control)
         assert program.wait() == 137
-    assert workspace.python(SEEN).endswith("[]")
+    assert "[]" in workspace.python(SEEN).splitlines()
     assert ask(bystander, "still here") == "still here"
 
 
@@ -196,6 +196,36 @@ time.sleep(300)
     assert len(control.holders()) == 2
     release(control, grace_s=80)
     assert trainer.stdout.read() == "saved, worker ended: False\n"
+
+
+RANK = """
+import gpu, os, signal, sys, time
+gpu.use()
+def save(*_):
+    time.sleep(int(sys.argv[1]))
+    os.write(1, b"saved\\n")
+    os._exit(1)
+signal.signal(signal.SIGTERM, save)
+os.write(1, b"training\\n")
+time.sleep(300)
+"""
+# As torchrun does, it holds no GPU, and kills every rank once one has failed.
+LAUNCHER = """
+import os, subprocess, sys
+marked = {**os.environ, "TORCHELASTIC_RUN_ID": "none"}
+ranks = [subprocess.Popen(["python3", "-c", sys.argv[1], slow], env=marked) for slow in "01"]
+os.wait()
+for rank in ranks:
+    rank.kill()
+"""
+
+
+def test_every_rank_saves_though_their_launcher_holds_no_gpu(rig, workspace):
+    (control := workspace.control(whole(rig.cards[0]))).add()
+    launcher = workspace.start("-c", LAUNCHER, RANK)
+    assert (launcher.said, launcher.stdout.readline()) == ("training", "training\n")
+    release(control, grace_s=80)
+    assert launcher.stdout.read() == "saved\nsaved\n"
 
 
 def test_a_container_with_a_capability_that_could_keep_a_card_has_no_wide_rule(stack, rig):

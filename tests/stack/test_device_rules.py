@@ -56,7 +56,7 @@ def test_a_card_needs_its_rule_and_keeps_it_through_resizes_and_takes(hub):
     # An update must keep the rule that later nodes need, too.
     path = f"/services/labpod/api/gpu/{user}"
     assert hub.request("DELETE", path).ok
-    assert hub.python(user, "import gpu; print(gpu.uuids())").endswith("[]")
+    assert "[]" in hub.python(user, "import gpu; print(gpu.uuids())").splitlines()
     taken = hub.request("PUT", path, json={"gpu_mode": "whole", "gpu_count": 2}).json()
     assert hub.python(user, SEEN).split() == [each.removeprefix("GPU-") for each in taken["devices"]] != []
     shm_bytes = int(hub.python(user, "import shutil; print(shutil.disk_usage('/dev/shm').total)"))
