@@ -164,3 +164,11 @@ def test_the_command_and_the_page_take_wait_and_give_back(hub, log_in):
     page.press("#labpod-take-time", "Enter")
     expect(page.locator("#labpod-gpu-state")).to_contain_text("It holds its GPU until")
     assert (hub.workspace(holder)["gpu_mode"], bool(hub.workspace(holder)["ends_at"])) == ("shared", True)
+
+    admin = log_in(hub, "admin")
+    admin.goto("services/labpod/")
+    admin.get_by_role("link", name="Take the GPU back").click()
+    admin.get_by_role("button", name="Give it back").click()
+    expect(page.locator("#labpod-heading")).to_contain_text("The GPU was taken back by admin.")
+    page.get_by_role("button", name="Take it again").click()
+    wait_for(lambda: hub.workspace(holder)["gpu_mode"] == "shared")
