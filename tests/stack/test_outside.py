@@ -357,7 +357,7 @@ def test_an_idle_workspace_is_kept_from_the_notice_the_page_rest_and_a_terminal_
     # Jupyter takes a warning for the terminal's own output. That must not answer it.
     assert keep(json={"for": "1 s"}).ok
     shows("To keep it, run: labpod keep")
-    wait_for(hub.holds_nothing)
+    hub.notice(user, "gpu_taken")
 
 
 def test_the_page_names_the_notebook_behind_a_gpu_process_and_shuts_its_kernel_down(hub, log_in):
