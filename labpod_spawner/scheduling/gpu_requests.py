@@ -97,8 +97,8 @@ class GpuRequests:
         if self._table.tickets.of(run.workload):
             self._table.tickets.leave(run.workload, because("taken_out", by=by) if by else own_leaving(run))
         if run.grant.devices:
-            self._engine.device_control(run)
-            if force:
+            control = self._engine.device_control(run)
+            if force or (by and not control.holders()):  # The order is also what tells its owner.
                 self._table.runs.order_release(run, because("released", by=by, by_owner=not by))
         # Even with none, since its turn may have come just now.
         self._lifecycle.give_back(run.workload)

@@ -189,6 +189,16 @@ def test_a_release_names_what_holds_the_gpu_and_ends_it_only_when_forced(lab):
     assert (lab.running(), notice(lab, "ann", "gpu_taken")) == (["ann"], None)
 
 
+def test_an_admins_plain_release_ends_no_work_and_is_told_to_the_owner(lab):
+    lab.start("ann", ALL)
+    script = lab.call_cuda("ann")
+    with pytest.raises(InUse):
+        lab.release("ann", by="admin")
+    script.end()
+    lab.release("ann", by="admin")
+    assert notice(lab, "ann", "gpu_taken") == "The GPU was taken back by admin. All else runs on."
+
+
 def test_a_program_that_begins_at_any_step_of_a_plain_release_is_never_ended(make_lab):
     states = set()
     for number in range(9):
