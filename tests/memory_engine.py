@@ -43,6 +43,7 @@ class Machine:
     # The grant that each container has a record of, and the containers in which its nodes cannot be opened.
     reach: dict = field(default_factory=dict)
     closed: set = field(default_factory=set)
+    unreadable: set = field(default_factory=set)
     # The containers that keep a card open whatever is ended, and the GPU programs in each.
     clinging: set = field(default_factory=set)
     programs: dict = field(default_factory=lambda: defaultdict(list))
@@ -140,7 +141,15 @@ class ShareControl:
 class DeviceControl:
     machine: Machine
     run: object
-    step: object
+    at_step: object
+
+    def step(self, name):
+        self.at_step(name)
+        self._open()
+
+    def _open(self):
+        if self.run.id in self.machine.unreadable or not self.machine.containers[self.run.id].is_alive:
+            raise Refused("Its devices cannot be changed.")
 
     def add(self):
         self.step("before add")
@@ -159,6 +168,7 @@ class DeviceControl:
         return replace(limits, memory_mb=share.ram_mb)
 
     def holders(self):
+        self._open()
         return [Program(it.pid, "python") for it in self.machine.programs_in(self.run.id, "computes")]
 
     def gave_up(self):

@@ -13,13 +13,25 @@ from ..core.status.workload import Program
 from ..core.wording.reasons import Reason, because
 from ..store.records import Run, Workload
 from .allocator import Allocator
-from .lifecycle import Lifecycle, running
-from .live_grants import with_notebooks
+from .lifecycle import Lifecycle, has_a_gpu, running
+from .live_grants import defaults_for, with_notebooks
 
 
 def own_leaving(run: Run | None) -> Reason | None:
     """Returns the reason to store when an owner leaves the queue. A program that waits would join again without one."""
     return because("stopped_waiting") if run and run.is_on_demand else None
+
+
+def _check_repeated(run: Run, terms: Terms, is_the_same: bool) -> None:
+    """Raises Clash unless a take asks for just what its run has."""
+    if run.is_leaving:
+        raise Clash("Its GPU is being given back. Take one when that is done.")
+    if not is_the_same:
+        raise has_a_gpu(run)
+    if terms.time_limit_s not in (None, run.terms.time_limit_s):
+        raise Clash(
+            "It has that GPU already, and a take cannot change its time. `labpod renew` starts that again."
+        )
 
 
 class GpuRequests:
@@ -38,6 +50,8 @@ class GpuRequests:
         policy = self._allocator.policy.for_groups(run.workload.account.groups)
         ticket = self._table.tickets.of(run.workload)
         request, terms = parse_take(options, ticket.request if ticket else run.last_request, policy)
+        if ticket and ticket.terms and not options:  # It goes on waiting for the same.
+            request, terms = ticket.request, Terms(ticket.terms.time_limit_s)
         if key := needs_a_restart(request, run.limits):
             raise Refused(
                 f"A take cannot change {key}. Leave it out, or stop the workspace and choose again."
@@ -48,10 +62,14 @@ class GpuRequests:
         """Returns True once the workspace has that GPU, and False if it waits for it."""
         run = running(self._table, workload)
         is_the_same = bool(run.last_request and run.last_request.gpu_options() == request.gpu_options())
-        if run.terms.by_program and not (terms.by_program or is_the_same or run.is_half_way):
-            self._lifecycle.give_back(run.workload)
+        if run.terms.by_program and not (terms.by_program or run.release_reason):
+            if not is_the_same:
+                self._lifecycle.give_back(run.workload, leased_at=run.leased_at)
+            elif self._lifecycle.change_terms(run.workload, self._for_staying(run, terms)):
+                return True
         elif run.grant.devices and not terms.by_program:
-            return self._take_again(run, terms, is_the_same)
+            _check_repeated(run, terms, is_the_same)
+            return True
         try:
             self._lifecycle.take(run.workload, request, defaults, terms)
         except Clash:
@@ -61,28 +79,18 @@ class GpuRequests:
             return False
         return True
 
-    def _take_again(self, run: Run, terms: Terms, is_the_same: bool) -> bool:
-        """A repeated take changes nothing, except that a GPU which a program asked for then stays."""
-        if run.is_leaving:
-            raise Clash("Its GPU is being given back. Take one when that is done.")
-        if not is_the_same:
-            raise Clash(because("has_a_gpu", what=run.grant.describe(), is_share=run.grant.mode == "shared"))
-        if run.terms.by_program:
-            most_s = self._allocator.policy.for_groups(run.workload.account.groups).max_lease
-            limit_s = terms.time_limit_s and time.time() - run.leased_at + terms.time_limit_s
-            self._table.runs.note_terms(run, Terms(limit_s and min(limit_s, most_s or limit_s)))
-        elif terms.time_limit_s not in (None, run.terms.time_limit_s):
-            raise Clash(
-                "It has that GPU already, and a take cannot change its time. `labpod renew` starts that again."
-            )
-        return True
+    def _for_staying(self, run: Run, terms: Terms) -> Terms:
+        """Returns the terms on which a GPU that a program asked for stays. Its lease has begun already."""
+        most_s = self._allocator.policy.for_groups(run.workload.account.groups).max_lease
+        limit_s = terms.time_limit_s and time.time() - run.leased_at + terms.time_limit_s
+        return Terms(limit_s and min(limit_s, most_s or limit_s))
 
     def _join(self, run: Run, request: Request, defaults: Defaults, terms: Terms) -> None:
         workload = run.workload
         self._table.tickets.join(
             workload,
             request.to_options(),
-            self._allocator.unless_usual(defaults),
+            self._allocator.unless_usual(defaults_for(run, defaults, terms)),
             terms=terms,
             keep_place=self._allocator.current().ticket_for(workload, request, terms) is not None,
             most=self._allocator.policy.for_groups(workload.account.groups).max_queued,

@@ -57,6 +57,11 @@ def running(table: AllocationTable, workload: Workload | None) -> Run:
     return run
 
 
+def has_a_gpu(run: Run) -> Clash:
+    """Returns the answer to a take of another GPU than a run has."""
+    return Clash(because("has_a_gpu", what=run.grant.describe(), is_share=run.grant.mode == "shared"))
+
+
 class Lifecycle:
     """Starts and stops containers, gives and takes their devices, and keeps the table in step. Methods block."""
 
@@ -216,9 +221,7 @@ class Lifecycle:
         """Gives devices to a running workspace that has none. It raises as a start of this request would."""
         with self._locks.hold(workload):
             if (run := running(self._table, workload)).grant.devices:
-                raise Clash(
-                    because("has_a_gpu", what=run.grant.describe(), is_share=run.grant.mode == "shared")
-                )
+                raise has_a_gpu(run)
             return self._live_grants.take(run, request, defaults, terms)
 
     def give_back(self, workload: Workload, *, leased_at: float | None = None) -> None:
@@ -232,6 +235,13 @@ class Lifecycle:
                 leased_at is None or (run.terms.by_program and run.leased_at == leased_at)
             ):
                 self._live_grants.give_back(run)
+
+    def change_terms(self, workload: Workload, terms: Terms) -> bool:
+        """Gives a running workspace's grant other terms. Returns False if that has ended meanwhile."""
+        with self._locks.hold(workload):
+            if (run := running(self._table, workload)).grant.devices:
+                self._runs.note_terms(run, terms)
+            return bool(run.grant.devices)
 
     # What was left half way
 

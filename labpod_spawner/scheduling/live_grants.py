@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..core.errors import Cancelled, InUse, Refused, Unavailable
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.requests.request import Request
-from ..core.requests.take import Terms, defaults_in, raised
+from ..core.requests.take import Terms, raised
 from ..core.status.workload import Program
 from ..core.wording.reasons import Reason, because
 from ..store.records import Run, Ticket
@@ -19,6 +19,11 @@ from .allocator import Allocator
 from .choice import Choice
 from .engine import OWNERS_GRACE_S, DeviceControl, Engine
 from .notices import missed_notice, program_names
+
+# A container's devices cannot be read while its last processes end, which it does within this.
+ENDS_WITHIN_S = 2
+# A workspace can name anything as a notebook, and notices are stored.
+MOST_PATH_CHARS = 500
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +34,19 @@ def with_notebooks(engine: Engine[object], run: Run, programs: Sequence[Program]
     with suppress(Unavailable):
         inside = engine.server_of(run).inside() if programs else None
     kernels = (inside.kernel_of(each.pid) if inside else None for each in programs)
+    paths = (kernel.notebook if kernel else it.notebook for it, kernel in zip(programs, kernels, strict=True))
     return [
-        replace(it, notebook=kernel.notebook) if kernel else it
-        for it, kernel in zip(programs, kernels, strict=True)
+        replace(it, notebook=path and path[-MOST_PATH_CHARS:])
+        for it, path in zip(programs, paths, strict=True)
     ]
+
+
+def defaults_for(run: Run, defaults: Defaults, terms: Terms) -> Defaults:
+    """Returns the defaults for a run's take, now or at its turn. Only its RAM can change, unless that was chosen."""
+    limits, request = run.limits, run.workload.request
+    keeps_ram = terms.by_program or (request and request.memory_gb)
+    memory_mb = limits.memory_mb if keeps_ram else defaults.memory_mb
+    return replace(defaults, image=limits.image, cpus=limits.cpus, memory_mb=memory_mb)
 
 
 class LiveGrants:
@@ -47,9 +61,7 @@ class LiveGrants:
     def take(self, run: Run, request: Request, defaults: Defaults, terms: Terms) -> Run:
         """Gives devices to a run that has none. It raises as a start of this request would."""
         self._engine.device_control(run)
-        workload = run.workload
-        chose_ram = bool(workload.request and workload.request.memory_gb)
-        defaults = defaults_in(run.limits, defaults, keeps_ram=chose_ram or terms.by_program)
+        workload, defaults = run.workload, defaults_for(run, defaults, terms)
         choice = Choice(self._allocator, workload.account, workload, request, defaults, terms)
         choose = choice.with_fresh_devices()
 
@@ -129,10 +141,21 @@ class LiveGrants:
     def _remove_or_stop(
         self, run: Run, control: DeviceControl, grace_s: float, notice: Reason | None = None
     ) -> None:
-        """A card is never given to two, so a container that can still reach it is stopped."""
         self._runs.begin_release(run)
         with suppress(Refused):
             if self._remove(run, control, grace_s, notice):
+                return
+        self._stop_for_its_gpu(run)
+
+    def _stop_for_its_gpu(self, run: Run) -> None:
+        """Stops a container that can still reach a card, which is never given to two.
+
+        One that has ended by itself is left to the reconciler, which finds out why.
+        """
+        if location := run.location:
+            if self._engine.seems_alive(location):
+                self._engine.wait_for_an_end([location], ENDS_WITHIN_S)
+            if self._engine.seems_alive(location) is False:
                 return
         log.warning("%r's workspace could still reach its GPU, so it is stopped.", run.workload.account.name)
         self._stop(run, because("kept_its_gpu", why=run.release_reason))
@@ -140,18 +163,18 @@ class LiveGrants:
     def settle(self, run: Run) -> None:
         """Finishes a take or a release that was cut short or ordered, or makes the row agree with the container."""
         try:
-            control = self._engine.device_control(run)
-        except Refused:
-            if run.is_half_way:
-                self._stop(run, because("kept_its_gpu", why=run.release_reason))
-            return
-        with suppress(Refused, InUse):
             if run.grant_state == "adding":
-                self._add(run, control, run.limits)
+                self._add(run, self._engine.device_control(run), run.limits)
             elif run.is_half_way:
                 self.give_back(run)
             elif not (in_force := self._engine.grant_in(run)).is_like(run.grant):
                 self._follow(run, in_force)
+        except InUse:
+            pass
+        except Refused:
+            # Otherwise its grant would stay half way for good, where no limit ends it.
+            if (now := self._allocator.table.run(run.id)) and now.state == "running" and now.is_half_way:
+                self._stop_for_its_gpu(now)
 
     def _follow(self, run: Run, in_force: Grant) -> None:
         """The table is from a backup, and the container knows better."""

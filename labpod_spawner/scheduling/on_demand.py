@@ -25,6 +25,9 @@ DEMAND_EVERY_S = 0.5
 # An estimate that moves by less is not worth another line in a program's output.
 NOTABLE_CHANGE_S = 300
 FIRST_ESTIMATE_WITHIN_S = 2
+# That reads all of a workspace's processes, and a kernel that missed the GPU may stay for days.
+FORGET_ENDED_EVERY_S = 2
+WAY_OUT = "Ctrl-C ends the wait."
 
 
 @dataclass
@@ -56,6 +59,7 @@ class OnDemand:
         self._begin = begin
         self._place_of = place_of
         self._followed: dict[str, _Followed] = {}
+        self._forget_at = 0.0
 
     def look(self) -> list[Run]:
         """Sees to each running workspace on demand, and returns those."""
@@ -63,13 +67,16 @@ class OnDemand:
         runs = [it for it in live if it.state == "running" and not it.reason]
         waiting = {it.workload.id: it for it in tickets if not it.workload.is_job}
         known, self._followed = self._followed, {}
+        if forgets := time.monotonic() >= self._forget_at:
+            self._forget_at = time.monotonic() + FORGET_ENDED_EVERY_S
         for run in runs:
             with suppress(Refused, Unavailable):  # It has just ended, or must not hold up the others.
                 if run.is_on_demand:
                     followed = known.get(run.id) or _Followed(self._engine.demand_of(run), time.monotonic())
                     self._followed[run.id] = followed
                     self._see_to(run, followed, waiting.get(run.workload.id))
-                self._forget_ended(run)
+                if forgets:
+                    self._forget_ended(run)
         return [it for it in runs if it.id in self._followed]
 
     def look_and_wait(self) -> None:
@@ -80,6 +87,8 @@ class OnDemand:
         demand, now = followed.demand, time.monotonic()
         if run.grant.devices:
             followed.has_joined, followed.told = False, None
+            if run.release_reason and demand.is_waited_for():
+                demand.tell("This workspace's GPU is being given back. This program then asks for it anew.")
             if run.is_half_way or not run.terms.by_program or demand.is_wanted():
                 followed.needed_at = now
             elif (
@@ -112,6 +121,9 @@ class OnDemand:
             self._refuse(followed.demand, refusal.reason)
         except Busy:
             pass  # It has stopped, or its owner has taken one meanwhile.
+        except Unavailable as outage:
+            followed.demand.tell(for_a_terminal(("Waiting for a GPU.", outage.reason, WAY_OUT)))
+            raise
 
     def _refuse(self, demand: Demand, why: Reason) -> None:
         demand.refuse(for_a_terminal(because("gpu_refused", why=why)))
@@ -134,7 +146,7 @@ class OnDemand:
         ):
             followed.told = place
             notice = wait_notice(place, self._table.runs.usual_visit_s())
-            followed.text = for_a_terminal((notice, "Ctrl-C ends the wait."))
+            followed.text = for_a_terminal((notice, WAY_OUT))
         followed.demand.tell(followed.text)  # Each time, for a program that has only just begun to wait.
 
     def _forget_ended(self, run: Run) -> None:

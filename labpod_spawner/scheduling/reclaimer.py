@@ -67,8 +67,10 @@ class Reclaimer:
             if needed_at > reported_at + REPORT_ACTIVITY_EVERY_S * slower:
                 self._reported_at[name] = needed_at
                 commands.append(HubCommand("report activity", run.workload, {"at": needed_at}))
+            if run.is_leaving:  # If that is undone, its owner has had the warning already.
+                near[name] = list(warned)
             # Nobody else could have a seat, so it is left alone for as long as its reservation lasts.
-            if run.grant.devices and not (run.is_half_way or (allocations and allocations.seat_of(run))):
+            elif run.grant.devices and not (run.is_half_way or (allocations and allocations.seat_of(run))):
                 is_wanted = allocations is not None and allocations.is_wanted(run)
                 unused_s = now - self._idleness.gpu_worked_at(run, snapshot) if run.terms.by_program else None
                 times = GrantTimes(

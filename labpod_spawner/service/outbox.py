@@ -98,7 +98,7 @@ def news_in(event: Event, table: AllocationTable) -> tuple[str, Reason] | None:
     if not event.has_owner or (reason and (reason.figures.get("by_owner") or reason.code in _NO_NEWS)):
         return None
     if event.kind == "notice" and reason and reason.kind:
-        return reason.kind, reason
+        return reason.kind, cast(Reason, _without_output(reason)) if reason.kind == "gpu_taken" else reason
     if event.job_id:  # Its end says all that its stop, or its leaving the queue, would.
         job = table.jobs.get(event.job_id) if event.kind == "job_ended" else None
         return ("job", cast(Reason, _without_output(job_news(job)))) if job else None
@@ -114,6 +114,8 @@ def _without_output(said: Figure) -> Figure:
         return said
     if said.code == "job_note" and str(said.figures["text"]).startswith(CHANGED):
         return said.adding(text=f"{CHANGED}.")
+    if said.code == "program":  # Its arguments may have a secret too.
+        return said.adding(name=str(said.figures["name"]).partition(" ")[0])
     figures = {name: _without_output(it) for name, it in said.figures.items()}
     is_empty = said.code == "of_task" and not figures["why"]
     return None if is_empty or said.code in _FROM_OUTPUT else Reason(said.code, figures)

@@ -94,7 +94,8 @@ async def _serve(
     idleness = Idleness(allocator)
     service = WorkspaceService(allocator, sampler, idleness)
     room_was_freed = service.room_was_freed
-    dispatcher = Dispatcher(allocator, BackgroundSteps(room_was_freed.set))
+    # If a take woke the queue, one that failed would be tried again with no pause.
+    dispatcher = Dispatcher(allocator, BackgroundSteps(lambda: None))
     insides = Insides(allocator)
     hub = HubApi(auth.api_url, auth.api_token)
     runner = HubCommandRunner(hub, dispatcher)

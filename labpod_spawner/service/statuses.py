@@ -139,7 +139,7 @@ def _running(workspace: Workload, run: Run, snapshot: Snapshot, now: float) -> W
     ):  # It is of an earlier take.
         gpu = None
     active_at = snapshot.active_at.get(run.id, run.active_at)
-    near = snapshot.deadlines.get(run.id, ()) if grant.devices else ()
+    near = snapshot.deadlines.get(run.id, ()) if grant.devices and not run.is_leaving else ()
     return WorkloadStatus(
         workspace.account.name,
         workspace.label or "",

@@ -14,7 +14,7 @@ from ..core.requests.take import Terms
 from .job_flow import JobFlow, insert_job
 from .owners import find_owner, owner_with
 from .records import Run, Workload
-from .rows import IS_LIVE, insert_run, insert_workload, read_runs
+from .rows import IS_LIVE, insert_run, insert_workload, read_runs, update_workload
 from .runs import begin_grant, replace_grant
 from .schema import jobs, owners, runs, workloads
 from .tickets import find_ticket
@@ -41,6 +41,8 @@ def restore_run(connection: Connection, run: Run) -> bool:
         select(runs.c.id).where(runs.c.workload_id == workload_id, IS_LIVE)
     ):
         return False
+    if not run.workload.is_job:  # A backup may have an earlier request, which says if it is on demand.
+        update_workload(connection, workload_id, options=run.workload.options)
     # A ticket lasts until its run is running, so this one is not known to have come up.
     ticket = find_ticket(connection, workload_id)
     if ticket and ticket.is_served_by(run.grant) and not ticket.terms:

@@ -61,6 +61,8 @@ def mend(connection: Connection, saved: Saved | None, in_containers: list[Run], 
     for run in in_containers:
         if gap and not read_runs(connection, runs.c.id == run.id):
             _end_earlier_run(connection, run.workload)
+        elif gap and run.takes_gpus and run.state == "running":
+            _forget_steps(connection, run)
         restore_run(connection, run)
     if gap:
         _take_the_worst(connection, gap)
@@ -114,6 +116,12 @@ def _end_earlier_run(connection: Connection, workload: Workload) -> None:
                 update(grants).filter_by(run_id=old.id, ended_at=None).values(ended_at=time.time())
             )
             connection.execute(update(runs).filter_by(id=old.id).values(state="ended", ended_at=time.time()))
+
+
+def _forget_steps(connection: Connection, run: Run) -> None:
+    """Has a run's grant follow its container. A take or a release of the backup's may be long over."""
+    found = {"state": "adding", "reason": None} if run.grant.devices else {"ended_at": time.time()}
+    connection.execute(update(grants).filter_by(run_id=run.id, ended_at=None).values(found))
 
 
 def _put_back(connection: Connection, saved: Saved) -> None:

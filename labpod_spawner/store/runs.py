@@ -154,6 +154,7 @@ class Runs:
     def begin_take(self, run: Run, choose: Choose, options: dict[str, Any], terms: Terms) -> Run | None:
         """Gives a running run the grant that `choose` picks, as `adding`. Returns None if it is no longer running."""
         with self._database.writing() as connection:
+            self._database.require_room()
             if not _while_running(connection, run):
                 return None
             grant, limits = choose(read_runs(connection, IS_LIVE), read_tickets(connection))

@@ -267,6 +267,8 @@ class Lab:
         def restore():
             self.close()
             copy.replace(path)
+            # That of a table which was lost while it was open would bring the backup up to date.
+            path.with_name(f"{path.name}-wal").unlink(missing_ok=True)
 
         return restore
 

@@ -160,7 +160,10 @@ def _with_following_ram(
 ) -> ShareSize:
     """Returns the size with the RAM that a start would get. No engine can change /dev/shm in a running container."""
     wanted_mb = defaults.limits(request, grant).memory_mb
-    if wanted_mb == defaults.limits(request, old.grant).memory_mb:
+    usual_mb = defaults.limits(request, old.grant).memory_mb
+    # A take or an earlier GPU may have brought more than goes with the share, and programs count on that.
+    has_own_mb = not old.limits.wanted_memory_mb and old.limits.memory_mb > usual_mb
+    if wanted_mb == usual_mb or (has_own_mb and wanted_mb <= old.limits.memory_mb):
         return ShareSize(grant, old.limits)
     ram_mb = min(wanted_mb, old.limits.memory_mb)
     with suppress(Busy, Refused):

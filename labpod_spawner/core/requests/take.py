@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from .. import typed
 from ..errors import Refused, WrongValue
 from ..limits.policy import Policy
-from ..placement.grant import Defaults, Limits
+from ..placement.grant import Limits
 from ..wording.figures import duration, listed, quoted
 from .request import GPU_KEYS, MODES, SIZES, Request, option_name, parse_request
 
@@ -66,12 +66,6 @@ def needs_a_restart(request: Request, limits: Limits) -> str | None:
     if request.image not in (None, limits.image):
         return "image"
     return "cpus" if request.cpus not in (None, limits.cpus) else None
-
-
-def defaults_in(limits: Limits, defaults: Defaults, *, keeps_ram: bool) -> Defaults:
-    """Returns the defaults for a take into a container with these limits. Only its RAM can change."""
-    memory_mb = limits.memory_mb if keeps_ram else defaults.memory_mb
-    return replace(defaults, image=limits.image, cpus=limits.cpus, memory_mb=memory_mb)
 
 
 def raised(limits: Limits, memory_mb: int) -> Limits:
