@@ -1,5 +1,6 @@
 """Answers a running workspace that asks for a GPU, or gives one back. One that does not fit now gets a ticket."""
 
+import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,18 +21,6 @@ from .live_grants import defaults_for, with_notebooks
 def own_leaving(run: Run | None) -> Reason | None:
     """Returns the reason to store when an owner leaves the queue. A program that waits would join again without one."""
     return because("stopped_waiting") if run and run.is_on_demand else None
-
-
-def _check_repeated(run: Run, terms: Terms, is_the_same: bool) -> None:
-    """Raises Clash unless a take asks for just what its run has."""
-    if run.is_leaving:
-        raise Clash("Its GPU is being given back. Take one when that is done.")
-    if not is_the_same:
-        raise has_a_gpu(run)
-    if terms.time_limit_s not in (None, run.terms.time_limit_s):
-        raise Clash(
-            "It has that GPU already, and a take cannot change its time. `labpod renew` starts that again."
-        )
 
 
 class GpuRequests:
@@ -68,7 +57,7 @@ class GpuRequests:
             elif self._lifecycle.change_terms(run.workload, self._for_staying(run, terms)):
                 return True
         elif run.grant.devices and not terms.by_program:
-            _check_repeated(run, terms, is_the_same)
+            self._take_again(run, terms, is_the_same)
             return True
         try:
             self._lifecycle.take(run.workload, request, defaults, terms)
@@ -78,6 +67,22 @@ class GpuRequests:
             self._join(running(self._table, workload), request, defaults, terms)
             return False
         return True
+
+    def _take_again(self, run: Run, terms: Terms, is_the_same: bool) -> None:
+        """Raises Clash unless a take asks for the GPU that its run has. Another time limit counts from now."""
+        if run.is_leaving:
+            raise Clash("Its GPU is being given back. Take one when that is done.")
+        if not is_the_same:
+            raise has_a_gpu(run)
+        if terms.time_limit_s is None or terms.time_limit_s == run.terms.time_limit_s:
+            return
+        ends_at = run.leased_at + (self._allocator.timing.policy_of(run).max_lease or math.inf)
+        if time.time() + terms.time_limit_s > ends_at and self._allocator.current().is_wanted(run):
+            raise Clash(
+                "This workspace has that GPU already. Its time cannot grow while another waits for it."
+            )
+        self._table.runs.note_lease(run, renew=True)
+        self._lifecycle.change_terms(run.workload, terms)
 
     def _for_staying(self, run: Run, terms: Terms) -> Terms:
         """Returns the terms on which a GPU that a program asked for stays. Its lease has begun already."""

@@ -26,8 +26,8 @@ DEMAND_EVERY_S = 0.5
 NOTABLE_CHANGE_S = 300
 FIRST_ESTIMATE_WITHIN_S = 2
 # That reads all of a workspace's processes, and a kernel that missed the GPU may stay for days.
-FORGET_ENDED_EVERY_S = 2
-WAY_OUT = "Ctrl-C ends the wait."
+NAME_MISSED_EVERY_S = 2
+WAY_OUT = "Ctrl-C, or a notebook's interrupt button, ends the wait."
 
 
 @dataclass
@@ -59,7 +59,7 @@ class OnDemand:
         self._begin = begin
         self._place_of = place_of
         self._followed: dict[str, _Followed] = {}
-        self._forget_at = 0.0
+        self._name_at = 0.0
 
     def look(self) -> list[Run]:
         """Sees to each running workspace on demand, and returns those."""
@@ -67,16 +67,16 @@ class OnDemand:
         runs = [it for it in live if it.state == "running" and not it.reason]
         waiting = {it.workload.id: it for it in tickets if not it.workload.is_job}
         known, self._followed = self._followed, {}
-        if forgets := time.monotonic() >= self._forget_at:
-            self._forget_at = time.monotonic() + FORGET_ENDED_EVERY_S
+        if names := time.monotonic() >= self._name_at:
+            self._name_at = time.monotonic() + NAME_MISSED_EVERY_S
         for run in runs:
             with suppress(Refused, Unavailable):  # It has just ended, or must not hold up the others.
                 if run.is_on_demand:
                     followed = known.get(run.id) or _Followed(self._engine.demand_of(run), time.monotonic())
                     self._followed[run.id] = followed
                     self._see_to(run, followed, waiting.get(run.workload.id))
-                if forgets:
-                    self._forget_ended(run)
+                if names:
+                    self._name_those_that_gave_up(run)
         return [it for it in runs if it.id in self._followed]
 
     def look_and_wait(self) -> None:
@@ -149,9 +149,11 @@ class OnDemand:
             followed.text = for_a_terminal((notice, WAY_OUT))
         followed.demand.tell(followed.text)  # Each time, for a program that has only just begun to wait.
 
-    def _forget_ended(self, run: Run) -> None:
-        """Takes the programs that have ended out of the notice of those that missed the GPU."""
-        missed = next((each for each in run.gpu_notices if each.code == "gpu_missed"), None)
-        if missed and len(left := self._engine.device_control(run).gave_up()) != missed.figures["count"]:
-            now = missed_notice(with_notebooks(self._engine, run, left))
-            self._table.runs.replace_notice(run, missed, now)
+    def _name_those_that_gave_up(self, run: Run) -> None:
+        """Keeps the notice of the programs that missed the GPU up to date.
+
+        On demand it does not wait for a GPU to come: an interrupted cell that is run again uses the CPU, and is silent.
+        """
+        named = next((each.figures["count"] for each in run.gpu_notices if each.code == "gpu_missed"), 0)
+        if (named or run.is_on_demand) and len(now := self._engine.device_control(run).gave_up()) != named:
+            self._table.runs.note_missed(run, missed_notice(with_notebooks(self._engine, run, now)))

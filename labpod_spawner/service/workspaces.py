@@ -194,6 +194,8 @@ class WorkspaceService:
             self._table.runs.note(run, kept_until=time.time() + parse_keep(length, self.policy_of(user)))
         self._idleness.touch(run)
         if renew:
+            if not run.grant.devices:
+                raise Refused("This workspace has no GPU now, so it has no lease to renew.")
             allocations = self._allocator.current()
             if allocations.is_wanted(run, by_others=True):
                 raise Refused("Someone is waiting for a GPU, so the lease cannot be renewed now.")

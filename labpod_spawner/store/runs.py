@@ -225,11 +225,11 @@ class Runs:
             seen = update(grants).filter_by(run_id=run.id, ended_at=None, leased_at=run.leased_at)
             connection.execute(seen.values(terms=replace(run.terms, has_waited=False)))
 
-    def replace_notice(self, run: Run, old: Reason, new: Reason | None) -> None:
-        """Changes or drops one of a run's `gpu_notices`, if it still has that."""
+    def note_missed(self, run: Run, missed: Reason | None) -> None:
+        """Sets or drops the one of a run's `gpu_notices` that names the programs which gave up on CUDA."""
         with self._database.writing() as connection:
-            notices = (new if each == old else each for each in _as_it_is(connection, run).gpu_notices)
-            _update_run(connection, run, gpu_notices=tuple(filter(None, notices)))
+            others = (each for each in _as_it_is(connection, run).gpu_notices if each.code != "gpu_missed")
+            _update_run(connection, run, gpu_notices=tuple(filter(None, (*others, missed))))
 
     def usual_visit_s(self) -> float | None:
         """Returns the median time for which programs on demand have lately kept a GPU, if enough have."""

@@ -78,11 +78,12 @@ def keep(options: argparse.Namespace) -> None:
     require_unit("the time", options.time)
     length = options.time or call("GET", own_workspace())["usual_keep_s"] or "1h"
     workspace = call("POST", own_workspace("keep"), {"for": length})
-    show(
-        options,
-        workspace,
-        in_local_time("It does not count as idle before ", {"time": workspace["kept_until"]}, "."),
-    )
+    text = in_local_time("It does not count as idle before ", {"time": workspace["kept_until"]}, ".")
+    if workspace["gpu"]["returns_by_itself"]:
+        text += (
+            "\nThe GPU still goes back once no program has it. To hold it between programs: labpod gpu take"
+        )
+    show(options, workspace, text)
 
 
 def renew(options: argparse.Namespace) -> None:

@@ -118,6 +118,25 @@ def test_a_repeated_take_keeps_its_place_and_a_longer_or_larger_one_goes_to_the_
     assert lab.waiting() == ["ann", "bob"]
 
 
+def test_a_take_with_another_time_sets_it_anew_but_cannot_lengthen_it_while_someone_waits(lab):
+    def hours_left():
+        lab.tick()
+        return round((lab.status("ann").ends_at - lab.clock.now) / 3600)
+
+    lab.start("ann", ALL)
+    assert (lab.take("ann", {"time_limit": "1h"}), hours_left()) == (True, 1)
+    lab.wait(2400, 600)
+    assert (lab.take("ann", {"time_limit": "4h"}), hours_left()) == (True, 4)
+    lab.join_queue("bob", whole())
+    with pytest.raises(Clash, match="cannot grow while another waits"):
+        lab.take("ann", {"time_limit": "5h"})
+    assert (lab.take("ann", {"time_limit": "4h"}), hours_left()) == (True, 4)
+    assert (lab.take("ann", {"time_limit": "2h"}), hours_left()) == (True, 2)
+    lab.release("ann")
+    with pytest.raises(Refused, match="no lease to renew"):
+        lab.service.routes.keep("ann", "", renew=True)
+
+
 def test_a_take_keeps_to_policy_and_is_refused_where_it_makes_no_sense(make_lab):
     lab = make_lab(max_gpu_count=1, max_lease=7200, images=("other",), max_cpus=8)
     lab.start("ann", CPU)
@@ -136,7 +155,6 @@ def test_a_take_keeps_to_policy_and_is_refused_where_it_makes_no_sense(make_lab)
         ("ann", whole() | {"image": "other"}, Refused, "cannot change image"),
         ("ann", whole() | {"cpus": 1}, Refused, "cannot change cpus"),
         ("bob", SHARE, Clash, "has a GPU already: 1 whole GPU"),
-        ("bob", whole() | {"time_limit": "1h"}, Clash, "cannot change its time"),
         ("cy", SHARE, Clash, "not running"),
         ("dee", SHARE, Refused, "cannot take or give back"),
     ):
@@ -176,7 +194,7 @@ def test_a_take_that_the_container_refuses_holds_nothing_and_says_why(lab):
 def test_a_release_names_what_holds_the_gpu_and_ends_it_only_when_forced(lab):
     lab.start("ann", ALL, grace_s=7)
     kernel, script = lab.call_cuda("ann", "work/train.ipynb"), lab.call_cuda("ann")
-    with pytest.raises(InUse, match=f"notebook work/train.ipynb, python .PID {script.pid}") as refusal:
+    with pytest.raises(InUse, match=f"kernel of work/train.ipynb, python .PID {script.pid}") as refusal:
         lab.release("ann")
     assert refusal.value.figures["holders"][0] == {
         "pid": kernel.pid,
@@ -237,7 +255,7 @@ def test_a_kernel_that_gave_up_on_cuda_is_named_until_it_ends(lab):
     lab.start("ann", CPU)
     kernel = lab.call_cuda("ann", "early.ipynb")
     lab.take("ann", SHARE)
-    assert notice(lab, "ann", "gpu_missed").startswith("Restart the notebook early.ipynb: it looked")
+    assert notice(lab, "ann", "gpu_missed").startswith("Restart the kernel of early.ipynb: it looked")
     kernel.end()
     lab.tick()
     assert notice(lab, "ann", "gpu_missed") is None
@@ -269,7 +287,7 @@ def test_a_reclaim_warns_and_then_ends_only_what_holds_the_gpu(make_lab, policy,
     lab.wait(300)
     assert (kernel.state, lab.machine.graces_s[kernel.pid], other.state) == ("ended", 60, "gave up")
     assert (lab.run_of("ann").id, in_reach(lab), lab.notices[1:]) == (run.id, [], [("ann", "gpu_taken")])
-    assert f"{why}. That ended the notebook gpu.ipynb. All else runs on." in notice(lab, "ann", "gpu_taken")
+    assert f"{why}. That ended the kernel of gpu.ipynb. All else runs on." in notice(lab, "ann", "gpu_taken")
     lab.wait(3600)
     assert (lab.take("ann", {}), len(in_reach(lab)), notice(lab, "ann", "gpu_taken")) == (True, 3, None)
     lab.wait(600)

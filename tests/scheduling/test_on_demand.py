@@ -124,6 +124,19 @@ def test_a_program_is_told_why_its_wait_ended_and_the_next_asks_anew(make_lab, e
     assert (later.state, lab.waiting()) == ("waits", ["ann"])
 
 
+def test_a_kernel_that_gave_up_its_wait_is_named_though_no_gpu_comes(lab):
+    lab.start("hog", whole(3))
+    lab.start("ann", ALL)
+    kernel = lab.call_cuda("ann", "study.ipynb")
+    lab.release("ann")
+    lab.wait(10, 5)
+    (shown,) = lab.status("ann").notices
+    assert (shown.kind, shown.figures["notebooks"]) == ("gpu_missed", ("study.ipynb",))
+    kernel.end()
+    lab.wait(10, 5)
+    assert lab.status("ann").notices == ()
+
+
 def test_a_program_is_told_when_its_request_is_refused(make_lab):
     lab = make_lab(max_queued=0)
     lab.start("hog", whole(3))
@@ -163,7 +176,7 @@ def test_a_take_makes_the_gpu_stay_or_changes_it_for_another_once_it_is_unused(l
     assert holders(lab) == ["ann"]
 
 
-@pytest.mark.parametrize("case", ["unused", "nobody waits", "computes", "kept"])
+@pytest.mark.parametrize("case", ["unused", "types", "nobody waits", "computes", "kept"])
 def test_a_kernel_that_does_no_gpu_work_while_someone_waits_is_warned_and_then_ended(lab, case):
     run = lab.start("ann", ALL)
     lab.start("bob", ALL)
@@ -175,12 +188,15 @@ def test_a_kernel_that_does_no_gpu_work_while_someone_waits_is_warned_and_then_e
         lab.call_cuda("bob")
     lab.wait(1740)
     assert lab.notices == []
+    if case == "types":  # As JupyterLab reports it.
+        lab.service.routes.keep("ann", "", renew=False)
     lab.wait(180)
-    assert lab.notices == [("ann", "idle")] * (case in ("unused", "kept"))
+    assert lab.notices == [("ann", "idle")] * (case in ("unused", "types", "kept"))
     if case == "kept":
         lab.service.routes.keep("ann", "", renew=False, length="1h")
     lab.wait(1020)
-    assert (holders(lab), kernel.state) == ((["bob"], "ended") if case == "unused" else (["ann"], "computes"))
+    is_lost = case in ("unused", "types")
+    assert (holders(lab), kernel.state) == ((["bob"], "ended") if is_lost else (["ann"], "computes"))
     assert lab.running() == ["ann", "bob"]
 
 

@@ -112,6 +112,17 @@ def test_each_kind_is_sent_once_with_the_released_body_and_an_owners_own_doing_i
     ]
 
 
+def test_terminals_are_told_why_their_programs_on_the_gpu_ended(make_lab):
+    lab = make_lab(gpus_move=True)
+    lab.start("ann", whole())
+    lab.call_cuda("ann", "a.ipynb")
+    lab.release("ann", by="boss", force=True)
+    assert tell_all(lab, None) == [
+        "The GPU was taken back by boss. That ended the kernel of a.ipynb. All else runs on. "
+        "To take it again, run: labpod gpu take"
+    ]
+
+
 def test_a_webhook_that_hangs_holds_up_no_terminal_and_a_restart_meanwhile_loses_nothing(lab, webhook):
     workload = lab.start("ann", CPU).workload
     webhook.may_answer.clear()

@@ -75,7 +75,7 @@ def test_a_cpu_kernel_takes_a_share_and_an_idle_one_loses_only_itself(hub, log_i
 
     hub.api("POST", "groups/idlers/users", json={"users": [user]})
     taken = toast(page, "The GPU was taken back")
-    expect(taken).to_contain_text("That ended the notebook study.ipynb")
+    expect(taken).to_contain_text("That ended the kernel of study.ipynb")
     hub.api("DELETE", "groups/idlers/users", json={"users": [user]})
     assert (hub.container(user), bystander.run("print(notes)")) == (container, "kept")
     # JupyterLab says that it has restarted the kernel.
@@ -117,6 +117,7 @@ def test_three_scripts_get_the_card_in_turn_with_no_click(hub, log_in):
     for user, script in zip(users, scripts, strict=True):
         assert user == first or "holding\n" in iter(script.stdout.readline, "")
         wait_for(lambda: holders(hub, users) == [user])  # noqa: B023
+        assert user != first or "still goes back" in hub.run(user, "labpod", "keep")
         script.communicate("")
         assert script.returncode == 0
     wait_for(lambda: holders(hub, users) == [])

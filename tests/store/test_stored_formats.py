@@ -195,5 +195,5 @@ def test_stored_takes_open_with_their_terms_orders_and_notices(tmp_path):
     assert in_words(ann.release_reason) == "The GPU was taken back, because its time of 2 hours ended."
     assert (bob.is_on_demand, table.tickets.of(bob.workload).terms) == (True, Terms(by_program=True))
     assert in_words(cy.gpu_notices).startswith(
-        "The GPU was taken back by admin. That ended the notebook a.ipynb."
+        "The GPU was taken back by admin. That ended the kernel of a.ipynb."
     )

@@ -35,7 +35,7 @@ def labpod(terminal, monkeypatch):  # noqa: F811
 
 
 def test_a_take_waits_through_an_outage_and_names_what_must_restart(labpod):
-    missed = {"kind": "gpu_missed", "parts": ["Restart the notebook a.ipynb"]}
+    missed = {"kind": "gpu_missed", "parts": ["Restart the kernel of a.ipynb"]}
     held = {**HELD, "ends_at": "2030-01-01T12:00:00+00:00", "notices": [missed]}
     code, output = labpod("gpu take heavy", (202, WAITING), WAITING, (502, "Bad gateway"), ARRIVING, held)
     assert (code, output.splitlines()) == (
@@ -45,7 +45,7 @@ def test_a_take_waits_through_an_outage_and_names_what_must_restart(labpod):
             "The Hub is not answering. You keep your place, and this goes on waiting.",
             "This workspace has its GPU (1 whole, with 2,048 MB of VRAM) until Tue 01 Jan 12:00 UTC.",
             "When you have finished: labpod gpu release",
-            "Restart the notebook a.ipynb",
+            "Restart the kernel of a.ipynb",
         ],
     )
 

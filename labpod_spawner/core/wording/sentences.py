@@ -186,7 +186,7 @@ _TAKES = {
     "The GPU could not be put out of this workspace's reach, so it still has it. Something there keeps it open.}",
     "gpu_refused": "This program gets no GPU. {why}",
     "program": "{is_server:?the Jupyter server|{name}} (PID {pid})",
-    "notebook": "the notebook {path}",
+    "notebook": "the kernel of {path}",
     "more_programs": "{count:,} more",
 }
 
@@ -301,11 +301,13 @@ _NOTICES = {
     },
 }
 
-# The warnings that also go to terminals, each with the command that answers it.
+# The notices that also go to terminals, each with the command that answers it.
 ANSWERS = {
     "idle": "To keep it, run: labpod keep",
     "lease": "To renew the lease, run: labpod renew",
     "reservation": "To have your work go on afterwards, send it as a job: labpod run --help",
+    # A program that was ended says only "Terminated".
+    "gpu_taken": "To take it again, run: labpod gpu take",
 }
 
 _OVER_CAP = "At {at:time} this " + _THIS + " held {used_mb:mb} of VRAM with a cap of {cap_mb:mb}, "

@@ -262,6 +262,8 @@ class PodmanDeviceControl:
 
     def gave_up(self) -> list[Program]:
         with self._opened() as (dev, record):
+            if self._gate and not self._gate.gave_up_pids():  # It is asked often, and there are mostly none.
+                return []
             processes, cards = Processes(self._location.pid), {node.path for node in record.nodes}
             if self._gate:
                 return processes.programs(processes.known_inside_as(self._gate.gave_up_pids()))

@@ -216,9 +216,10 @@
       });
       function offersFor({ id, kind, notebooks, parts }, workspace) {
         const rest = kind.startsWith("gpu_") && inLocalTime(parts).length > 140 ? [more(id)] : [];
-        if (kind === "idle") return [keep(workspace.usual_keep_s), actions.idle];
+        // "I still need it" counts as typing does, and that keeps no GPU on demand from those who wait.
+        if (kind === "idle") return [keep(workspace.usual_keep_s), ...(workspace.gpu.returns_by_itself ? [] : [actions.idle])];
         if (kind === "ready" && workspace.devices.length) return [];
-        if (kind === "gpu_taken") return [{ label: "Take it again", callback: () => takeGpu({}).catch(showError) }, ...rest];
+        if (kind === "gpu_taken") return [{ label: "Take it again", callback: (event) => event.detail < 2 && takeGpu({}).catch(showError) }, ...rest];
         if (kind === "gpu_missed") return notebooks.length ? [restart(id), ...rest] : rest;
         return rest.length ? rest : [actions[kind] ?? details("Details")];
       }
