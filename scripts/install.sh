@@ -107,7 +107,7 @@ make_venv() {
 # install_python_packages NAME [EXTRAS]: runs again whenever the package's definition or its C changes.
 install_python_packages() {
   local stamp=$venv/installed-$1 wanted
-  wanted=$(cat "$repo/setup.cfg" "$repo/pyproject.toml" "$repo"/labpod_spawner/guard/library/* | sha256sum)
+  wanted=$(cat "$repo/setup.cfg" "$repo/pyproject.toml" "$repo"/labpod_spawner/guard/library/{*.[ch],*/*.c} | sha256sum)
   [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
   announce "into $venv with pip: labpod-spawner${2:-} and what it depends on"
   make_venv
