@@ -6,6 +6,8 @@ import select
 import signal
 import subprocess
 
+from labpod_spawner.simulator.build import NVML
+
 from ..conftest import lacks
 from ..native import compile_program
 from ..stack.harness import BIN, wait_for
@@ -136,3 +138,16 @@ def test_nvitop_that_is_left_open_takes_no_gpu_keeps_none_and_shows_the_next(on_
     assert not on_demand.gate.is_wanted()
     on_demand.process("train.py").run("use(); allocate(100)")
     shows("train.py")
+
+
+def test_a_program_that_links_to_nvml_is_told_why_it_counts_no_card(on_demand, tmp_path):
+    program = compile_program("counts_cards.c", tmp_path / "counts", driver=on_demand.machine.folder / NVML)
+    environment = {**on_demand.machine.environment, **on_demand.environment}
+
+    def run():
+        ended = subprocess.run([program], env=environment, capture_output=True, text=True, check=True)
+        return ended.stdout, "`labpod gpu take`" in ended.stderr
+
+    assert run() == ("0\n", True)
+    on_demand.give()
+    assert run() == ("1\n", False)
