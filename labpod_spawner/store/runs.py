@@ -232,15 +232,20 @@ class Runs:
             _update_run(connection, run, gpu_notices=tuple(filter(None, (*others, missed))))
 
     def usual_visit_s(self) -> float | None:
-        """Returns the median time for which programs on demand have lately kept a GPU, if enough have."""
+        """Returns the median time for which programs on demand have lately kept a GPU, if enough have.
+
+        It is None while no such program has one, since it then says nothing about a wait.
+        """
 
         def read(connection: Connection) -> float | None:
             latest = select(grants.c.terms, grants.c.ended_at - grants.c.began_at).order_by(
                 grants.c.id.desc()
             )
             rows = connection.execute(latest.limit(LATEST_GRANTS))
-            lengths_s = [length_s for terms, length_s in rows if terms and terms.by_program and length_s]
-            return time_left(statistics.median(lengths_s)) if len(lengths_s) >= FEWEST_VISITS else None
+            visits_s = [length_s for terms, length_s in rows if terms and terms.by_program]
+            ended_s = list(filter(None, visits_s))
+            is_telling = None in visits_s and len(ended_s) >= FEWEST_VISITS
+            return time_left(statistics.median(ended_s)) if is_telling else None
 
         return self._database.remembered("usual visit", read)
 

@@ -73,6 +73,9 @@ def test_a_wait_says_when_it_is_expected_to_end_or_how_long_programs_usually_tak
     first, second = lab.call_cuda("ann"), lab.call_cuda("bob")
     lab.wait(10, 5)
     assert "usually keep one for 5 minutes" in second.output[-1]
+    assert lab.take("ann", {})
+    lab.wait(10, 5)
+    assert "has no time limit" in str(lab.status("bob").notices[0])
     assert lab.take("ann", {"time_limit": "1h"})
     lab.wait(10, 5)
     assert ("It is expected at " in second.output[-1], first.state) == (True, "computes")
