@@ -123,8 +123,7 @@ class Do(ButtonRoute):
             holders = await self.ask(self.service.gpu_holders, user, server)
             if holders and action == "release":
                 return self.links.ask("release", workspace)
-            # Only a forced release tells the owner who has taken it.
-            await self.release_gpu(user, server, action == "force_release" or user != self.me)
+            await self.release_gpu(user, server, action == "force_release")
         elif action == "shut_down":
             await self.shut_down_kernel(user, server, self.get_argument("kernel", ""))
         else:

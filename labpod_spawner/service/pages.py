@@ -272,7 +272,7 @@ class Detail(Page):
         if access.can_change and workspace.place and workspace.limits:
             choices["gpu_arrives"] = not needs_a_restart(workspace.place.request, workspace.limits)
         if workspace.waiting or workspace.place:
-            choices["gpus_move"] = self.service.why_gpus_stay() is None
+            choices["gpus_move"] = await self.ask(self.service.why_gpus_stay) is None
             self.refuse_workspace_token()
             choices["cpu_is_offered"] = "none" in (await self.ask(self.service.policy_of, user)).gpu_modes
         if workspace.waiting and workspace.request:

@@ -301,6 +301,8 @@ def test_a_job_is_a_pod_with_the_home_and_ends_for_a_reason(hub):
     user = hub.add_tiny_user()
     hub.start(user, {"gpu_mode": "shared"})
     assert "On Kubernetes a running pod's GPU cannot be resized" in hub.resize(user, gpu_memory_mb=9000).text
+    release = hub.request("DELETE", f"/services/labpod/api/gpu/{user}")
+    assert "Kubernetes fixes a pod's devices" in release.json()["message"]
     script = 'echo "$1 $JUPYTERHUB_API_TOKEN. $PWD"; labpod --help >help; grep -c resize help; exit 3'
     slow = hub.submit(user, "sh", "-c", "echo begun; exec python3 /opt/programs/saves.py job 0")
     in_a_folder = "sh", "-c", 'mkdir "a b" && cd "a b" && exec "$@" 2>&1', "-"

@@ -63,6 +63,9 @@ def test_what_the_last_release_runs_and_stored_carries_on(tmp_path):
         wait_for(lambda: hub.figures(sharer)["memory_used_mb"] and hub.figures(sharer)["home_used_mb"])
         assert hub.request("GET", f"/services/labpod/workspaces/{sharer}").ok
         assert "hf_abcdefgh" not in str(hub.service("jobs"))
+        for method, body in (("PUT", {"size": "light"}), ("DELETE", None)):
+            refusal = hub.request(method, f"{API}/gpu/{sharer}", own, json=body)
+            assert (refusal.status_code, "cannot take or give back a GPU" in refusal.text) == (400, True)
         assert [hub.job(sender, each)["state"] for each in (running, waiting)] == ["running", "queued"]
         (tmp_path / sender / "go").touch()
         assert hub.ended_job(sender, running)["state"] == "succeeded"

@@ -60,7 +60,10 @@ def load(path: Path) -> Settings:
         given = config.JupyterHub.get("spawner_class")
         spawner_class = as_subclass(given, LabPodSpawner)
         if spawner_class is None and as_subclass(given, BaseSpawner):
-            fix = "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong."
+            fix = (
+                "On Kubernetes, the Hub's log and `labpod-spawner status` say what is wrong. A pod's devices are "
+                "fixed when it is made, so there a running workspace cannot take or give back a GPU."
+            )
             raise Unusable("doctor checks only the Podman engine.", fix)
         if spawner_class is None or (isinstance(given, str) and not has_our_service(config)):
             raise Unusable(

@@ -33,7 +33,7 @@ from .boot_slots import BootSlots
 from .cgroups import Cgroup
 from .client import PodmanRefused
 from .demands import Demands
-from .device_control import NEEDS_RESTART, PodmanDeviceControl, recorded_grant
+from .device_control import CANNOT_CHANGE, PodmanDeviceControl, recorded_grant
 from .fault_monitor import XID_ARRIVES_WITHIN_S
 from .guard_setup import guard_mounts, plan_guard
 from .host import PodmanHost
@@ -241,7 +241,7 @@ class PodmanEngine(Engine[LaunchSettings]):
     def device_control(self, run: Run) -> PodmanDeviceControl:
         if not (run.location and run.takes_gpus):
             why = self.why_gpus_stay()
-            raise Refused(because("gpus_stay", why=why) if why else NEEDS_RESTART)
+            raise Refused(because("gpus_stay", why=why) if why else CANNOT_CHANGE)
         return PodmanDeviceControl(self.host, self.gpus, self.server_of, run, self._context_mb(run))
 
     def demand_of(self, run: Run) -> Demand:

@@ -5,19 +5,21 @@ import os
 
 import pytest
 
+from labpod_spawner.core.errors import Refused
 from labpod_spawner.core.limits.policy import Policy
-from labpod_spawner.core.placement.grant import Defaults
+from labpod_spawner.core.placement.grant import NO_LIMITS, Defaults
 from labpod_spawner.engines.podman.client import PodmanInfo
 from labpod_spawner.engines.podman.engine import PodmanEngine
 from labpod_spawner.gpu import cdi
 from labpod_spawner.hub.service_settings import ServiceSettings
+from labpod_spawner.store.records import NO_GRANT, ContainerLocation, Run
 
 CARD = {"deviceNodes": [{"path": "/dev/nvidia0"}], "additionalGids": [44], "hooks": []}
 
 
 @pytest.fixture
-def why(tmp_path, monkeypatch):
-    def ask(*, uid=0, network=None, capabilities=(), version="0.5.0", control="/dev/nvidiactl", card=CARD):
+def engine_on(tmp_path, monkeypatch):
+    def make(*, uid=0, network=None, capabilities=(), version="0.5.0", control="/dev/nvidiactl", card=CARD):
         spec = {
             "cdiVersion": version,
             "kind": "a.b/gpu",
@@ -37,9 +39,20 @@ def why(tmp_path, monkeypatch):
         )
         engine = PodmanEngine(settings)
         engine.host.info = PodmanInfo((), network, "", (4, 3, 1))
-        return engine.why_gpus_stay()
+        return engine
 
-    return ask
+    return make
+
+
+@pytest.fixture
+def why(engine_on):
+    return lambda **machine: engine_on(**machine).why_gpus_stay()
+
+
+def test_a_container_of_an_earlier_release_is_told_to_start_again(engine_on):
+    run = Run("1", None, "running", NO_GRANT, NO_LIMITS, ContainerLocation("1", 1, 1))
+    with pytest.raises(Refused, match="devices cannot be changed until it is stopped and started again"):
+        engine_on().device_control(run)
 
 
 def test_they_move_under_root_with_capabilities_that_reach_no_node(why):
