@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from tornado.httputil import url_concat
+
 from ..core.errors import WrongValue
 from ..core.requests.request import Request
 from ..core.requests.resize import KEYS
@@ -91,7 +93,10 @@ class Do(ButtonRoute):
                 workspace = await self.find_workspace(user, server)
                 if not self.get_body_argument("from_overview", ""):
                     then = self.links.detail(workspace)
-                then = await self._press(action, workspace) or then
+                usual = then
+                if choice := self.get_body_argument("choice", ""):  # After a refusal it is still ticked.
+                    then = url_concat(usual, {"choice": choice})
+                then = await self._press(action, workspace) or usual
             else:
                 raise Problem(400, "There is no such button now. This is the current page.")
         self.redirect(then, status=303)

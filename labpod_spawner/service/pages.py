@@ -269,6 +269,7 @@ class Detail(Page):
         if access.can_change and not (workspace.devices or workspace.place or access.is_arriving):
             self.follow_the_machine()
             choices["gpu_choices"] = await self.ask(choices_for, self.service, workspace)
+            choices["ticked"] = self.get_query_argument("choice", "")
         if access.can_change and workspace.place and workspace.limits:
             choices["gpu_arrives"] = not needs_a_restart(workspace.place.request, workspace.limits)
         if workspace.waiting or workspace.place:

@@ -158,6 +158,10 @@ def test_the_command_and_the_page_take_wait_and_give_back(hub, log_in):
     script.communicate()
 
     page.get_by_label("Light").check()
+    page.fill("#labpod-take-time", "2")
+    page.press("#labpod-take-time", "Enter")
+    expect(page.locator("body")).to_contain_text("Give the time a unit")
+    expect(page.get_by_label("Light")).to_be_checked()
     page.fill("#labpod-take-time", "an hour")
     expect(page.get_by_label("Light")).to_have_accessible_name(BUSY)
     assert hub.run(user, "labpod", "gpu", "release") == "The GPU has been given back."
