@@ -37,8 +37,27 @@ PAGES = {
 }
 
 
-def fill(hub):
-    user = hub.add_user("researcher")
+def save_the_readmes(hub, page, user, folder):
+    """Saves form.png and detail.png, for docs/images. They show an ordinary day, which `fill` does not."""
+    hub.start(hub.add_tiny_user(), {"gpu_mode": "whole", "gpu_count": 2})
+    hub.start(user, {"size": "medium", "on_demand": True})
+    for path, size_mb in (("fine-tune.ipynb", 18000), ("evaluate.ipynb", 7000)):
+        kernel = hub.kernel(user)
+        session = {"path": path, "name": path, "type": "notebook", "kernel": {"id": kernel.id}}
+        hub.request("POST", f"/user/{user}/api/sessions", json=session).raise_for_status()
+        kernel.run_on_gpu(f"gpu.allocate({size_mb})")
+    page.goto(f"{hub.url}/{PAGES['form']}")
+    page.check("#labpod-size-heavy")
+    page.check("#labpod-on-demand")
+    page.screenshot(path=folder / "form.png", full_page=True)
+    page.set_viewport_size({"width": 1000, "height": page.evaluate("document.documentElement.scrollHeight")})
+    page.goto(f"{hub.url}/{PAGES['detail']}")
+    page.wait_for_timeout(10_000)
+    page.screenshot(path=folder / "detail.png")
+    hub.stop_everything()
+
+
+def fill(hub, user):
     failing = "print('epoch 1: loss 0.91'); 1 / 0"
     failed = hub.ended_job(user, hub.submit(user, "python3", "-c", failing, name="baseline"))["id"]
     sweep = hub.submit(user, "python3", "-c", "1 / ($LABPOD_TASK_ID - 1)", array="0-3", name="seeds")
@@ -72,8 +91,9 @@ def fill(hub):
 
 def main(folder):
     with tempfile.TemporaryDirectory() as state, Demo(state) as hub, sync_playwright() as playwright:
-        pages = fill(hub)
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        browser, user = playwright.chromium.launch(executable_path=CHROMIUM), hub.add_user("researcher")
+        save_the_readmes(hub, hub.log_in(browser.new_page(**LOOKS["light"]), user), user, folder)
+        pages = fill(hub, user)
         for look, options in LOOKS.items():
             page = hub.log_in(browser.new_page(**options), "researcher")
             for name, path in pages.items():

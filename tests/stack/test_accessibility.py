@@ -18,7 +18,7 @@ def serious(page):
 
 
 def test_no_page_has_a_serious_finding(hub, log_in):
-    pages = fill(hub)
+    pages = fill(hub, hub.add_user("researcher"))
     found = {}
     for look in ("dark", "phone"):
         options = LOOKS[look]
