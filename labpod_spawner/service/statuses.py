@@ -131,7 +131,8 @@ def positions_in_queue(allocator: Allocator) -> dict[int, int]:
 
 def _running(workspace: Workload, run: Run, snapshot: Snapshot, now: float) -> WorkloadStatus:
     """Returns the status of a workload that has a live run."""
-    is_arriving = run.grant_state == "adding"
+    # A grant that was rebuilt from its container is added again too, and has been there all along.
+    is_arriving = run.grant_state == "adding" and run.last_take is not None
     grant = NO_GRANT if is_arriving else run.grant
     gpu = snapshot.gpu_use.get(run.id) if grant.devices else None
     if (
