@@ -258,6 +258,8 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
         hub.wait_to_agree()
         assert observer.is_alive()
         observer.done.set()
+        for each in (*observer.double_bookings, *chaos.lost_tickets()):
+            print("Failed:", each, file=sys.stderr)
         return {
             "cycles": chaos.completed,
             "faults": dict(chaos.faults),

@@ -1,6 +1,7 @@
 """The chaos run's users whose workspaces stay while GPUs come and go: by their own wish, or on demand."""
 
 import random
+import sys
 import threading
 import time
 from collections import Counter
@@ -74,6 +75,8 @@ class Taker(threading.Thread):
         if self.hub.container(self.user) == container:
             self.failures["programs with no GPU"] += NO_DEVICE in words
             self.failures["programs ended wrongly"] += "done" not in words
+            if NO_DEVICE in words or "done" not in words:
+                print("Failed:", time.strftime("%X"), self.user, *words, file=sys.stderr)
 
     def take_and_release(self):
         if self.gpu("PUT", json=self.chance.choice(REQUESTS)).ok:

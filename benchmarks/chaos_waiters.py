@@ -75,7 +75,7 @@ class Waiter(threading.Thread):
         elif self.was_cancelled:
             self.counts["cancelled on purpose"] += 1
         else:
-            self.lost.append((time.strftime("%X"), self.user, seen["message"]))
+            self.lost.append((time.strftime("%X"), self.user, seen["state"], seen["message"]))
 
 
 def is_over(seen):

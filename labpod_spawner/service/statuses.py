@@ -41,7 +41,11 @@ def statuses_of(
     """Returns the status of each workload, which is given with its live run. It blocks."""
     table, policy, now = allocator.table, allocator.policy, time.time()
     shown = {workload.id for workload, _ in rows}
-    tickets = {each.workload.id: each for each in table.snapshot()[1] if each.workload.id in shown}
+    live, queue = table.snapshot()
+    tickets = {each.workload.id: each for each in queue if each.workload.id in shown}
+    # As of the tickets' moment, or a workspace whose turn has just come would have neither a place nor a GPU.
+    latest = {each.id: each for each in live if each.workload.id in shown}
+    rows = [(workload, run and latest.get(run.id, run)) for workload, run in rows]
     on_gpus = any(run and run.grant.devices for _, run in rows)
     allocations = None
     try:
@@ -231,8 +235,11 @@ def _with_ticket(
         place = QueuePlace(
             None, ticket.request, now - ticket.joined_at, because("paused", hold_s=policy.queue_hold)
         )
+    if place is None and status.state == "stopped":
+        return replace(status, state="starting", from_queue=True)
     if place is None:
-        return replace(status, state="starting", from_queue=True) if status.state == "stopped" else status
+        is_arriving = status.state == "running" and status.gpu_access.can_change and not status.devices
+        return replace(status, gpu_access=replace(status.gpu_access, is_arriving=is_arriving))
     if status.state == "stopped":
         number = because("in_queue", position=place.position) if place.position else None
         saved_another = status.waiting and status.request != ticket.request

@@ -93,6 +93,24 @@ def test_whoever_works_on_cpu_meanwhile_gets_the_gpu_in_their_turn_unless_it_nee
     assert (lab.machine.runs[None], lab.waiting()) == (4, ["bob", "cy"])
 
 
+@pytest.mark.parametrize("read", ["overview", "snapshot"])
+def test_a_status_that_is_read_as_its_turn_comes_has_a_place_or_the_gpu(lab, monkeypatch, read):
+    lab.start("hog", ALL)
+    lab.start("ann", CPU)
+    lab.take("ann", ALL)
+    lab.stop("hog")
+    earlier = getattr(lab.service.table, read)
+
+    def then_its_turn_comes(*arguments):
+        found = earlier(*arguments)
+        lab.hub.dispatcher.look()
+        return found
+
+    monkeypatch.setattr(lab.service.table, read, then_its_turn_comes)
+    status = lab.status("ann")
+    assert status.grant.devices or status.place or status.gpu_access.is_arriving
+
+
 def test_a_takes_ticket_ends_with_its_workspace_or_at_a_release(lab):
     lab.start("hog", ALL)
     for user in ("ann", "bob"):

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from labpod_spawner.core.placement.grant import SHARE_ENVIRONMENT
+
 from ..conftest import lacks
 from . import job_story
 from .harness import BORROWED, Demo, wait_for
@@ -178,7 +180,7 @@ def test_a_job_has_the_conda_environment_or_venv_of_a_real_terminal_and_the_pyth
         different = {each for each, _ in terminal.items() ^ job.items()}
         assert {each for each in different if not each.startswith(("JUPYTER", "JPY", "LABPOD"))} <= {
             *("TERM", "COLUMNS", "LINES", "PYXTERM_DIMENSIONS", "PS1", "SHLVL", "OLDPWD", "_", "HOSTNAME"),
-            *("PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES"),
+            *("PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES", *SHARE_ENVIRONMENT),
         }
         assert {"JUPYTERHUB_API_TOKEN", "COLUMNS"} <= terminal.keys() - job.keys()
     assert (job["VIRTUAL_ENV"], {"PLAIN", "CUDA_VISIBLE_DEVICES"} & job.keys()) == ("/home/jovyan/env", set())

@@ -288,7 +288,8 @@ def test_what_counts_as_use_and_what_does_not(hub, log_in, laptop):
             tell("nothing")
             assert used_at() < quiet_since
         counts(lambda: page.click("button"))
-        counts(lambda: tell("save"))
+        # Twice, since a look can fall between the editor's log and its save.
+        counts(lambda: [tell("save") for _ in range(2)])
         counts(lambda: tell("send"))
 
 

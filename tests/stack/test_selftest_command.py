@@ -45,11 +45,11 @@ FAULTY_GUARDS = {
     "forgets no dead process": ("ledger.c", "slot->allocated_bytes = slot->managed_bytes = 0;", ""),
     "forgets a parent whose child lives": (
         "ledger.c",
-        "slot != own && lock_slot(descriptor, slot)",
-        "slot != own && getpgid(slot->pid) < 0",
+        "slot != joined && lock_slot(descriptor, slot)",
+        "slot != joined && getpgid(slot->pid) < 0",
     ),
     "takes the call to a stub": (
-        "hook_contexts.c",
+        "gate.c",
         "UNEXPORTED_HOOK(cuInit, unsigned flags) {",
         '__attribute__((visibility("default"))) int cuInit(void) { return CUDA_NOT_FOUND; }\n'
         "UNEXPORTED_HOOK(cuInit, unsigned flags) {",
