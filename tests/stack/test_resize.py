@@ -57,7 +57,7 @@ def test_one_click_on_the_notice_and_the_same_kernel_goes_on(hub, log_in):
     page.fill("#labpod-new-memory", " 6gb")
     page.fill("#labpod-new-compute", "40%")
     page.keyboard.press("Enter")
-    for text in ("6,144 MB", "40%", "It cannot follow a resize"):
+    for text in ("6,144 MB", "40%", "It could not follow the RAM"):
         expect(page.locator("#labpod-facts")).to_contain_text(text)
     assert kernel.run(too_much) == "OUT_OF_MEMORY 42"
 
