@@ -12,7 +12,8 @@ from .. import typed
 from ..errors import Refused
 from ..limits.policy import Policy
 from ..requests.request import parse_request
-from ..wording.figures import duration, listed, quoted, suggestion
+from ..requests.take import parse_time_limit
+from ..wording.figures import listed, quoted, suggestion
 from ..wording.reasons import Reason
 from . import private as job_private
 from .masking import masked
@@ -125,7 +126,8 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
     if not isinstance(name := given.get("name", ""), str) or len(name) > MAX_NAME:
         raise Refused(f"A job's name must be text of at most {MAX_NAME} characters.")
     command, name = _shown(private, name)
-    time_limit_s = _time_limit_s(given.get("time_limit"), policy.max_job_time)
+    limit, most_s = given.get("time_limit"), policy.max_job_time
+    time_limit_s = most_s if limit is None else parse_time_limit(limit, most_s)
     options = parse_request(options).at_once.to_options()  # A job needs its GPU for as long as it runs.
     return JobRequest(
         command,
@@ -172,16 +174,6 @@ def _requeue(given: object) -> int:
 def _is_text(value: object) -> bool:
     """Tells whether the value can be a path and be stored. JSON can hold a NUL, and half of a character."""
     return isinstance(value, str) and not any(each == "\0" or "\ud800" <= each <= "\udfff" for each in value)
-
-
-def _time_limit_s(value: object, most_s: float) -> float:
-    try:
-        limit_s = most_s if value is None else typed.seconds(value)
-    except ValueError as allowed:
-        raise Refused(f"The time limit cannot be {quoted(value)}. It must be {allowed}.") from None
-    if limit_s > most_s:
-        raise Refused(f"The time limit cannot be {quoted(value)}. The longest allowed is {duration(most_s)}.")
-    return limit_s
 
 
 def _shown(private: JobPrivate, own_name: str) -> tuple[tuple[str, ...], str]:

@@ -46,16 +46,17 @@ def parse_take(options: Mapping[str, object], last: Request | None, policy: Poli
             f"Say which GPU to take: a size, which is one of {listed(SIZES)}, or a gpu_mode, which is one of "
             f"{listed(MODES[1:])}."
         )
-    return request, Terms(_time_limit_s(times[-1], policy) if times else None)
+    return request, Terms(parse_time_limit(times[-1], policy.max_lease or MAX_TIME_S) if times else None)
 
 
-def _time_limit_s(value: object, policy: Policy) -> float:
+def parse_time_limit(value: object, most_s: float) -> float:
+    """Reads the time limit of a take or a job, in seconds, or raises WrongValue."""
     try:
         limit_s = typed.seconds(value)
     except ValueError as allowed:
         problem = f"It must be {allowed}."
     else:
-        if limit_s <= (most_s := policy.max_lease or MAX_TIME_S):
+        if limit_s <= most_s:
             return limit_s
         problem = f"The longest allowed is {duration(most_s)}."
     raise WrongValue(f"The time limit cannot be {quoted(value)}. {problem}", TIME_LIMIT, problem)

@@ -224,7 +224,7 @@ class PodmanEngine(Engine[LaunchSettings]):
 
     def grant_in(self, run: Run) -> Grant:
         grant = recorded_grant(run) or run.grant
-        if run.grant_began_at and (grant.mode, grant.devices) == (run.grant.mode, run.grant.devices):
+        if run.grant_began_at and grant.is_like(run.grant):
             grant = run.grant  # Unlike labels and the record, a row follows a resize.
         with suppress(OSError):
             if grant.mode == "shared" and (cap_mb := GuardFiles(self.host.guard_dir / run.id).cap_mb):
