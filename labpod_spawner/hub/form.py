@@ -42,6 +42,7 @@ LABELS = {
     "cpus": "CPUs",
     "image": "Image",
     "on_demand": "Only while my code uses it",
+    "time_limit": "For how long",
 }
 
 _TEMPLATES = environment()

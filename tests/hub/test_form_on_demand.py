@@ -4,13 +4,15 @@ import re
 
 import pytest
 
+from labpod_spawner.core.errors import Refused
 from labpod_spawner.core.limits.admission import admit
 from labpod_spawner.core.limits.policy import Policy
 from labpod_spawner.core.placement.grant import Defaults
 from labpod_spawner.core.placement.pool import Pool
 from labpod_spawner.core.requests.offers import make_offers
 from labpod_spawner.core.requests.request import Request
-from labpod_spawner.hub.form import FormFacts, Submitted, draw_form
+from labpod_spawner.core.requests.take import parse_take
+from labpod_spawner.hub.form import FormFacts, Submitted, draw_form, in_form_words
 
 from ..hosts import host
 
@@ -42,3 +44,12 @@ def test_it_has_the_hubs_own_times():
 def test_the_box_stays_ticked_beside_a_field_that_was_refused():
     drawn = form(submitted=Submitted({"gpu_mode": "whole", "gpu_count": "x", "on_demand": "on"}))
     assert re.search(r'name="on_demand"[^>]* checked', drawn)
+
+
+@pytest.mark.parametrize(
+    ("typed", "told"), [("3h", "The longest allowed is 2 hours."), ("2 ages", "It must be")]
+)
+def test_a_page_can_word_the_refusal_of_a_takes_time(typed, told):
+    with pytest.raises(Refused) as refusal:
+        parse_take({"size": "heavy", "time_limit": typed}, None, Policy(max_lease=7200))
+    assert in_form_words(refusal.value).startswith(f"For how long: {told}")
