@@ -8,6 +8,7 @@ import sys
 import time
 from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import requests
@@ -34,7 +35,6 @@ CONFIG = f"""
 c.Spawner.environment["FROM_THE_ADMIN"] = "it's \\"two\\"\\nlines $HOME"
 c.LabPod.group_policies = dict(idlers=dict(idle_gpu_timeout={IDLE_S}), lessees=dict(max_lease="2h"))
 c.JupyterHub.load_groups = dict(idlers=dict(users=[]), lessees=dict(users=[]), unix=dict(users=["nobody"]))
-c.LabPodSpawner.home_root = "homes"
 with_conda = dict(environment=dict(PATH="{CONDA}/condabin:/opt/python/bin:/usr/bin"))
 with_conda["data_mounts"] = dict.fromkeys(["{CONDA}"], "{CONDA}")
 c.Spawner.group_overrides = dict(unix=dict(groups=["unix"], spawner_override=dict(host_users=True, **with_conda)))
@@ -76,7 +76,13 @@ asyncio.run(main())
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with Demo(tmp_path_factory.mktemp("outside"), config=CONFIG) as demo:
+    # A save shows in what the kernel writes to a disk, and the tests' own folder may be in RAM.
+    with (
+        TemporaryDirectory(dir="/var/tmp") as homes,
+        Demo(
+            tmp_path_factory.mktemp("outside"), config=f"{CONFIG}c.LabPodSpawner.home_root = {homes!r}"
+        ) as demo,
+    ):
         yield demo
 
 
@@ -261,8 +267,9 @@ def test_what_counts_as_use_and_what_does_not(hub, log_in, laptop):
 
     def counts(action):
         began = time.time()
+        time.sleep(0.05)  # A file's time comes from a coarser clock.
         action()
-        wait_for(lambda: used_at() >= began - 0.05)
+        wait_for(lambda: used_at() > began)
 
     assert used_at() == 0
     # A job writes in the same home.

@@ -13,15 +13,16 @@ from labpod_spawner import workspace
 from ..stack.harness import PATIENCE_S, PROGRAMS, wait_for
 
 # Its new child is there before the old one has ended, so no look at the processes finds none.
+# It passes on its pid, since a child that it starts just before it ends has another parent.
 SERVER = f"""
 import os, signal, socket, subprocess, sys, time
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0 if os.path.exists("model.saved") else 1))
 listener = socket.create_server(("127.0.0.1", 0))
 open("port", "w").write(str(listener.getsockname()[1]))
 subprocess.Popen([sys.executable, "-S", "{PROGRAMS}/keeps_a_worker.py"], stdout=subprocess.DEVNULL)
-app = "trap 'touch told; while [ -e told ] && kill -0 $PPID; do sleep 0.05; done; exit' TERM; sleep 999 & wait"
+app = "trap 'touch told; while [ -e told ] && kill -0 $0; do sleep 0.05; done; exit' TERM; sleep 999 & wait"
 while True:
-    subprocess.Popen(["sh", "-c", app])
+    subprocess.Popen(["sh", "-c", app, str(os.getpid())])
     if os.path.exists("told"):
         os.remove("told")
     while not os.path.exists("told"):
