@@ -13,10 +13,12 @@ import pytest
 
 from labpod_spawner.cli.selftest.rig import Shares
 from labpod_spawner.guard import build, files
+from labpod_spawner.guard.gate import Gate
 from labpod_spawner.simulator import build as simulator
 
-from ..conftest import lacks
+from ..conftest import lacks, real_packages
 from ..native import compile_for_aarch64, compile_program
+from ..stack.harness import wait_for
 from ..unhooked import UNHOOKED
 
 GUARD = build.HERE / f"libguard-{platform.machine()}.so"
@@ -91,6 +93,23 @@ def test_with_nvidias_own_libcuda_every_hooked_entry_point_resolves_to_the_guard
 
         assert missed(LD_PRELOAD=guard) == []
         assert missed() == shared
+
+
+@pytest.mark.slow
+def test_taichi_which_loads_itself_with_deep_binding_asks_for_a_gpu_on_demand(tmp_path):
+    """It needs calls that the simulator lacks. NVIDIA's own libcuda has them, and then finds no card."""
+    (tmp_path / "libcuda.so").symlink_to(find("libcuda.so.1", "NVIDIA's libcuda"))
+    files.create_folder(folder := tmp_path / "guard", tmp_path / "cards", [], files.Promise(1, CAP_MB))
+    paths = {"LD_PRELOAD": folder / files.LIBRARY, "LD_LIBRARY_PATH": tmp_path, "HOME": tmp_path}
+    environment = {**paths, "PYTHONPATH": real_packages("taichi"), "TI_SKIP_VERSION_CHECK": "ON"}
+    program = subprocess.Popen(
+        [sys.executable, "-c", "import taichi; taichi.init(taichi.cuda)"], env=environment
+    )
+    try:
+        wait_for(lambda: Gate(folder).is_waited_for() or program.poll() is not None)
+        assert program.poll() is None
+    finally:
+        program.kill(), program.wait()
 
 
 def stress(machine, command, library=None, variable="LD_PRELOAD", before=""):

@@ -18,12 +18,13 @@ from ..stack.harness import PROGRAMS, wait_for
 
 CAP_MB = 4096
 UNCAPPED, CAPPED = "small 0, large 0", "small 0, large 2"
-# It loads libraries as Python loads its extensions, or with a * for all to see. The last one reports.
+# It loads libraries as Python loads its extensions, with a * for all to see, or with a ^ as Taichi does.
+# The last one reports.
 LOAD = """
-import ctypes, sys
+import ctypes, os, sys
 try:
     for name in sys.argv[1].split():
-        library = ctypes.CDLL(name.lstrip("*"), ctypes.RTLD_GLOBAL if "*" in name else ctypes.RTLD_LOCAL)
+        library = ctypes.CDLL(name.lstrip("*^"), ("*" in name) * os.RTLD_GLOBAL | ("^" in name) * os.RTLD_DEEPBIND)
 except OSError:
     sys.exit(print("cannot load"))
 library.report(ctypes.create_string_buffer(sys.argv[2].encode()))
@@ -51,6 +52,13 @@ WAYS = {
     "RTLD_DEFAULT, in a group with the driver": ("group.so", "default"),
     "RTLD_NEXT": ("group.so", "next"),
     "the program's own handle": ("*libcuda.so.1 finder.so", "program"),
+    "RTLD_DEEPBIND, and dlopen": ("^finder.so", "libcuda.so.1"),
+    "RTLD_DEEPBIND, and linked": ("^./linked.so", ""),
+    "RTLD_DEEPBIND, and linked with read-only slots": ("^hardened.so", ""),
+    "RTLD_DEEPBIND, in a group with the driver": ("^group.so", "default"),
+    "RTLD_DEEPBIND, and a stub in another library": ("^stubbed.so", ""),
+    "RTLD_DEEPBIND, before other libraries": ("^finder.so ^stub.so libm.so.6 finder.so", "libcuda.so.1"),
+    "RTLD_DEEPBIND, for the driver itself": ("^libcuda.so.1 finder.so", "libcuda.so.1"),
 }
 
 
@@ -71,6 +79,8 @@ def folder(tmp_path_factory):
     build("finder.so", "finder.c")
     build("group.so", "no_netlink.c", "-l:finder.so", driver)
     build("linked.so", "finder.c", bound, driver)
+    build("hardened.so", "finder.c", bound, "-fno-plt", "-Wl,-z,now,-z,relro", driver)
+    build("seeker.so", "finder.c", f"-Wl,-rpath,{folder}/elsewhere")
     build("stubbed.so", "finder.c", bound, "-l:stub.so")
     build("own_stub.so", "finder.c", bound, "-DLOADS", PROGRAMS / "driver_stub.c")
     build("profiled.so", "finder.c", bound, "-l:profiler.so", driver)
@@ -138,6 +148,12 @@ def test_a_stub_may_load_a_driver_that_the_loader_would_not_find(folder, guard):
     private = {"on_path": False, "DRIVER": "elsewhere/libcuda.so.1"}
     assert run(folder, LOAD, "stubbed.so", "", **private) == UNCAPPED
     assert run(folder, LOAD, "stubbed.so", "", **private, **guard) == CAPPED
+
+
+@pytest.mark.parametrize("library", ["seeker.so", "^seeker.so"])
+def test_dlopen_still_searches_the_folders_that_its_caller_names(folder, guard, library):
+    assert run(folder, LOAD, library, CUDA, on_path=False) == UNCAPPED
+    assert run(folder, LOAD, library, CUDA, on_path=False, **guard) == CAPPED
 
 
 def test_a_weak_reference_that_only_the_guard_fills_loads_the_driver_or_says_not_found(folder, guard):

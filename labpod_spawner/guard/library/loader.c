@@ -1,7 +1,6 @@
 #include "loader.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <string.h>
 
 #if defined(__x86_64__)
@@ -29,16 +28,23 @@ static struct link_map *library_at(const void *address) {
     return address && dladdr1(address, &unused, (void **)&library, RTLD_DL_LINKMAP) ? library : NULL;
 }
 
+ElfW(Xword) value_of(const struct link_map *library, int tag) {
+    for (const ElfW(Dyn) *each = library->l_ld; each && each->d_tag != DT_NULL; each++)
+        if (each->d_tag == tag) return each->d_un.d_val;
+    return 0;
+}
+
+const void *table_of(const struct link_map *library, int tag) {
+    ElfW(Addr) address = value_of(library, tag);
+    /* The loader adds the base address only where the section is writable. */
+    return (const void *)(address < library->l_addr ? address + library->l_addr : address);
+}
+
 /* Whether the library has this text under this tag of its dynamic section. */
 static bool declares(const struct link_map *library, int tag, const char *text) {
-    const ElfW(Dyn) * each;
-    ElfW(Addr) strings = 0;
-    for (each = library->l_ld; each && each->d_tag != DT_NULL; each++)
-        if (each->d_tag == DT_STRTAB) strings = each->d_un.d_ptr;
-    /* The loader adds the base address only where the section is writable. */
-    if (strings < library->l_addr) strings += library->l_addr;
-    for (each = library->l_ld; each && each->d_tag != DT_NULL; each++)
-        if (each->d_tag == tag && strcmp((const char *)strings + each->d_un.d_val, text) == 0) return true;
+    const char *strings = table_of(library, DT_STRTAB);
+    for (const ElfW(Dyn) *each = library->l_ld; each && each->d_tag != DT_NULL; each++)
+        if (each->d_tag == tag && strcmp(strings + each->d_un.d_val, text) == 0) return true;
     return false;
 }
 
@@ -55,16 +61,33 @@ static void *open_library(struct link_map *library) {
 
 void *open_library_at(const void *address) { return open_library(library_at(address)); }
 
-/* The list of libraries cannot change while dl_iterate_phdr calls this. Whatever needs one comes before it.
- */
+/* Whatever needs a library comes before it in the list. */
+static struct link_map *root_of(struct link_map *library) {
+    for (struct link_map *each = library->l_prev; each; each = each->l_prev) {
+        const char *path = library->l_name;
+        if (declares(each, DT_NEEDED, basename(path)) || declares(each, DT_NEEDED, path)) library = each;
+    }
+    return library;
+}
+
+/* The list of libraries cannot change while dl_iterate_phdr calls one of these two. */
 static int climb_to_root(struct dl_phdr_info *unused, size_t size, void *argument) {
     (void)unused, (void)size;
-    struct link_map **root = argument;
-    for (struct link_map *each = (*root)->l_prev; each; each = each->l_prev) {
-        const char *path = (*root)->l_name;
-        if (declares(each, DT_NEEDED, basename(path)) || declares(each, DT_NEEDED, path)) *root = each;
-    }
+    struct link_map **library = argument;
+    *library = root_of(*library);
     return 1;
+}
+
+static int step_in_group(struct dl_phdr_info *unused, size_t size, void *argument) {
+    (void)unused, (void)size;
+    struct link_map **library = argument, *root = root_of(*library), *next = (*library)->l_next;
+    *library = next && root_of(next) == root ? next : NULL;
+    return 1;
+}
+
+struct link_map *next_in_group(struct link_map *library) {
+    dl_iterate_phdr(step_in_group, &library);
+    return library;
 }
 
 static void *find_and_close(void *handle, const char *name) {
@@ -79,6 +102,12 @@ static void *find_in_group(struct link_map *library, const char *name) {
     if (!library) return NULL;
     dl_iterate_phdr(climb_to_root, &library);
     return find_and_close(open_library(library), name);
+}
+
+void *our_export(const char *name) {
+    if (strncmp(name, "cu", 2) && strncmp(name, "dl", 2) && strncmp(name, "nvml", 4)) return NULL;
+    void *found = find_and_close(open_library_at(library_at), name);
+    return library_at(found) == library_at(library_at) ? found : NULL;
 }
 
 static bool is_loaded_after(const struct link_map *library, const struct link_map *other) {

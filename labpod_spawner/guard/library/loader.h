@@ -1,6 +1,7 @@
 /* What glibc's loader would have found for a program, if the guard were not in its way. */
 #pragma once
 
+#include <link.h>
 #include <stdbool.h>
 
 #define DRIVER_NAME "libcuda.so.1"
@@ -18,3 +19,10 @@ void *find_behind_export(const char *name, const void *caller);
 bool is_in_library(const void *address, const char *name);
 /* A new handle of the library that has this address, or NULL. */
 void *open_library_at(const void *address);
+/* The guard's export of this name, or NULL. */
+void *our_export(const char *name);
+/* The next library that came in the same dlopen, or NULL. */
+struct link_map *next_in_group(struct link_map *library);
+/* What a library has under a tag of its dynamic section: a number, which is 0 if it has none, or a table. */
+ElfW(Xword) value_of(const struct link_map *library, int tag);
+const void *table_of(const struct link_map *library, int tag);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "deep_binding.h"
 #include "driver.h"
 #include "hook_nvml.h"
 #include "loader.h"
@@ -14,22 +15,26 @@ extern struct entry *__stop_hooks[] __attribute__((visibility("hidden")));
 extern struct entry *__start_imports[] __attribute__((visibility("hidden")));
 extern struct entry *__stop_imports[] __attribute__((visibility("hidden")));
 
-/* glibc's dlsym searches from wherever its return address points, so ours must jump to it and never call it.
+/* glibc's dlsym and dlopen search from wherever their return address points, so ours jump to them.
    No hooked call takes a floating-point argument, so route_first_call saves only the other registers. */
 #if defined(__x86_64__)
-IN_ASSEMBLY(dlsym,
-            "endbr64; push %rdi; push %rsi; push %rax\n"
-            "call choose_dlsym\n"
-            "pop %rsi; pop %rsi; pop %rdi; jmp *%rax");
+#define JUMP_TO_CHOSEN(name)                                 \
+    IN_ASSEMBLY(name,                                        \
+                "endbr64; push %rdi; push %rsi; push %rax\n" \
+                "call choose_" #name                         \
+                "\n"                                         \
+                "pop %rsi; pop %rsi; pop %rdi; jmp *%rax")
 IN_ASSEMBLY(route_first_call,
             "endbr64; push %rdi; push %rsi; push %rdx; push %rcx; push %r8; push %r9; push %rax\n"
             "mov %r11, %rdi; mov 56(%rsp), %rsi; call choose_route\n"
             "pop %r9; pop %r9; pop %r8; pop %rcx; pop %rdx; pop %rsi; pop %rdi; jmp *%rax");
 #elif defined(__aarch64__)
-IN_ASSEMBLY(dlsym,
-            "stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n"
-            "bl choose_dlsym\n mov x16, x0\n"
-            "ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #32\n br x16");
+#define JUMP_TO_CHOSEN(name)                                          \
+    IN_ASSEMBLY(name,                                                 \
+                "stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n" \
+                "bl choose_" #name                                    \
+                "\n mov x16, x0\n"                                    \
+                "ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #32\n br x16")
 IN_ASSEMBLY(route_first_call,
             "stp x29, x30, [sp, #-80]!\n stp x0, x1, [sp, #16]\n stp x2, x3, [sp, #32]\n"
             "stp x4, x5, [sp, #48]\n stp x6, x7, [sp, #64]\n"
@@ -37,6 +42,8 @@ IN_ASSEMBLY(route_first_call,
             "ldp x6, x7, [sp, #64]\n ldp x4, x5, [sp, #48]\n"
             "ldp x2, x3, [sp, #32]\n ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #80\n br x16");
 #endif
+JUMP_TO_CHOSEN(dlsym);
+JUMP_TO_CHOSEN(dlopen);
 __asm__(".hidden route_first_call");
 
 /* An address in the driver that the hooks call. */
@@ -110,6 +117,7 @@ static void *look_up_in_nvml(void *handle, const char *name) {
 }
 
 UNCHECKED __attribute__((used)) dlsym_type choose_dlsym(void *handle, const char *name) {
+    rebind_last_opened();
     bool like_nvml = name && name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
     if (like_nvml && handle != RTLD_NEXT) return look_up_in_nvml;
     bool like_cuda = name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
