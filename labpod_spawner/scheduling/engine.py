@@ -267,8 +267,8 @@ class Engine(ABC, Generic[Spec]):
         """Returns the programs' side of a running workspace on demand, or raises Refused."""
         raise Refused(because("gpus_stay", why=self.why_gpus_stay()))
 
-    def wait_for_a_demand(self, runs: Sequence[Run], most_s: float) -> None:
-        """Waits for this long, or less if a process in one of these runs begins to wait for the GPU."""
+    def wait_for_a_demand(self, most_s: float) -> None:
+        """Waits for this long, or less if a process in a workspace begins to wait for the GPU."""
         time.sleep(most_s)
 
     def share_control(self, run: Run) -> ShareControl:

@@ -61,8 +61,8 @@ class OnDemand:
         self._followed: dict[str, _Followed] = {}
         self._name_at = 0.0
 
-    def look(self) -> list[Run]:
-        """Sees to each running workspace on demand, and returns those."""
+    def look(self) -> None:
+        """Sees to each running workspace on demand."""
         live, tickets = self._table.snapshot()
         runs = [it for it in live if it.state == "running" and not it.reason]
         waiting = {it.workload.id: it for it in tickets if not it.workload.is_job}
@@ -77,11 +77,11 @@ class OnDemand:
                     self._see_to(run, followed, waiting.get(run.workload.id))
                 if names:
                     self._name_those_that_gave_up(run)
-        return [it for it in runs if it.id in self._followed]
 
     def look_and_wait(self) -> None:
         """Looks, and waits until the next look is due. A program that begins to wait makes it so."""
-        self._engine.wait_for_a_demand(self.look(), DEMAND_EVERY_S)
+        self.look()
+        self._engine.wait_for_a_demand(DEMAND_EVERY_S)
 
     def _see_to(self, run: Run, followed: _Followed, ticket: Ticket | None) -> None:
         demand, now = followed.demand, time.monotonic()

@@ -247,7 +247,7 @@ class PodmanEngine(Engine[LaunchSettings]):
     def demand_of(self, run: Run) -> Demand:
         return self._demands.of(run)
 
-    def wait_for_a_demand(self, runs: Sequence[Run], most_s: float) -> None:
+    def wait_for_a_demand(self, most_s: float) -> None:
         self._demands.wait(most_s)
 
     def share_control(self, run: Run) -> PodmanShareControl:
