@@ -78,7 +78,7 @@ def no_monitor_lets_go():
 SCRATCH = tempfile.TemporaryDirectory()
 share_checks.SHARE_RUN_S, share_checks.TRIES = 2, 1
 if "/" in sys.argv[1]:
-    files.built_library = Path(sys.argv[1]).read_bytes
+    files.built_library = lambda **_: Path(sys.argv[1]).read_bytes()
 else:
     globals()[sys.argv[1]]()
 sys.exit(main(["selftest", "--json", *sys.argv[2:]]))

@@ -97,6 +97,8 @@ cp -a /dev/null /dev/zero /dev/full /dev/*random "$0"/dev/* /run/dev; mount --bi
 def report_of(process):
     said = process.communicate()[0]
     assert said.startswith("{"), said
+    # Otherwise a check that crashes would pass for one that has seen a fault.
+    assert "the check itself broke" not in said, said
     report = json.loads(said)
     assert process.returncode == (not report["ok"])
     return report
@@ -222,7 +224,6 @@ def test_a_check_of_takes_fails_when_what_it_checks_is_broken(simulate, fault, o
         simulate("workstation"), PROGRAMS / "broken_selftest.py", fault, "--only", only
     )
     assert check["status"] == "failed"
-    assert "the check itself broke" not in check["detail"]
 
 
 def test_a_framework_that_falls_to_the_cpu_is_not_taken_for_right():
