@@ -57,7 +57,7 @@ class Idleness:
         """Returns when its GPU last did work or came. Typing does not count: that is how a GPU is held unused."""
         gpu, now = snapshot.activity.get(run.id), time.time()
         worked_at = gpu.gpu_worked_at if gpu and now - gpu.seen_at < GPU_FIGURE_LASTS_S else now
-        return max(worked_at, run.grant_began_at if run.last_take else 0)
+        return max(worked_at, run.leased_at)
 
     def active_at(self, run: Run, snapshot: Snapshot, *, ask_after_s: float) -> float:
         """Returns when it was last in use. Its server is asked once the cheaper signs are `ask_after_s` old.

@@ -312,6 +312,19 @@ def test_a_reclaim_warns_and_then_ends_only_what_holds_the_gpu(make_lab, policy,
     assert len(in_reach(lab)) == 3
 
 
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_resize_is_no_sign_of_use(make_lab, is_taken):
+    lab = make_lab(idle_gpu_timeout=3600)
+    lab.start("ann", CPU if is_taken else SHARE)
+    if is_taken:
+        lab.take("ann", SHARE)
+    for change in ("+1GB", "-1GB"):
+        lab.wait(1500)
+        lab.resize("ann", gpu_memory_mb=change)
+    lab.wait(900)
+    assert "it was idle for 1 hour" in notice(lab, "ann", "gpu_taken")
+
+
 def test_a_take_with_a_time_gives_those_behind_it_theirs(lab):
     lab.start("ann", CPU)
     lab.take("ann", ALL | {"time_limit": "2h"})
