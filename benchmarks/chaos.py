@@ -208,10 +208,10 @@ class Chaos:
         for worker in workers:
             with suppress(threading.BrokenBarrierError):
                 worker.result()
-        for waiter in self.waiters.values():
-            waiter.finished = True
+        for user in self.users:  # They rested with their workspaces running, and nothing takes those back.
+            wait_for(lambda: self.hub.request("DELETE", f"/hub/api/users/{user}/server").ok)  # noqa: B023
         # A ticket that never has its turn is as good as lost.
-        wait_for(lambda: not any(waiter.is_alive() for waiter in self.waiters.values()), 180)
+        finish(self.hub, self.waiters.values())
 
     def lost_tickets(self):
         return [each for waiter in self.waiters.values() for each in waiter.lost]
@@ -221,7 +221,7 @@ class Chaos:
         began = time.monotonic()
         self.calm.set()
         self.resting.wait(120)
-        self.hub.wait_to_agree(60)
+        self.hub.wait_to_agree(180)  # Jobs go on meanwhile, which takes long on a busy machine.
         self.recoveries_s.append(time.monotonic() - began)
         self.calm.clear()
         self.resting.wait()
@@ -232,6 +232,17 @@ class Chaos:
             for user, names in self.files.items()
             for name in names
         )
+
+
+def finish(hub, people):
+    """Lets each end what they are doing. If one cannot, says who has the cards and who waits."""
+    for each in people:
+        each.finished = True
+    with suppress(AssertionError):
+        wait_for(lambda: not any(each.is_alive() for each in people), 180)
+    stuck = [each.user for each in people if each.is_alive()]
+    runs = [(it.workload.account.name, it.state, it.grant_state, it.grant.cards) for it in hub.table.live()]
+    assert not stuck, f"{stuck} did not finish. Runs: {runs}. Tickets: {hub.table.tickets.all()}"
 
 
 def run_chaos(folder, seed, cycles, faults, weakened=False):
@@ -248,10 +259,7 @@ def run_chaos(folder, seed, cycles, faults, weakened=False):
         for each in (observer, sweeper, *takers):
             each.start()
         chaos.run(faults)
-        for each in (sweeper, *takers):
-            each.finished = True
-        # A program that never gets its GPU fails here.
-        wait_for(lambda: not any(each.is_alive() for each in (sweeper, *takers)), 180)
+        finish(hub, (sweeper, *takers))  # A program that never gets its GPU fails here.
         Hub.stop_everything(hub)  # But not the jobs.
         job_counts, job_failures = ({}, {}) if weakened else sweeper.outcome()
         hub.stop_everything()

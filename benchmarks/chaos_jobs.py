@@ -33,7 +33,7 @@ class Sweeper(threading.Thread):
         super().__init__(daemon=True)
         self.hub, self.calm, self.chance = hub, calm, random.Random(f"{seed}{USER}")
         self.sent, self.resizes, self.finished = [], Counter(), False
-        hub.add_user(USER)
+        self.user = hub.add_user(USER)
 
     def run(self):
         while not self.finished:
