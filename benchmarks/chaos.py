@@ -154,7 +154,7 @@ class Chaos:
         time.sleep(chance.uniform(0, 0.5))
         self.stay()
         if not self.calm.is_set():
-            hub.request("DELETE", f"/hub/api/users/{user}/server")
+            hub.ask_to_stop(user)
 
     def inject(self, fault, chance):
         hub = self.hub
@@ -185,7 +185,7 @@ class Chaos:
             if user["pending"] == "spawn":
                 if waiter := self.waiters.get(user["name"]):
                     waiter.was_cancelled = True
-                return self.hub.request("DELETE", f"/hub/api/users/{user['name']}/server").ok
+                return self.hub.ask_to_stop(user["name"]).ok
 
     def run(self, faults):
         chance = random.Random(self.seed)
@@ -209,7 +209,7 @@ class Chaos:
             with suppress(threading.BrokenBarrierError):
                 worker.result()
         for user in self.users:  # They rested with their workspaces running, and nothing takes those back.
-            wait_for(lambda: self.hub.request("DELETE", f"/hub/api/users/{user}/server").ok)  # noqa: B023
+            wait_for(lambda: self.hub.ask_to_stop(user).ok)  # noqa: B023
         # A ticket that never has its turn is as good as lost.
         finish(self.hub, self.waiters.values())
 

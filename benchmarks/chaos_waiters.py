@@ -45,7 +45,7 @@ class Waiter(threading.Thread):
                 continue
             if seen["state"] == "running" and not seen["queue_position"] and self.chance.random() < 0.5:
                 with suppress(requests.RequestException):
-                    self.hub.request("DELETE", f"/hub/api/users/{self.user}/server")
+                    self.hub.ask_to_stop(self.user)
             elif seen["state"] in ("stopped", "running") and self.join_queue():
                 self.follow(taken_notices(seen))
 

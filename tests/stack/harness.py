@@ -187,6 +187,9 @@ class Hub:
         assert last.get("failed"), last
         return last["message"]
 
+    def ask_to_stop(self, user, server=""):
+        return self.request("DELETE", f"/hub/api/{self.server_path(user, server)}")
+
     def stop(self, user, server=""):
         self.api("DELETE", self.server_path(user, server))
         self.wait_for(lambda: self.is_stopped(user, server))
@@ -202,7 +205,7 @@ class Hub:
             for server in user["servers"]
         ]
         for user, server in active:
-            self.wait_for(lambda: self.request("DELETE", f"/hub/api/{self.server_path(user, server)}").ok)  # noqa: B023
+            self.wait_for(lambda: self.ask_to_stop(user, server).ok)  # noqa: B023
         self.wait_for(lambda: all(self.is_stopped(*each) for each in active))
 
     def workspace(self, user, server=""):

@@ -96,10 +96,6 @@ def meanwhile(call, *arguments):
         future.result()
 
 
-def ask_to_stop(hub, user):
-    return hub.request("DELETE", f"/hub/api/users/{user}/server")
-
-
 def files_of(hub, user, action="list"):
     return hub.request("GET", f"{hub.server(user)['url']}{action}").text.split()
 
@@ -124,7 +120,7 @@ def test_a_kill_at_each_step_leaks_nothing_and_spares_the_neighbour(hub, victim,
     before = hub.inspect(neighbour)["State"]["Pid"]
     if step in STOP_STEPS:
         hub.start(user, SHARE)
-    action = (ask_to_stop, hub, user) if step in STOP_STEPS else (hub.ask_to_start, user, SHARE)
+    action = (hub.ask_to_stop, user) if step in STOP_STEPS else (hub.ask_to_start, user, SHARE)
     with ThreadPoolExecutor(1) as thread, hub.gate.holding(*{**START_STEPS, **STOP_STEPS}[step]) as reached:
         thread.submit(*action)
         assert reached.wait(PATIENCE_S)
@@ -148,7 +144,7 @@ def test_a_start_that_is_given_up_at_each_step_leaks_nothing(hub, how, step):
         threads.submit(hub.ask_to_start, user, WHOLE)
         assert reached.wait(PATIENCE_S)
         if how == "cancel":
-            threads.submit(ask_to_stop, hub, user)
+            threads.submit(hub.ask_to_stop, user)
         wait_for(lambda: hub.server(user)["pending"] != "spawn")
     wait_for(lambda: hub.is_stopped(user) and hub.holds_nothing())
 
@@ -157,7 +153,7 @@ def test_a_server_that_never_answers_can_be_cancelled_and_otherwise_times_out(hu
     user = hub.add_user("mute")
     with meanwhile(hub.ask_to_start, user, WHOLE):
         wait_for(lambda: any(record.location for record in hub.table.live()))
-        assert ask_to_stop(hub, user).ok
+        assert hub.ask_to_stop(user).ok
     wait_for(lambda: hub.is_stopped(user) and hub.holds_nothing())
     assert "Your server did not answer within 2 s" in hub.start_fails(user)
 
