@@ -2,7 +2,7 @@
 
 An observer reads Podman itself and counts cards booked twice. At the end nothing may be left, and every file that a
 workspace wrote must still be in its home. Four users go through the queue, and may lose no ticket. Another
-sends jobs, shares are resized, and three take and give back GPUs.
+sends jobs, one only borrows, shares are resized, and three take and give back GPUs.
 The workspaces run a tiny server in place of JupyterLab.
 """
 
@@ -49,11 +49,11 @@ from labpod_spawner.store.rows import IS_LIVE, read_runs
 from labpod_spawner.store.runs import Runs
 from labpod_spawner.store.tickets import read_tickets
 create = Runs.create
-def create_on_a_stale_read(runs, workload, choose, *more):
+def create_on_a_stale_read(runs, workload, choose, *more, **named):
     with runs._database.reading() as connection:
         chosen = choose(read_runs(connection, IS_LIVE), read_tickets(connection))
     time.sleep(1)
-    return create(runs, workload, lambda *now: chosen, *more)
+    return create(runs, workload, lambda *now: chosen, *more, **named)
 Runs.create = create_on_a_stale_read
 """
 
@@ -247,21 +247,27 @@ def finish(hub, people):
 
 def run_chaos(folder, seed, cycles, faults, weakened=False):
     with Demo(
-        folder, config=TINY_SERVER + (WEAKENED if weakened else chaos_waiters.CONFIG + chaos_takers.CONFIG)
+        folder,
+        config=TINY_SERVER
+        + (WEAKENED if weakened else chaos_waiters.CONFIG + chaos_takers.CONFIG + chaos_jobs.CONFIG),
     ) as hub:
         observer, chaos = Observer(hub), Chaos(hub, seed, cycles, () if weakened else chaos_waiters.GROUPS)
-        sweeper = chaos_jobs.Sweeper(hub, seed, chaos.calm)
+        kinds = [chaos_jobs.Sweeper] + [chaos_jobs.Borrower] * (not weakened)
+        senders = [kind(hub, seed, chaos.calm) for kind in kinds]
         if weakened:  # Containers boot in turn, so the first must still run when its rival has come up.
             chaos.stay = lambda: observer.found_one.wait(30)
         takers = [
             chaos_takers.Taker(hub, it, seed, chaos.calm) for it in (() if weakened else chaos_takers.USERS)
         ]
-        for each in (observer, sweeper, *takers):
+        for each in (observer, *senders, *takers):
             each.start()
         chaos.run(faults)
-        finish(hub, (sweeper, *takers))  # A program that never gets its GPU fails here.
+        finish(hub, (*senders, *takers))  # A program that never gets its GPU fails here.
         Hub.stop_everything(hub)  # But not the jobs.
-        job_counts, job_failures = ({}, {}) if weakened else sweeper.outcome()
+        job_counts, job_failures = {}, Counter()
+        for counts, failures in (each.outcome() for each in senders if not weakened):
+            job_counts |= counts
+            job_failures.update(failures)
         hub.stop_everything()
         hub.wait_to_agree()
         assert observer.is_alive()

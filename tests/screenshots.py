@@ -33,6 +33,7 @@ PAGES = {
     "notifications": "services/labpod/notifications",
     "calendar": "services/labpod/calendar",
     "gpus": "services/labpod/",
+    "fair-share": "services/labpod/fair-share",
     "usage": "services/labpod/usage",
 }
 
@@ -86,6 +87,13 @@ def fill(hub, user):
         start, end = (f"{date.today() + timedelta(day)}T{hour}:00Z" for hour in (10, 14))
         body = {"name": name, "start": start, "end": end, **more}
         hub.request("POST", "/services/labpod/api/reservations", json=body).raise_for_status()
+    more = {
+        "user": user,
+        "max_job_time": "3 days",
+        "until": str(date.today() + timedelta(7)),
+        "reason": "A deadline",
+    }
+    hub.request("POST", "/services/labpod/api/exceptions", json=more).raise_for_status()
     return {name: path.format(job=failed, sweep=sweep) for name, path in PAGES.items()}
 
 
@@ -104,7 +112,17 @@ def main(folder):
                     page.click("summary")
                     page.screenshot(path=folder / f"advanced-{look}.png", full_page=True)
             admin = hub.log_in(browser.new_page(**options), "admin")
-            for name in ("gpus", "detail", "saved", "queued", "broken", "waiting-form", "jobs", "sweep"):
+            for name in (
+                "gpus",
+                "detail",
+                "saved",
+                "queued",
+                "broken",
+                "waiting-form",
+                "jobs",
+                "sweep",
+                "fair-share",
+            ):
                 admin.goto(f"{hub.url}/{pages[name]}")
                 admin.screenshot(path=folder / f"admin-{name}-{look}.png", full_page=True)
             admin.goto(f"{hub.url}/services/labpod/ask/leave/researcher/sweep")

@@ -12,11 +12,11 @@ from .wording.figures import listed, quoted, suggestion
 TOPICS = {
     "job": "A job has ended",
     "ready": "A GPU that I waited for is ready",
-    "warning": "My work will be stopped or lose its GPU, or a job does not use its GPU",
+    "warning": "My work will be stopped or lose its GPU, a job does not use its GPU, or my budget runs low",
 }
 # By the kind of a notice.
 TOPIC_OF = {"job": "job", "ready": "ready"} | dict.fromkeys(
-    ("idle", "idle_job", "lease", "reservation", "gpu_taken"), "warning"
+    ("idle", "idle_job", "lease", "reservation", "gpu_taken", "budget"), "warning"
 )
 
 MAX_ADDRESS = 254

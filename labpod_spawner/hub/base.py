@@ -17,6 +17,7 @@ from traitlets.config import Config, LoggingConfigurable
 from ..core.errors import StartFailed, Unavailable
 from ..core.placement.grant import Defaults
 from ..core.requests.request import Request
+from ..core.status.standing import budget_line
 from ..core.status.workload import QueuePlace
 from ..core.wording.reasons import because
 from ..scheduling.engine import Abort, Start
@@ -200,6 +201,8 @@ class BaseSpawner(OptionsMixin):
                 seat=allocations.open_seat(account),
                 notices=allocations.maintenance(),
                 gpus_move=runtime.allocator.engine.why_gpus_stay() is None,
+                budget=budget_line(allocations.fair.use(account)),
+                exceptions=[each.notice for each in allocations.fair.exceptions(account.name)],
             )
             if ticket := allocations.ticket_of(workspace):
                 position = allocations.positions().get(ticket.workload.id)
@@ -241,7 +244,7 @@ class BaseSpawner(OptionsMixin):
                 "follows": bool(self._job.request.after or self._job.request.after_any),
                 "id": self._job.id,
                 "attempt": self._job.attempt_number,
-                "attempts": self._job.request.requeue + 1,
+                "attempts": self._job.most_attempts,
                 "submitted_at": self._job.submitted_at,
                 "grace_s": self._grace_s(by_owner=True),
             }

@@ -67,6 +67,8 @@ class FormFacts:
     expected: Mapping[Request, Estimate] = field(default_factory=dict)
     # Whether a running workspace can take a GPU and give it back.
     gpus_move: bool = False
+    budget: Reason | None = None
+    exceptions: Sequence[Reason] = ()
 
 
 @dataclass
@@ -158,6 +160,8 @@ def draw_form(
         seat=facts.seat,
         seat_value=seat_value,
         notices=facts.notices,
+        budget=facts.budget,
+        exceptions=facts.exceptions,
         expected=facts.expected,
         gpus_move=facts.gpus_move,
         on_demand=facts.gpus_move and _is_on_demand(chosen),

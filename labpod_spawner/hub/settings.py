@@ -1,6 +1,7 @@
 """`c.LabPod`: what the spawner and the service share."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from ipaddress import ip_address
 from typing import Any
@@ -55,6 +56,19 @@ def _time_or_off(value: Any) -> float | None:
     return None if is_off else typed.seconds(value)
 
 
+def _hours(value: Any) -> float:
+    with suppress(ValueError):
+        return typed.number(value, 0)
+    with suppress(ValueError):
+        return typed.seconds(value) / 3600
+    raise ValueError("a number of hours, such as 100 or '90 min'")
+
+
+def read_limit(name: str, value: object) -> Any:
+    """Reads a limit as the setting of that name does, or raises ValueError with what it allows."""
+    return getattr(LabPod, name).read(value)
+
+
 def _group_policies(value: Any) -> dict[str, dict[str, Any]]:
     """Each limit is read as the setting of the same name is."""
     if not isinstance(value, Mapping) or not all(isinstance(each, Mapping) for each in value.values()):
@@ -69,9 +83,11 @@ def _group_policies(value: Any) -> dict[str, dict[str, Any]]:
                     f"{where} has no limit {quoted(name)}.{hint} The limits are {listed(GROUP_LIMITS)}."
                 )
             try:
-                policies.setdefault(str(group).strip(), {})[name] = getattr(LabPod(**{name: limit}), name)
-            except TraitError as error:
-                raise TraitError(str(error).replace(f"c.LabPod.{name}", f"{name} in {where}", 1)) from None
+                policies.setdefault(str(group).strip(), {})[name] = read_limit(name, limit)
+            except ValueError as allowed:
+                raise TraitError(
+                    f"{name} in {where} cannot be {quoted(limit)}. It must be {allowed}."
+                ) from None
     return policies
 
 
@@ -100,6 +116,21 @@ class LabPod(Configurable):
         optional(lambda value: typed.percent(value, most=None)),
         Policy.max_compute_percent,
         help="The most that the compute percentages of one user's running shares may add up to.",
+    )
+    max_gpu_hours = Setting(
+        optional(_hours),
+        None,
+        help="One user's [budget](fair-share.md#budgets) of GPU-hours over the last 7 days, such as 100.",
+    )
+    weight = Setting(
+        lambda value: typed.number(value, 0.001),
+        Policy.weight,
+        help="A user's claim to GPU time beside others'. Set it in `group_policies`: 2 gets twice the hours of 1.",
+    )
+    fair_share_half_life = Setting(
+        typed.seconds,
+        Policy.fair_share_half_life,
+        help="After this long, past GPU time counts half in the order of the queue.",
     )
     shared_fractions = Setting(
         list_of(typed.fraction, may_be_empty=False),

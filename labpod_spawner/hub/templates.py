@@ -72,6 +72,7 @@ def environment(loaders: Sequence[BaseLoader] = ()) -> Environment:
         outline=history.outline,
         words=_words,
         gpu_time=wording.gpu_time,
+        hours=lambda length_s: f"{wording.as_hours(length_s):,g}",
         time=_time,
         notebook_of=notebook_of,
     )

@@ -25,11 +25,11 @@ class Setting(TraitType[T, Any]):
     def __init__(self, read: Callable[[Any], T], default: Any, *, help: str) -> None:
         super().__init__(default, help=help, allow_none=default is None)
         self.tag(config=True)
-        self._read = read
+        self.read = read
 
     def validate(self, obj: Any, value: Any) -> T:
         try:
-            return self._read(value)
+            return self.read(value)
         except ValueError as allowed:
             setting = f"c.{type(obj).__name__}.{self.name}"
             raise TraitError(f"{setting} cannot be {quoted(value)}. It must be {allowed}.") from None

@@ -1,18 +1,22 @@
 """The devices, runs, tickets and reservations at one moment, and the questions that the scheduling pass answers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.derived import derived
+from ..core.errors import Busy
 from ..core.limits.admission import Admission, is_no_larger
 from ..core.placement.grant import Defaults
 from ..core.placement.inventory import Inventory
 from ..core.placement.pool import Pool
+from ..core.planning.borrowing import borrow, try_to_borrow
+from ..core.planning.fairness import Use
 from ..core.planning.order import Standing, in_order
-from ..core.planning.scheduler import Schedule, Turn, schedule, start_now, wanted_devices
+from ..core.planning.scheduler import Schedule, schedule, start_now, wanted_devices
 from ..core.planning.timeline import Timeline
+from ..core.planning.turn import Turn
 from ..core.planning.waiter import Waiter
 from ..core.requests.offers import Offers, make_offers
 from ..core.requests.request import Request
@@ -20,8 +24,10 @@ from ..core.requests.take import Terms
 from ..core.reservations.calendar import Calendar, Departure, Occurrence
 from ..core.reservations.members import open_seats, seats_to_come
 from ..core.reservations.reservation import WEEK_S, Reservation
-from ..core.wording.reasons import Reason
-from ..store.records import Account, Owner, Run, Ticket, Workload
+from ..core.status.standing import Rivals
+from ..core.wording.reasons import Reason, because
+from ..store.records import Account, Run, Ticket, Workload
+from .fair_share import FairShare
 from .notices import maintenance_notice
 from .timing import Timing
 
@@ -33,13 +39,13 @@ _ANY_GPU = Request(size="light")
 
 @dataclass(frozen=True, eq=False)
 class AllocationSnapshot:
-    """It never changes, so it keeps its `answers`. Any thread may use it. `owners` are by name."""
+    """It never changes, so it keeps its `answers`. Any thread may use it."""
 
     timing: Timing
     inventory: Inventory
     live: Sequence[Run]
     tickets: Sequence[Ticket]
-    owners: Mapping[str, Owner]
+    fair: FairShare
     timeline: Timeline
     answers: dict[object, Any] = field(default_factory=dict)
 
@@ -57,7 +63,14 @@ class AllocationSnapshot:
     @derived
     def schedule(self) -> Schedule:
         """Returns the pass over the whole queue."""
-        return schedule(self.timeline, self._standings(None))
+        return self._pass(self._standings(None))
+
+    def _pass(self, tickets: Sequence[Standing], up_to: int | None = None) -> Schedule:
+        return schedule(self.timeline, [*self._borrowers(), *tickets], up_to=up_to)
+
+    @derived
+    def _borrowers(self) -> list[Standing]:
+        return self.timing.borrowers(self.fair)
 
     @derived
     def places(self) -> dict[int, tuple[int, Turn]]:
@@ -72,12 +85,38 @@ class AllocationSnapshot:
     @derived
     def judge_the_front(self) -> None:
         """Goes through the queue as far as anyone's next workspace would stand, so that the answers are kept."""
-        last = Standing(_NEW, Waiter("", _ANY_GPU), math.inf)
-        schedule(self.timeline, [*self._standings(None), last], up_to=_NEW)
+        most = max(self.fair.everyones().values(), key=lambda it: it.recent_s, default=Use())
+        self._pass([*self._standings(None), Standing(_NEW, Waiter("", _ANY_GPU), math.inf, use=most)], _NEW)
+
+    def on_borrowing(self, position: int) -> Reason | None:
+        """Says what borrowing could do for the job at this position, if its owner's caps or budget hold it up."""
+        ticket, turn = self.schedule().turns[position - 1]
+        waiter, obstacle = ticket.waiter, turn.obstacle
+        if not (
+            isinstance(obstacle, Busy) and obstacle.own_limit and waiter.is_job and waiter.request.wants_gpu
+        ):
+            return None
+        if waiter.may_borrow:
+            return None if obstacle.why.code == "only_borrows" else because("nothing_to_borrow")
+        return (
+            because("could_borrow")
+            if try_to_borrow(self.schedule().left.as_it_is(), waiter).borrows
+            else None
+        )
+
+    @derived
+    def standing(self, account: Account) -> Reason | None:
+        """Compares a user's GPU time with that of the others who wait, if any do."""
+        line = self._rivals().compared(account.name, self.fair.use(account))
+        return line if line.figures.get("others") else None
+
+    @derived
+    def _rivals(self) -> Rivals:
+        return self.fair.rivals(self.tickets)
 
     @derived
     def _standings(self, also: int | None) -> list[Standing]:
-        return self.timing.standings(self.live, self.tickets, self._tickets().get(also) if also else None)
+        return self.timing.standings(self.fair, self.tickets, self._tickets().get(also) if also else None)
 
     @derived
     def _tickets(self) -> dict[int, Ticket]:
@@ -99,7 +138,10 @@ class AllocationSnapshot:
             return None
         if request == ticket.request:
             return ticket
-        pool = Pool(self.inventory, self.calendar.policy.for_groups(ticket.workload.account.groups))
+        account = ticket.workload.account
+        pool = Pool(
+            self.inventory, self.calendar.policy.for_groups(account.groups, self.fair.raised(account.name))
+        )
         defaults = ticket.defaults or self.timeline.defaults
         return ticket if is_no_larger(request, ticket.request, pool, defaults) else None
 
@@ -120,16 +162,28 @@ class AllocationSnapshot:
     ) -> Admission:
         """Returns what a start or a take gets now, which is what joining the queue would. Raises Refused or Busy."""
         waiter = self._waiter(account, workload, request, defaults, terms)
-        if request.wants_gpu or waiter.is_job or self.timing.counts_cpu_workspaces:
-            return start_now(
-                self._left_for(account, workload, self.ticket_for(workload, request, terms)), waiter
-            )
-        return start_now(self.timeline, waiter)
+        if not (request.wants_gpu or waiter.is_job or self.timing.counts_cpu_workspaces):
+            return start_now(self.timeline, waiter)
+        ticket = self.ticket_for(workload, request, terms)
+        if waiter.may_borrow and ticket and (spare := self._spare_for(ticket.workload.id)):
+            return borrow(spare, waiter)
+        return start_now(self._left_for(account, workload, ticket), waiter)
+
+    def _spare_for(self, own_id: int) -> Timeline | None:
+        """Returns what a job may borrow from, unless it has a turn of its own."""
+        return (
+            self.schedule() if own_id in self.places() else self._pass(self._standings(own_id))
+        ).spare.get(own_id)
+
+    def room_for(self, account: Account, workload: Workload | None) -> tuple[Timeline, Waiter]:
+        """Returns what the queue leaves for a workspace's GPU, and the waiter as which it may draw on that."""
+        left = self._left_for(account, workload, self.ticket_of(workload))
+        return left, self._waiter(account, workload, _ANY_GPU, None)
 
     def pool_for(self, account: Account, workload: Workload | None) -> Pool:
-        """Returns what the queue leaves for a workspace's GPU. Its own grant and ticket count as free."""
-        left = self._left_for(account, workload, self.ticket_of(workload))
-        return left.pool(self._waiter(account, workload, _ANY_GPU, None), left.now)
+        """Returns that room as it is now. Its own grant and ticket count as free, and so does what is borrowed."""
+        left, waiter = self.room_for(account, workload)
+        return left.pool(waiter, left.now)
 
     def _waiter(
         self,
@@ -140,23 +194,24 @@ class AllocationSnapshot:
         terms: Terms | None = None,
     ) -> Waiter:
         run_id = next((each.id for each in self.live if workload and each.workload.id == workload.id), None)
-        return self.timing.waiter(account, workload, request, defaults, run_id, terms)
+        own = self.fair.raised(account.name), self.fair.use(account).budget_back_at
+        return self.timing.waiter(account, workload, request, defaults, run_id, terms, *own)
 
     def _left_for(self, account: Account, workload: Workload | None, ticket: Ticket | None) -> Timeline:
         """Returns the timeline at a ticket's turn, or at that of a new one."""
-        return self._left_at(account.name, workload.id if workload else _NEW, ticket is not None)
+        return self._left_at(account, workload.id if workload else _NEW, ticket is not None)
 
     @derived
-    def _left_at(self, user: str, own_id: int, keeps_place: bool) -> Timeline:
+    def _left_at(self, account: Account, own_id: int, keeps_place: bool) -> Timeline:
         if keeps_place:
-            return schedule(self.timeline, self._standings(own_id), up_to=own_id).left
-        others = [each for each in self._standings(None) if each.id != own_id]
+            return self._pass(self._standings(own_id), own_id).left
+        user, others = account.name, [each for each in self._standings(None) if each.id != own_id]
         is_served = any(
             it.workload.account.name == user and it.from_queue and not it.started_at for it in self.live
         )
-        served_at = math.inf if is_served else (owner := self.owners.get(user)) and owner.served_at
-        new = Standing(own_id, Waiter(user, _ANY_GPU), served_at or 0)
-        return schedule(self.timeline, [*others, new], up_to=own_id).left
+        served_at = math.inf if is_served else (owner := self.fair.owners.get(user)) and owner.served_at
+        new = Standing(own_id, Waiter(user, _ANY_GPU), served_at or 0, use=self.fair.use(account))
+        return self._pass([*others, new], own_id).left
 
     def offers(
         self, account: Account, workload: Workload | None, defaults: Defaults, model: str | None
@@ -198,7 +253,11 @@ class AllocationSnapshot:
             self.inventory, replace(self.calendar, reservations=reservations), self.timeline.defaults
         )
         turns = schedule(timeline, self._standings(None)).turns
-        return {ticket.id: turn.kept.start for ticket, turn in turns if turn.kept and turn.kept.grant.devices}
+        return {
+            ticket.id: turn.kept.start
+            for ticket, turn in turns
+            if turn.kept and turn.kept.grant.devices and not turn.borrows
+        }
 
     def maintenance(self) -> tuple[Reason, ...]:
         """Returns the notices of the maintenance in the coming week."""

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.errors import WrongValue
+from ..core.limits.exceptions import raised_at
+from ..core.limits.gpu_time import PastUse
 from ..core.limits.memory import Ram, budget_mb
 from ..core.limits.policy import Policy
 from ..core.placement.grant import Defaults
@@ -19,8 +21,9 @@ from ..store.table import AllocationTable
 from ..store.workspace_ram import WorkspaceRam
 from .allocations import AllocationSnapshot
 from .engine import SYSTEMS_GRACE_S, Engine
+from .fair_share import FairShare
 from .labels import rebuilt
-from .timing import Timing
+from .timing import CLOCK_STEP_S, Timing
 
 # Pages may show figures this old. A start always reads afresh.
 PAGE_MAX_AGE_S = 0.6
@@ -31,11 +34,12 @@ FORM_MAX_AGE_S = 4
 
 
 class Surroundings(NamedTuple):
-    """The devices as their engine read them, the reservations, the owners by name, and the RAM."""
+    """The devices as their engine read them, the reservations, the owners and their past use by name, and the RAM."""
 
     devices: Any
     reservations: Sequence[Reservation]
     owners: Mapping[str, Owner]
+    past_use: Mapping[str, PastUse]
     ram: Ram | None
 
 
@@ -97,13 +101,15 @@ class Allocator:
         """Reads what `combine` needs besides the rows. It may take long."""
         devices = self.engine.read_devices(live, max_age_s)
         ram = Ram(self.ram_budget_mb, self.workspace_ram.read()) if self.ram_budget_mb else None
-        return Surroundings(devices, self.table.reservations.all(), self.table.owners_by_name(), ram)
+        table = self.table
+        return Surroundings(devices, table.reservations.all(), table.owners_by_name(), table.past_use(), ram)
 
     def combine(
         self, surroundings: Surroundings, live: Sequence[Run], tickets: Sequence[Ticket]
     ) -> AllocationSnapshot:
         """Returns the allocations for these rows. It waits for nothing, so it may run inside a transaction."""
-        sources = surroundings, live, tickets, self.timing.now(surroundings.reservations)
+        now = self.timing.now(surroundings.reservations)
+        sources = surroundings, live, tickets, now, _last_end_of_an_exception(surroundings.owners)
         known, last = self._last or (None, None)
         found = last if last and known == sources else self._made_from(last, *sources)
         self._last = sources, found  # The newest, which the next call is likeliest to compare by identity.
@@ -116,10 +122,21 @@ class Allocator:
         live: Sequence[Run],
         tickets: Sequence[Ticket],
         now: float,
+        exception_ended_at: float,
     ) -> AllocationSnapshot:
         """Keeps each part of the last snapshot, with all that was derived from it, whose facts are still the same."""
-        devices, reservations, owners, ram = surroundings
+        devices, reservations, owners, past_use, ram = surroundings
         inventory, live = self.engine.place(devices, live)
+        # GPU time is as of the latest change, which all processes see alike.
+        changes = (
+            exception_ended_at,
+            *(each.joined_at for each in tickets[-1:]),
+            *(each.grant_began_at for each in live),
+            *(at for each in past_use.values() for at in (*each.own.times[-1:], *each.borrowed.times[-1:])),
+        )
+        as_of = max([now, *(at for at in changes if at < now + 2 * CLOCK_STEP_S)])
+        fair = FairShare(self.policy, as_of, live, owners, past_use)
+        fair = last.fair if last and last.fair == fair else fair
         has_jobs = any(each.workload.is_job for each in tickets)
         if ram:  # What workspaces use decides only for jobs.
             inventory = replace(inventory, ram=ram if has_jobs else Ram(ram.budget_mb))
@@ -132,11 +149,21 @@ class Allocator:
         calendar = last.calendar if last and last.calendar == calendar else calendar
         if not (last and last.calendar is calendar and last.inventory.without_use == inventory.without_use):
             return AllocationSnapshot(
-                self.timing, inventory, live, tickets, owners, Timeline(inventory, calendar, self.defaults)
+                self.timing, inventory, live, tickets, fair, Timeline(inventory, calendar, self.defaults)
             )
-        is_same_queue = (last.live, last.tickets, last.owners) == (live, tickets, owners)
-        answers = last.answers if is_same_queue else {}
-        return replace(last, inventory=inventory, live=live, tickets=tickets, owners=owners, answers=answers)
+        answers = last.answers if last.fair is fair and last.tickets == tickets else {}
+        return replace(last, inventory=inventory, live=live, tickets=tickets, fair=fair, answers=answers)
+
+    def fair_share(self, live: Sequence[Run]) -> FairShare:
+        """Returns everyone's GPU time as of this moment. It needs no devices."""
+        return FairShare(self.policy, time.time(), live, self.table.owners_by_name(), self.table.past_use())
+
+    def policy_of(self, account: Account) -> Policy:
+        """Returns a user's policy, with the exceptions that they have now."""
+        owner = self.table.owner_named(account.name)
+        return self.policy.for_groups(
+            account.groups, raised_at(owner.exceptions if owner else (), time.time())
+        )
 
     def check_on_demand(self, request: Request) -> None:
         """Raises Refused for a request on demand where no GPU can come to a live workspace."""
@@ -151,3 +178,8 @@ class Allocator:
     def _runs_in_containers(self) -> list[Run]:
         found = (rebuilt(self.engine, each) for each in self.engine.containers().values())
         return [run for run in found if run]
+
+
+def _last_end_of_an_exception(owners: Mapping[str, Owner]) -> float:
+    now = time.time()
+    return max((it.until for each in owners.values() for it in each.exceptions if it.until <= now), default=0)

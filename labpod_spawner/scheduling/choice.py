@@ -32,7 +32,7 @@ class Choice:
     ) -> None:
         self._allocator = allocator
         self._account = account
-        self._workload = workload
+        self.workload = workload
         self._request = request
         self._defaults = defaults
         self._terms = terms
@@ -52,8 +52,8 @@ class Choice:
         self, surroundings: Surroundings, live: Sequence[Run], tickets: Sequence[Ticket]
     ) -> tuple[Grant, Limits]:
         allocations = self._allocator.combine(surroundings, live, tickets)
-        self.ticket = allocations.ticket_for(self._workload, self._request, self._terms)
+        self.ticket = allocations.ticket_for(self.workload, self._request, self._terms)
         grant, limits, self.pool, *_ = allocations.admit(
-            self._account, self._workload, self._request, self._defaults, self._terms
+            self._account, self.workload, self._request, self._defaults, self._terms
         )
         return grant, limits

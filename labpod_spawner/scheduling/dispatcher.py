@@ -10,20 +10,23 @@ from ..core.errors import Busy, Cancelled, Refused, Unavailable
 from ..core.limits.policy import Policy
 from ..core.placement.inventory import Inventory
 from ..core.placement.pool import Pool
+from ..core.planning.borrowing import Borrowed
 from ..core.planning.passed_over import passed_over
-from ..core.planning.scheduler import Turn, to_stay_protected
+from ..core.planning.scheduler import to_stay_protected
+from ..core.planning.turn import Turn
 from ..core.requests.picker import pick
 from ..core.requests.request import MODES
 from ..core.wording.reasons import Reason, because
 from ..store.clock import sure_time
 from ..store.records import NO_TERMS, Run, Ticket, Workload
+from .allocations import AllocationSnapshot
 from .allocator import Allocator
 from .commands import HubCommand
 from .lifecycle import Lifecycle
 
 
 class Dispatcher:
-    """Starts the tickets whose turn has come, and ends those that must end.
+    """Starts the tickets whose turn has come, has borrowers give way to them, and ends the tickets that must end.
 
     There are four reasons: a ticket can never be granted, it expired, its server is gone, or its own start failed
     three times. Nothing else ends one, however long a part is down. `begin` runs a slow step in the background.
@@ -45,7 +48,8 @@ class Dispatcher:
 
         It goes through the queue only after a change or a deadline. Until then it asks for the same again.
         """
-        if not (self._allocator.table.snapshot()[1] and self._go_through()):
+        live, tickets = self._allocator.table.snapshot()
+        if not ((tickets or any(run.grant.borrowed for run in live)) and self._go_through()):
             return []
         for ticket in self._takes:
             self._begin(ticket.workload, partial(self._take, ticket))
@@ -65,12 +69,21 @@ class Dispatcher:
         if overdue:  # The next look has them at the front.
             return False
 
+        self._see_to_loans(allocations)
         runs, self._starts, self._takes = {run.workload.id: run for run in allocations.live}, [], []
         for name, ticket in by_workload.items():
             _, turn = places.get(name, (0, None))
             self._see_to(ticket, turn, runs.get(name), allocations.inventory)
         self._seen = places
         return True
+
+    def _see_to_loans(self, allocations: AllocationSnapshot) -> None:
+        found, runs = allocations.schedule(), {run.id: run for run in allocations.live}
+        for obstacle in (turn.obstacle for _, turn in found.turns if isinstance(turn.obstacle, Borrowed)):
+            for held in (each for each in obstacle.leaving if not each.is_stopping):
+                self._allocator.table.runs.order_return(runs[held.id], because("gave_way"))
+        for name in found.owned:
+            self._lifecycle.end_loan(runs[name])
 
     def _take(self, ticket: Ticket) -> None:
         terms = replace(ticket.terms or NO_TERMS, has_waited=True)

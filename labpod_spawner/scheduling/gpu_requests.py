@@ -36,7 +36,7 @@ class GpuRequests:
         """Returns what a take with these options asks for, or raises."""
         run = running(self._table, workload)
         self._engine.device_control(run)
-        policy = self._allocator.policy.for_groups(run.workload.account.groups)
+        policy = self._allocator.policy_of(run.workload.account)
         ticket = self._table.tickets.of(run.workload)
         request, terms = parse_take(options, ticket.request if ticket else run.last_request, policy)
         if ticket and ticket.terms and not options:  # It goes on waiting for the same.
@@ -86,7 +86,7 @@ class GpuRequests:
 
     def _for_staying(self, run: Run, terms: Terms) -> Terms:
         """Returns the terms on which a GPU that a program asked for stays. Its lease has begun already."""
-        most_s = self._allocator.policy.for_groups(run.workload.account.groups).max_lease
+        most_s = self._allocator.policy_of(run.workload.account).max_lease
         limit_s = terms.time_limit_s and time.time() - run.leased_at + terms.time_limit_s
         return Terms(limit_s and min(limit_s, most_s or limit_s))
 

@@ -28,6 +28,7 @@ from ..core.errors import (
     Unavailable,
 )
 from ..core.placement.grant import Defaults
+from ..core.planning.borrowing import Borrowed
 from ..core.requests.request import Request
 from ..core.requests.take import Terms
 from ..core.wording.reasons import Reason, because
@@ -35,7 +36,8 @@ from ..store.database import TableError
 from ..store.locks import WorkloadLocks
 from ..store.records import NO_TERMS, Outcome, Run, Ticket, Workload
 from ..store.table import AllocationTable
-from .allocator import Allocator
+from .allocator import PAGE_MAX_AGE_S, Allocator
+from .borrowed_room import RoomWait
 from .choice import Choice
 from .engine import Container, Start
 from .labels import rebuilt
@@ -89,18 +91,24 @@ class Lifecycle:
             # An early answer, so that nobody waits for a download only to be refused.
             choice.check()
         except Busy as error:
-            busy = error
+            busy = None if isinstance(error, Borrowed) else error
         options = start.request.to_options()
         workload = start.job or self._table.save_request(start.account, start.server, options, start.title)
+        choice.workload = workload
 
         with self._noting_failure(start, workload, choice):
             if busy:
                 raise busy
             start.spec = self._engine.prepare(start)
-            with self._locks.hold(workload):
-                return self._create_and_run(start, workload, choice)
+            with RoomWait(self._allocator, start, workload) as room:
+                while True:
+                    try:
+                        with self._locks.hold(workload):
+                            return self._create_and_run(start, workload, choice, room.has_own_ticket)
+                    except Borrowed as borrowed:
+                        room.wait(borrowed, keeps_place=choice.ticket is not None)
 
-    def _create_and_run(self, start: Start[Any], workload: Workload, choice: Choice) -> Run:
+    def _create_and_run(self, start: Start[Any], workload: Workload, choice: Choice, is_direct: bool) -> Run:
         job = self._table.jobs.get(workload.job_id) if workload.job_id else None
         if start.abort.is_set() or (workload.is_job and not (job and job.waits)):
             raise Cancelled
@@ -110,7 +118,7 @@ class Lifecycle:
         if job and job.attempts:
             self._table.jobs.files.set_output_aside(job.id)
 
-        run = self._runs.create(workload, choice.with_fresh_devices(), start.grace_s)
+        run = self._runs.create(workload, choice.with_fresh_devices(), start.grace_s, is_direct=is_direct)
         try:
             # Before the run ends, which puts its ticket back in line.
             with self._noting_failure(start, workload, choice):
@@ -242,6 +250,13 @@ class Lifecycle:
             if (run := running(self._table, workload)).grant.devices:
                 self._runs.note_terms(run, terms)
             return bool(run.grant.devices)
+
+    def end_loan(self, run: Run) -> None:
+        """Makes what a job borrows its own, if the pass still says that it may be."""
+        seen = self._allocator.surroundings(self._table.live(), PAGE_MAX_AGE_S)
+        self._runs.end_loan(
+            run, lambda *rows: run.id in self._allocator.combine(seen, *rows).schedule().owned
+        )
 
     # What was left half way
 

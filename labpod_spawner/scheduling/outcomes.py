@@ -106,7 +106,7 @@ class Outcomes:
         needs = replace(self._jobs.files.course(job_id).for_run(run.id).needs, lacked=lacked, **limits)  # type: ignore[arg-type]
         if not (lacked or needs.peak_vram_mb):
             return needs
-        policy = allocator.policy.for_groups(run.workload.account.groups)
+        policy = allocator.policy_of(run.workload.account)
         pool = Pool(allocator.current(ANY_AGE).inventory, policy).idle()
 
         def ask(options: Options) -> Admission | None:

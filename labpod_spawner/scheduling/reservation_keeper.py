@@ -75,7 +75,7 @@ class ReservationKeeper:
             for name, each in departures.items()
             if name not in before or each.occurrence.reservation.id == new.id
         }
-        return changed[0], [each for each in allocations.live if each.id in ended]
+        return changed[0], [each for each in allocations.live if each.id in ended and not each.grant.borrowed]
 
     def cancel(self, reservation_id: str) -> Reservation | None:
         """Removes a reservation, and returns it if there was one. Its seats become ordinary grants."""
@@ -88,9 +88,8 @@ class ReservationKeeper:
     def _seating(self, allocations: AllocationSnapshot) -> Seating:
         now, calendar = time.time(), allocations.calendar
         idle_s = {name: now - at for name, at in self._sampler.latest.active_at.items()}
-        return Seating(
-            allocations.inventory, calendar.policy, now, calendar.holders, idle_s, calendar.closing_s
-        )
+        holders = [each for each in calendar.holders if not each.grant.borrowed]
+        return Seating(allocations.inventory, calendar.policy, now, holders, idle_s, calendar.closing_s)
 
     def look(self) -> None:
         """Keeps the seats, and warns and then stops those who must make way."""
@@ -175,7 +174,9 @@ class ReservationKeeper:
                 "Taking the GPU of %r's %s for %s.", workload.account.name, workload.kind, reservation.title
             )
             figures: dict[str, Figure] = {"name": reservation.name, "is_maintenance": not reservation.group}
-            if run.takes_gpus and run.state == "running":
+            if run.grant.borrowed:
+                self._table.runs.order_return(run, because("gave_way", title=reservation.title))
+            elif run.takes_gpus and run.state == "running":
                 self._table.runs.order_release(run, Reason("gpu_reserved", figures))
             else:
                 self._table.runs.order_stop(workload, Reason("reservation", figures))

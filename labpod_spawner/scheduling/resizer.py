@@ -4,19 +4,26 @@ A resize ends one grant and begins the next. The row never has less than the gua
 first, and shrinks in its guard first. So a resize that was cut short is finished by giving both the larger size.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from ..core.errors import Clash, LabPodError, Refused
 from ..core.placement.grant import Defaults, Grant, Limits
+from ..core.planning.borrowing import who_gives_way
+from ..core.planning.timeline import Timeline
 from ..core.requests.request import Request
 from ..core.requests.resize import Change, ShareSize, check_use, resize
+from ..core.wording.reasons import because
 from ..store.locks import WorkloadLocks
 from ..store.records import Run, Ticket, Workload
 from .allocator import Allocator
+from .borrowed_room import LOOK_EVERY_S
 from .engine import ShareControl
 
+# The command waits a minute for an answer.
+WAIT_FOR_BORROWERS_S = 45
 _NOT_A_SHARE = {
     "none": "it has no GPU. For one, send a job with `labpod run`, or {way}",
     "whole": "it has whole GPUs. For another size, {way}",
@@ -63,7 +70,12 @@ class Resizer:
         return run
 
     def _change(self, run: Run, control: ShareControl, change: Change, defaults: Defaults) -> None:
-        old, workload = ShareSize(run.grant, run.limits), run.workload
+        old, workload, request = (
+            ShareSize(run.grant, run.limits),
+            run.workload,
+            run.workload.request or Request(),
+        )
+        self._make_room(run, change, defaults)
         devices = self._allocator.surroundings(self._table.live(), 0)
 
         def choose(live: Sequence[Run], tickets: Sequence[Ticket]) -> tuple[Grant, Limits]:
@@ -72,8 +84,8 @@ class Resizer:
                 raise Clash(
                     f"It is a seat of {seated.reservation.title}, and keeps its size until that ends."
                 )
-            pool = allocations.pool_for(workload.account, workload)
-            return resize(old, change, workload.request or Request(), pool, defaults)
+            left, waiter = allocations.room_for(workload.account, workload)
+            return resize(old, change, request, left.as_it_is().pool(waiter, left.now), defaults)
 
         cap_mb = ShareSize(*choose(*self._table.snapshot())).memory_mb
         if cap_mb < old.memory_mb:
@@ -87,6 +99,38 @@ class Resizer:
         with suppress(LabPodError):
             if new.limits.memory_mb != ram_mb and not control.set_ram(new.limits.memory_mb):
                 self._table.runs.note(run, limits=new.with_ram(ram_mb).limits)
+
+    def _make_room(self, run: Run, change: Change, defaults: Defaults) -> None:
+        """Has the borrowers stopped that keep a share from growing, and waits until they have gone."""
+        workload, deadline = run.workload, time.monotonic() + WAIT_FOR_BORROWERS_S
+
+        def has_room(timeline: Timeline) -> bool:
+            with suppress(Clash):
+                pool = timeline.pool(waiter, timeline.now)
+                return bool(
+                    resize(
+                        ShareSize(run.grant, run.limits),
+                        change,
+                        workload.request or Request(),
+                        pool,
+                        defaults,
+                    )
+                )
+            return False
+
+        while any(it.grant.borrowed for it in self._table.live()):
+            allocations = self._allocator.current()
+            left, waiter = allocations.room_for(workload.account, workload)
+            if allocations.seat_of(run) or has_room(left.as_it_is()) or not has_room(left):
+                return
+            leaving = {each.id for each in who_gives_way(left, has_room)}
+            for other in (it for it in allocations.live if it.id in leaving and not it.reason):
+                self._table.runs.order_return(other, because("gave_way"))
+            if time.monotonic() >= deadline:
+                raise Clash(
+                    "A job that borrowed the room is giving way, and is still saving its work. Try again in a moment."
+                )
+            time.sleep(LOOK_EVERY_S)
 
     def settle(self, seen: Run) -> None:
         """Makes a share's row agree with its guard, after a crash in a resize or a restore from a backup."""

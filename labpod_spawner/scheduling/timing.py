@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 
 from ..core.derived import derived
-from ..core.limits.policy import Policy
+from ..core.limits.exceptions import raised_at
+from ..core.limits.policy import Policy, Raised
 from ..core.placement.grant import Defaults
 from ..core.planning.order import Standing
 from ..core.planning.waiter import Waiter
@@ -14,6 +15,7 @@ from ..core.requests.take import Terms
 from ..core.reservations.calendar import LOOK_AHEAD_S, STOP_MARGIN_S, Calendar, Held
 from ..core.reservations.reservation import WEEK_S, Reservation
 from ..store.records import NO_TERMS, Account, Run, Ticket, Workload
+from .fair_share import FairShare
 
 CLOCK_STEP_S = 30
 # A pass's time is up to a step behind, and a start takes a moment.
@@ -27,10 +29,11 @@ class Timing:
         self.policy = policy
         self.handover_s = grace_s + STOP_MARGIN_S
         # Whether a limit counts RAM or CPUs. If none does, CPU workspaces and the queue are never in each other's way.
-        self.counts_cpu_workspaces = self._anyone_has("memory_overcommit", "max_memory_gb", "max_cpus")
+        self.counts_cpu_workspaces = self.anyone_has("memory_overcommit", "max_memory_gb", "max_cpus")
         self._step: tuple[Sequence[Reservation], float, float] = (), 0, 0
 
-    def _anyone_has(self, *settings: str) -> bool:
+    def anyone_has(self, *settings: str) -> bool:
+        """Tells whether one of these limits is set for the hub, or for any group."""
         policies = vars(self.policy), *self.policy.group_policies.values()
         return any(policy.get(name) for policy in policies for name in settings)
 
@@ -54,11 +57,12 @@ class Timing:
         """Tells whether anything has an end. If not, a pass is for time 0, and lasts until the table changes."""
         held = (it.workload.is_job or it.terms.time_limit_s for it in live)
         asked = (it.terms.time_limit_s for it in tickets if it.terms)
-        return any((self._anyone_has("max_lease"), reservations, *held, *asked))
+        return any((self.anyone_has("max_lease"), reservations, *held, *asked))
 
     def policy_of(self, run: Run) -> Policy:
-        """Returns the policy for a run's grant."""
-        return run.terms.applied_to(self.policy.for_groups(run.workload.account.groups))
+        """Returns the policy for a run's grant. An exception holds for a lease that began before its end."""
+        raised = raised_at(run.workload.exceptions, run.leased_at)
+        return run.terms.applied_to(self.policy.for_groups(run.workload.account.groups, raised))
 
     def calendar(
         self, now: float, live: Sequence[Run], tickets: Sequence[Ticket], reservations: Sequence[Reservation]
@@ -97,6 +101,7 @@ class Timing:
             ends_at,
             may_stay,
             account.groups,
+            is_stopping,
         )
 
     def waiter(
@@ -107,13 +112,15 @@ class Timing:
         defaults: Defaults | None,
         run_id: str | None,
         terms: Terms | None = None,
+        raised: Raised = (),
+        budget_back_at: float = 0,
     ) -> Waiter:
         """Returns a request as the pass sees it. `run_id` is of the run that its workload has meanwhile.
 
         A take has `terms`. Any other GPU for a live run may have to wait for its owner to switch.
         """
         limit_s = workload.time_limit_s if workload else None
-        lease_s = (terms or NO_TERMS).time_limit_s or self.policy.for_groups(account.groups).max_lease
+        lease_s = (terms or NO_TERMS).time_limit_s or self.policy.for_groups(account.groups, raised).max_lease
         length_s = limit_s or (request.wants_gpu and lease_s) or math.inf
         held_s = self.policy.queue_hold + self.handover_s if run_id and not terms else 0
         runs_for_s = START_MARGIN_S + held_s + length_s + self.handover_s
@@ -125,13 +132,16 @@ class Timing:
             account.groups,
             defaults,
             run_id,
+            raised,
+            budget_back_at,
+            bool(workload and workload.preemptible and request.wants_gpu),
         )
 
     def standings(
-        self, live: Sequence[Run], tickets: Sequence[Ticket], also: Ticket | None = None
+        self, fair: FairShare, tickets: Sequence[Ticket], also: Ticket | None = None
     ) -> list[Standing]:
         """Returns the tickets that wait, oldest first. Paused and starting ones are left out, but for `also`."""
-        runs = {run.workload.id: run for run in live}
+        runs = {run.workload.id: run for run in fair.live}
         starting = {
             ticket.id: ticket.workload.account.name
             for ticket in tickets
@@ -140,18 +150,39 @@ class Timing:
             and ticket.is_served_by(run.grant)
         }
         being_served = {user for ticket_id, user in starting.items() if not (also and also.id == ticket_id)}
-        found = [
-            _standing(each, self, run.id if (run := runs.get(each.workload.id)) else None)
-            for each in tickets
-            if each is also or not (each.paused or each.id in starting)
+        accounts = {each.workload.account.name: each.workload.account for each in tickets}
+        owners = {name: (fair.use(account), fair.raised(name)) for name, account in accounts.items()}
+
+        def standing(ticket: Ticket) -> Standing:
+            workload = ticket.workload
+            (use, raised), run = owners[workload.account.name], runs.get(workload.id)
+            waiter = _waiter(ticket, self, run.id if run else None, raised, use.budget_back_at)
+            served_at = math.inf if waiter.user in being_served else ticket.served_at or 0
+            return Standing(
+                workload.id, waiter, served_at, ticket.ready_at, ticket.first_at, ticket.protected_at, use
+            )
+
+        return [
+            standing(each) for each in tickets if each is also or not (each.paused or each.id in starting)
         ]
-        return [it._replace(served_at=math.inf) if it.waiter.user in being_served else it for it in found]
+
+    def borrowers(self, fair: FairShare) -> list[Standing]:
+        """Returns the jobs that run on a loan, oldest first, as they stand in line to have it as their own."""
+        found = []
+        for run in sorted((it for it in fair.live if it.grant.borrowed), key=lambda it: it.granted_at):
+            workload, account = run.workload, run.workload.account
+            if run.state == "running" and workload.request and (owner := fair.owners.get(account.name)):
+                use, raised = fair.use(account), fair.raised(account.name)
+                waiter = self.waiter(
+                    account, workload, workload.request, None, None, None, raised, use.budget_back_at
+                )
+                found.append(Standing(workload.id, waiter, owner.served_at or 0, use=use, loan=run.id))
+        return found
 
 
 @derived
-def _standing(ticket: Ticket, timing: Timing, run_id: str | None) -> Standing:
-    workload = ticket.workload
-    waiter = timing.waiter(workload.account, workload, ticket.request, ticket.defaults, run_id, ticket.terms)
-    return Standing(
-        workload.id, waiter, ticket.served_at or 0, ticket.ready_at, ticket.first_at, ticket.protected_at
-    )
+def _waiter(
+    ticket: Ticket, timing: Timing, run_id: str | None, raised: Raised, budget_back_at: float
+) -> Waiter:
+    asked = ticket.workload.account, ticket.workload, ticket.request, ticket.defaults
+    return timing.waiter(*asked, run_id, ticket.terms, raised, budget_back_at)

@@ -10,7 +10,7 @@ from ..hub.links import MAX_NOTE
 from .base import Handler, require_ok
 from .problems import Problem
 
-# A release can take its whole grace time, and must not use up the threads that every page needs.
+# A release or a resize can take a whole grace time, and must not use up the threads that every page needs.
 _SLOW = ThreadPoolExecutor(32, "labpod-gpu")
 
 
@@ -91,9 +91,8 @@ class Actions(Handler):
         self.require_change_or_own_token(user, server)
         change = await self.ask(parse_change, options)
         request = (await self.find_workspace(user, server)).request or Request()
-        await self.ask(
-            self.service.resize, user, server, change, await self.defaults_for(user, server, request)
-        )
+        defaults = await self.defaults_for(user, server, request)
+        await self.ask(self.service.resize, user, server, change, defaults, threads=_SLOW)
 
     async def take_gpu(self, user: str, server: str, options: Mapping[str, object]) -> bool:
         """Has a running workspace take a GPU. Returns False if it waits for it. Its own token may do this."""

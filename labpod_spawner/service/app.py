@@ -22,6 +22,7 @@ from . import (
     buttons,
     calendar_routes,
     exec_route,
+    fairness_routes,
     gpu_sizes,
     job_pages,
     job_routes,
@@ -32,6 +33,7 @@ from . import (
     ssh_routes,
 )
 from .change_feed import ChangeFeed
+from .fairness import FairnessService
 from .insides import Insides
 from .jobs import JobService
 from .logins import Logins
@@ -78,6 +80,7 @@ class Parts(NamedTuple):
     logins: Logins
     estimator: Estimator
     notifier: Notifier
+    fairness: FairnessService
 
 
 class _Application(Application):
@@ -125,6 +128,11 @@ def make_app(parts: Parts, settings: ServiceSettings, base_url: str) -> Applicat
             (prefix + "api/drain/([^/]+)", api.Drain),
             (prefix + "api/reservations/?", calendar_routes.AllReservations),
             (prefix + "api/reservations/([^/]+)", calendar_routes.OneReservation),
+            (prefix + "api/standing/([^/]+)/?", fairness_routes.Standing),
+            (prefix + "api/exceptions/?", fairness_routes.AllExceptions),
+            (prefix + "api/exceptions/([^/]+)", fairness_routes.OneException),
+            (prefix + "fair-share", fairness_routes.FairSharePage),
+            (prefix + "parts/fair-share", fairness_routes.FairSharePage, part_only),
             (prefix + "api/notifications/([^/]+)/?", notification_routes.Choices),
             (prefix + "api/notifications/([^/]+)/address", notification_routes.Address),
             (prefix + "api/notifications/([^/]+)/news", notification_routes.RecentNews),

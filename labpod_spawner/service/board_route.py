@@ -3,18 +3,18 @@
 from typing import Any
 
 from ..core.placement.pool import Pool
-from ..core.status.overview import CardView
+from ..core.status.overview import CardView, GrantOnCard
 from ..core.status.workload import WorkloadStatus
-from .base import Handler
-from .models import iso
+from .fairness_routes import FairnessActions
+from .models import iso, standing_model
 from .pages import LONGEST_LIST
 
 
-class BoardRoute(Handler):
+class BoardRoute(FairnessActions):
     """Any login may call it, a workspace's own token too. It names only whom the caller may see."""
 
     async def get(self) -> None:
-        """Answers with each card, and with the first waiters and the caller's own."""
+        """Answers with each card, and with the first waiters and the caller's own, and with their standing."""
         board = await self.ask(self.service.board, await self.workspaces_of(None))
         pool = await self.ask(self.service.pool)
         own = [each for each in board.waiters[LONGEST_LIST:] if each.user == self.me]
@@ -24,6 +24,9 @@ class BoardRoute(Handler):
                 "queue": list(map(self._waiter, board.waiters[:LONGEST_LIST] + own[:LONGEST_LIST])),
                 "queue_length": len(board.waiters),
                 "driver_down": board.driver_down,
+                "standing": standing_model(await self.standing_of(self.me))
+                if self.me and self.may_see_hours(self.me)
+                else None,
             }
         )
 
@@ -42,9 +45,13 @@ class BoardRoute(Handler):
             "memory_mb": card.memory_mb,
             "free_mb": free_mb,
             "free_slices": view.free_slices,
-            "holders": [{**self._who(each.workspace), "granted_mb": each.granted_mb} for each in view.grants],
+            "holders": list(map(self._holder, view.grants)),
             "is_used_outside": bool(view.outside),
         }
+
+    def _holder(self, held: GrantOnCard) -> dict[str, Any]:
+        borrowed = bool(held.workspace.grant and held.workspace.grant.borrowed)
+        return {**self._who(held.workspace), "granted_mb": held.granted_mb, "borrowed": borrowed}
 
     def _waiter(self, waiter: WorkloadStatus) -> dict[str, Any]:
         assert waiter.place

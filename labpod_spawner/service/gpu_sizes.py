@@ -39,6 +39,7 @@ def choices_for(service: WorkspaceService, workspace: WorkloadStatus) -> list[Ch
 
 def _choice(outcome: Outcome, service: WorkspaceService) -> Choice:
     state = "Free" if outcome.free else "At your limit" if outcome.own_limit else "Busy"
+    state = "Yours in about a minute" if outcome.borrowed else state
     expected = service.estimates().newcomers.get(outcome.request) if state == "Busy" else None
     at = expected and as_shown(expected, float("inf"), service.policy).start
     return Choice(outcome.request, outcome.grant, bool(outcome.free), state, at or None)

@@ -95,7 +95,7 @@ class JobActions(Actions):
         image = await self.ask(self.service.chosen_image, user, server)
         options = {"image": image, **draft.options} if image else draft.options
         account, defaults = await self._check_in_hub(user, replace(draft, options=options))
-        request = await self.ask(parse_job, body, self.service.policy.for_groups(account.groups), server)
+        request = await self.ask(lambda: parse_job(body, self.service.policy_for(account), server))
         return await self.ask(self.jobs.submit, account, replace(request, options=options), defaults, again)
 
     async def _check_in_hub(self, user: str, request: JobRequest) -> tuple[Account, Defaults]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..core.jobs.job import gave_way
 from ..core.jobs.needs import Needs
 from ..core.placement.grant import Grant
 from ..core.requests.request import Request, parse_request
@@ -37,6 +38,11 @@ class JobStatus:
         """The devices that it has, or last had. One that waits again has none."""
         last = self.job.attempt if self.job.state != "queued" else None
         return (self.held.grant if self.held else None) or (last.grant if last else None)
+
+    @property
+    def is_borrowing(self) -> bool:
+        """Whether it runs on a loan now."""
+        return bool(self.job.under_way and self.job.under_way.grant.borrowed)
 
     @property
     def devices(self) -> list[str]:
@@ -105,14 +111,25 @@ class JobStatus:
         if job.is_sweep:
             waiting = next((each.said for each in self.tasks if each.place), None)
             next_one = because("next_task", has_begun=job.state == "running", why=waiting)
-            return task_counts(job), job.must_end, *job.workload.remarks, next_one if waiting else None
+            lent = sum(each.is_borrowing for each in self.tasks)
+            on_loans = because("tasks_on_loans", count=lent) if lent else None
+            return (
+                task_counts(job),
+                on_loans,
+                job.must_end,
+                *job.workload.remarks,
+                next_one if waiting else None,
+            )
         if job.ends_at and self.held and self.held.ends_for and not job.is_stopping:
             return because("will_stop", at=self.ends_at, title=self.held.ends_for)
         if job.state != "queued" or job.is_stopping:
-            return tuple(filter(None, (*job.workload.said, *self.notes, self.warning)))
+            on_a_loan = because("on_a_loan") if self.is_borrowing and not job.is_stopping else None
+            return tuple(filter(None, (*job.workload.said, on_a_loan, *self.notes, self.warning)))
         if not self.held:
             return because("earlier_tasks")
         why = self.held.said if self.place and self.place.reason else because("starting")
         if not job.attempts or job.under_way:
             return why
-        return because("next_attempt", number=job.attempt_number, most=job.request.requeue + 1, why=why)
+        if gave_way(job.attempts[-1].reason):
+            return because("gave_way_waits", why=why)
+        return because("next_attempt", number=job.attempt_number, most=job.most_attempts, why=why)

@@ -105,8 +105,10 @@ class JobService:
     ) -> JobStatus:
         """Queues a job, or raises Refused if waiting could not help."""
         allocator = self._allocator
-        policy = allocator.policy.for_groups(account.groups)
-        self._workspaces.check_grantable(parse_request(request.options), policy, defaults)
+        policy = allocator.policy_of(account)
+        self._workspaces.check_grantable(
+            parse_request(request.options), policy, defaults, may_borrow=request.preemptible
+        )
         found = self._jobs.submit(
             account, request, allocator.unless_usual(defaults), policy.max_queued, again
         )

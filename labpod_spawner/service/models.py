@@ -1,11 +1,14 @@
 """The JSON that the routes return. Outside programs rely on these keys."""
 
+import math
 import time
 from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import Any
 
 from ..core.jobs.needs import Needs
+from ..core.limits.exceptions import LimitException
+from ..core.limits.gpu_time import HOUR_S
 from ..core.placement.pool import Pool
 from ..core.reservations.reservation import Reservation
 from ..core.status.workload import WorkloadStatus
@@ -14,6 +17,7 @@ from ..scheduling.notices import advice_for
 from ..scheduling.reservation_keeper import shortfall
 from ..store.records import Run
 from ..workspace.job import LOG_FOLDER, log_path
+from .fairness import UserStanding
 from .job_status import JobStatus
 
 
@@ -146,7 +150,10 @@ def job_model(status: JobStatus) -> dict[str, Any]:
         "tasks": job.counts or None,
         "task": job.task,
         "requeue": job.request.requeue,
+        "preemptible": job.request.preemptible,
+        "borrowed": any(each.is_borrowing for each in (status, *status.tasks)),
         "attempt": job.attempt_number,
+        "most_attempts": job.most_attempts,
         "attempts": [
             _attempt_model(each, each.needs if each.exited_at else status.measured) for each in job.attempts
         ],
@@ -191,6 +198,41 @@ def reservation_model(reservation: Reservation) -> dict[str, Any]:
         "next_end": iso(period.end),
         "cards": list(dict.fromkeys(card for seat in reservation.seats for card in seat.cards)),
         "message": in_words(shortfall(reservation)) or None,
+    }
+
+
+def standing_model(standing: UserStanding) -> dict[str, Any]:
+    """Returns the JSON of one user's GPU time."""
+    use = standing.use
+
+    def hours(length_s: float | None) -> float | None:
+        return None if length_s is None else round(length_s / HOUR_S, 6)
+
+    return {
+        "user": standing.user,
+        "gpu_hours": hours(use.week_s),
+        "lately": hours(use.recent_s),
+        "borrowed_lately": hours(use.borrowed_s),
+        "weight": use.weight,
+        "max_gpu_hours": hours(use.budget_s),
+        "gpu_hours_left": hours(use.budget_left_s),
+        "budget_back_at": iso(use.budget_back_at if 0 < use.budget_back_at < math.inf else None),
+        "exceptions": [exception_model(standing.user, each) for each in standing.exceptions],
+        "message": in_words(standing.said),
+        "message_parts": in_json(standing.said),
+    }
+
+
+def exception_model(user: str, exception: LimitException) -> dict[str, Any]:
+    """Returns the JSON of one exception."""
+    return {
+        "id": exception.id,
+        "user": user,
+        "limits": exception.limits,
+        "until": iso(exception.until),
+        "reason": exception.reason,
+        "by": exception.by,
+        "given_at": iso(exception.given_at),
     }
 
 

@@ -30,6 +30,7 @@ _TITLES = {
     "lease": "{it} is near the end of its GPU lease",
     "reservation": "{it} must make way for a reservation",
     "gpu_taken": "Your GPU was taken back{from_it}",
+    "budget": "Your budget of GPU-hours is running out",
 }
 
 
@@ -99,7 +100,7 @@ class NewsDesk:
     def _as_it_is_now(self, news: News) -> Figure:
         """Returns what it says, with the time that is left now, or None if it is over."""
         event, said = news.event, news.event.reason
-        if news.topic == "job" or not said or said.kind == "gpu_taken":
+        if news.topic == "job" or not said or said.kind in ("gpu_taken", "budget"):
             return news.said
         if time.time() - event.at <= SURELY_HOLDS_S:
             return news.said

@@ -50,6 +50,11 @@ class Links:
         return f"{self.overview}calendar"
 
     @property
+    def fair_share(self) -> str:
+        """The link to the Fair share page."""
+        return f"{self.overview}fair-share"
+
+    @property
     def notifications(self) -> str:
         """The link to the Notifications page."""
         return f"{self.overview}notifications"

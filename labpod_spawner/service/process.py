@@ -16,6 +16,7 @@ from ..hub.links import MAX_BODY_BYTES
 from ..hub.log_limit import LogLimit
 from ..hub.service_settings import ServiceSettings
 from ..scheduling.allocator import Allocator
+from ..scheduling.budget_watcher import BUDGETS_EVERY_S, BudgetWatcher
 from ..scheduling.dispatcher import Dispatcher
 from ..scheduling.engine import Engine
 from ..scheduling.estimator import Estimator
@@ -29,6 +30,7 @@ from ..scheduling.run_monitor import BackgroundSteps, RunMonitor
 from ..scheduling.sampler import Sampler
 from .app import Parts, make_app
 from .command_runner import HubCommandRunner
+from .fairness import FairnessService
 from .hub_api import HubApi
 from .insides import Insides
 from .jobs import JobService
@@ -112,6 +114,7 @@ async def _serve(
         auth,
         estimator,
         notifier,
+        FairnessService(allocator),
     )
     app = make_app(parts, settings, base_url)
     app.listen(url.port or 80, url.hostname, max_body_size=MAX_BODY_BYTES, xheaders=True)
@@ -130,6 +133,7 @@ async def _serve(
             Loop("estimates", lambda: time.sleep(estimator.look()), 0),
             Loop("reclaim", lambda: runner.send(reclaimer.look()), RECLAIM_EVERY_S),
             Loop("job figures", JobMeter(allocator, sampler).look, METER_EVERY_S),
+            Loop("budgets", BudgetWatcher(allocator).look, BUDGETS_EVERY_S),
             Loop("reservations", keeper.look, KEEP_EVERY_S),
             Loop("runs", partial(run_monitor.look_and_wait, runner.send), 0),
             Loop("on demand", on_demand.look_and_wait, 0),

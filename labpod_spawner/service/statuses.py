@@ -11,10 +11,11 @@ from ..core.limits.reclaim import usual_keep_s
 from ..core.placement.inventory import Inventory
 from ..core.planning.estimates import Estimate, Estimates
 from ..core.planning.order import in_order
-from ..core.planning.scheduler import Turn
+from ..core.planning.turn import Turn
 from ..core.requests.resize import size_to_offer
 from ..core.status.earlier_homes import earlier_home_notices, earlier_homes
 from ..core.status.resources import ResourceUse, disk_notices
+from ..core.status.standing import budget_warning
 from ..core.status.workload import (
     Activity,
     GpuAccess,
@@ -33,6 +34,8 @@ from ..store.records import NO_GRANT, Run, Ticket, Workload
 
 # How long a workspace shows that its GPU has arrived.
 ARRIVED_FOR_S = 600
+# And that its owner has been given an exception. The form and the Fair share page show that until it ends.
+EXCEPTION_NEWS_S = 86400
 
 
 def statuses_of(
@@ -80,11 +83,19 @@ def statuses_of(
 
     maintenance, earlier = allocations.maintenance() if allocations else (), earlier_homes(table.homes())
 
+    fair = allocations.fair if allocations else allocator.fair_share(live)
+    has_budgets = allocator.timing.anyone_has("max_gpu_hours")
+
     def with_notices(status: WorkloadStatus, workspace: Workload, run: Run | None) -> WorkloadStatus:
         account, home, grow_to_mb = workspace.account, snapshot.homes.get(workspace.home), None
         notices = status.notices + status.resources.notices
         notices += disk_notices(home, snapshot.homes_disk, status.resources.home_is_full)
         notices += maintenance if run else ()
+        if has_budgets and (warning := budget_warning(fair.use(account))):
+            notices += (warning,)
+        notices += tuple(
+            it.notice for it in fair.exceptions(account.name) if now < it.given_at + EXCEPTION_NEWS_S
+        )
         notices += earlier_home_notices(
             account.name,
             account.key,
@@ -123,13 +134,18 @@ def _places(
             bool(ticket.ready_at),
             expected.start,
             _when_it_starts(expected) if turn.obstacle else None,
+            allocations.standing(ticket.workload.account)
+            if turn.obstacle and ticket.request.wants_gpu
+            else None,
+            allocations.on_borrowing(position),
         )
     return found
 
 
 def positions_in_queue(allocator: Allocator) -> dict[int, int]:
     """Returns each ticket's position by its workload's id. The order needs neither the devices nor a pass."""
-    ordered = in_order(allocator.timing.standings(*allocator.table.snapshot()))
+    live, tickets = allocator.table.snapshot()
+    ordered = in_order(allocator.timing.standings(allocator.fair_share(live), tickets))
     return {each.id: position for position, each in enumerate(ordered, 1)}
 
 
@@ -248,7 +264,7 @@ def _with_ticket(
             place=place,
             state="queued",
             waiting=saved_another,
-            said=(number, place.reason, place.when),
+            said=(number, place.reason, place.advice, place.standing, place.when),
         )
     if ticket.ready_at:
         return replace(

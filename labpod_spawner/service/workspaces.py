@@ -15,6 +15,7 @@ from ..core.limits.policy import Policy
 from ..core.limits.reclaim import parse_keep
 from ..core.placement.grant import Defaults, check_choices
 from ..core.placement.pool import Pool
+from ..core.planning.borrowing import Borrowed
 from ..core.planning.estimates import Estimates
 from ..core.requests.offers import Offers
 from ..core.requests.request import Request
@@ -49,6 +50,7 @@ class WorkspaceService:
         self._sampler = sampler
         self._idleness = idleness
         self.allocations = allocator.current
+        self.policy_for = allocator.policy_of
         self.reservations = allocator.table.reservations.all
         self.statuses_of = partial(statuses_of, allocator, sampler)
         self.why_gpus_stay = allocator.engine.why_gpus_stay
@@ -101,7 +103,10 @@ class WorkspaceService:
 
     def check_start(self, user: str, server: str, request: Request, defaults: Defaults) -> None:
         """Raises what a start of that workspace would now."""
-        self._allocator.current().admit(self._last_seen(user), self._find(user, server)[0], request, defaults)
+        with suppress(Borrowed):  # A start waits for that.
+            self._allocator.current().admit(
+                self._last_seen(user), self._find(user, server)[0], request, defaults
+            )
 
     def _last_seen(self, user: str) -> Account:
         owner = self._table.owner_named(user)
@@ -109,7 +114,7 @@ class WorkspaceService:
 
     def policy_of(self, user: str) -> Policy:
         """Returns the policy for the groups that the user was last seen in."""
-        return self.policy.for_groups(self._last_seen(user).groups)
+        return self.policy_for(self._last_seen(user))
 
     def homes(self) -> list[HomeUse]:
         """Returns the homes whose size is known, the largest first."""
@@ -135,15 +140,19 @@ class WorkspaceService:
             )
         self._allocator.check_on_demand(request)
         account, allocations = self._account(user), self._allocator.current()
-        policy = self.policy.for_groups(account.groups)
+        policy = self.policy_for(account)
         if self.reservations() and allocations.has_seat_coming(account, request, defaults):
             check_choices(request, policy, defaults)
         else:
             self.check_grantable(request, policy, defaults)
         self._table.tickets.check_room(user["name"], server, policy.max_queued)
 
-    def check_grantable(self, request: Request, policy: Policy, defaults: Defaults) -> None:
+    def check_grantable(
+        self, request: Request, policy: Policy, defaults: Defaults, *, may_borrow: bool = False
+    ) -> None:
         """Raises Refused if the request could not be granted even with every card free."""
+        if may_borrow:
+            policy = policy.raising(policy.lifted_for_borrowers)
         with suppress(Busy):
             admit(request, Pool(self._allocator.current().inventory, policy).idle(), defaults)
 

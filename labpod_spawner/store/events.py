@@ -79,6 +79,22 @@ class Events:
             with self._database.writing() as connection:
                 add_event(connection, workload_id, "notice", notice, once_for=once_for)
 
+    def notify_unless_told(self, workload_id: int, notice: Reason, since: float) -> float:
+        """Has an owner told something, unless they have had that code since then. Returns when they were told."""
+        owner = select(workloads.c.owner_id).filter_by(id=workload_id).scalar_subquery()
+        theirs = select(workloads.c.id).filter_by(owner_id=owner)
+        same = select(func.max(events.c.at)).where(
+            events.c.workload_id.in_(theirs),
+            events.c.kind == "notice",
+            events.c.at > since,
+            func.json_extract(events.c.reason, "$.code") == notice.code,
+        )
+        with self._database.reading() as connection:
+            told_at: float | None = connection.scalar(same)
+        if told_at is None:
+            self.notify(workload_id, notice)
+        return told_at or time.time()
+
     def of_card(self, card: str, kind: str, **figures: Figure) -> None:
         """Notes what happened to a card."""
         with self._database.writing() as connection:

@@ -2,7 +2,7 @@
 
 - A job that waits for others has a row in `conditions` for each, and no ticket.
 - A sweep never has a ticket. Its tasks are made one at a time, so that one of them waits while any is left.
-- After a stop that was not its fault, a job with attempts left gets a new ticket.
+- After a stop that was not its fault, a job with attempts left gets a new ticket. One that gave way always does.
 """
 
 import time
@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Text, case, cast, delete, func, insert, select, update
 
-from ..core.jobs.job import JobRequest, JobState, may_be_tried_again, state_after
+from ..core.jobs.job import JobRequest, JobState, gave_way, may_be_tried_again, state_after
 from ..core.jobs.needs import Needs
 from ..core.jobs.sweep import Tally, split_id, sweep_of, task_id
 from ..core.wording.reasons import Reason, because
@@ -78,9 +78,13 @@ class JobFlow:
         drop_ticket(self._connection, workload_id)
         for each in filter(None, (job, self._sweep_of(job))):
             self._set(each, needs=(each.needs or Needs()) + (needs or Needs()))
-        begun = select(func.count()).where(runs.c.workload_id == workload_id, runs.c.began_at.is_not(None))
-        count = self._connection.execute(begun).scalar_one()
-        if exit_code != 0 and may_be_tried_again(job.reason) and job.request.requeue:
+        begun = select(runs.c.reason).where(runs.c.workload_id == workload_id, runs.c.began_at.is_not(None))
+        count = sum(not gave_way(each) for each in self._connection.scalars(begun))
+        if (
+            exit_code != 0
+            and may_be_tried_again(job.reason)
+            and (job.request.requeue or gave_way(job.reason))
+        ):
             if not job.must_end and count <= job.request.requeue:
                 return self._wait_again(job)
             last = job.reason.adding(attempts=count)
@@ -149,7 +153,8 @@ class JobFlow:
         self._connection.execute(its_run.values(reason=reason))
         update_workload(self._connection, job.workload_id, reason=reason)
         self._set(job, state="queued")
-        add_ticket(self._connection, job.workload_id, job.request.options, job.defaults)
+        place = job.submitted_at if gave_way(reason) else None
+        add_ticket(self._connection, job.workload_id, job.request.options, job.defaults, place)
 
     def _feed(self, number: int) -> None:
         """Makes a sweep's next task if none waits, and ends the sweep once nothing is left of it.
@@ -243,7 +248,11 @@ def insert_job(
     **columns: Any,
 ) -> int:
     """Inserts the rows of a job that has no ticket yet, and returns its workload's id."""
-    own = {"options": request.options, "time_limit_s": request.time_limit_s}
+    own = {
+        "options": request.options,
+        "time_limit_s": request.time_limit_s,
+        "preemptible": request.preemptible,
+    }
     workload_id = insert_workload(connection, owner_id, kind="job", **own)
     row = {"number": split_id(job_id)[0], "submitted_at": submitted_at, "state": "queued", "private_bytes": 0}
     if columns.get("task") is None:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete, insert, or_, select, update
 from ..core.errors import Refused
 from ..core.wording.figures import quoted, suggestion
 from .records import Account
-from .schema import notification_choices, owners, runs, ssh_logins, tickets, usage, workloads
+from .schema import notification_choices, owners, past_use, runs, ssh_logins, tickets, usage, workloads
 
 MAX_PLAIN_NAME = 40
 # An owner's key until the Hub first starts them, and gives their real one.
@@ -124,7 +124,12 @@ def give_home(connection: Connection, home: str, user: str) -> str | None:
     retire_owner(connection, wanted.id)
     past = {"account": wanted.account, "name": wanted.name, "home": f"{home}/{uuid.uuid4()}", "deleted": True}
     _move_past(connection, wanted.id, connection.execute(insert(owners).values(past)).lastrowid)
-    person = {"account": f"{GIVEN_BY_NAME}{uuid.uuid4()}", "groups": None, "served_at": None}
+    person = {
+        "account": f"{GIVEN_BY_NAME}{uuid.uuid4()}",
+        "groups": None,
+        "served_at": None,
+        "exceptions": None,
+    }
     if current:
         person = {name: getattr(current, name) for name in person}
         update_owner(connection, current.id, account=LEFT + current.account, deleted=True)
@@ -138,7 +143,7 @@ def give_home(connection: Connection, home: str, user: str) -> str | None:
 
 def _move_past(connection: Connection, from_id: int, to_id: int) -> None:
     """Workloads and usage are a person's, so they go along to another home's row."""
-    for table in (workloads, usage):
+    for table in (workloads, usage, past_use):
         connection.execute(update(table).filter_by(owner_id=from_id).values(owner_id=to_id))
 
 

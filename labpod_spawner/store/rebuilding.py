@@ -51,7 +51,8 @@ def restore_run(connection: Connection, run: Run) -> bool:
         time.time() if it else None for it in (run.workload.is_job, run.state == "running")
     )
     insert_run(connection, workload_id, replace(run, began_at=began_at, started_at=started_at))
-    begin_grant(connection, workload_id, run.id, run.grant, **_as_found(run))
+    # A job that only its container knew of may not be able to run again, so it does not give way.
+    begin_grant(connection, workload_id, run.id, replace(run.grant, borrowed=False), **_as_found(run))
     if started_at:
         JobFlow(connection).runs(workload_id)
     log.warning(

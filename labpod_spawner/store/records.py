@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from ..core.errors import Refused
-from ..core.jobs.job import JobRequest, JobState
+from ..core.jobs.job import JobRequest, JobState, gave_way
 from ..core.jobs.needs import Needs
 from ..core.jobs.sweep import Tally, split_id
+from ..core.limits.exceptions import LimitException
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.requests.request import Request, parse_request
 from ..core.requests.take import Terms, needs_a_restart
@@ -44,6 +45,7 @@ class Owner(NamedTuple):
     home: str
     served_at: float | None
     is_leaving: bool = False
+    exceptions: tuple[LimitException, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,9 @@ class Workload:
     """What someone wants run, with its saved request: a workspace, which is one of their servers, or a job.
 
     Only a workspace has a `server`, until that is deleted, and a `title`, which is the name that its owner typed.
-    Only a job has a `job_id` and a `time_limit_s`. `waiting` marks a request that did not fit at its last start.
-    `reason` is why it is not running, and `remarks` are what happened while it last ran.
+    Only a job has a `job_id` and a `time_limit_s`, or is `preemptible`. `waiting` marks a request that did not fit at
+    its last start. `reason` is why it is not running, and `remarks` are what happened while it last ran. The
+    `exceptions` are its owner's.
     """
 
     id: int
@@ -68,11 +71,18 @@ class Workload:
     reason: Reason | None = None
     remarks: tuple[Reason, ...] = ()
     has_owner: bool = True
+    preemptible: bool = False
+    exceptions: tuple[LimitException, ...] = ()
 
     @property
     def is_job(self) -> bool:
         """Whether it is a job, and not a workspace."""
         return self.kind == "job"
+
+    @property
+    def is_task(self) -> bool:
+        """Whether it is one task of a sweep."""
+        return self.job_id is not None and split_id(self.job_id)[1] is not None
 
     @property
     def label(self) -> str | None:
@@ -319,6 +329,11 @@ class Job:
     def attempt_number(self) -> int:
         """The number of the attempt that it runs, waits for or ended with. The first is 1."""
         return max(1, len(self.attempts) + self.waits)
+
+    @property
+    def most_attempts(self) -> int:
+        """How many attempts it may have. Each time that it gives way adds one."""
+        return 1 + self.request.requeue + sum(gave_way(each.reason) for each in self.attempts)
 
     @property
     def started_at(self) -> float | None:

@@ -26,7 +26,9 @@ from .records import NO_GRANT, NO_TERMS, Account, Run, Workload
 from .schema import grants, jobs, owners, runs, tickets, workloads
 
 WORKLOADS = select(
-    workloads, *owners.c["account", "name", "home", "groups", "deleted"], jobs.c.id.label("job_id")
+    workloads,
+    *owners.c["account", "name", "home", "groups", "deleted", "exceptions"],
+    jobs.c.id.label("job_id"),
 ).select_from(workloads.join(owners).outerjoin(jobs))
 IS_LIVE = runs.c.ended_at.is_(None)
 
@@ -65,7 +67,8 @@ def as_workload(row: Row[Any]) -> Workload:
         row.waiting,
         row.reason,
     )
-    return Workload(row.id, account, row.home, *named, row.remarks or (), not row.deleted)
+    more = row.remarks or (), not row.deleted, row.preemptible, row.exceptions or ()
+    return Workload(row.id, account, row.home, *named, *more)
 
 
 def find_workspace(connection: Connection, account: Account, server: str) -> Workload | None:

@@ -17,6 +17,7 @@ from ..core.wording.reasons import Reason, because
 from .database import Database
 from .events import add_event
 from .job_flow import JobFlow
+from .past_use import count_grant
 from .records import ContainerLocation, Outcome, Run, Ticket, Workload
 from .rows import IS_LIVE, drop_ticket, give_reason, insert_run, read_runs, update_workload
 from .schema import grants, runs, workloads
@@ -38,11 +39,23 @@ class Runs:
 
     # A run's life
 
-    def create(self, workload: Workload, choose: Choose, owners_grace_s: int | None = None) -> Run:
-        """Adds a run that is starting, with what `choose` picks. No two calls see the same room."""
+    def create(
+        self,
+        workload: Workload,
+        choose: Choose,
+        owners_grace_s: int | None = None,
+        *,
+        is_direct: bool = False,
+    ) -> Run:
+        """Adds a run that is starting, with what `choose` picks. No two calls see the same room.
+
+        The ticket of one that `is_direct` only kept its room, and ends here.
+        """
         with self._database.writing() as connection:
             self._database.require_room()
             grant, limits = choose(read_runs(connection, IS_LIVE), read_tickets(connection))
+            if is_direct:
+                use_up_ticket(connection, workload, grant)
             ticket = find_ticket(connection, workload.id)
             from_queue = ticket is not None and ticket.options == workload.options
             run = Run(uuid.uuid4().hex, workload, "starting", grant, limits, None, from_queue, owners_grace_s)
@@ -102,6 +115,13 @@ class Runs:
                 add_event(connection, workload.id, "stop_ordered", reason)
             return is_ordered
 
+    def order_return(self, run: Run, reason: Reason) -> None:
+        """Has a job stopped that must give way, unless this run has ended, or no longer borrows."""
+        with self._database.writing() as connection:
+            is_lent = any(it.grant.borrowed for it in read_runs(connection, runs.c.id == run.id, IS_LIVE))
+            if is_lent and give_reason(connection, run.workload.id, reason):
+                add_event(connection, run.workload.id, "stop_ordered", reason)
+
     def begin_stop(self, run: Run, reason: Reason | None) -> None:
         """Notes that a run is being stopped, so that anyone may finish that."""
         with self._database.writing() as connection:
@@ -150,6 +170,13 @@ class Runs:
                 connection, before, *choose(read_runs(connection, IS_LIVE), read_tickets(connection))
             )
             return _as_it_is(connection, run)
+
+    def end_loan(self, run: Run, may_own: Callable[[list[Run], list[Ticket]], bool]) -> None:
+        """Makes what a job borrows its own, if it `may_own` that, given every live run and every ticket."""
+        with self._database.writing() as connection:
+            now = _while_running(connection, run)
+            if now and may_own(read_runs(connection, IS_LIVE), read_tickets(connection)):
+                replace_grant(connection, now, replace(now.grant, borrowed=False), now.limits)
 
     def begin_take(self, run: Run, choose: Choose, options: dict[str, Any], terms: Terms) -> Run | None:
         """Gives a running run the grant that `choose` picks, as `adding`. Returns None if it is no longer running."""
@@ -298,6 +325,7 @@ def _update_grant(connection: Connection, run: Run, **values: Any) -> bool:
 
 
 def _end_grant(connection: Connection, run: Run) -> bool:
+    count_grant(connection, run)
     if had_one := _update_grant(connection, run, ended_at=time.time()):
         add_event(
             connection, run.workload.id, "grant_ended", run.release_reason, devices=list(run.grant.devices)

@@ -11,6 +11,8 @@ from sqlalchemy.types import TypeDecorator
 from ..core.jobs.job import JobRequest
 from ..core.jobs.needs import Needs
 from ..core.jobs.sweep import Tally
+from ..core.limits.exceptions import LimitException
+from ..core.limits.gpu_time import PastUse
 from ..core.placement.grant import Defaults, Grant, Limits
 from ..core.requests.take import Terms
 from ..core.reservations.reservation import Reservation
@@ -64,6 +66,7 @@ owners = Table(
     Column("host_key", Text),
     Column("volume", Text),
     Column("waits_for_home", Text),
+    Column("exceptions", Stored(tuple[LimitException, ...])),
     Index("owners_by_account", "account", unique=True, sqlite_where=text("deleted = 0")),
     Index("owners_by_name", "name", unique=True, sqlite_where=text("deleted = 0")),
 )
@@ -83,6 +86,7 @@ workloads = Table(
     Column("reason", Stored(Reason)),
     Column("remarks", Stored(tuple[Reason, ...])),
     _stamp(),
+    Column("preemptible", Boolean, nullable=False, server_default="0"),
     UniqueConstraint("owner_id", "server"),
 )
 
@@ -224,6 +228,14 @@ usage = Table(
     Column("granted_s", Float, nullable=False),
     Column("used_s", Float, nullable=False),
     Column("unmeasured_s", Float, nullable=False),
+)
+
+past_use = Table(
+    "past_use",
+    metadata,
+    Column("owner_id", ForeignKey("owners.id"), primary_key=True),
+    Column("use", Stored(PastUse), nullable=False),
+    _stamp(),
 )
 
 # `workload_id` has no foreign key, since a card's event has no workload. `is_new` until the outbox has seen to it.

@@ -6,10 +6,12 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
+from ..core.limits.gpu_time import PastUse
 from ..core.status.resources import HomeUse
 from ..core.wording.reasons import Reason
 from .database import Database
 from .events import Events, add_event
+from .exceptions import Exceptions
 from .jobs import Jobs
 from .notifications import Notifications
 from .opening import Opener
@@ -28,6 +30,7 @@ from .owners import (
     set_account,
     update_owner,
 )
+from .past_use import read_past_use
 from .rebuilding import restore_run
 from .records import Account, Owner, Run, Ticket, Workload
 from .reservations import Reservations
@@ -43,7 +46,11 @@ _OWNERS = StampedRows(
     select(owners).filter_by(deleted=False),
     owners.c.stamp,
     lambda it: Owner(
-        Account(it.account, it.name, tuple(it.groups or ())), it.home, it.served_at, it.is_leaving
+        Account(it.account, it.name, tuple(it.groups or ())),
+        it.home,
+        it.served_at,
+        it.is_leaving,
+        it.exceptions or (),
     ),
 )
 
@@ -63,6 +70,7 @@ class AllocationTable:
         self.runs, self.jobs = Runs(self.database), Jobs(self.database, self._save_owner)
         self.events, self.notifications = Events(self.database), Notifications(self.database)
         self.reservations, self.ssh_logins = Reservations(self.database), SshLogins(self.database)
+        self.exceptions = Exceptions(self.database, self._save_owner)
 
     # Workspaces
 
@@ -115,6 +123,10 @@ class AllocationTable:
         return self.database.remembered(
             "owners", lambda it: {each.account.name: each for each in _OWNERS.read(it)}
         )
+
+    def past_use(self) -> dict[str, PastUse]:
+        """Returns the GPU time of each user's grants that have ended, by name."""
+        return self.database.remembered("past use", read_past_use)
 
     def owner_named(self, user: str) -> Owner | None:
         """Returns what was last saved of a user, or None if they have no row."""

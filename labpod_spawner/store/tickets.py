@@ -60,8 +60,8 @@ def end_ticket(connection: Connection, workload_id: int, reason: Reason | None) 
 def use_up_ticket(connection: Connection, workload: Workload, grant: Grant) -> None:
     """Ends the workload's ticket if this grant serves it, and notes that its owner has had a turn.
 
-    A direct Start on a GPU is a turn too. A start is none if it passed a ticket of its owner's, unless it came from the
-    front, or if it has no GPU and they wait for one. Otherwise their small jobs could starve that ticket.
+    A direct Start on a GPU is a turn too, and a loan is none. Nor is a start that passed a ticket of its owner's,
+    unless it came from the front, or one with no GPU while they wait for one.
     """
     ticket, now = find_ticket(connection, workload.id), time.time()
     if ticket and ticket.is_served_by(grant):
@@ -72,6 +72,8 @@ def use_up_ticket(connection: Connection, workload: Workload, grant: Grant) -> N
             connection, workload.id, "served", waited_s=now - (connection.scalar(queued) or ticket.joined_at)
         )
     elif not grant.devices:
+        return
+    if grant.borrowed:
         return
     place = workload.is_job, ticket.joined_at if ticket else now
     theirs = (it for it in read_tickets(connection) if it.workload.home == workload.home and not it.paused)
@@ -187,6 +189,12 @@ class Tickets:
         with self._database.writing() as connection:
             is_there = _set(connection, ticket, ready_at=None)
             return is_there and end_ticket(connection, ticket.workload.id, reason)
+
+    def withdraw(self, workload: Workload) -> None:
+        """Ends the ticket that a direct Start had while it waited, if that is still there."""
+        with self._database.writing() as connection:
+            if drop_ticket(connection, workload.id):
+                add_event(connection, workload.id, "left_queue")
 
     def leave(self, workload: Workload, reason: Reason | None = None) -> bool:
         """Takes a workload out of the queue. Returns whether it was in it."""

@@ -13,7 +13,7 @@ _STATES = {"kept": "kept for the queue", "whole": "taken", "mig": "MIG", "exclud
 
 
 def gpus(options: argparse.Namespace) -> None:
-    """Show which GPUs are free, and the queue."""
+    """Show which GPUs are free, the queue, and your GPU-hours."""
     if options.mistyped:
         meant = " ".join(options.mistyped)
         raise Failure(f"`labpod gpus` only shows what is free. Did you mean: labpod gpu {meant}")
@@ -28,6 +28,8 @@ def gpus(options: argparse.Namespace) -> None:
     lines += ["", *waiters] if shown else ["", "Nobody is waiting."]
     if len(shown) < board["queue_length"]:
         lines.append(f"These are {len(shown)} of the {board['queue_length']:,} in the queue.")
+    if board["standing"]:
+        lines += ["", in_local_time(*board["standing"]["message_parts"])]
     show(options, board, "\n".join(lines))
 
 
@@ -50,6 +52,7 @@ def _waiter_row(waiter: Any) -> Sequence[str]:
 
 def _who(workload: Any) -> str:
     which = f"job {workload['job']}" if workload["job"] else workload["server"]
+    which = ", ".join(filter(None, (which, workload.get("borrowed") and "borrowed")))
     return (workload["user"] or "someone") + (f" ({which})" if which else "")
 
 

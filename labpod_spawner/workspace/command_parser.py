@@ -73,6 +73,11 @@ def make_parser(adapt: Callable[[Any, Any], None] = lambda *commands: None) -> a
             type=count,
             help="after its time limit or a stop that is not its fault, wait again up to N times",
         )
+        own[each].add_argument(
+            "--preemptible",
+            action="store_true",
+            help="it may borrow idle GPUs beyond your caps, and is stopped and waits again when others need them",
+        )
         own[each].add_argument("--wait", action="store_true", help="follow its output, and exit as it did")
         own[each].add_argument("--parsable", action="store_true", help="print only its id, as for --after")
     own[run].add_argument("command", nargs=argparse.REMAINDER, help="after --, the program and its arguments")

@@ -36,13 +36,15 @@ def run(options: argparse.Namespace) -> int:
     asked = options_asked(options)
     body, notes = (_from_a_laptop if on_a_laptop() else _from_this_terminal)(command, options)
     body.update({key: getattr(options, key) for key in ("name", "after", "after_any", "array", "requeue")})
-    body.update(options=asked, time_limit=options.time)
+    body.update(options=asked, time_limit=options.time, preemptible=options.preemptible)
     job = call("POST", route("jobs"), body) if on_a_laptop() else _send_with_code(body, command, options)
     # Only now, so that a pipe's writer has had time to begin.
     notes += [command_input.NOT_SENT] * (not on_a_laptop() and command_input.is_waiting())
     for note in notes:
         tell(f"labpod: {note}")
     text = "\nEach task has its index in $LABPOD_TASK_ID." * bool(options.array)
+    if options.preemptible:
+        text += "\nWhile it borrows, it may be sent SIGTERM and run again later. Have it resume from a checkpoint."
     if options.snapshot:
         text += f"\nIt runs on the code in {body['snapshot']['folder']} as it is now."
     if ":" in (options.time or ""):
@@ -69,6 +71,7 @@ def again(options: argparse.Namespace) -> int:
     require_unit("--time", options.time)
     changes = {"time_limit": options.time, "requeue": options.requeue, "after": options.after}
     how = {"failed": options.failed, "larger": options.larger}
+    changes["preemptible"] = options.preemptible
     how.update((key, value) for key, value in changes.items() if value)
     if asked := options_asked(options):
         old = call("GET", job_route(options.id))

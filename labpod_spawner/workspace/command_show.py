@@ -56,7 +56,7 @@ def _tasks(job: Any) -> list[tuple[str, str]]:
 def show(options: argparse.Namespace) -> None:
     """Show all about one job: why it waits, its attempts, its end and what it needed."""
     job = call("GET", job_route(options.id))
-    most = job["requeue"] + 1
+    most = job["most_attempts"]
     facts = [
         ("Name", job["name"]),
         ("Command", shlex.join(job["command"])),
@@ -64,6 +64,7 @@ def show(options: argparse.Namespace) -> None:
         ("Code", job["snapshot"] and f"A snapshot of {job['snapshot']['folder']}"),
         ("Asked for", _as_flags(job["options"])),
         ("Time limit", str(timedelta(seconds=round(job["time_limit_s"])))),
+        ("Preemptible", job["preemptible"] and "It may borrow, and then gives way to anyone"),
         ("After", ", ".join([*job["after"], *(f"any end of {each}" for each in job["after_any"])])),
         ("Indices", job["array"]),
         ("Sent", _time(job["submitted_at"])),

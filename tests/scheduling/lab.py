@@ -17,6 +17,7 @@ from labpod_spawner.core.requests.resize import parse_change
 from labpod_spawner.core.status.resources import ResourceUse
 from labpod_spawner.core.wording.reasons import because
 from labpod_spawner.scheduling.allocator import Allocator
+from labpod_spawner.scheduling.budget_watcher import BudgetWatcher
 from labpod_spawner.scheduling.dispatcher import Dispatcher
 from labpod_spawner.scheduling.engine import Start
 from labpod_spawner.scheduling.estimator import Estimator
@@ -29,6 +30,7 @@ from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S, Reconcil
 from labpod_spawner.scheduling.reservation_keeper import ReservationKeeper, new_reservation
 from labpod_spawner.scheduling.run_monitor import RunMonitor
 from labpod_spawner.scheduling.sampler import Sampler
+from labpod_spawner.service.fairness import FairnessService
 from labpod_spawner.service.jobs import JobService
 from labpod_spawner.service.outbox import news_in
 from labpod_spawner.service.workspaces import WorkspaceService
@@ -57,7 +59,7 @@ class Clock:
     strftime = time.strftime
 
     def __init__(self):
-        self.now, self.wrong_by_s = 1.8e9, 0
+        self.now, self.wrong_by_s, self.meanwhile = 1.8e9, 0, None
 
     def time(self):
         return self.now + self.wrong_by_s
@@ -68,7 +70,11 @@ class Clock:
     thread_time = monotonic
 
     def sleep(self, seconds):
-        """Only a test moves this clock."""
+        """Only a test moves this clock, or what it has happen `meanwhile`."""
+        if meanwhile := self.meanwhile:
+            self.meanwhile = None
+            meanwhile()
+            self.meanwhile = meanwhile
 
     def install(self, monkeypatch):
         for name, module in list(sys.modules.items()):
@@ -106,6 +112,7 @@ class Process:
         self.meter = JobMeter(self.allocator, self.sampler)
         self.estimator = Estimator(self.allocator, self.sampler)
         self.keeper = ReservationKeeper(self.allocator, self.sampler)
+        self.fairness, self.budgets = FairnessService(self.allocator), BudgetWatcher(self.allocator)
         writing = self.table.database.writing
         self.table.database.writing = lambda: self._step("write") or writing()
 
@@ -165,12 +172,28 @@ class Lab:
         self.servers.add(user)
         defaults = self.own_defaults.get(user, DEFAULTS)
         try:
-            return self.hub.lifecycle.start(
-                Start(self.account(user), server, parse_request(options), defaults, behaviour, **fields)
-            )
+            with self._while_borrowers_leave():
+                return self.hub.lifecycle.start(
+                    Start(self.account(user), server, parse_request(options), defaults, behaviour, **fields)
+                )
         except LabPodError:
             self.stop(user)
             raise
+
+    @contextmanager
+    def _while_borrowers_leave(self):
+        before, self.clock.meanwhile = self.clock.meanwhile, self.stop_borrowers
+        try:
+            yield
+        finally:
+            self.clock.meanwhile = before
+
+    def stop_borrowers(self):
+        """What the service does while a start or a resize waits."""
+        self.clock.now += 5
+        with suppress(Crash, Unavailable):
+            self.service.dispatcher.look()
+            self.service.run_monitor.look(list)
 
     def poll(self, user):
         try:
@@ -218,7 +241,7 @@ class Lab:
     def submit(self, user, options, behaviour="works", **body):
         """Returns the job's id."""
         self.clock.now += 0.001
-        policy = self.policy.for_groups(self.account(user).groups)
+        policy = self.service.allocator.policy_of(self.account(user))
         request = parse_job({"command": [behaviour], "options": options, **body}, policy)
         return self.service.jobs.submit(self.account(user), request, DEFAULTS).job.id
 
@@ -241,7 +264,16 @@ class Lab:
         )
 
     def resize(self, user, **change):
-        self.service.routes.resize(user, "", parse_change(change), self.own_defaults.get(user, DEFAULTS))
+        with self._while_borrowers_leave():
+            self.service.routes.resize(user, "", parse_change(change), self.own_defaults.get(user, DEFAULTS))
+
+    def standing(self, user):
+        return self.service.fairness.standings(self.account(user))[0]
+
+    def give_exception(self, user, for_s, **limits):
+        until = datetime.fromtimestamp(self.clock.now + for_s, timezone.utc).isoformat()
+        body = {"until": until, "reason": "A deadline", **limits}
+        return self.service.fairness.give_exception(self.account(user), body, "admin")
 
     def book(self, after_s, for_s, **body):
         """Returns the reservation, and the users whose work it would end."""
@@ -294,6 +326,7 @@ class Lab:
             self._measure,
             service.meter.look,
             service.keeper.look,
+            service.budgets.look,
             lambda: self._carry_out(service.reclaimer.look()),
             lambda: service.run_monitor.look(self._carry_out),
             service.on_demand.look,
@@ -359,6 +392,10 @@ class Lab:
             it for job in self.table.jobs.listed(None) for it in (job.open_tasks if job.is_sweep else [job])
         )
         return [job.id for job in each if job.state == "running"]
+
+    def borrowing(self):
+        """The ids of the jobs that run on a loan."""
+        return sorted(run.workload.job_id for run in self.table.live() if run.grant.borrowed)
 
     def waiting(self):
         return [each.workload.account.name for each in self.table.tickets.all()]

@@ -129,7 +129,7 @@ def places(lab):
     return [each.user + each.server for each in sorted(found, key=lambda each: each.place.position)]
 
 
-def test_people_take_turns_and_whoever_was_served_longest_ago_goes_next(lab):
+def test_people_with_as_little_gpu_time_take_turns(lab):
     lab.join_queue("cy", whole(3))
     lab.tick()
     for server in "123":
@@ -138,8 +138,9 @@ def test_people_take_turns_and_whoever_was_served_longest_ago_goes_next(lab):
     for server in "12":
         lab.join_queue("bob", whole(3), server)
     assert places(lab) == ["ann1", "bob1", "cy1", "ann2", "bob2", "ann3"]
-    lab.stop("cy")
+    lab.tick(), lab.stop("cy")
     lab.start("ann", whole(3), server="1")
+    lab.tick(600)
     assert places(lab) == ["bob1", "cy1", "ann2", "bob2", "ann3"]
 
 

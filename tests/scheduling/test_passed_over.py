@@ -2,6 +2,8 @@
 
 import pytest
 
+from labpod_spawner.scheduling.reconciler import LIST_AT_LEAST_EVERY_S
+
 from .lab import CPU, whole
 
 BIG_SLICE = {"gpu_mode": "mig", "mig_profile": "3g.40gb"}
@@ -39,7 +41,11 @@ def test_the_next_takes_turns_with_other_peoples_sweeps(lab, stuck):
     for user in ("bob", "cy", "ann") * 4:
         lab.submit(user, whole())
     order = turns(lab, 8)
-    assert all(len(set(order[at : at + 3])) == 3 for at in range(2, 6)), order
+    had_s = [lab.standing(user).use.week_s for user in ("ann", "bob", "cy")]
+    assert ("ann" in order[:3], max(had_s) - min(had_s) <= 2 * LIST_AT_LEAST_EVERY_S + 0.1) == (True, True), (
+        order,
+        had_s,
+    )
 
 
 def test_a_large_one_is_protected_until_it_starts(lab):

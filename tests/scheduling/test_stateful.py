@@ -34,9 +34,9 @@ def seeded_ids(monkeypatch):
 class History:
     """One history. Each action may have a few faults, each at any of its steps."""
 
-    def __init__(self, lab, seed, mostly_jobs=False):
+    def __init__(self, lab, seed, mostly_jobs=False, borrowing=False):
         self.lab, self.random, self.seen = lab, random.Random(seed), Counter()
-        self._fault_rate, self._mostly_jobs = 0, mostly_jobs
+        self._fault_rate, self._mostly_jobs, self._borrowing = 0, mostly_jobs, borrowing
         # The homes of those who joined the queue, and have neither had their turn nor been told that they left.
         self.owed = set()
         self.jobs = []
@@ -53,6 +53,14 @@ class History:
                 self.set_back,
                 *[self.end_job] * 3,
                 *[self.tick] * 4,
+            ]
+        if self._borrowing:
+            usual = [
+                *[self.start, self.stop, self.lend, self.lend] * 3,
+                self.take,
+                self.release,
+                self.heal,
+                self.set_back,
             ]
         action = self.random.choice([*usual, *[self.submit, self.end_job] * 2, *[self.resize, self.tick] * 3])
         self._fault_rate = self.random.choice([0, 0.1, 0.3]) * (action not in (self.rename, self.heal))
@@ -122,6 +130,8 @@ class History:
         if theirs and self.random.random() < 0.6:
             other = pick(theirs)
             body[pick(["after", "after_any"])] = other.id + pick(["", "_2" * other.is_sweep])
+        if self._borrowing:
+            user, body = pick(USERS[:2]), {"time_limit": 50000, "array": "0-5", "preemptible": True}
         self.jobs.append(self.lab.submit(user, pick(OPTIONS), behaviour, **body))
 
     def all_jobs(self):
@@ -193,6 +203,10 @@ class History:
     def tick(self):
         self.lab.tick(self.random.choice([1, 5, 1000, 4000]))
 
+    def lend(self):
+        for _ in range(3):
+            self.lab.tick(5)
+
     def rename(self):
         """Or delete. The Hub stops a user's servers first, and tries to record the change until that works."""
         lab, user, new_name = self.lab, self.random.choice(USERS), self.random.choice([*USERS, None, None])
@@ -231,7 +245,11 @@ class History:
         lab = self.lab
         waiting = {each.workload.job_id for each in lab.table.tickets.all()}
         for job in self.all_jobs():
-            assert lab.machine.runs.get(job.id, 0) <= len(job.attempts) <= job.request.requeue + 1
+            assert lab.machine.runs.get(job.id, 0) <= len(job.attempts) <= job.most_attempts
+            if gave_way := [each for each in job.attempts if each.reason and each.reason.code == "gave_way"]:
+                assert all(each.grant.borrowed for each in gave_way)
+                assert not (job.ended_at and job.workload.reason and job.workload.reason.code == "gave_way")
+                self.seen["gave way"] += 1
             assert all(each.reason.figures["is_retried"] for each in job.attempts[:-1])
             assert job.state != "succeeded" or job.is_sweep or lab.machine.runs[job.id]
             if job.attempts:
@@ -335,3 +353,15 @@ def test_no_task_is_lost_no_attempt_runs_twice_and_no_job_runs_before_those_that
         lab.tick(2000)
     run.check_jobs()
     assert {"crash", "outage", "lose_table", "followers", "tasks", "attempts"} <= (+run.seen).keys()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_job_that_gives_way_is_never_lost_and_its_card_is_not_given_out_before_it_has_gone(make_lab, seed):
+    lab = make_lab(max_gpu_count=2, group_policies={"borrowers": {"max_gpu_hours": 0.5}})
+    for user in USERS[:2]:
+        lab.account(user, ("borrowers",))
+    run = History(lab, seed, borrowing=True)
+    for _ in range(ACTIONS // 2):
+        run.act()
+    run.heal()
+    assert {"crash", "outage", "lose_table", "gave way"} <= (+run.seen).keys()

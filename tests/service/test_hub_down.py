@@ -35,7 +35,9 @@ async def call(folder, method, path, token):
         logins = Logins(dict, api_url=api_url, api_token="ours", access_scopes={"access:services"})
         listening, port = bind_unused_port()
         service = HTTPServer(
-            make_app(Parts(None, None, None, None, None, logins, Estimator(None, None), None), settings, "/")
+            make_app(
+                Parts(None, None, None, None, None, logins, Estimator(None, None), None, None), settings, "/"
+            )
         )
         service.add_socket(listening)
         url, headers = f"http://127.0.0.1:{port}/services/labpod/{path}", {"Authorization": f"token {token}"}

@@ -141,6 +141,17 @@ class Queue:
         hub.wait_for(lambda: (hub.server(urgent) or {}).get("ready"))
         assert hub.workspace(eager, "a")["queue_position"] == 1
 
+    def test_a_preemptible_job_borrows_beyond_the_cap_gives_way_to_a_start_and_waits_again(self, hub):
+        owner, colleague = hub.add_tiny_user(), hub.add_tiny_user()
+        hub.start(owner, whole(2))
+        job_id = hub.submit(owner, "sleep", "999", options=whole(2), preemptible=True)
+        job = hub.wait_for(lambda: (job := hub.job(owner, job_id))["state"] == "running" and job)
+        assert job["borrowed"]
+        assert hub.start(colleague, whole())["devices"][0] in job["devices"]
+        job = hub.job(owner, job_id)
+        assert (job["state"], job["attempts"][0]["end_reason"]) == ("queued", "gave_way")
+        assert hub.request("DELETE", f"/services/labpod/api/jobs/{owner}/{job_id}").ok
+
     def test_a_broken_image_ends_its_ticket_after_three_starts(self, hub):
         user = hub.add_tiny_user()
         hub.join_queue(user, {**whole(2), "image": "localhost/never-built"})

@@ -31,7 +31,12 @@ def test_no_page_has_a_serious_finding(hub, log_in):
                 page.wait_for_selector("#labpod-workspaces li")
             found.update(dict.fromkeys(serious(page), f"{name}, {look}"))
         admin = log_in(hub, "admin", **options)
-        for path in (PAGES["gpus"], PAGES["calendar"], "services/labpod/ask/leave/researcher/sweep"):
+        for path in (
+            PAGES["gpus"],
+            PAGES["calendar"],
+            PAGES["fair-share"],
+            "services/labpod/ask/leave/researcher/sweep",
+        ):
             admin.goto(path)
             found.update(dict.fromkeys(serious(admin), f"admin, {path}, {look}"))
     assert found == {}

@@ -86,6 +86,7 @@ class Stores:
 
     def fill(self):
         """Puts a row of each kind in the table."""
+        self.end(self.start(self.workspace("ann", size="heavy"), "GPU-0"))
         run = self.start(self.workspace("ann", size="heavy"), "GPU-0")
         self.table.runs.note(run, kept_until=LATER)
         self.table.usage.add([(run.workload, Seconds(60))], {run.id: 1.0})

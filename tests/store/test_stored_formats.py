@@ -197,3 +197,27 @@ def test_stored_takes_open_with_their_terms_orders_and_notices(tmp_path):
     assert in_words(cy.gpu_notices).startswith(
         "The GPU was taken back by admin. That ended the kernel of a.ipynb."
     )
+
+
+def test_stored_gpu_time_loans_and_exceptions_open(tmp_path):
+    table = stored_table(FORMATS[0].with_name("0013"), tmp_path / "allocations.sqlite", name="loans.sql")
+    past, (exception,) = table.past_use()["ann"], table.owner_named("bob").exceptions
+    assert (past.own.totals[-1], round(past.borrowed.totals[-1], -2)) == (pytest.approx(3600), 1800)
+    assert (exception.limits, exception.reason) == (
+        {"max_gpu_count": None, "max_job_time": 172800},
+        "A deadline",
+    )
+    own, lent, stopped = (table.jobs.get(f"1_{task}") for task in range(3))
+    assert (own.attempt.grant.borrowed, lent.attempt.grant.borrowed) == (False, True)
+    assert (stopped.waits, stopped.workload.preemptible, stopped.most_attempts) == (True, True, 2)
+
+
+@pytest.mark.parametrize(
+    ("began_at", "had_s"), [("2e9", 900), ("strftime('%s', day) + 21600", 225), ("1", 0)]
+)
+def test_an_upgrade_counts_past_gpu_time_but_for_what_a_live_grant_will(began_at, had_s, tmp_path):
+    change = (
+        f"UPDATE usage SET day = '2026-03-01'; UPDATE grants SET began_at = (SELECT {began_at} FROM usage);"
+    )
+    table = stored_table(FORMATS[0].with_name("0012"), tmp_path / "allocations.sqlite", change)
+    assert sum(each.own.total_at(3e9) for each in table.past_use().values()) == had_s

@@ -37,10 +37,10 @@ MOST_CONDITIONS = 1000
 MOST_REQUEUES = 500
 _CANCELS = ("cancelled", "cancelled_earlier", "owner_deleted", "owner_blocked", "needed_job")
 # The ends that are no fault of the job's own. `requeue` tries it again after these, and after no other.
-_SETBACKS = {"time_limit", "reservation", "card_lost", "machine_restarted", "stopped_outside"}
+_SETBACKS = {"gave_way", "time_limit", "reservation", "card_lost", "machine_restarted", "stopped_outside"}
 _SETBACKS |= {"container_stopped", "container_removed", "container_gone", "pod_deleted", "pod_ended"}
 _KEYS = ["command", "options", "cwd", "time_limit", "name", "after", "after_any", "array", "requeue"]
-_KEYS += ["snapshot", *job_private.KEYS[1:]]
+_KEYS += ["preemptible", "snapshot", *job_private.KEYS[1:]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class JobRequest:
     array: str | None = None
     requeue: int = 0
     snapshot: CodeSnapshot | None = None
+    preemptible: bool = False
 
     @property
     def indices(self) -> tuple[int, ...]:
@@ -88,6 +89,7 @@ class JobRequest:
             "after_any": self.after_any,
             "array": self.array,
             "requeue": self.requeue,
+            "preemptible": self.preemptible,
         }
         body["snapshot"] = self.snapshot and asdict(self.snapshot)
         return {**body, **self.private.to_body()}
@@ -103,6 +105,11 @@ def state_after(exit_code: int | None, reason: Reason | None) -> JobState:
 def may_be_tried_again(reason: Reason | None) -> bool:
     """Tells whether an attempt that ended for this reason may be followed by another."""
     return reason is not None and (reason.code in _SETBACKS or "with_its_container" in reason.figures)
+
+
+def gave_way(reason: Reason | None) -> bool:
+    """Tells whether a run was stopped because it had borrowed. That uses up no attempt."""
+    return reason is not None and reason.code == "gave_way"
 
 
 def no_such_job(typed_id: str, user: str) -> str:
@@ -142,6 +149,7 @@ def parse_job(body: Mapping[str, Any], policy: Policy, server: str = "") -> JobR
         array=clean_array(given["array"]) if "array" in given else None,
         requeue=_requeue(given.get("requeue", 0)),
         snapshot=parse_snapshot(given.get("snapshot")),
+        preemptible=_preemptible(given.get("preemptible", False)),
     )
 
 
@@ -169,6 +177,13 @@ def _requeue(given: object) -> int:
     raise Refused(
         f"requeue cannot be {quoted(given)}. It is how often a job may wait again: 0 to {MOST_REQUEUES}."
     )
+
+
+def _preemptible(given: object) -> bool:
+    try:
+        return typed.flag(given)
+    except ValueError as allowed:
+        raise Refused(f"preemptible cannot be {quoted(given)}. It must be {allowed}.") from None
 
 
 def _is_text(value: object) -> bool:

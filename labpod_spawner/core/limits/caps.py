@@ -76,3 +76,14 @@ def within_caps(request: Request, grant: Grant, limits: Limits, pool: Pool) -> L
             raise Busy(because("own_cpus", left=max(0, left), limit=policy.max_cpus), own_limit=True)
         limits = replace(limits, cpus=min(limits.cpus or max(MIN_CPUS, round(left / 2, 2)), left))
     return limits
+
+
+def check_held(pool: Pool, grant: Grant, limits: Limits) -> None:
+    """Checks all caps for a job that runs already, and is not counted in the pool."""
+    if grant.mode == "whole":
+        check_cards(pool, len(grant.cards))
+    elif grant.mode == "mig":
+        check_slices(pool, grant.mig_profile)
+    else:
+        check_share(pool, grant.vram_limit_mb or 0, grant.compute_percent or 0)
+    within_caps(Request(memory_gb=limits.memory_mb / 1024, cpus=limits.cpus), grant, limits, pool)

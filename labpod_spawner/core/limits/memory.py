@@ -31,6 +31,11 @@ class Ram:
         """The largest limit that one workspace or job can have."""
         return self.budget_mb - math.ceil(self.budget_mb * WORKSPACES_PART)
 
+    @property
+    def for_jobs_mb(self) -> int:
+        """What the limits of all jobs may add up to now."""
+        return max(0, min(self.most_mb, self.budget_mb - self.workspaces_mb))
+
 
 class LacksRam(Busy):
     """A job has its devices, and waits until the other jobs' RAM limits come to `most_for_others_mb` at most."""
@@ -68,7 +73,7 @@ def limit_mb(
         raise WrongValue(f"memory_gb cannot be {request.memory_gb:g}. {problem}", "memory_gb", problem)
     if jobs_mb is None:
         return min(wanted_mb, ram.most_mb)
-    alone_mb = max(0, min(ram.most_mb, ram.budget_mb - ram.workspaces_mb))
+    alone_mb = ram.for_jobs_mb
     left_mb = max(0, alone_mb - jobs_mb)
     least_mb = wanted_mb
     if not request.memory_gb:

@@ -14,10 +14,10 @@ from ..requests.request import Mode
 UNUSED_GPU_S = 1800
 # A group that sets one of these to None gets the choice, with no limit on it.
 CHOICES = ("max_memory_gb", "max_cpus")
-_GPU_CAPS = ("max_gpu_count", "max_mig_slices", "max_gpu_memory_mb", "max_compute_percent")
+GPU_CAPS = ("max_gpu_count", "max_mig_slices", "max_gpu_memory_mb", "max_compute_percent")
 GROUP_LIMITS = (
     "gpu_modes",
-    *_GPU_CAPS,
+    *GPU_CAPS,
     "mig_profiles",
     *CHOICES,
     "images",
@@ -27,7 +27,11 @@ GROUP_LIMITS = (
     "max_queued",
     "max_job_time",
     "idle_job_timeout",
+    "max_gpu_hours",
+    "weight",
 )
+# Limits that one user has beyond their groups', each after its name.
+Raised = tuple[tuple[str, float | None], ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,10 @@ class Policy:
     mig_profiles: tuple[str, ...] | None = None
     memory_overcommit: float | None = None
     total_memory_gb: float | None = None
+    max_gpu_hours: float | None = None
+    weight: float = 1
     # In seconds.
+    fair_share_half_life: float = 7 * 86400
     idle_gpu_timeout: float | None = None
     idle_gpu_warning: float = 900
     max_lease: float | None = None
@@ -68,14 +75,21 @@ class Policy:
     ssh_token_lifetime: float = 30 * 86400
     group_policies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
-    def for_groups(self, groups: Iterable[str]) -> "Policy":
-        """Returns a member's policy: for each limit, the most generous of the groups that set it."""
-        if (key := tuple(groups)) not in self._for_members:
-            self._for_members[key] = self._combined(key)
+    def for_groups(self, groups: Iterable[str], raised: Raised = ()) -> "Policy":
+        """Returns a member's policy: for each limit, the most generous of the groups that set it, or of `raised`."""
+        if (key := (tuple(groups), raised)) not in self._for_members:
+            self._for_members[key] = self._combined(key[0]).raising(raised)
         return self._for_members[key]
 
+    def raising(self, raised: Raised) -> "Policy":
+        """Returns it with each of these limits that is more generous than its own."""
+        found = self
+        for name, value in raised:
+            found = replace(found, **{name: _most_generous([getattr(found, name), value])})
+        return found
+
     @cached_property
-    def _for_members(self) -> dict[tuple[str, ...], "Policy"]:
+    def _for_members(self) -> dict[object, "Policy"]:
         return {}
 
     def _combined(self, groups: Iterable[str]) -> "Policy":
@@ -85,6 +99,11 @@ class Policy:
                 offers.setdefault(name, []).append(math.inf if value is None and name in CHOICES else value)
         chosen = {name: _most_generous(values) for name, values in offers.items()}
         return replace(self, **chosen) if chosen else self
+
+    @property
+    def lifted_for_borrowers(self) -> Raised:
+        """The caps that do not hold for a job that borrows. A cap of 0 forbids, and so does hold."""
+        return tuple((name, None) for name in GPU_CAPS if getattr(self, name))
 
     @property
     def unused_gpu_s(self) -> float:

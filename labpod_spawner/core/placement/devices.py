@@ -162,6 +162,7 @@ def take_share(
         vram_limit_mb=need_mb,
         compute_percent=percent,
         machine_part=need_mb / card.usable_mb / pool.inventory.card_count,
+        card_part=pool.part_of_card(card, need_mb, percent),
     )
 
 
@@ -251,6 +252,7 @@ def take_slice(pool: Pool, profile: str | None, model: str | None = None) -> Gra
                 mig_profile=piece.profile,
                 vram_limit_mb=piece.memory_mb,
                 machine_part=card.stands_for * piece.memory_mb / card_mb / pool.inventory.card_count,
+                card_part=card.stands_for * piece.memory_mb / card_mb,
             )
     other = next((piece for card, piece in slices if pool.slice_is_free(card, piece)), None)
     unused = {card.uuid: card for card, piece in matching if not pool.held_on(piece)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..errors import WrongValue
 from ..limits.policy import Policy
@@ -28,7 +28,8 @@ class Grant:
     """The devices that a workspace holds, and its part of them.
 
     `devices` go into the container. `cards` are the cards they are on, which differ only for a slice.
-    `seat` names the period of a reservation, if it was granted as one of its seats.
+    `seat` names the period of a reservation, if it was granted as one of its seats. One that is `borrowed` lasts only
+    until someone else needs it. A share or a slice keeps `card_part` of its card from others.
     """
 
     mode: Mode
@@ -40,6 +41,15 @@ class Grant:
     compute_percent: int | None = None
     machine_part: float = 0.0
     seat: str | None = None
+    borrowed: bool = False
+    card_part: float = field(default=0, compare=False)
+
+    @property
+    def counts_as_cards(self) -> float:
+        """How many whole cards it counts as in its owner's GPU time. A seat counts nothing."""
+        if self.seat:
+            return 0
+        return len(self.cards) if self.mode == "whole" else max(self.card_part, self.machine_part)
 
     def is_within(self, other: "Grant") -> bool:
         """Tells whether it has nothing that the other lacks."""

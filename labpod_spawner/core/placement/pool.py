@@ -208,6 +208,10 @@ class Pool:
             max(0, self.policy.card_percent - load.percent - outside_percent),
         )
 
+    def part_of_card(self, card: Card, vram_mb: int, percent: int) -> float:
+        """Returns how much of a card a share keeps from others: of its memory or its compute, whichever is more."""
+        return max(vram_mb / card.usable_mb, percent / self.policy.card_percent)
+
     def places_left(self, card: Card) -> int:
         """Returns a limit on the number of new shares on the card, whatever their size."""
         if card.max_shares is None:

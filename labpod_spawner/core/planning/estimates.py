@@ -16,6 +16,7 @@ from ..requests.request import Request
 from ..reservations.members import seats_to_come
 from ..reservations.reservation import DAY_S
 from ..wording.reasons import Reason, because
+from .fairness import Use
 from .order import Standing, in_order
 from .scheduler import Schedule, earmark, waits_for_own_workspace
 from .search import AFTER_ALL_ENDS, earliest, kind_of
@@ -65,7 +66,14 @@ def estimate(
         waiter, turn = ticket.waiter, turns[ticket.id]
         kept, earlier = turn.kept, recent[waiter.user, kind_of(now, waiter)]
         if kept and not turn.obstacle:
-            mine = _as_estimate(kept)
+            mine, kept = _as_estimate(kept), None if turn.borrows else kept
+        elif turn.obstacle and turn.obstacle.why.code == "only_borrows":
+            mine = Estimate(why_none=because("no_time_borrows"))
+        elif waiter.budget_back_at == math.inf and waiter.request.wants_gpu:
+            mine, kept = (
+                Estimate(why_none=because("no_time_borrows" if waiter.may_borrow else "no_time_budget")),
+                None,
+            )
         elif (
             isinstance(turn.obstacle, Busy)
             and turn.obstacle.own_limit
@@ -96,8 +104,9 @@ def _looking_further(now: Timeline) -> Timeline:
 
 
 def _in_turn(tickets: Sequence[Standing], with_something_kept: set[int]) -> Iterable[Standing]:
-    """Adds a newcomer, as someone who has just had a turn, and puts those first for whom the pass keeps something."""
-    newcomer = Standing(NEWCOMER, Waiter("", Request()), served_at=math.inf)
+    """Adds a newcomer, behind everyone's first ticket, and puts those first for whom the pass keeps something."""
+    most = max((it.use for it in tickets), default=Use())
+    newcomer = Standing(NEWCOMER, Waiter("", Request()), served_at=math.inf, use=most)
     place = in_order([*tickets, newcomer]).index(newcomer)
     return sorted(
         [*tickets[:place], newcomer, *tickets[place:]], key=lambda it: it.id not in with_something_kept

@@ -1,7 +1,8 @@
 """The scheduling pass: who starts now, who is protected, and why the rest wait.
 
 It is a pure function. The dispatcher, a direct Start, a resize and the form all ask it, so they agree. It promises
-that nobody delays a reservation or a protected ticket, and that all else which fits starts.
+that nobody delays a reservation or a protected ticket, and that all else which fits starts. What is left is lent
+to preemptible jobs, which give way to everyone.
 
 A `Standing` is a ticket's place, and its `Waiter` what it asks for. A `Timeline` never changes: `keeping` returns one
 with a further booking, and `emptied` one with no grants. So `@derived` can keep each answer on its timeline.
@@ -9,7 +10,7 @@ with a further booking, and `emptied` one with no grants. So `@derived` can keep
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -24,29 +25,25 @@ from ..placement.load import NOTHING, Load
 from ..reservations.calendar import LOOK_AHEAD_S, Departure
 from ..reservations.members import seat_now, seats_to_come
 from ..wording.reasons import because
+from .borrowing import Borrowed, lend, may_own, who_gives_way
+from .fairness import Use
 from .order import Standing, in_order
 from .search import AFTER_ALL_ENDS, earliest, fits_at, idle_pool, kind_of, ways_for
 from .timeline import Timeline, user_key
+from .turn import Turn, from_now
 from .waiter import Booking, Waiter
 
 
-class Turn(NamedTuple):
-    """The answer for one ticket. With no `obstacle` it starts now, and otherwise `obstacle.why` is its reason.
-
-    `kept` is what those behind it may not take: its grant if it starts, and its protection if it waits. With
-    `stands_free`, one of the cards that are kept for it is idle meanwhile.
-    """
-
-    obstacle: Busy | Refused | None
-    kept: Booking | None = None
-    stands_free: bool = False
-
-
 class Schedule(NamedTuple):
-    """Each ticket in order with its turn, and the timeline with all that is kept for them."""
+    """Each ticket in order with its turn, and the timeline with all that is kept for them.
+
+    `owned` are the runs that need no longer borrow. `spare` is what each ticket that may borrow had to choose from.
+    """
 
     turns: list[tuple[Standing, Turn]]
     left: Timeline
+    owned: list[str]
+    spare: Mapping[int, Timeline]
 
 
 def schedule(timeline: Timeline, tickets: Iterable[Standing], *, up_to: int | None = None) -> Schedule:
@@ -56,18 +53,35 @@ def schedule(timeline: Timeline, tickets: Iterable[Standing], *, up_to: int | No
     and then `start_now` on what is left.
     """
     # 1. The snapshot is `timeline`: the cards, the grants with their ends, the reservations and the time.
-    turns = []
+    first, loans = timeline, {each.id: each for each in timeline.borrowed}
+    turns: list[tuple[Standing, Turn]] = []
+    owned: list[str] = []
+    short: list[Standing] = []
     protected_kinds: set[object] = set()
     at_their_limit: set[str] = set()
 
-    # 2. Order the tickets.
+    # 2. Order the tickets. A job that borrows stands among them, and may keep what its owner could now be given.
     for ticket in in_order(tickets):
         if ticket.id == up_to:
-            break
+            return Schedule(turns, timeline, owned, {})
         waiter = ticket.waiter
+        if ticket.loan:
+            loan = loans[ticket.loan]
+            rest = Booking(waiter, loan.grant, loan.limits, timeline.now, loan.ends_at)
+            if may_own(timeline, waiter, loan) and not _keeps_a_card_shared(
+                timeline, ticket.use, rest, short
+            ):
+                timeline = timeline.owning(loan)
+                owned.append(loan.id)
+            continue
 
         # 3. Start it if it fits now, for as long as it may run, beside the seats and what is kept for those ahead.
+        #    If only borrowers are in its way, the room is kept for it while they leave.
         turn, kind = _try_to_start(timeline, waiter)
+        if turn.kept and _keeps_a_card_shared(timeline, ticket.use, turn.kept, short):
+            turn = Turn(Busy(because("card_must_empty"), own_limit=True))
+        elif _lacks_room(turn):
+            short.append(ticket)
 
         # 4. For each kind of device, protect the first that waits only for other people's grants. One for which a
         #    card has stood free stays protected, and is near the front of the order.
@@ -78,21 +92,24 @@ def schedule(timeline: Timeline, tickets: Iterable[Standing], *, up_to: int | No
         # 5. The rest have the reason from step 3, and keep no card. The first that waits for its owner's limit is
         #    safe only from that owner's later tickets.
         if turn.kept:
-            timeline = _keeping(timeline, turn.kept)
+            timeline = timeline.keeping_once(turn.kept)
         elif (
             isinstance(turn.obstacle, Busy) and turn.obstacle.own_limit and waiter.user not in at_their_limit
         ):
             at_their_limit.add(waiter.user)
             timeline = _keeping_own_limit(timeline, waiter)
         turns.append((ticket, turn))
-    return Schedule(turns, timeline)
 
-
-_keeping = derived(Timeline.keeping)
+    # 6. Lend what nobody starts on to the preemptible jobs that still wait.
+    lent, spare = lend(first, turns)
+    return Schedule(
+        [(it, lent.get(it.id, turn)) for it, turn in turns] if lent else turns, timeline, owned, spare
+    )
 
 
 def _lacks_room(turn: Turn) -> bool:
-    return isinstance(turn.obstacle, Busy) and not turn.obstacle.own_limit
+    obstacle = turn.obstacle
+    return isinstance(obstacle, Busy) and not (obstacle.own_limit or isinstance(obstacle, Borrowed))
 
 
 # Step 3
@@ -102,6 +119,24 @@ def start_now(timeline: Timeline, waiter: Waiter) -> Admission:
     """Returns what a waiter gets now. Raises Refused if it can never be granted, and Busy if it cannot be now."""
     if seat := seat_now(timeline, waiter):
         return seat
+    found = _fitting(timeline, waiter)
+    if not timeline.borrowed:
+        return found
+    with suppress(Busy):
+        return _fitting(timeline.as_it_is(), waiter)
+    # Nobody is stopped for a start that would no longer fit once they have gone.
+    if not fits_at(
+        timeline.beside([it for it in timeline.borrowed if not it.is_stopping]), waiter, timeline.now
+    ):
+        waiter = waiter._replace(runs_for_s=waiter.runs_for_s + timeline.calendar.handover_s)
+        _fitting(timeline, waiter)
+    leaving = who_gives_way(timeline, lambda it: fits_at(it, waiter, it.now))
+    raise Borrowed(
+        _fitting(timeline.beside([it for it in timeline.borrowed if it not in leaving]), waiter), leaving
+    )
+
+
+def _fitting(timeline: Timeline, waiter: Waiter) -> Admission:
     found = timeline.admit(waiter, timeline.now)
     return _lasting_longest(timeline, waiter, found) if found.grant.cards and not waiter.is_job else found
 
@@ -128,10 +163,10 @@ def _lasting_longest(timeline: Timeline, waiter: Waiter, found: Admission) -> Ad
 @derived
 def _try_to_start(timeline: Timeline, waiter: Waiter) -> tuple[Turn, object]:
     """Returns a waiter's turn and, if it must wait, its kind of device."""
-    now = timeline.now
     try:
-        found = start_now(timeline, waiter)
-        return Turn(None, Booking(waiter, found.grant, found.limits, now, now + waiter.runs_for_s)), None
+        return Turn(None, from_now(timeline, waiter, start_now(timeline, waiter))), None
+    except Borrowed as wait:
+        return Turn(wait.with_traceback(None), from_now(timeline, waiter, wait.admission), True), None
     except Busy as busy:
         return Turn(busy.with_traceback(None)), kind_of(timeline, waiter)
     except Refused as refusal:
@@ -139,6 +174,22 @@ def _try_to_start(timeline: Timeline, waiter: Waiter) -> tuple[Turn, object]:
         for coming in seats_to_come(timeline, {0: waiter}).values():
             return Turn(Busy(because("seat_to_come", title=coming.reservation.title), own_limit=True)), None
         return Turn(refusal.with_traceback(None)), None
+
+
+def _keeps_a_card_shared(timeline: Timeline, use: Use, job: Booking, short: list[Standing]) -> bool:
+    """Tells whether a job would put off the emptying of a card, which one of `short` with far less wants whole.
+
+    Shares end one at a time. So whoever went on filling the gaps would keep the card for good, whatever their hours.
+    """
+    if not (job.waiter.is_job and job.grant.mode == "shared"):
+        return False
+    (card,) = job.grant.cards
+    return timeline.now < timeline.steps(card).first_gap(NOTHING, timeline.now, 1) < job.end and any(
+        way.like.mode == "whole" and any(card in group for group in way.groups)
+        for other in short
+        if use.is_far_beyond(other.use) and waits_only_for_grants(timeline.emptied, other.waiter)
+        for way in ways_for(timeline, other.waiter)
+    )
 
 
 # Step 4
@@ -194,7 +245,8 @@ def to_stay_protected(found: Schedule) -> list[int]:
 
     The dispatcher notes that on them, which keeps them at the front. So it waits while someone ahead is about to start.
     """
-    protected = [it for it in takewhile(lambda it: it[1].obstacle, found.turns) if it[1].kept]
+    own_turns = (it for it in found.turns if not it[1].borrows)
+    protected = [it for it in takewhile(lambda it: it[1].obstacle, own_turns) if it[1].kept]
     count = max((number for number, (_, turn) in enumerate(protected, 1) if turn.stands_free), default=0)
     return [ticket.id for ticket, _ in protected[:count] if not ticket.protected_at]
 
@@ -232,7 +284,7 @@ def waits_for_own_workspace(timeline: Timeline, waiter: Waiter) -> bool:
 
 def _within_limits(timeline: Timeline, waiter: Waiter, mine: Load) -> Admission | None:
     with suppress(Busy, Refused):
-        pool = idle_pool(timeline.emptied, waiter.groups).as_seen_by(mine, is_job=waiter.is_job)
+        pool = idle_pool(timeline, waiter).as_seen_by(mine, is_job=waiter.is_job)
         return admit(waiter.request, pool, waiter.defaults or timeline.defaults)
     return None
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..derived import derived
 from ..errors import Busy, Refused
 from ..limits.memory import LacksRam
+from ..limits.policy import Raised
 from ..placement.grant import Grant
 from ..placement.load import NO_BOUND, most_beside
 from ..placement.pool import Pool
@@ -28,18 +29,22 @@ class Way(NamedTuple):
 
 def ways_for(timeline: Timeline, waiter: Waiter) -> list[Way]:
     """Returns a way for each kind of device that could serve a waiter, its first choice first."""
-    return _ways(idle_pool(timeline.emptied, waiter.groups), waiter.request)
+    return _ways(idle_pool(timeline, waiter), waiter.request)
+
+
+def idle_pool(timeline: Timeline, waiter: Waiter) -> Pool:
+    """Returns the working cards with nothing on them, not even seats, as a waiter's owner sees them."""
+    return _idle_pool(timeline.emptied, waiter.groups, waiter.raised)
 
 
 @derived
-def idle_pool(emptied: Timeline, groups: tuple[str, ...]) -> Pool:
-    """Returns the working cards with nothing on them, not even seats, as a member of these groups sees them."""
-    return Pool(emptied.inventory, emptied.calendar.policy.for_groups(groups))
+def _idle_pool(emptied: Timeline, groups: tuple[str, ...], raised: Raised) -> Pool:
+    return Pool(emptied.inventory, emptied.calendar.policy.for_groups(groups, raised))
 
 
 def kind_of(timeline: Timeline, waiter: Waiter) -> object:
     """Returns the kind of device that a waiter would take first: a model of card, or a profile of slice."""
-    like = _first_choice(idle_pool(timeline.emptied, waiter.groups), waiter.request)
+    like = _first_choice(idle_pool(timeline, waiter), waiter.request)
     return like and (like.model, like.mig_profile)
 
 
@@ -123,6 +128,8 @@ def _first_room(timeline: Timeline, waiter: Waiter, way: Way, start: float) -> f
 
 def _next_try(timeline: Timeline, waiter: Waiter, busy: Busy, start: float) -> float:
     """Returns the next time at which what the waiter lacked could be there."""
+    if busy.why.code == "own_budget":
+        return waiter.budget_back_at
     if busy.own_limit:
         return timeline.steps(user_key(waiter.user)).next_change(start)
     everyones = timeline.steps(EVERYONE)

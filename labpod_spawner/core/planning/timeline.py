@@ -4,18 +4,22 @@ It turns a stretch of time into a `Pool`, so placement and the limits know nothi
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
 from ..derived import derived
+from ..errors import Busy
 from ..limits.admission import Admission, admit
+from ..limits.policy import Policy, Raised
 from ..placement.grant import Defaults, Grant
 from ..placement.inventory import Inventory
 from ..placement.load import NOTHING, Load, load_of, on_devices, peak_of
 from ..placement.pool import Pool
 from ..placement.steps import NO_STEPS, K, Steps, steps_of
 from ..reservations.calendar import Calendar, Held
+from ..wording.reasons import because
 from .waiter import Booking, Waiter
 
 # A load is on a device, by its UUID, or on one of these.
@@ -33,6 +37,7 @@ class Timeline:
     """The cards, with the calendar's grants and seats, and what is `kept` for tickets. It never changes.
 
     `defaults` are the hub's own. `seated` has the seats that tickets have been given, each after its user.
+    What is `borrowed` takes no room in it, since it can be had back.
     """
 
     def __init__(self, inventory: Inventory, calendar: Calendar, defaults: Defaults) -> None:
@@ -40,7 +45,8 @@ class Timeline:
         self.kept: tuple[Booking, ...] = ()
         self.seated: tuple[tuple[str, Grant], ...] = ()
         self.answers: dict[object, Any] = {}
-        held = [stretch for each in calendar.holders for stretch in self._stretches(each)]
+        self.borrowed = tuple(each for each in calendar.holders if each.grant.borrowed)
+        held = [it for each in calendar.holders if not each.grant.borrowed for it in self._stretches(each)]
         self._steps, self._with_seats = steps_of(held), _added(calendar.seat_steps, held)
         # The timeline that this one comes from, and an earlier one with the same loads on the devices. Neither is
         # ever this one itself: the estimates make a thousand, and each must be freed as soon as it is done with.
@@ -74,11 +80,39 @@ class Timeline:
         loads = _loads(waiter.user, grant, load_of(grant, booking.limits, is_job=waiter.is_job))
         return self._plus([(key, booking.start, booking.end, load) for key, load in loads], booking)
 
+    @derived
+    def keeping_once(self, booking: Booking) -> "Timeline":
+        """Returns the same as `keeping`, and the same object to each pass that asks again."""
+        return self.keeping(booking)
+
     def counting(self, booking: Booking) -> "Timeline":
         """Returns it with a booking that counts against its owner's limits, and keeps nothing from anyone else."""
         load = load_of(booking.grant, booking.limits, is_job=booking.waiter.is_job)
         other = self._plus([(user_key(booking.waiter.user), booking.start, booking.end, load)])
         other._same_room = self._same_room or self
+        return other
+
+    def beside(self, borrowers: Sequence[Held]) -> "Timeline":
+        """Returns it with the room that these borrowers take now. They are in the way of nothing that comes later."""
+        loads = (
+            it
+            for each in borrowers
+            for it in _loads("", each.grant, load_of(each.grant, each.limits, is_job=True))
+        )
+        other = self._plus([(key, -math.inf, self.now + 1, load) for key, load in loads])
+        other.borrowed = ()
+        return other
+
+    @derived
+    def as_it_is(self) -> "Timeline":
+        """Returns it beside all borrowers."""
+        return self.beside(self.borrowed)
+
+    @derived
+    def owning(self, loan: Held) -> "Timeline":
+        """Returns it with a borrower's devices as its own."""
+        other = self._plus(list(self._stretches(loan)))
+        other.borrowed = tuple(each for each in self.borrowed if each.id != loan.id)
         return other
 
     @derived
@@ -104,13 +138,24 @@ class Timeline:
 
     @derived
     def _emptied(self) -> "Timeline":
-        return self._but(inventory=self.inventory.unused(), _steps={}, _with_seats=self.calendar.seat_steps)
+        unused, seats = self.inventory.unused(), self.calendar.seat_steps
+        return self._but(inventory=unused, _steps={}, _with_seats=seats, borrowed=())
 
     # Room
 
     def admit(self, waiter: Waiter, start: float, clear_until: float | None = None) -> Admission:
         """Returns what a waiter would get at this time, or raises Refused or Busy."""
-        return admit(waiter.request, self.pool(waiter, start, clear_until), waiter.defaults or self.defaults)
+        pool, defaults = self.pool(waiter, start, clear_until), waiter.defaults or self.defaults
+        if waiter.budget_back_at <= start or not waiter.request.wants_gpu:
+            return admit(waiter.request, pool, defaults)
+        with suppress(Busy):  # What can never be granted is refused as usual.
+            admit(waiter.request, pool, defaults)
+        back_at = waiter.budget_back_at if waiter.budget_back_at < math.inf else None
+        raise Busy(because("own_budget", hours=pool.policy.max_gpu_hours, at=back_at), own_limit=True)
+
+    def policy_of(self, waiter: Waiter) -> Policy:
+        """Returns the policy for a waiter's owner."""
+        return self.calendar.policy.for_groups(waiter.groups, waiter.raised)
 
     def clear_for_s(self, waiter: Waiter) -> float:
         """Returns how long a start must keep clear of seats. A workspace can leave for them, after its warning."""
@@ -128,7 +173,8 @@ class Timeline:
         # Loads rise only where something begins. So a stretch may run on to there, and many waiters share one pool.
         kept_until = min((each.start for each in self.kept if each.start >= end > start), default=math.inf)
         seats_until = self.calendar.next_start(clear_until or start + self.clear_for_s(waiter))
-        room = (self._same_room or self)._room(waiter.groups, start, kept_until, seats_until, waiter.is_job)
+        whose = waiter.groups, waiter.raised
+        room = (self._same_room or self)._room(whose, start, kept_until, seats_until, waiter.is_job)
         counts_ram = self.inventory.ram or room.policy.memory_overcommit
         everyones = self.steps(EVERYONE).peak(start, end) if counts_ram else NOTHING
         return room.as_seen_by(
@@ -137,7 +183,12 @@ class Timeline:
 
     @derived
     def _room(
-        self, groups: tuple[str, ...], start: float, end: float, seats_until: float, is_job: bool
+        self,
+        whose: tuple[tuple[str, ...], Raised],
+        start: float,
+        end: float,
+        seats_until: float,
+        is_job: bool,
     ) -> Pool:
         """Returns each device at its fullest: with what is held and kept until `end`, and seats until `seats_until`."""
         calendar = self.calendar
@@ -154,8 +205,8 @@ class Timeline:
             for each in reversed(calendar.during(start, seats_until))
             for uuid in each.loads
         }
-        held = [each.grant for each in calendar.held] if self._steps else []
-        return Pool(self.inventory, calendar.policy.for_groups(groups), held, loads=loads, kept_for=kept_for)
+        held = [each.grant for each in calendar.held if not each.grant.borrowed] if self._steps else []
+        return Pool(self.inventory, calendar.policy.for_groups(*whose), held, loads=loads, kept_for=kept_for)
 
 
 def _added(steps: dict[K, Steps], stretches: list[Stretch]) -> dict[K, Steps]:

@@ -13,6 +13,7 @@ from ..placement import devices as placement
 from ..placement.grant import Defaults, Grant, Limits, offered_images
 from ..placement.inventory import Card
 from ..placement.pool import Pool
+from ..planning.borrowing import Borrowed
 from ..reservations.calendar import Departure
 from ..wording.reasons import Reason
 from .request import MODES, SIZES, Mode, Request, Size
@@ -23,6 +24,7 @@ class Outcome:
     """What a request would get. While it is busy, this is what it would get on an idle machine, and `free` is 0.
 
     With `leaves`, a reservation would end it. One that is busy and `opens_on_demand` could start now with no device.
+    One that is `borrowed` starts once a preemptible job has given way.
     """
 
     request: Request
@@ -34,6 +36,7 @@ class Outcome:
     held_back: Reason | None = None
     leaves: Departure | None = None
     opens_on_demand: bool = False
+    borrowed: bool = False
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,10 @@ def outcome_of(
             found = start(request)
             free = 1 if found.grant.seat else _free_like(found.grant, found.pool, request.gpu_model)
             return Outcome(request, found.grant, found.limits, found.nearest, free, leaves=found.leaves)
+        except Borrowed as wait:
+            grant, limits, _, nearest, leaves = wait.admission
+            free = max(1, _free_like(grant, pool, request.gpu_model))
+            return Outcome(request, grant, limits, nearest, free, leaves=leaves, borrowed=True)
         except Busy as busy:
             found = admit(request, pool.idle(), defaults)
             waiting = Outcome(

@@ -151,7 +151,13 @@ def resize(old: ShareSize, change: Change, request: Request, pool: Pool, default
             max_compute_percent=most_percent,
         )
     part = memory_mb / card.usable_mb / pool.inventory.card_count
-    grant = replace(old.grant, vram_limit_mb=memory_mb, compute_percent=percent, machine_part=part)
+    grant = replace(
+        old.grant,
+        vram_limit_mb=memory_mb,
+        compute_percent=percent,
+        machine_part=part,
+        card_part=pool.part_of_card(card, memory_mb, percent),
+    )
     return _with_following_ram(old, grant, request, pool, defaults)
 
 

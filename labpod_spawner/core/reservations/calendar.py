@@ -39,6 +39,7 @@ class Held:
     ends_at: float = math.inf
     may_stay: bool = False
     groups: tuple[str, ...] = ()
+    is_stopping: bool = False
 
     def may_be_there(self, at: float) -> bool:
         """Tells whether it could still hold its devices at this time, if nobody waits."""
@@ -189,7 +190,7 @@ class Calendar:
 
         A grant may stay if it fits beside the seats and all that were on its card before it. So nobody must leave
         because a neighbour came, grew or stays after all.
-        Those whom the choice of seats fell on count as the last.
+        Those whom the choice of seats fell on count as the last, and borrowers after them.
         """
         found: dict[str, Departure] = {}
         for occurrence in self.next_ones:
@@ -198,7 +199,9 @@ class Calendar:
             seated = {it.id for it in there if it.id in self.seated and self.seated[it.id].end > start}
             before = device_loads(each.grant for each in there if each.id in seated)
             others = [it for it in there if it.id not in seated and it.may_be_there(occurrence.start)]
-            for held in sorted(others, key=lambda each: (each.id in reservation.leaving, each.since)):
+            for held in sorted(
+                others, key=lambda it: (it.grant.borrowed, it.id in reservation.leaving, it.since)
+            ):
                 if not (reservation.group and self._fits_beside_seats(held.grant, before, start, inventory)):
                     found.setdefault(held.id, Departure(occurrence.start - self.handover_s, occurrence))
                 before = device_loads([held.grant], before)

@@ -35,10 +35,7 @@ def seat_now(timeline: Timeline, waiter: Waiter) -> Admission | None:
     groups = () if waiter.is_job else waiter.groups
     for reservation, grant in open_seats(timeline, waiter.user, groups, waiter.instead_of):
         if _asks_for(timeline, waiter, reservation):
-            defaults, policy = (
-                waiter.defaults or timeline.defaults,
-                timeline.calendar.policy.for_groups(groups),
-            )
+            defaults, policy = waiter.defaults or timeline.defaults, timeline.policy_of(waiter)
             check_choices(waiter.request, policy, defaults)
             own = Pool(timeline.inventory, replace(policy, memory_overcommit=None))
             return Admission(

@@ -2,18 +2,16 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
-from zoneinfo import ZoneInfo, available_timezones
-
-from dateutil.parser import isoparse
+from zoneinfo import ZoneInfo
 
 from .. import typed
 from ..errors import Refused, WrongValue
+from ..moments import last_moment, moment, time_zone
 from ..placement.grant import Grant
 from ..placement.load import Load, device_loads
 from ..requests.request import Request, parse_request
@@ -118,8 +116,8 @@ def parse_reservation(body: Mapping[str, Any], reservation_id: str, now: float) 
         except ValueError as allowed:
             raise _wrong(key, given[key], f"It must be {allowed}.") from None
 
-    zone = read("timezone", _zone) if "timezone" in given else None
-    start, end = (read(key, lambda value: _moment(value, zone)) for key in ("start", "end"))
+    zone = read("timezone", time_zone) if "timezone" in given else None
+    start, end = (read(key, lambda value: moment(value, zone)) for key in ("start", "end"))
     found = Reservation(
         reservation_id,
         read("name", _name),
@@ -135,7 +133,7 @@ def parse_reservation(body: Mapping[str, Any], reservation_id: str, now: float) 
         if zone is None:
             problem = "A weekly reservation needs one, such as Europe/Berlin, to follow a change of clocks."
             raise WrongValue(f"timezone is missing. {problem}", "timezone", problem)
-        found = replace(found, weekly_until=read("weekly_until", lambda value: _last_moment(value, zone)))
+        found = replace(found, weekly_until=read("weekly_until", lambda value: last_moment(value, zone)))
     _check_times(found, given, now)
     if "group" not in given:
         for key in given.keys() & {"options", "count"}:
@@ -185,36 +183,6 @@ def _count(value: object) -> int:
     if (count := typed.whole_number(value)) > MOST_SEATS:
         raise ValueError(f"{MOST_SEATS} at most")
     return count
-
-
-def _zone(value: object) -> ZoneInfo:
-    by_lower = {name.lower(): name for name in available_timezones()}
-    if name := by_lower.get(typed.text(value).lower().replace(" ", "_")):
-        return ZoneInfo(name)
-    raise ValueError("a time zone's name, such as Europe/Berlin or UTC")
-
-
-def _moment(value: object, zone: tzinfo | None) -> float:
-    try:
-        found = isoparse(typed.text(value).upper())
-        if found.year < 1971 or found.year > 9000:
-            raise OverflowError
-    except (ValueError, OverflowError):
-        raise ValueError("a time such as 2030-01-31T10:00+01:00") from None
-    if found.tzinfo is None:
-        if zone is None:
-            raise ValueError("a time with an offset, such as +01:00, unless you give a timezone")
-        found = found.replace(tzinfo=zone)
-        if found.astimezone(timezone.utc).astimezone(zone) != found:
-            raise ValueError("a time that exists. The clocks skip this one")
-    return found.replace(microsecond=0).timestamp()
-
-
-def _last_moment(value: object, zone: tzinfo) -> float:
-    """Reads a time, or a date that stands for the end of that day."""
-    with suppress(ValueError):
-        value = datetime.combine(date.fromisoformat(typed.text(value)), time.max).isoformat()
-    return _moment(value, zone)
 
 
 def _cards(value: object) -> tuple[str, ...]:

@@ -98,6 +98,9 @@ class QueuePlace:
     # When it is expected to start, and a sentence on that.
     starts_by: float | None = None
     when: Reason | None = None
+    # Its owner's GPU time beside that of the others who wait, and what borrowing could do for a job.
+    standing: Reason | None = None
+    advice: Reason | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,6 +86,12 @@ def gpu_time(length_s: float) -> str:
     return "under 0.1 GPU-seconds" if 0 < length_s < 0.1 else f"{length_s:.1f} GPU-seconds"
 
 
+def as_hours(length_s: float) -> float:
+    """Returns a length in hours, to two digits, or in whole hours if those have more."""
+    hours = length_s / 3600
+    return round(hours) if hours >= 10 else round(float(f"{hours:.2g}"), 4)
+
+
 def without_escape_codes(output: str) -> str:
     """Returns a program's output without the codes that colour it or move a terminal's cursor."""
     return _ESCAPE_CODE.sub("", output)

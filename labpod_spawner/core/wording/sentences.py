@@ -26,6 +26,7 @@ _STOPS = {
     "reservation": f"It was stopped for {_RESERVATION}. {_KEPT}",
     "time_limit": "It ran out of time, and was stopped. Its time limit was {limit_s:duration}."
     "{attempts:? That was the last of its {attempts} attempts.}",
+    "gave_way": "It had borrowed its GPU, and gave way to {title:?{title}|work that needed it}.",
     "card_lost": "It was stopped, because its GPU failed.",
     "idle_job": "It was stopped because it did not use its GPU for {timeout_s:duration}.",
     "needed_job": "{job:?Job {job}|It} was cancelled, because job {other} {has_failed:?failed|was cancelled}.",
@@ -102,6 +103,10 @@ _NO_ROOM = {
     "own_vram": _SHARE + ", and {left_mb:mb} is left of {your} limit of {limit_mb:mb}.",
     "own_ram": "{left_mb:gb} of RAM is left of {your} limit of {limit_gb:g} GB.",
     "own_cpus": "{left:g} CPUs are left of {your} limit of {limit:g}.",
+    "own_budget": "{hours:?{Your} budget of {hours:,g} GPU-hours a week is used up{at:? until {at:time}}|"
+    "{Your} budget is 0 GPU-hours, so only a job with `--preemptible` gets a GPU}.",
+    "borrowed": "The GPU is {own:?yours|{your}} in about a minute: "
+    "{count:#job} that borrowed it {count:is} giving way.",
     "held_back": "{cards:list}.",
     "cards_drained": _GPUS_ARE + " taken out of service by an admin",
     "cards_faulty": _GPUS_ARE + " out of service with a fault",
@@ -122,6 +127,11 @@ _WAITS = {
     "earlier_tasks": "It waits for the tasks before it.",
     "next_task": "{has_begun:?The next one waits. }{why}",
     "next_attempt": "Attempt {number} of {most} waits. {why}",
+    "card_must_empty": "A shared GPU has room, but is left to empty for someone who has had less GPU time.",
+    "gave_way_waits": "It gave way, and waits again with its attempts intact. {why}",
+    "only_borrows": "It asks for more than {your} caps allow, so it waits until it can borrow that much.",
+    "could_borrow": "{own:?With `--preemptible`, it could borrow an idle GPU now.}",
+    "nothing_to_borrow": "It will borrow a GPU if one stands idle sooner.",
     "job_ram": "It waits for RAM: it needs {needs_mb:gb}, and {left_mb:gb} is left. "
     "{for_workspaces:?Workspaces use|Other jobs and workspaces have} the rest.",
     "seat_to_come": "It waits for a seat in {title}.",
@@ -130,6 +140,8 @@ _WAITS = {
     "no_time_own": "It waits for a workspace of {own:?your|their} own to stop.",
     "no_time_ram": "It needs RAM that workspaces use, and they may keep it.",
     "no_time_out_of_service": "A GPU that it needs is out of service.",
+    "no_time_borrows": "It runs only when nobody else wants the GPUs.",
+    "no_time_budget": "It needs a budget.",
     "no_time_far": "The queue and the reservations leave no gap for it in the next {horizon_s:duration}.",
     "no_time_expires": "Its turn may take until {at:time}, and a workspace leaves the queue after "
     "{timeout_s:duration}.",
@@ -143,6 +155,26 @@ _PLACES = {
     "will_retry": "Its turn has come, and its start will be tried again. {why}",
     "starting": "It is starting.",
     "will_stop": "It will be stopped at {at:time}, for {title}.",
+}
+
+_TO = "{is_limited:?%s|no limit on %s}"
+
+# Where someone stands in the order, and the limits of an exception.
+_STANDINGS = {
+    "standing": "{You} {own:?have|has} had {hours:,g} GPU-hours this week{weight:?, at a weight of {weight:g}}"
+    "{others:?, and {others}}.{misleads:? The order also goes by weights, and by how long ago each hour was.}",
+    "others_had": "the {is_one:?other who waits has|others who wait have} had {least:,g}{least_by:? ({least_by})}"
+    "{differ:? to {most:,g}{most_by:? ({most_by})}}",
+    "budget_left": "{left:,g} GPU-hours are left of {your} budget of {budget:,g} a week.",
+    "on_a_loan": "It borrows its GPU, and gives way if anyone needs that.",
+    "tasks_on_loans": "{count:#task} of those that run {count:is} on a borrowed GPU.",
+    "raised_max_gpu_count": _TO % ("{to:#whole GPU}", "whole GPUs"),
+    "raised_max_mig_slices": _TO % ("{to:#MIG slice}", "MIG slices"),
+    "raised_max_gpu_memory_mb": _TO % ("{to:gb} of VRAM in shares", "VRAM in shares"),
+    "raised_max_compute_percent": _TO % ("{to}% of compute in shares", "compute in shares"),
+    "raised_max_gpu_hours": _TO % ("{to:,g} GPU-hours a week", "GPU-hours"),
+    "raised_max_job_time": "jobs of {to:duration}",
+    "raised_max_lease": _TO % ("leases of {to:duration}", "leases"),
 }
 
 # Why a start failed. An engine's own account is the free `text` of `fault`, and speaks to nobody.
@@ -256,6 +288,14 @@ _NOTICES = {
         "paused": "A GPU was held for {you} for {hold_s:duration}, and then went to the next in line. "
         "{Your} place in the queue is paused until {own:?you resume it|it is resumed}."
     },
+    "budget": {
+        "budget_low": "Only {left:,g} GPU-hours are left of {your} budget of {budget:,g} a week. Then new GPU work "
+        "waits, and what runs goes on.",
+        "budget_used": "{Your} budget of {budget:,g} GPU-hours a week is used up"
+        "{back_at:?, until {back_at:time} at the earliest}. New GPU work waits, unless it is a job with "
+        "`--preemptible`.",
+    },
+    "exception": {"exception": "Until {at:time} {you} may have {limits:and}." + _NOTE},
     "maintenance": {
         "maintenance": "Maintenance of {count:?{count:#GPU}|all GPUs} from {at:time} until {until:time}: {name}"
     },
@@ -308,6 +348,7 @@ ANSWERS = {
     "reservation": "To have your work go on afterwards, send it as a job: labpod run --help",
     # A program that was ended says only "Terminated".
     "gpu_taken": "To take it again, run: labpod gpu take",
+    "budget": "To see what is left, run: labpod gpus",
 }
 
 _OVER_CAP = "At {at:time} this " + _THIS + " held {used_mb:mb} of VRAM with a cap of {cap_mb:mb}, "
@@ -347,4 +388,6 @@ _REMARKS = {
 
 NOTICE_KINDS = {code: kind for kind, codes in _NOTICES.items() for code in codes}
 SENTENCES = _STOPS | _ENDS | _LEAVING_THE_QUEUE | _NO_ROOM | _WAITS | _PLACES | _STARTS | _BOOKINGS | _REMARKS
-SENTENCES |= _TAKES | _RELEASES | {code: _NOTICES[kind][code] for code, kind in NOTICE_KINDS.items()}
+SENTENCES |= (
+    _STANDINGS | _TAKES | _RELEASES | {code: _NOTICES[kind][code] for code, kind in NOTICE_KINDS.items()}
+)

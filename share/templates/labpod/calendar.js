@@ -17,7 +17,6 @@
 
   const form = document.getElementById("labpod-booking");
   if (!form) return;
-  form.timezone.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
   function showFields() {
     const kind = form.options.value || "maintenance";
     for (const field of form.querySelectorAll("[data-only]")) field.hidden = !field.dataset.only.split(" ").includes(kind);

@@ -64,3 +64,5 @@ document.addEventListener("submit", ({ target }) => {
 
   addEventListener("submit", saveFirst, { capture: true });
 })();
+
+for (const field of document.querySelectorAll("#labpod-timezone")) field.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;

@@ -275,7 +275,7 @@
           if (kind === "ready" && !shown.has(key)) saveIfWaiting();
           if (shown.has(key)) Notification.update({ id: shown.get(key), message });
           else if (kind !== "job" || isNews(key)) {
-            const type = { job: "info", gpu_wait: "info", ready: "success" }[kind] ?? "warning";
+            const type = { job: "info", exception: "info", gpu_wait: "info", ready: "success" }[kind] ?? "warning";
             shown.set(key, Notification.emit(message, type, { autoClose: false, actions: buttons }));
           }
         }
