@@ -11,7 +11,7 @@ from ..core.limits.admission import Admission, is_no_larger
 from ..core.placement.grant import Defaults
 from ..core.placement.inventory import Inventory
 from ..core.placement.pool import Pool
-from ..core.planning.borrowing import borrow, try_to_borrow
+from ..core.planning.borrowing import borrow, could_borrow
 from ..core.planning.fairness import Use
 from ..core.planning.order import Standing, in_order
 from ..core.planning.scheduler import Schedule, schedule, start_now, wanted_devices
@@ -98,11 +98,7 @@ class AllocationSnapshot:
             return None
         if waiter.may_borrow:
             return None if obstacle.why.code == "only_borrows" else because("nothing_to_borrow")
-        return (
-            because("could_borrow")
-            if try_to_borrow(self.schedule().left.as_it_is(), waiter).borrows
-            else None
-        )
+        return because("could_borrow") if could_borrow(self.schedule().left.as_it_is(), waiter) else None
 
     @derived
     def standing(self, account: Account) -> Reason | None:

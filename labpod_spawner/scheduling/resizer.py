@@ -5,12 +5,14 @@ first, and shrinks in its guard first. So a resize that was cut short is finishe
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..core.errors import Clash, LabPodError, Refused
 from ..core.placement.grant import Defaults, Grant, Limits
+from ..core.placement.pool import Pool
 from ..core.planning.borrowing import who_gives_way
 from ..core.planning.timeline import Timeline
 from ..core.requests.request import Request
@@ -70,12 +72,9 @@ class Resizer:
         return run
 
     def _change(self, run: Run, control: ShareControl, change: Change, defaults: Defaults) -> None:
-        old, workload, request = (
-            ShareSize(run.grant, run.limits),
-            run.workload,
-            run.workload.request or Request(),
-        )
-        self._make_room(run, change, defaults)
+        old, workload = ShareSize(run.grant, run.limits), run.workload
+        size_in = partial(resize, old, change, workload.request or Request(), defaults=defaults)
+        self._make_room(run, size_in)
         devices = self._allocator.surroundings(self._table.live(), 0)
 
         def choose(live: Sequence[Run], tickets: Sequence[Ticket]) -> tuple[Grant, Limits]:
@@ -85,7 +84,7 @@ class Resizer:
                     f"It is a seat of {seated.reservation.title}, and keeps its size until that ends."
                 )
             left, waiter = allocations.room_for(workload.account, workload)
-            return resize(old, change, request, left.as_it_is().pool(waiter, left.now), defaults)
+            return size_in(left.as_it_is().pool(waiter, left.now))
 
         cap_mb = ShareSize(*choose(*self._table.snapshot())).memory_mb
         if cap_mb < old.memory_mb:
@@ -100,22 +99,13 @@ class Resizer:
             if new.limits.memory_mb != ram_mb and not control.set_ram(new.limits.memory_mb):
                 self._table.runs.note(run, limits=new.with_ram(ram_mb).limits)
 
-    def _make_room(self, run: Run, change: Change, defaults: Defaults) -> None:
+    def _make_room(self, run: Run, size_in: Callable[[Pool], ShareSize]) -> None:
         """Has the borrowers stopped that keep a share from growing, and waits until they have gone."""
         workload, deadline = run.workload, time.monotonic() + WAIT_FOR_BORROWERS_S
 
         def has_room(timeline: Timeline) -> bool:
             with suppress(Clash):
-                pool = timeline.pool(waiter, timeline.now)
-                return bool(
-                    resize(
-                        ShareSize(run.grant, run.limits),
-                        change,
-                        workload.request or Request(),
-                        pool,
-                        defaults,
-                    )
-                )
+                return bool(size_in(timeline.pool(waiter, timeline.now)))
             return False
 
         while any(it.grant.borrowed for it in self._table.live()):

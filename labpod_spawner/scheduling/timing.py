@@ -57,7 +57,7 @@ class Timing:
         """Tells whether anything has an end. If not, a pass is for time 0, and lasts until the table changes."""
         held = (it.workload.is_job or it.terms.time_limit_s for it in live)
         asked = (it.terms.time_limit_s for it in tickets if it.terms)
-        return any((self.anyone_has("max_lease"), reservations, *held, *asked))
+        return any((self.anyone_has("max_lease", "max_gpu_hours"), reservations, *held, *asked))
 
     def policy_of(self, run: Run) -> Policy:
         """Returns the policy for a run's grant. An exception holds for a lease that began before its end."""
@@ -156,7 +156,8 @@ class Timing:
         def standing(ticket: Ticket) -> Standing:
             workload = ticket.workload
             (use, raised), run = owners[workload.account.name], runs.get(workload.id)
-            waiter = _waiter(ticket, self, run.id if run else None, raised, use.budget_back_at)
+            waiter = _waiter(ticket, self, run.id if run else None, raised)
+            waiter = waiter._replace(budget_back_at=use.budget_back_at) if use.budget_back_at else waiter
             served_at = math.inf if waiter.user in being_served else ticket.served_at or 0
             return Standing(
                 workload.id, waiter, served_at, ticket.ready_at, ticket.first_at, ticket.protected_at, use
@@ -181,8 +182,9 @@ class Timing:
 
 
 @derived
-def _waiter(
-    ticket: Ticket, timing: Timing, run_id: str | None, raised: Raised, budget_back_at: float
-) -> Waiter:
-    asked = ticket.workload.account, ticket.workload, ticket.request, ticket.defaults
-    return timing.waiter(*asked, run_id, ticket.terms, raised, budget_back_at)
+def _waiter(ticket: Ticket, timing: Timing, run_id: str | None, raised: Raised) -> Waiter:
+    """It leaves out the budget, whose time can move at every step while a ticket waits for days."""
+    workload = ticket.workload
+    return timing.waiter(
+        workload.account, workload, ticket.request, ticket.defaults, run_id, ticket.terms, raised
+    )

@@ -133,7 +133,6 @@ class FairSharePage(PageWithButtons, FairnessActions):
                 and (policy.show_holders or self.may_see_hours(it.user))
             ],
             "exceptions": [(it.user, each) for it in everyones for each in it.exceptions if self.is_admin],
-            "may_see_hours": self.may_see_hours,
             "half_life_s": policy.fair_share_half_life,
             "is_admin": self.is_admin,
             "labels": LABELS,

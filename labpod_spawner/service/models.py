@@ -91,17 +91,18 @@ def workspace_model(workspace: WorkloadStatus, reader: str | None = None) -> dic
             "grow_to_mb": workspace.grow_to_mb,
         },
         "request": request and request.to_options(),
-        "gpu": _gpu_access_model(workspace),
+        "gpu": _gpu_access_model(workspace, owner),
     }
 
 
-def _gpu_access_model(workspace: WorkloadStatus) -> dict[str, Any]:
+def _gpu_access_model(workspace: WorkloadStatus, owner: str | None) -> dict[str, Any]:
     access, place = workspace.gpu_access, workspace.place
     return {
         **vars(access),
         "last_request": access.last_request and access.last_request.to_options(),
         "on_demand": bool(workspace.request and workspace.request.on_demand),
         "waits_for": place and place.request.describe(),
+        "why_parts": in_json((place.reason, place.standing) if place else None, owner),
     }
 
 

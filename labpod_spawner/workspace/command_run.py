@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     for note in notes:
         tell(f"labpod: {note}")
     text = "\nEach task has its index in $LABPOD_TASK_ID." * bool(options.array)
-    if options.preemptible:
+    if options.preemptible and {"size", "gpu_mode"} & asked.keys():
         text += "\nWhile it borrows, it may be sent SIGTERM and run again later. Have it resume from a checkpoint."
     if options.snapshot:
         text += f"\nIt runs on the code in {body['snapshot']['folder']} as it is now."

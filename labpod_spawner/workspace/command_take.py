@@ -40,7 +40,7 @@ def take(options: argparse.Namespace) -> int:
     workspace = _ask_for(asked)
     if workspace["queue_position"] and options.no_wait:
         how = "It comes by itself. To stop waiting: labpod gpu release"
-        show(options, workspace, f"You are {describe_wait(workspace)}. {how}")
+        show(options, workspace, f"You are {describe_wait(workspace)}.{_why(workspace)} {how}")
         return 0
     try:
         workspace = _once_it_has_come(workspace)
@@ -72,10 +72,14 @@ def _once_it_has_come(workspace: Any) -> Any:
             raise Failure(f"This workspace no longer waits for a GPU. {why}".strip())
         news = f"Waiting for a GPU: {describe_wait(workspace)}."
         if workspace["queue_position"] and news != told:
-            tell(news + way_out)
+            tell(news + (way_out and _why(workspace) + way_out))
             told, way_out = news, ""
         workspace = _next_look(workspace)
     return workspace
+
+
+def _why(workspace: Any) -> str:
+    return f" {in_local_time(*workspace['gpu']['why_parts'])}".rstrip()
 
 
 def _next_look(workspace: Any) -> Any:

@@ -237,3 +237,12 @@ def test_a_wrong_exception_is_refused_with_its_cause(make_lab, change, problem):
     with pytest.raises(Refused, match=problem):
         lab.give_exception("ann", DAY, **{"max_gpu_count": 3, **change})
     assert lab.standing("ann").exceptions == ()
+
+
+def test_a_workspace_that_waits_for_budget_is_told_when_there_is_some_again(make_lab):
+    lab = make_lab(max_gpu_hours=1, queue_timeout=2 * WEEK)
+    began = lab.clock.now
+    has(lab, "ann", whole(), 2)
+    lab.join_queue("ann", whole())
+    lab.tick()
+    assert lab.status("ann").place.starts_by == pytest.approx(began + WEEK + HOUR, abs=300)

@@ -46,14 +46,15 @@ def test_a_sweep_fills_the_machine_gives_way_to_a_start_resumes_and_then_a_newco
     assert (stopped["state"], stopped["attempts"][0]["devices"]) == ("queued", hub.workspace(bob)["devices"])
     assert "gave way to work that needed it" in hub.run(ann, "labpod", "show", stopped["id"])
 
-    hub.stop(bob)
+    hub.run(bob, "labpod", "gpu", "release")
     hub.wait_for(lambda: "attempt 2" in hub.job_log(ann, stopped["id"]))
+    assert "The GPU is yours in about a minute" in hub.run(bob, "labpod", "gpu", "take")
+    hub.stop(bob)
+    hub.wait_for(lambda: "attempt 3" in hub.job_log(ann, stopped["id"]))
     hub.run(ann, "touch", "finish")
     assert hub.ended_job(ann, sweep)["tasks"]["succeeded"] == 4
-    saved, resumed = re.findall(
-        r"(?:saved|attempt 2 begins after) step (\d+)", hub.job_log(ann, stopped["id"])
-    )
-    assert saved == resumed != "0"
+    log = hub.job_log(ann, stopped["id"])
+    assert re.findall(r"after step (\d+)", log) == ["0", *re.findall(r"saved step (\d+)", log)], log
 
     for user in (bob, cy, hub.add_tiny_user()):
         hub.start(user, whole())

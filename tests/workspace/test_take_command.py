@@ -13,7 +13,7 @@ NO_GPU = {
     **{
         "memory_used_mb": 1,
         "memory_limit_mb": 2,
-        "gpu": {**ACCESS, "can_change": True, "last_request": None},
+        "gpu": {**ACCESS, "can_change": True, "last_request": None, "why_parts": ["None is free."]},
     },
 }
 WAITING = {**NO_GPU, "queue_position": 1, "starts_by": "2030-01-01T10:00:00+00:00"}
@@ -41,7 +41,8 @@ def test_a_take_waits_through_an_outage_and_names_what_must_restart(labpod):
     assert (code, output.splitlines()) == (
         0,
         [
-            "Waiting for a GPU: number 1 in the queue, expected at Tue 01 Jan 10:00 UTC. Ctrl-C leaves the queue.",
+            "Waiting for a GPU: number 1 in the queue, expected at Tue 01 Jan 10:00 UTC. None is free. "
+            "Ctrl-C leaves the queue.",
             "The Hub is not answering. You keep your place, and this goes on waiting.",
             "This workspace has its GPU (1 whole, with 2,048 MB of VRAM) until Tue 01 Jan 12:00 UTC.",
             "When you have finished: labpod gpu release",

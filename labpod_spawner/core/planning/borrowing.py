@@ -41,18 +41,40 @@ def _shortest_loan_s(timeline: Timeline) -> float:
 
 def borrow(spare: Timeline, waiter: Waiter) -> Admission:
     """Returns what a job can borrow now, whatever its owner's caps and budget, or raises as `admit` does."""
-    brief = waiter._replace(runs_for_s=min(waiter.runs_for_s, _shortest_loan_s(spare)))
+    if isinstance(found := _offer_to(spare, waiter), Admission):
+        return found
+    raise found.with_traceback(None)
 
-    def lend(raised: Raised) -> Admission:
-        pool = spare.pool(brief._replace(raised=raised), spare.now)
+
+def could_borrow(spare: Timeline, waiter: Waiter) -> bool:
+    """Tells whether a job could borrow now."""
+    return isinstance(_offer_to(spare, waiter), Admission)
+
+
+def _offer_to(spare: Timeline, waiter: Waiter) -> Admission | Busy | Refused:
+    """A loan depends on neither its owner's name nor a long time limit, so most jobs share one answer."""
+    for_s = min(waiter.runs_for_s, _shortest_loan_s(spare))
+    return _offer(
+        spare, Waiter("", waiter.request, True, for_s, waiter.groups, waiter.defaults, raised=waiter.raised)
+    )
+
+
+@derived
+def _offer(spare: Timeline, waiter: Waiter) -> Admission | Busy | Refused:
+    def within(raised: Raised) -> Admission:
+        pool = spare.pool(waiter._replace(raised=raised), spare.now)
         pool = pool.as_seen_by(NOTHING, pool.everyones, is_job=True)
         found = admit(waiter.request, pool, waiter.defaults or spare.defaults)
         return found._replace(grant=replace(found.grant, borrowed=True))
 
     try:
-        return lend(waiter.raised)  # So that a size is what it is when its owner does not borrow.
-    except Refused:
-        return lend((*waiter.raised, *spare.policy_of(waiter).lifted_for_borrowers))
+        with suppress(
+            Refused
+        ):  # First within the caps, so that a size is what it is when its owner does not borrow.
+            return within(waiter.raised)
+        return within((*waiter.raised, *spare.policy_of(waiter).lifted_for_borrowers))
+    except (Busy, Refused) as obstacle:
+        return obstacle.with_traceback(None)
 
 
 def lend(first: Timeline, turns: list[tuple[Standing, Turn]]) -> tuple[dict[int, Turn], dict[int, Timeline]]:
@@ -70,21 +92,13 @@ def lend(first: Timeline, turns: list[tuple[Standing, Turn]]) -> tuple[dict[int,
             spare = spare.keeping_once(kept)
     lent, offered = {}, {}
     for ticket in in_order((ticket for ticket, _ in waiting.values()), to_borrow=True):
-        offered[ticket.id], turn = spare, try_to_borrow(spare, ticket.waiter)
-        if turn.kept:
-            lent[ticket.id], spare = turn, spare.keeping_once(turn.kept)
-        elif isinstance(turn.obstacle, Busy) and isinstance(waiting[ticket.id][1].obstacle, Refused):
+        offered[ticket.id], found = spare, _offer_to(spare, ticket.waiter)
+        if isinstance(found, Admission):
+            loan = from_now(spare, ticket.waiter, found)
+            lent[ticket.id], spare = Turn(None, loan), spare.keeping_once(loan)
+        elif isinstance(found, Busy) and isinstance(waiting[ticket.id][1].obstacle, Refused):
             lent[ticket.id] = Turn(Busy(because("only_borrows"), own_limit=True))
     return lent, offered
-
-
-@derived
-def try_to_borrow(spare: Timeline, waiter: Waiter) -> Turn:
-    """Returns the turn that a job has as a borrower."""
-    try:
-        return Turn(None, from_now(spare, waiter, borrow(spare, waiter)))
-    except (Busy, Refused) as obstacle:
-        return Turn(obstacle.with_traceback(None))
 
 
 @derived

@@ -167,7 +167,7 @@ _STANDINGS = {
     "{differ:? to {most:,g}{most_by:? ({most_by})}}",
     "budget_left": "{left:,g} GPU-hours are left of {your} budget of {budget:,g} a week.",
     "on_a_loan": "It borrows its GPU, and gives way if anyone needs that.",
-    "tasks_on_loans": "{count:#task} of those that run {count:is} on a borrowed GPU.",
+    "tasks_on_loans": "Of those that run, {count:,} {count:is} on a borrowed GPU.",
     "raised_max_gpu_count": _TO % ("{to:#whole GPU}", "whole GPUs"),
     "raised_max_mig_slices": _TO % ("{to:#MIG slice}", "MIG slices"),
     "raised_max_gpu_memory_mb": _TO % ("{to:gb} of VRAM in shares", "VRAM in shares"),
