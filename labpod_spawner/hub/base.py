@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -35,6 +35,7 @@ from .links import ACCESS_SCOPE, FORM_PATH, MAX_NOTE
 from .logout import LogoutHandler
 from .mail_settings import mail_settings
 from .options import OptionsMixin
+from .progress import Progress
 from .runtime import Runtime
 from .service_settings import ACCOUNT_PATH, DEFAULTS_PATH, JOBS_PATH, ServiceSettings
 from .settings import LabPod
@@ -105,10 +106,6 @@ class BaseSpawner(OptionsMixin):
     async def _check_job(self, cwd: str | None) -> None:
         """Raises Refused if a job of this user's could not run, or not in this folder."""
         raise NotImplementedError
-
-    def _reporter(self) -> Callable[[int, str], object]:
-        """Returns what a start calls, from its thread, with its progress."""
-        return lambda percent, message: None
 
     def _check_settings(self) -> None:
         """Raises TraitError for a setting with which this engine cannot work."""
@@ -227,6 +224,10 @@ class BaseSpawner(OptionsMixin):
         """Ends the start that is under way. A cancel does not, since the Hub also cancels when it shuts down."""
         return Abort()
 
+    @cached_property
+    def _progress(self) -> Progress:
+        return Progress()
+
     def _become_job(self, job: Job) -> None:
         """Makes `start()` run the job in place of a server. It has no token."""
         self._job = job
@@ -244,7 +245,7 @@ class BaseSpawner(OptionsMixin):
                 "follows": bool(self._job.request.after or self._job.request.after_any),
                 "id": self._job.id,
                 "attempt": self._job.attempt_number,
-                "attempts": self._job.most_attempts,
+                "attempts": self._job.most_attempts if self._job.request.requeue else 1,
                 "submitted_at": self._job.submitted_at,
                 "grace_s": self._grace_s(by_owner=True),
             }
@@ -256,6 +257,7 @@ class BaseSpawner(OptionsMixin):
         await runtime.turn_to_start()
         await runtime.renames_recorded()
         await runtime.prepare(self.hub.bind_url)
+        loop, progress = asyncio.get_running_loop(), self._progress
         start = Start(
             *self._workspace,
             request,
@@ -264,7 +266,7 @@ class BaseSpawner(OptionsMixin):
             grace_s=self._grace_s(by_owner=True),
             title=self.display_name if self.name and not self._job else None,
             job=self._job.workload if self._job else None,
-            report=self._reporter(),
+            report=lambda percent, message: loop.call_soon_threadsafe(progress.add, percent, message),
             abort=abort,
         )
         try:
@@ -331,5 +333,5 @@ class BaseSpawner(OptionsMixin):
         """Forgets the last start. The Hub calls this before each start, and after each stop."""
         super().clear_state()  # type: ignore[no-untyped-call]
         self._abort.set()
-        self._abort = Abort()
+        self._abort, self._progress = Abort(), Progress()
         self._stopped_by = None, ""

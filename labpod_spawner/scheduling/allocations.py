@@ -167,9 +167,8 @@ class AllocationSnapshot:
 
     def _spare_for(self, own_id: int) -> Timeline | None:
         """Returns what a job may borrow from, unless it has a turn of its own."""
-        return (
-            self.schedule() if own_id in self.places() else self._pass(self._standings(own_id))
-        ).spare.get(own_id)
+        found = self.schedule() if own_id in self.places() else self._pass(self._standings(own_id))
+        return found.spare.get(own_id)
 
     def room_for(self, account: Account, workload: Workload | None) -> tuple[Timeline, Waiter]:
         """Returns what the queue leaves for a workspace's GPU, and the waiter as which it may draw on that."""
@@ -201,7 +200,8 @@ class AllocationSnapshot:
     def _left_at(self, account: Account, own_id: int, keeps_place: bool) -> Timeline:
         if keeps_place:
             return self._pass(self._standings(own_id), own_id).left
-        user, others = account.name, [each for each in self._standings(None) if each.id != own_id]
+        user = account.name
+        others = [each for each in self._standings(None) if each.id != own_id]
         is_served = any(
             it.workload.account.name == user and it.from_queue and not it.started_at for it in self.live
         )

@@ -1,10 +1,12 @@
 """Has a direct Start wait for room that preemptible jobs must give back."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from ..core.errors import Cancelled
 from ..core.planning.borrowing import Borrowed
+from ..store.database import TableError
 from ..store.records import Workload
 from .allocator import Allocator
 from .engine import Start
@@ -30,9 +32,10 @@ class RoomWait:
     def __enter__(self) -> "RoomWait":
         return self
 
-    def __exit__(self, *error: object) -> None:
-        if self.has_own_ticket:
-            self._table.tickets.withdraw(self._workload)
+    def __exit__(self, error: object, *more: object) -> None:
+        if error and self.has_own_ticket:
+            with suppress(TableError):  # It then waits in the queue.
+                self._table.tickets.withdraw(self._workload)
 
     def wait(self, borrowed: Borrowed, *, keeps_place: bool) -> None:
         """Returns when the start should be judged again. Raises `borrowed` if it cannot wait, or has for too long."""

@@ -27,6 +27,7 @@ from ..core.errors import (
     TryAgain,
     Unavailable,
 )
+from ..core.jobs.job import gave_way
 from ..core.placement.grant import Defaults
 from ..core.planning.borrowing import Borrowed
 from ..core.requests.request import Request
@@ -47,6 +48,9 @@ from .outcomes import Outcomes
 # Outcomes that the table could not take yet, by their run's id. On a full disk, it is removing the container that
 # makes room. It is the whole process's, since another of its loops may be the one that tries again.
 _UNSAVED: dict[str, Outcome] = {}
+
+# How far a start has come once it has its grant.
+GRANTED_PERCENT = 30
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +126,7 @@ class Lifecycle:
         try:
             # Before the run ends, which puts its ticket back in line.
             with self._noting_failure(start, workload, choice):
-                start.report(30, f"Granted: {run.grant.describe()}")
+                start.report(GRANTED_PERCENT, f"Granted: {run.grant.describe()}")
                 try:
                     return self._bring_up(start, run, choice)
                 except TryAgain as error:
@@ -176,7 +180,11 @@ class Lifecycle:
 
     def _excuse(self, start: Start[Any], ticket: Ticket | None, error: LabPodError) -> bool:
         lost_its_row = isinstance(error, Cancelled) and not start.abort.is_set()
-        if not (ticket and (lost_its_row or isinstance(error, Busy | Unavailable | Outage))):
+        run = ticket and self._table.run_of(ticket.workload)
+        is_blameless = (
+            lost_its_row or (run and gave_way(run.reason)) or isinstance(error, Busy | Unavailable | Outage)
+        )
+        if not (ticket and is_blameless):
             return False
         options, own = start.request.to_options(), self._allocator.unless_usual(start.defaults)
         return self._table.tickets.excuse(ticket, options=options, defaults=own, paused=False)

@@ -75,7 +75,9 @@ class ReservationKeeper:
             for name, each in departures.items()
             if name not in before or each.occurrence.reservation.id == new.id
         }
-        return changed[0], [each for each in allocations.live if each.id in ended and not each.grant.borrowed]
+        return changed[0], [
+            each for each in allocations.live if each.id in ended and not each.workload.preemptible
+        ]
 
     def cancel(self, reservation_id: str) -> Reservation | None:
         """Removes a reservation, and returns it if there was one. Its seats become ordinary grants."""
@@ -174,8 +176,8 @@ class ReservationKeeper:
                 "Taking the GPU of %r's %s for %s.", workload.account.name, workload.kind, reservation.title
             )
             figures: dict[str, Figure] = {"name": reservation.name, "is_maintenance": not reservation.group}
-            if run.grant.borrowed:
-                self._table.runs.order_return(run, because("gave_way", title=reservation.title))
+            if workload.preemptible:
+                self._table.runs.order_stop(workload, because("gave_way", title=reservation.title))
             elif run.takes_gpus and run.state == "running":
                 self._table.runs.order_release(run, Reason("gpu_reserved", figures))
             else:

@@ -57,6 +57,7 @@ def show(options: argparse.Namespace) -> None:
     """Show all about one job: why it waits, its attempts, its end and what it needed."""
     job = call("GET", job_route(options.id))
     most = job["most_attempts"]
+    of_most = f" of {most}" * bool(job["requeue"])
     facts = [
         ("Name", job["name"]),
         ("Command", shlex.join(job["command"])),
@@ -69,7 +70,7 @@ def show(options: argparse.Namespace) -> None:
         ("Indices", job["array"]),
         ("Sent", _time(job["submitted_at"])),
         *(
-            (f"Attempt {number} of {most}" if most > 1 else "Started", _attempt(each))
+            (f"Attempt {number}{of_most}" if most > 1 else "Started", _attempt(each))
             for number, each in enumerate(job["attempts"], 1)
         ),
         ("Stops at", job["ends_at"] and _time(job["ends_at"])),

@@ -61,8 +61,8 @@ class Output:
         with suppress(OSError), open(self._path, "rb") as log:
             log.seek(max(0, os.path.getsize(self._path) - TAIL_BYTES))
             breaks += Screen(log.read(TAIL_BYTES)).lines_below
-        began = time.strftime("%a %d %b %H:%M %Z")
-        self.write(b"\n" * breaks + f"--- Attempt {number} of {most}, {began} ---\n".encode())
+        began, of_most = time.strftime("%a %d %b %H:%M %Z"), f" of {most}" * (most > 1)
+        self.write(b"\n" * breaks + f"--- Attempt {number}{of_most}, {began} ---\n".encode())
 
     def note(self, sentence: str) -> None:
         """Writes something that the job's message must say, once."""
@@ -198,7 +198,7 @@ def main(encoded: str, told_to_stop: list[int] | None = None) -> int:
 
 
 def _run(job: dict[str, Any], output: Output, notes: list[str], signals: list[int]) -> int:
-    if job.get("attempts", 1) > 1:
+    if max(job.get("attempt", 1), job.get("attempts", 1)) > 1:
         output.begin_attempt(job["attempt"], job["attempts"])
     for sentence in notes:
         output.note(sentence)

@@ -3,7 +3,9 @@
 import pytest
 
 from labpod_spawner.core.errors import Busy, Cancelled, Clash, Refused
-from labpod_spawner.scheduling.engine import Abort
+from labpod_spawner.core.requests.request import parse_request
+from labpod_spawner.core.wording.reasons import because
+from labpod_spawner.scheduling.engine import Abort, Start
 
 from .lab import CPU, DEFAULTS, SHARE, whole
 from .test_fair_share import DAY, HOUR, hours_of, said
@@ -174,7 +176,7 @@ def test_it_borrows_a_reservations_cards_until_that_begins_and_goes_on_afterward
     lab.wait(HOUR - 20, 20)
     assert (lab.table.live(), str(lab.job(lent).attempt.reason)) == (
         [],
-        'It had borrowed its GPU, and gave way to the maintenance "ML".',
+        'It gave way to the maintenance "ML".',
     )
     lab.wait(HOUR + 120)
     assert (lab.running_jobs(), lab.borrowing(), len(lab.job(lent).attempts)) == ([plain, lent], [], 2)
@@ -245,3 +247,31 @@ def test_a_borrower_that_only_its_labels_know_is_not_stopped_since_it_could_not_
     with pytest.raises(Busy):
         full.start("bob", whole())
     assert len(full.machine.alive()) == 3
+
+
+def test_a_preemptible_job_within_its_caps_waits_again_after_a_reservation_that_was_booked_later(lab):
+    job = borrow(lab, whole())
+    assert (lab.borrowing(), lab.book(600, 600)[1]) == ([], [])
+    lab.wait(1500)
+    assert (lab.job(job).state, len(lab.job(job).attempts)) == ("running", 2)
+
+
+def test_a_borrower_that_must_give_way_again_and_again_before_it_has_begun_keeps_its_ticket(lab):
+    lab.start("ann", whole())
+    job = lab.job(lab.submit("ann", whole(), preemptible=True))
+    for _ in range(4):
+        abort, ticket = Abort(), lab.table.tickets.of(job.workload)
+
+        def give_way(process, step, abort=abort):
+            if step == "created":
+                lab.table.runs.order_return(lab.table.run_of(job.workload), because("gave_way"))
+                abort.set()
+
+        start = Start(
+            job.workload.account, "", parse_request(whole()), DEFAULTS, "works", job=job.workload, abort=abort
+        )
+        with lab.at_each_step(give_way), pytest.raises(Cancelled):
+            lab.hub.lifecycle.start(start)
+        lab.service.dispatcher.start_failed(ticket, "Its start was cancelled.")
+    lab.tick()
+    assert lab.borrowing() == [job.id]

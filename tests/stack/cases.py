@@ -144,10 +144,21 @@ class Queue:
     def test_a_preemptible_job_borrows_beyond_the_cap_gives_way_to_a_start_and_waits_again(self, hub):
         owner, colleague = hub.add_tiny_user(), hub.add_tiny_user()
         hub.start(owner, whole(2))
-        job_id = hub.submit(owner, "sleep", "999", options=whole(2), preemptible=True)
+        job_id = hub.submit(
+            owner,
+            "sh",
+            "-c",
+            "trap 'sleep 3; exit' TERM; sleep 999 & wait",
+            options=whole(2),
+            preemptible=True,
+        )
         job = hub.wait_for(lambda: (job := hub.job(owner, job_id))["state"] == "running" and job)
         assert job["borrowed"]
-        assert hub.start(colleague, whole())["devices"][0] in job["devices"]
+        with ThreadPoolExecutor() as threads:
+            threads.submit(hub.ask_to_start, colleague, whole())
+            told = [each["message"] for each in hub.progress(colleague)]
+        assert any("yours in about a minute" in each for each in told), told
+        assert hub.workspace(colleague)["devices"][0] in job["devices"]
         job = hub.job(owner, job_id)
         assert (job["state"], job["attempts"][0]["end_reason"]) == ("queued", "gave_way")
         assert hub.request("DELETE", f"/services/labpod/api/jobs/{owner}/{job_id}").ok

@@ -108,7 +108,7 @@ def may_be_tried_again(reason: Reason | None) -> bool:
 
 
 def gave_way(reason: Reason | None) -> bool:
-    """Tells whether a run was stopped because it had borrowed. That uses up no attempt."""
+    """Tells whether a preemptible job was stopped for someone else. That uses up no attempt."""
     return reason is not None and reason.code == "gave_way"
 
 

@@ -21,6 +21,7 @@ from .order import Standing, in_order
 from .scheduler import Schedule, earmark, waits_for_own_workspace
 from .search import AFTER_ALL_ENDS, earliest, kind_of
 from .timeline import Timeline
+from .turn import Turn
 from .waiter import Booking, Waiter
 
 HORIZON_S = 90 * DAY_S
@@ -67,13 +68,8 @@ def estimate(
         kept, earlier = turn.kept, recent[waiter.user, kind_of(now, waiter)]
         if kept and not turn.obstacle:
             mine, kept = _as_estimate(kept), None if turn.borrows else kept
-        elif turn.obstacle and turn.obstacle.why.code == "only_borrows":
-            mine = Estimate(why_none=because("no_time_borrows"))
-        elif waiter.budget_back_at == math.inf and waiter.request.wants_gpu:
-            mine, kept = (
-                Estimate(why_none=because("no_time_borrows" if waiter.may_borrow else "no_time_budget")),
-                None,
-            )
+        elif _has_no_turn_of_its_own(waiter, turn):
+            mine = Estimate(why_none=because("no_time_borrows" if waiter.may_borrow else "no_time_budget"))
         elif (
             isinstance(turn.obstacle, Busy)
             and turn.obstacle.own_limit
@@ -89,6 +85,11 @@ def estimate(
         earlier.extend([mine.start] if mine.start else [])
         expected[ticket.id], timeline = mine, timeline.keeping(kept) if kept else timeline
     return Estimates(expected, for_newcomers)
+
+
+def _has_no_turn_of_its_own(waiter: Waiter, turn: Turn) -> bool:
+    code = turn.obstacle and turn.obstacle.why.code
+    return code == "only_borrows" or (code == "own_budget" and waiter.budget_back_at == math.inf)
 
 
 def _looking_further(now: Timeline) -> Timeline:

@@ -67,11 +67,8 @@ def use_of(past: PastUse, holdings: Sequence[Holding], policy: Policy, now: floa
     for each in holdings:
         faded[each.grant.borrowed] += each.counts_for_s(now, half_life_s)
         own = own if each.grant.borrowed else own.plus(each.since, now, each.grant.counts_as_cards)
-    week_s, budget_s = (
-        own.this_week_s(now),
-        None if (hours := policy.max_gpu_hours) is None else hours * HOUR_S,
-    )
-    back_at = 0.0
+    week_s, back_at = own.this_week_s(now), 0.0
+    budget_s = None if policy.max_gpu_hours is None else policy.max_gpu_hours * HOUR_S
     if budget_s is not None and week_s >= budget_s:
         back_at = own.within_again_at(budget_s, now)
         back_at = back_at if back_at == math.inf else (max(back_at, now) // 60 + 1) * 60

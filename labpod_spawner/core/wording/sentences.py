@@ -26,7 +26,7 @@ _STOPS = {
     "reservation": f"It was stopped for {_RESERVATION}. {_KEPT}",
     "time_limit": "It ran out of time, and was stopped. Its time limit was {limit_s:duration}."
     "{attempts:? That was the last of its {attempts} attempts.}",
-    "gave_way": "It had borrowed its GPU, and gave way to {title:?{title}|work that needed it}.",
+    "gave_way": "{title:?It gave way to {title}|It had borrowed its GPU, and gave way to work that needed it}.",
     "card_lost": "It was stopped, because its GPU failed.",
     "idle_job": "It was stopped because it did not use its GPU for {timeout_s:duration}.",
     "needed_job": "{job:?Job {job}|It} was cancelled, because job {other} {has_failed:?failed|was cancelled}.",

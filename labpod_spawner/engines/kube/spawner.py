@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -24,6 +24,7 @@ from ...hub.service_settings import ClusterSettings
 from ...hub.traits import Setting, optional
 from ...scheduling.engine import OWNERS_GRACE_S, SYSTEMS_GRACE_S
 from ...scheduling.labels import RUN, labels_for
+from ...scheduling.lifecycle import GRANTED_PERCENT
 from ...store.records import Job, Run
 from .api import UNREACHABLE
 from .engine import GONE_WITHIN_S, KubeEngine, PodLaunch
@@ -133,6 +134,15 @@ class LabPodKubeSpawner(BaseSpawner, KubeSpawnerInternals, KubeSpawner):
     async def _url_of(self, run: Run) -> str | None:
         container = await self._runtime.run(self._runtime.allocator.engine.find, run)
         return self.url_of_pod(container.details) if container and container.location else None
+
+    async def progress(self) -> AsyncIterator[dict[str, Any]]:
+        """Yields our own steps until the start has its grant, and then the pod's events."""
+        async for step in self._progress.follow():
+            if step["progress"] >= GRANTED_PERCENT:
+                break
+            yield step
+        async for event in KubeSpawner.progress(self):
+            yield event
 
     async def load_user_options(self) -> None:
         """Does nothing. The options are a request, which `start()` has read, and not a KubeSpawner profile."""

@@ -1,12 +1,11 @@
 """`LabPodSpawner`: the Podman engine's settings, and what they say about one container."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from traitlets import Instance, TraitError, default
+from traitlets import TraitError, default
 
 from ...core import typed
 from ...core.errors import StartFailed
@@ -19,7 +18,6 @@ from ...core.wording.reasons import because
 from ...gpu.processes import host_memory_mb
 from ...hub import traits
 from ...hub.base import BaseSpawner
-from ...hub.progress import Progress
 from ...hub.traits import Setting, optional, or_function
 from ...store.records import Run
 from . import docker_settings
@@ -128,7 +126,6 @@ class LabPodSpawner(BaseSpawner):
     _instead = docker_settings.INSTEAD
     _runtime: PodmanRuntime
     _has_safe_mode = True
-    _progress = Instance(Progress, args=())
     # The admin's `http_timeout`, while a start has shortened that.
     _boot_timeout_s: int | None = None
 
@@ -258,10 +255,6 @@ class LabPodSpawner(BaseSpawner):
         mounts = [*self.data_mounts.values(), *self._own_team_mounts().values()]
         check_folder(cwd, for_user(self.home_path, home), [for_user(each, home) for each in mounts])
 
-    def _reporter(self) -> Callable[[int, str], object]:
-        loop, progress = asyncio.get_running_loop(), self._progress
-        return lambda percent, message: loop.call_soon_threadsafe(progress.add, percent, message)
-
     async def _url_of(self, run: Run) -> str | None:
         return f"http://127.0.0.1:{run.location.port}" if run.location else None
 
@@ -280,6 +273,5 @@ class LabPodSpawner(BaseSpawner):
 
     def clear_state(self) -> None:
         super().clear_state()
-        self._progress = Progress()
         self.http_timeout = self._boot_timeout_s or self.http_timeout
         self._boot_timeout_s = None

@@ -27,6 +27,7 @@ from labpod_spawner.engines.kube.objects import quantity, read_container, read_n
 from labpod_spawner.engines.kube.pod_placement import PodPlacement
 from labpod_spawner.engines.kube.volumes import with_sources
 from labpod_spawner.scheduling.allocations import AllocationSnapshot
+from labpod_spawner.scheduling.fair_share import FairShare
 from labpod_spawner.scheduling.timing import Timing
 from labpod_spawner.store.records import Account, Run, Ticket, Workload
 
@@ -61,7 +62,8 @@ def line(nodes, pods=(), live=(), tickets=()):
     )
     timing = Timing(Policy(gpu_modes=MODES), 60)
     timeline = Timeline(inventory, timing.calendar(0, placed, tickets, ()), Defaults("image", 0))
-    return AllocationSnapshot(timing, inventory, placed, tickets, {}, timeline)
+    fair = FairShare(timing.policy, 0, placed, {}, {})
+    return AllocationSnapshot(timing, inventory, placed, tickets, fair, timeline)
 
 
 def workspace(number):
