@@ -10,10 +10,11 @@ from pathlib import Path
 import requests
 from sqlalchemy import insert, select
 
+from labpod_spawner.core.limits.gpu_time import PastUse
 from labpod_spawner.core.placement.grant import Limits
 from labpod_spawner.core.status.usage import day_of
 from labpod_spawner.store.records import Account
-from labpod_spawner.store.schema import owners, runs, usage
+from labpod_spawner.store.schema import owners, past_use, runs, usage
 from tests.stack.harness import TINY_SERVER, Demo
 
 from .figures import report_growth
@@ -26,6 +27,9 @@ PAGES = {
     "A workspace's usage, `api/workspaces/USER`": ("user-0", "/services/labpod/api/workspaces/user-0"),
     "A user's `usage` page": ("user-0", "/services/labpod/usage"),
     "An admin's `usage` page": ("admin", "/services/labpod/usage"),
+    "A standing, `api/standing/USER`": ("user-0", "/services/labpod/api/standing/user-0"),
+    "A user's `fair-share` page": ("user-0", "/services/labpod/fair-share"),
+    "An admin's `fair-share` page": ("admin", "/services/labpod/fair-share"),
 }
 
 
@@ -44,8 +48,12 @@ def fill(hub, workspaces, running, days):
     hours = {"groups": [], "granted_s": 7200, "used_s": 3600, "unmeasured_s": 0}
     times = [time.time() - back * 86400 for back in range(1, days + 1)]
     ids = [workspace.id for workspace, _ in hub.table.overview()]
+    use = PastUse()
+    for end in (at - back * 3600 for at in reversed(times) for back in range(22, -1, -2)):
+        use = use.plus(end - 600, end, 1, borrowed=False)
     with hub.table.database.writing() as connection:
         people = connection.scalars(select(owners.c.id)).all()
+        connection.execute(insert(past_use), [{"owner_id": i, "use": use} for i in people])
         for at in times:
             ended = {**past, "created_at": at, "ended_at": at}
             connection.execute(

@@ -95,14 +95,14 @@ class Lab:
         return answer.json() if answer.ok else None
 
     def submit(self, user=None):
-        """By default for any user, of whom a few have most of the jobs."""
+        """By default for any user, of whom a few have most of the jobs. About one job in four is preemptible."""
         (user,) = (
             [user]
             if user
             else self.random.choices(self.users, [1 / n for n in range(2, 2 + self.load.users)])
         )
         body = {"command": ["sleep", "9999"], "options": self._options(), "time_limit": self._time_limit_s()}
-        return self._post(f"jobs/{user}", body)
+        return self._post(f"jobs/{user}", body | {"preemptible": body["time_limit"] % 240 == 0})
 
     def cancel(self, user, job_id):
         self.hub.request("DELETE", f"/services/labpod/api/jobs/{user}/{job_id}").raise_for_status()

@@ -4,8 +4,9 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..core.derived import LastAnswer
 from ..core.limits.exceptions import LimitException, parse_exception
 from ..core.planning.fairness import Use
 from ..core.status.standing import budget_line
@@ -13,6 +14,8 @@ from ..core.wording.reasons import Reason
 from ..hub.settings import read_limit
 from ..scheduling.allocator import Allocator
 from ..store.records import Account
+
+RANKING_STANDS_S = 5
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,6 @@ class UserStanding:
     use: Use
     line: Reason
     exceptions: tuple[LimitException, ...]
-    waits: bool
 
     @property
     def budget(self) -> Reason | None:
@@ -36,6 +38,14 @@ class UserStanding:
         return tuple(filter(None, (self.line, self.budget, *(each.notice for each in self.exceptions))))
 
 
+class Ranked(NamedTuple):
+    """One row of the ranking."""
+
+    user: str
+    use: Use
+    waits: bool
+
+
 class FairnessService:
     """Its figures are as of now, and need no devices. Methods block."""
 
@@ -43,24 +53,36 @@ class FairnessService:
         self._allocator = allocator
         self._table = allocator.table
         self.end_exception = allocator.table.exceptions.end
+        self._ranking: LastAnswer[list[Ranked]] = LastAnswer()
 
-    def standings(self, only: Account | None = None) -> list[UserStanding]:
-        """Returns one user's, or everyone's in the order in which they would have their turns."""
+    def standing(self, account: Account) -> UserStanding:
+        """Returns one user's standing."""
         live, tickets = self._table.snapshot()
         fair = self._allocator.fair_share(live)
-        rivals = fair.rivals(tickets)
-        accounts = [only] if only else [it.account for name, it in fair.owners.items() if "/" not in name]
-        found = (
-            UserStanding(
-                it.name,
-                fair.use(it),
-                rivals.compared(it.name, fair.use(it)),
-                fair.exceptions(it.name),
-                it.name in rivals.waiting,
-            )
-            for it in accounts
+        use = fair.use(account)
+        line = fair.rivals(tickets).compared(account.name, use)
+        return UserStanding(account.name, use, line, fair.exceptions(account.name))
+
+    def ranking(self) -> list[Ranked]:
+        """Returns those who have had GPU time lately or wait for it, in the order in which they would have turns."""
+        live, tickets = self._table.snapshot()
+
+        def rank() -> list[Ranked]:
+            fair = self._allocator.fair_share(live)
+            waiting = fair.rivals(tickets).waiting
+            everyone = (Ranked(name, use, name in waiting) for name, use in fair.everyones().items())
+            active = (it for it in everyone if it.waits or max(it.use.recent_s, it.use.borrowed_s) >= 1)
+            return sorted(active, key=lambda each: (each.use.recent_s, each.user))
+
+        return self._ranking.of(
+            (live, tickets, self._table.owners_by_name(), time.monotonic() // RANKING_STANDS_S), rank
         )
-        return sorted(found, key=lambda each: (each.use.recent_s, each.user))
+
+    def exceptions(self) -> list[tuple[str, LimitException]]:
+        """Returns the exceptions that hold, each after its user's name. The first to end comes first."""
+        now, owners = time.time(), self._table.owners_by_name()
+        found = ((name, it) for name, owner in owners.items() for it in owner.exceptions if it.until > now)
+        return sorted(found, key=lambda each: each[1].until)
 
     def account_of(self, user: str) -> Account | None:
         """Returns a user's account as it was last saved, if it ever was."""

@@ -15,6 +15,8 @@ from .fairness import FairnessService, UserStanding
 from .models import exception_model, standing_model
 from .problems import Problem
 
+# Besides those who wait.
+MOST_LISTED = 20
 # What the form calls each field.
 LABELS = {
     "user": "User",
@@ -54,7 +56,7 @@ class FairnessActions(Actions):
             account = account or await self._account_in_hub(user)
         if not account:
             raise Problem(404, "There is no such user, or you may not see their GPU time.")
-        return (await self.ask(self.fairness.standings, account))[0]
+        return await self.ask(self.fairness.standing, account)
 
     async def _account_in_hub(self, user: str) -> Account | None:
         answer = await self.hub_as_service.user("GET", user, ACCOUNT_PATH)
@@ -96,8 +98,8 @@ class AllExceptions(FairnessActions):
 
     async def get(self) -> None:
         """Answers with those that hold, of the users whom the caller may see."""
-        seen = (it for it in await self.ask(self.fairness.standings) if self.may_see_hours(it.user))
-        self.finish({"exceptions": [exception_model(it.user, each) for it in seen for each in it.exceptions]})
+        found = await self.ask(self.fairness.exceptions)
+        self.finish({"exceptions": [exception_model(*it) for it in found if self.may_see_hours(it[0])]})
 
     async def post(self) -> None:
         """Gives one, and answers with it."""
@@ -122,17 +124,18 @@ class FairSharePage(PageWithButtons, FairnessActions):
     async def content(self) -> dict[str, Any]:
         """Returns the standings, and the form as it was last posted."""
         self.refuse_workspace_token()
-        policy, everyones = self.service.policy, await self.ask(self.fairness.standings)
+        policy, whose = (
+            self.service.policy,
+            None if self.service.policy.show_holders else self.rights.whose_usage(),
+        )
+        seen = [it for it in await self.ask(self.fairness.ranking) if whose is None or it.user in whose]
+        hidden = 0 if self.get_query_argument("all", "") else max(0, len(seen) - MOST_LISTED)
         return {
             "page_title": "Fair share",
             "mine": await self.standing_of(self.me) if self.me else None,
-            "standings": [
-                it
-                for it in everyones
-                if (it.use.recent_s or it.use.borrowed_s or it.waits)
-                and (policy.show_holders or self.may_see_hours(it.user))
-            ],
-            "exceptions": [(it.user, each) for it in everyones for each in it.exceptions if self.is_admin],
+            "standings": [it for it in seen[:hidden] if it.waits or it.user == self.me] + seen[hidden:],
+            "count": len(seen),
+            "exceptions": await self.ask(self.fairness.exceptions) if self.is_admin else (),
             "half_life_s": policy.fair_share_half_life,
             "is_admin": self.is_admin,
             "labels": LABELS,

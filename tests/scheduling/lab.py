@@ -268,7 +268,7 @@ class Lab:
             self.service.routes.resize(user, "", parse_change(change), self.own_defaults.get(user, DEFAULTS))
 
     def standing(self, user):
-        return self.service.fairness.standings(self.account(user))[0]
+        return self.service.fairness.standing(self.account(user))
 
     def give_exception(self, user, for_s, **limits):
         until = datetime.fromtimestamp(self.clock.now + for_s, timezone.utc).isoformat()

@@ -43,6 +43,11 @@ def test_whoever_has_had_the_least_goes_first_though_their_turn_was_the_latest_a
     for user, hours in (("ann", 61), ("bob", 12), ("cy", 4)):
         has(lab, user, whole(), hours)
     assert order_of(lab, "ann", "bob", "cy") == ["cy", "bob", "ann"]
+    assert [(it.user, it.waits) for it in lab.service.fairness.ranking()] == [
+        ("cy", True),
+        ("bob", True),
+        ("ann", True),
+    ]
     assert "You have had 61 GPU-hours this week, and the others who wait have had 4 to 12." in said(lab, "1")
     assert "You have had 4 GPU-hours this week, and the others who wait have had 12 to 61." in said(lab, "3")
 

@@ -85,6 +85,7 @@ def test_a_budget_runs_out_and_an_admin_gives_more_from_the_page_until_a_date(hu
 
     admin = log_in(hub, "admin")
     admin.goto("services/labpod/fair-share")
+    expect(admin.locator("#labpod-standings tr", has_text=user).locator("td").last).to_have_text("0")
     typed = {"user": " Tiny-Student ", "until": str(date.today() + timedelta(3)), "reason": "<b>Thesis</b>"}
     for name, value in (typed | {"max_gpu_hours": "lots", "max_gpu_count": "2"}).items():
         admin.fill(f"#labpod-{name}", value)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..limits.gpu_time import HOUR_S, PastUse, faded_s
+from ..limits.gpu_time import BUDGET_S, HOUR_S, GpuTime, PastUse, faded_s
 from ..limits.policy import Policy
 from ..placement.grant import Grant
 
@@ -62,15 +62,27 @@ def turn_s(cards: float, runs_for_s: float) -> float:
 
 def use_of(past: PastUse, holdings: Sequence[Holding], policy: Policy, now: float) -> Use:
     """Returns someone's use at this time. `policy` is their own."""
-    half_life_s, own = policy.fair_share_half_life, past.own
-    faded = {False: own.faded_s(now, half_life_s), True: past.borrowed.faded_s(now, half_life_s)}
-    for each in holdings:
-        faded[each.grant.borrowed] += each.counts_for_s(now, half_life_s)
-        own = own if each.grant.borrowed else own.plus(each.since, now, each.grant.counts_as_cards)
-    week_s, back_at = own.this_week_s(now), 0.0
+    half_life_s, weight = policy.fair_share_half_life, policy.weight
+    own, loans = ([it for it in holdings if it.grant.borrowed == kind] for kind in (False, True))
+    recent_s, borrowed_s = (
+        (ended.faded_s(now, half_life_s) + sum(it.counts_for_s(now, half_life_s) for it in live)) / weight
+        for ended, live in ((past.own, own), (past.borrowed, loans))
+    )
+    held_s = sum(it.grant.counts_as_cards * min(max(0, now - it.since), BUDGET_S) for it in own)
+    week_s, held_cards = (
+        past.own.this_week_s(now) + held_s,
+        sum(it.grant.counts_as_cards for it in own) / weight,
+    )
     budget_s = None if policy.max_gpu_hours is None else policy.max_gpu_hours * HOUR_S
-    if budget_s is not None and week_s >= budget_s:
-        back_at = own.within_again_at(budget_s, now)
-        back_at = back_at if back_at == math.inf else (max(back_at, now) // 60 + 1) * 60
-    weight, held = policy.weight, sum(it.grant.counts_as_cards for it in holdings if not it.grant.borrowed)
-    return Use(faded[False] / weight, faded[True] / weight, weight, week_s, budget_s, back_at, held / weight)
+    back_at = (
+        _budget_back_at(past.own, own, budget_s, now) if budget_s is not None and week_s >= budget_s else 0
+    )
+    return Use(recent_s, borrowed_s, weight, week_s, budget_s, back_at, held_cards)
+
+
+def _budget_back_at(had: GpuTime, holdings: Sequence[Holding], budget_s: float, now: float) -> float:
+    """Returns the first whole minute at which there is budget again, if all that is held were given back now."""
+    for each in holdings:
+        had = had.plus(each.since, now, each.grant.counts_as_cards)
+    back_at = had.within_again_at(budget_s, now)
+    return back_at if back_at == math.inf else (max(back_at, now) // 60 + 1) * 60
