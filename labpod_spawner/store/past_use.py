@@ -23,7 +23,10 @@ def read_past_use(connection: Connection) -> dict[str, PastUse]:
 
 
 def count_grant(connection: Connection, run: Run) -> None:
-    """Adds a run's grant to its owner's GPU time. Call it just before the grant's row is ended."""
+    """Adds a run's grant to its owner's GPU time. Call it just before the grant's row is ended.
+
+    A start that failed counts nothing, or it would cost its ticket its place.
+    """
     query = (
         select(
             *grants.c["granted", "began_at"],
@@ -34,7 +37,7 @@ def count_grant(connection: Connection, run: Run) -> None:
         .select_from(
             grants.join(runs).join(workloads).outerjoin(past_use, past_use.c.owner_id == workloads.c.owner_id)
         )
-        .where(grants.c.run_id == run.id, grants.c.ended_at.is_(None))
+        .where(grants.c.run_id == run.id, grants.c.ended_at.is_(None), runs.c.started_at.is_not(None))
     )
     if (row := connection.execute(query).first()) and (cards := row.granted.counts_as_cards):
         end = (

@@ -107,6 +107,15 @@ def test_a_seat_counts_nothing_and_needs_no_budget(make_lab):
     assert hours_of(lab, "ann") == 0
 
 
+def test_a_start_that_fails_counts_nothing(lab):
+    with (
+        lab.at_each_step(lambda *step: setattr(lab.clock, "now", lab.clock.now + 60)),
+        pytest.raises(Refused),
+    ):
+        lab.start("ann", whole(), "crash")
+    assert (lab.table.live_since(0)[0].grant.mode, hours_of(lab, "ann")) == ("whole", 0)
+
+
 def test_the_time_that_the_machine_was_off_does_not_count(lab):
     run = lab.start("ann", whole())
     lab.table.runs.note(run, active_at=lab.clock.now + HOUR)
