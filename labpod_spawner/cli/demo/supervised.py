@@ -1,6 +1,7 @@
 """A process that is started again when it dies, as systemd would."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import time
@@ -14,6 +15,7 @@ from ..errors import CommandError
 RESTART_AFTER_S = 0.5
 STOP_GRACE_S = 15
 _PR_SET_PDEATHSIG = 1
+_IF_ENDED = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +60,10 @@ class Supervised:
     @property
     def running(self) -> bool:
         """Whether the process is running now."""
-        return self._process.poll() is None
+        # Ctrl-C in the middle of Popen.poll can leave its lock held, and `stop` would then wait for ever.
+        if self._process.returncode is None and os.waitid(os.P_PID, self._process.pid, _IF_ENDED):
+            self._process.wait()
+        return self._process.returncode is None
 
     def last_output(self, lines: int = 12) -> str:
         """Returns the last lines that it has written since its latest start."""
