@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..core.derived import derived
+from ..core.derived import derived, derived_once
 from ..core.errors import Busy
 from ..core.limits.admission import Admission, is_no_larger
 from ..core.placement.grant import Defaults
@@ -60,7 +60,7 @@ class AllocationSnapshot:
 
     # The queue
 
-    @derived
+    @derived_once
     def schedule(self) -> Schedule:
         """Returns the pass over the whole queue."""
         return self._pass(self._standings(None))
