@@ -14,8 +14,8 @@ from .test_browser import START, choose
 API = "/services/labpod/api"
 CONFIG = """
 c.LabPod.max_gpu_count = 1
-c.LabPod.group_policies = {"students": {"max_gpu_hours": "3 s"}}
-c.JupyterHub.load_groups = {"students": {"users": ["tiny-student"]}}
+c.LabPod.group_policies = {"students": {"max_gpu_hours": "3 s"}, "guests": {"max_gpu_hours": 0}}
+c.JupyterHub.load_groups = {"students": {"users": ["tiny-student"]}, "guests": {"users": ["guest"]}}
 c.Spawner.mem_limit = "1G"
 """
 SWEEP = "SAVE_S=3 labpod run --parsable --preemptible --size heavy --array 0-3 -- python3 /opt/programs/checkpointer.py"
@@ -73,6 +73,21 @@ def test_a_sweep_fills_the_machine_gives_way_to_a_start_resumes_and_then_a_newco
     hub.stop(bob)
     hub.wait_for(lambda: hub.job(newcomer, jobs[newcomer])["state"] == "running")
     assert hub.job(ann, jobs[ann])["state"] == "queued"
+
+
+def test_a_share_grows_into_the_room_that_a_job_has_borrowed_beside_it(hub):
+    user, share = hub.add_tiny_user(), {"gpu_mode": "shared", "gpu_memory_mb": 35000, "compute_percent": 40}
+    hub.start(user, share)
+    job = hub.submit("guest", "python3", "/opt/programs/checkpointer.py", options=share, preemptible=True)
+    hub.wait_for(lambda: "begins" in hub.job_log("guest", job))
+    (card,) = hub.workspace(user)["devices"]
+    assert hub.job("guest", job)["devices"] == [card]
+
+    assert "of 61,440 MB" in hub.run(user, "labpod", "resize", "--memory", "60GB")
+
+    hub.wait_for(lambda: "attempt 2" in hub.job_log("guest", job))
+    assert "saved step" in hub.job_log("guest", job)
+    assert card not in hub.job("guest", job)["devices"]
 
 
 def test_a_budget_runs_out_and_an_admin_gives_more_from_the_page_until_a_date(hub, log_in):
