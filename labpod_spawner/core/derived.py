@@ -27,18 +27,6 @@ def derived(function: F) -> F:
     return cast(F, remembering)
 
 
-def derived_once(function: F) -> F:
-    """Like `derived`, for long work that several threads want at one moment. One does it while the others wait."""
-    remembering = derived(function)
-
-    @wraps(function)
-    def sharing(value: Any, *arguments: Any) -> Any:
-        with value.answers.setdefault(sharing, threading.Lock()):
-            return remembering(value, *arguments)
-
-    return cast(F, sharing)
-
-
 class LastAnswer(Generic[T]):
     """Keeps one answer that is derived from several values. Callers who come together share the work."""
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..core.derived import derived, derived_once
+from ..core.derived import LastAnswer, derived
 from ..core.errors import Busy
 from ..core.limits.admission import Admission, is_no_larger
 from ..core.placement.grant import Defaults
@@ -60,10 +60,13 @@ class AllocationSnapshot:
 
     # The queue
 
-    @derived_once
     def schedule(self) -> Schedule:
-        """Returns the pass over the whole queue."""
-        return self._pass(self._standings(None))
+        """Returns the pass over the whole queue. It is long, so threads that ask together share one."""
+        return self._whole_pass().of((), lambda: self._pass(self._standings(None)))
+
+    @derived
+    def _whole_pass(self) -> LastAnswer[Schedule]:
+        return LastAnswer()
 
     def _pass(self, tickets: Sequence[Standing], up_to: int | None = None) -> Schedule:
         return schedule(self.timeline, [*self._borrowers(), *tickets], up_to=up_to)
